@@ -1,0 +1,158 @@
+/* Reads a command's words by the table of options. */
+#include "cli/options.h"
+#include "shared/portable.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_named(const char *name, const char *word, size_t length) {
+    return name && strlen(name) == length && strncmp(name, word, length) == 0;
+}
+
+static const fg_option *find_option(const char *word, size_t length) {
+    for (const fg_option *option = fg_option_table; option < fg_option_table + fg_option_count; option++)
+        if (is_named(option->name, word, length) || is_named(option->short_name, word, length))
+            return option;
+    return NULL;
+}
+
+static uint64_t given_bit(const fg_option *option) {
+    return UINT64_C(1) << (option - fg_option_table);
+}
+
+bool fg_option_given(const fg_options *options, const char *name) {
+    const fg_option *option = find_option(name, strlen(name));
+    return option && (options->given & given_bit(option));
+}
+
+/* Both readers take one number that ends at `end`, and step past that. */
+static bool read_whole(const fg_option *option, const char **text, char end, uint64_t *value) {
+    char *rest = NULL;
+    if (!isdigit((unsigned char)**text))
+        return false;
+    errno = 0;
+    *value = strtoull(*text, &rest, 10);
+    *text = rest + 1;
+    return errno == 0 && *rest == end && *value >= option->least && *value <= option->most;
+}
+
+static bool read_real(const char **text, char end, double *value) {
+    char *rest = NULL;
+    *value = strtod(*text, &rest);
+    bool valid = rest != *text && *rest == end && isfinite((float)*value);
+    *text = rest + 1;
+    return valid;
+}
+
+static bool read_ints(const fg_option *option, const char *text, int count, int *values) {
+    for (int i = 0; i < count; i++) {
+        uint64_t value = 0;
+        if (!read_whole(option, &text, i + 1 < count ? ',' : '\0', &value))
+            return false;
+        values[i] = (int)value;
+    }
+    return true;
+}
+
+static bool read_choice(const char *choices, const char *text, int *position) {
+    for (*position = 0; *choices; ++*position) {
+        size_t length = strcspn(choices, "|");
+        if (is_named(text, choices, length))
+            return true;
+        choices += length + (choices[length] == '|');
+    }
+    return false;
+}
+
+static fg_status add_word(fg_words *list, const char *word, fg_error *error) {
+    if (list->count == FG_MAX_WORDS)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: too many files (expected at most %d)", word, FG_MAX_WORDS);
+    list->words[list->count++] = word;
+    return FG_OK;
+}
+
+static bool store(const fg_option *option, const char *text, void *field) {
+    double *reals = field;
+    switch (option->kind) {
+    case FG_OPTION_CHOICE:
+        return read_choice(option->value, text, field);
+    case FG_OPTION_INT:
+        return read_ints(option, text, 1, field);
+    case FG_OPTION_SHAPE:
+        return read_ints(option, text, 3, field);
+    case FG_OPTION_UINT64:
+        return read_whole(option, &text, '\0', field);
+    case FG_OPTION_REAL:
+        return read_real(&text, '\0', reals) && reals[0] >= 0;
+    case FG_OPTION_RANGE:
+        return read_real(&text, ',', reals) && read_real(&text, '\0', reals + 1) &&
+               (float)reals[0] < (float)reals[1];
+    default:
+        *(const char **)field = text;
+        return true;
+    }
+}
+
+static fg_status refuse_value(const fg_option *option, const char *text, fg_error *error) {
+    fg_error expected;
+    if (option->kind == FG_OPTION_INT || option->kind == FG_OPTION_UINT64)
+        fg_error_set(&expected, "a whole number from %" PRIu64 " to %" PRIu64, option->least, option->most);
+    else if (option->kind == FG_OPTION_REAL)
+        fg_error_set(&expected, "a number, 0 or more");
+    else if (option->kind == FG_OPTION_RANGE)
+        fg_error_set(&expected, "two numbers, the lower first, as in 0,255");
+    else
+        fg_error_set(&expected, "%s", option->value);
+    return FG_FAIL(error, FG_BAD_INPUT, "%s: found '%s' (expected %s)", option->name, text, expected.message);
+}
+
+/* `text` is NULL where the option has no value. */
+static fg_status apply(const fg_option *option, const char *text, fg_options *options, fg_error *error) {
+    void *field = (char *)options + option->field;
+    options->given |= given_bit(option);
+    if (option->kind == FG_OPTION_FLAG) {
+        *(bool *)field = true;
+        return text ? FG_FAIL(error, FG_BAD_INPUT, "%s: takes no value, found '%s'", option->name, text)
+                    : FG_OK;
+    }
+    if (!text || !*text)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: needs a value (%s)", option->name, option->value);
+    if (option->kind == FG_OPTION_WORDS)
+        return add_word(field, text, error);
+    return store(option, text, field) ? FG_OK : refuse_value(option, text, error);
+}
+
+fg_status fg_options_parse(unsigned command, int word_count, char **words, fg_options *options,
+                           fg_error *error) {
+    *options = (fg_options){.distribution = FG_NOT_GIVEN,
+                            .label = FG_NOT_GIVEN,
+                            .truncate = 1,
+                            .devices = "auto",
+                            .tolerance = 1e-3};
+    bool only_operands = false;
+    for (int i = 0; i < word_count; i++) {
+        const char *word = words[i];
+        if (only_operands || word[0] != '-' || word[1] == '\0') {
+            FG_TRY(add_word(&options->operands, word, error));
+            continue;
+        }
+        only_operands = strcmp(word, "--") == 0;
+        if (only_operands)
+            continue;
+        size_t length = strcspn(word, "=");
+        const fg_option *option = find_option(word, length);
+        if (!option || !(option->commands & command))
+            return FG_FAIL(error, FG_BAD_INPUT, "%.*s: %s (--help lists the options)", (int)length, word,
+                           option ? "not an option of this command" : "unknown option");
+        const char *text = word[length] ? word + length + 1 : NULL;
+        if (!text && option->kind != FG_OPTION_FLAG && i + 1 < word_count &&
+            strncmp(words[i + 1], "--", 2) != 0)
+            text = words[++i];
+        FG_TRY(apply(option, text, options, error));
+    }
+    return FG_OK;
+}
