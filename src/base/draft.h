@@ -1,0 +1,47 @@
+/* A draft is a file that gets its name only when it is whole.
+ *
+ * Where the file system allows, it has no name at all while it is written, so even SIGKILL leaves nothing
+ * behind. Elsewhere (NFS, Lustre) it is the hidden file .NAME.facegen-partial, which the next draft of that
+ * name replaces. Drafts are not flushed to disk: they guard against failed runs, not against power cuts. */
+#ifndef FG_BASE_DRAFT_H
+#define FG_BASE_DRAFT_H
+
+#include "base/files.h"
+
+#include <limits.h>
+
+/* All zero is closed. */
+typedef struct {
+    char path[PATH_MAX]; /* final, with a symbolic link followed */
+    int descriptor;
+    bool open;
+    bool hidden_name; /* exists as .NAME.facegen-partial */
+    bool in_place;    /* the path is a device, such as /dev/null */
+    bool backed_up;   /* during a commit: the earlier file has a second name */
+    bool replaces;    /* during a commit: there was an earlier file */
+} fg_draft;
+
+/* FG_BAD_INPUT where the path cannot be written. */
+fg_status fg_draft_open(const char *path, fg_draft *draft, fg_error *error);
+fg_status fg_draft_write(const fg_draft *draft, uint64_t offset, const void *data, size_t size,
+                         fg_error *error);
+
+/* Names all the drafts, or leaves every earlier file as it was. Close them afterwards either way. */
+fg_status fg_drafts_commit(fg_draft *const *drafts, size_t count, fg_error *error);
+
+/* Throws away a draft that was not committed. */
+void fg_draft_close(fg_draft *draft);
+
+/* Open, write, commit and close in one. */
+fg_status fg_file_write(const char *path, const void *data, size_t size, fg_error *error);
+
+/* Removes what a killed process may have left of a draft of this path. */
+void fg_draft_sweep(const char *path);
+
+/* FOLDER/.NAME.facegen-ROLE for FOLDER/NAME. A long name is cut, and ends in a hash instead. */
+void fg_path_hidden(const char *path, const char *role, char hidden[PATH_MAX]);
+
+/* The folder that holds the path: "." for a bare name. */
+void fg_path_folder(const char *path, char folder[PATH_MAX]);
+
+#endif

@@ -1,0 +1,46 @@
+/* Reading files. A missing file, a folder and a Git LFS pointer are each named as such. */
+#ifndef FG_BASE_FILES_H
+#define FG_BASE_FILES_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A file that can be read at any offset, by several threads at once. All zero is closed. */
+typedef struct {
+    const char *name; /* for messages; not owned */
+    int descriptor;
+    uint64_t size;
+} fg_input;
+
+/* "-" is standard input. It and pipes are first copied to a scratch file. */
+fg_status fg_input_open(const char *path, uint64_t limit_bytes, fg_input *input, fg_error *error);
+fg_status fg_input_read(const fg_input *input, uint64_t offset, void *data, size_t size, fg_error *error);
+void fg_input_close(fg_input *input);
+
+/* An empty file without a name in $TMPDIR, which stands for `name` in messages and ends with the process. */
+fg_status fg_scratch_open(const char *name, fg_input *scratch, fg_error *error);
+fg_status fg_scratch_append(fg_input *scratch, const void *data, size_t size, fg_error *error);
+
+/* A whole file, read-only and aligned as by malloc. */
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+    bool mapped;
+} fg_bytes;
+
+fg_status fg_file_read(const char *path, uint64_t limit_bytes, fg_bytes *bytes, fg_error *error);
+void fg_bytes_free(fg_bytes *bytes); /* safe on all zero */
+
+/* Writes all of `data`. Returns 0 or an errno. */
+int fg_write_at(int descriptor, uint64_t offset, const void *data, size_t size);
+
+/* Whether the path ends so, in any letter case. */
+bool fg_path_ends_with(const char *path, const char *ending);
+
+/* The part after the last slash. */
+const char *fg_path_name(const char *path);
+
+#endif

@@ -1,0 +1,28 @@
+/* Named values that decide a run's bytes. A manifest stores them, and a resumed run must have the same. */
+#ifndef FG_BASE_SETTINGS_H
+#define FG_BASE_SETTINGS_H
+
+#include <stddef.h>
+
+enum {
+    FG_MAX_SETTINGS = 32,
+};
+
+typedef struct {
+    char name[32]; /* where there is an option, its name without the dashes */
+    char value[96];
+} fg_setting;
+
+typedef struct {
+    size_t count;
+    fg_setting items[FG_MAX_SETTINGS];
+} fg_settings;
+
+/* Values are short and plain ASCII: a checksum stands for anything long. */
+void fg_settings_add(fg_settings *settings, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* NULL if it is not there. */
+const char *fg_settings_find(const fg_settings *settings, const char *name);
+
+#endif

@@ -1,0 +1,35 @@
+#include "output/plan.h"
+
+#include "shared/portable.h"
+
+fg_range fg_plan_shard(const fg_plan *plan, uint64_t shard) {
+    uint64_t first = shard * plan->shard_size;
+    return (fg_range){first, FG_MIN(plan->shard_size, plan->image_count - first)};
+}
+
+uint64_t fg_plan_steps(const fg_plan *plan) {
+    if (plan->shard_count == 0)
+        return 0;
+    size_t last = plan->shard_count - 1;
+    return last * plan->shard_size + fg_plan_shard(plan, plan->shards[last]).count;
+}
+
+/* Full shards go in groups of about equal size, whose members take turns. A short last shard follows alone.
+ */
+fg_range fg_plan_positions(const fg_plan *plan, uint64_t step, uint64_t limit) {
+    uint64_t size = plan->shard_size, full_shards = fg_plan_steps(plan) / size;
+    uint64_t member = step / size, offset = step % size, end = size;
+    if (member >= full_shards) {
+        end = fg_plan_shard(plan, plan->shards[member]).count;
+    } else if (plan->open_shards > 1) {
+        uint64_t group_size = FG_PARTS(full_shards, FG_PARTS(full_shards, plan->open_shards));
+        uint64_t leader = member - member % group_size, members = FG_MIN(group_size, full_shards - leader);
+        uint64_t in_group = step - leader * size;
+        uint64_t start = in_group / (members * plan->stint) * plan->stint;
+        uint64_t stint = FG_MIN(plan->stint, size - start), in_round = in_group - start * members;
+        member = leader + in_round / stint;
+        offset = start + in_round % stint;
+        end = start + stint;
+    }
+    return (fg_range){plan->shards[member] * size + offset, FG_MIN(limit, end - offset)};
+}

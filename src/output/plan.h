@@ -1,0 +1,40 @@
+/* Which images remain to be made, and in what order they are written.
+ *
+ * A step counts the images of a plan from 0, and a position those of the whole run. The two differ when
+ * finished shards are skipped, and when several shards are filled side by side: a file system lets one thread
+ * at a time write to a file, which is slower than a GPU, so a plan deals short stints to several shards. */
+#ifndef FG_OUTPUT_PLAN_H
+#define FG_OUTPUT_PLAN_H
+
+#include "base/selection.h"
+
+enum {
+    FG_MAX_OPEN_SHARDS = 32,
+};
+
+/* Plain data but for `shards`. A run without --shard-size is one shard. */
+typedef struct {
+    uint64_t image_count;   /* of the whole run */
+    uint64_t shard_size;    /* of every shard but the run's last */
+    const uint64_t *shards; /* the numbers of those to make, ascending */
+    size_t shard_count;
+    size_t open_shards; /* at most so many are filled side by side; 0 or 1: in order */
+    uint64_t stint;     /* images that one of those gets before the next */
+} fg_plan;
+
+/* The same plan for some other shards, such as one rank's. */
+static inline fg_plan fg_plan_for(fg_plan plan, const uint64_t *shards, size_t shard_count) {
+    plan.shards = shards;
+    plan.shard_count = shard_count;
+    return plan;
+}
+
+uint64_t fg_plan_steps(const fg_plan *plan);
+
+/* The positions of one shard. */
+fg_range fg_plan_shard(const fg_plan *plan, uint64_t shard);
+
+/* The consecutive positions, within one shard, of the steps from `step` on: at least 1, at most `limit`. */
+fg_range fg_plan_positions(const fg_plan *plan, uint64_t step, uint64_t limit);
+
+#endif
