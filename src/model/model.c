@@ -119,9 +119,10 @@ static fg_status check_window(fg_window window, fg_error *error) {
     int smallest = FG_MIN(window.kernel, FG_MIN(window.stride, window.dilation));
     int largest = FG_MAX(window.kernel, FG_MAX(window.stride, window.dilation));
     if (smallest < 1 || largest > MAX_WINDOW_FIGURE || window.pad < -MAX_SIDE || window.pad > MAX_SIDE)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "kernel %d, stride %d, dilation %d, pad %d (expected 1 to %d, and a pad of at most %d)",
-                       window.kernel, window.stride, window.dilation, window.pad, MAX_WINDOW_FIGURE, MAX_SIDE);
+        return FG_FAIL(
+            error, FG_BAD_INPUT,
+            "kernel %d, stride %d, dilation %d, pad %d (expected 1 to %d, and a pad of at most %d)",
+            window.kernel, window.stride, window.dilation, window.pad, MAX_WINDOW_FIGURE, MAX_SIDE);
     return FG_OK;
 }
 

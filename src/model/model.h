@@ -47,6 +47,11 @@ static inline size_t fg_model_input_size(const fg_model *model) {
     return (size_t)model->latent_size + (size_t)model->label_size;
 }
 
+/* What a conditional model reads after the latent. */
+static inline const float *fg_model_label_row(const fg_model *model, size_t label) {
+    return model->parameters + model->label_table + label * (size_t)model->label_size;
+}
+
 /* Values in the largest feature map of one image, the input and the image included. */
 size_t fg_model_largest_map(const fg_model *model);
 
