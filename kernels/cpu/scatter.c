@@ -1,0 +1,249 @@
+#include "cpu/scatter.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    BAND_PIXELS = 512,     /* pixels that meet one block of weights: enough to pay for fetching it */
+    BAND_SUMS = 1 << 18,   /* floats of sums in one call, unless a single image has more */
+    MAX_SUMS = 1 << 30,    /* offsets into the sums are 32 bits */
+    MAX_MARGIN_FACTOR = 8, /* beyond this, most of the work would land in the margin */
+    HUGE_PAGE = 2 << 20,
+};
+
+float *fg_allocate_lines(size_t count) {
+    size_t bytes = (count + FG_LINE) * sizeof(float);
+    size_t alignment = bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : FG_LINE * sizeof(float);
+    bytes = FG_ROUND_UP(bytes, alignment);
+    float *lines = aligned_alloc(alignment, bytes);
+    if (!lines)
+        return NULL;
+    if (alignment == HUGE_PAGE)
+        (void)madvise(lines, bytes, MADV_HUGEPAGE); /* only advice: fewer faults and TLB misses if taken */
+    return memset(lines, 0, bytes);
+}
+
+static int span(fg_window window) {
+    return (window.kernel - 1) * window.dilation + 1;
+}
+
+static fg_layer as_transposed(fg_layer layer) {
+    if (layer.kind == FG_LAYER_DENSE) {
+        layer.in = (fg_shape){1, 1, (int)fg_shape_size(layer.in)};
+        layer.out = (fg_shape){1, 1, (int)fg_shape_size(layer.out)};
+        layer.y = layer.x = (fg_window){.kernel = 1, .stride = 1, .dilation = 1};
+    } else if (layer.kind == FG_LAYER_CONV) {
+        layer.y.pad = span(layer.y) - 1 - layer.y.pad;
+        layer.x.pad = span(layer.x) - 1 - layer.x.pad;
+    }
+    layer.kind = FG_LAYER_TCONV;
+    return layer;
+}
+
+/* Positions along one axis that hold both every tap and the whole output. */
+static size_t sums_side(fg_window window, int in_size, int out_size) {
+    int end = FG_MAX((in_size - 1) * window.stride + span(window), window.pad + out_size);
+    return (size_t)(end - FG_MIN(window.pad, 0));
+}
+
+const char *fg_scatter_declines(const fg_layer *layer) {
+    if (layer->kind == FG_LAYER_DENSE)
+        return NULL;
+    if (layer->kind != FG_LAYER_CONV && layer->kind != FG_LAYER_TCONV)
+        return "one pass over the map";
+    if (layer->groups != 1)
+        return "the scatter kernels take no groups";
+    if (layer->kind == FG_LAYER_CONV && (layer->y.stride != 1 || layer->x.stride != 1))
+        return "the scatter kernels take convolutions of stride 1 only";
+    fg_layer as = as_transposed(*layer);
+    double sums = (double)sums_side(as.y, as.in.height, as.out.height) *
+                  (double)sums_side(as.x, as.in.width, as.out.width) * as.out.channels;
+    if (sums > MAX_SUMS || sums > FG_MAX(MAX_MARGIN_FACTOR * (double)fg_shape_size(as.out), BAND_SUMS))
+        return "most taps fall outside the output";
+    return NULL;
+}
+
+/* A line's place in the kernel: the first tap of its run, and its first float within the run. */
+typedef struct {
+    int tap_y, tap_x;
+    size_t start;
+} line_place;
+
+static line_place place_line(const fg_scatter *scatter, size_t line) {
+    int tap = (int)(line / (size_t)scatter->run_lines) * scatter->run_taps;
+    int width = scatter->layer.x.kernel;
+    return (line_place){tap / width, tap % width, line % (size_t)scatter->run_lines * FG_LINE};
+}
+
+/* Widens `range` to the inputs that reach the output through any of the taps `first` to `last`. */
+static void include_taps(fg_range *range, fg_window window, int in_size, int out_size, int first, int last) {
+    int lowest = window.pad - last * window.dilation;
+    int beyond = window.pad - first * window.dilation + out_size;
+    range->first = FG_MIN(range->first, FG_PARTS(FG_MAX(lowest, 0), window.stride));
+    range->end = FG_MAX(range->end, FG_MIN(in_size, FG_PARTS(FG_MAX(beyond, 0), window.stride)));
+}
+
+static fg_panel lay_out_panel(const fg_scatter *scatter, size_t first_line, int lines) {
+    const fg_layer *layer = &scatter->layer;
+    size_t channels = (size_t)layer->out.channels;
+    fg_panel panel = {.rows = {layer->in.height, 0}, .columns = {layer->in.width, 0}, .lines = lines};
+    for (int i = 0; i < lines; i++) {
+        line_place place = place_line(scatter, first_line + (size_t)i);
+        panel.offsets[i] = (uint32_t)((size_t)(place.tap_y * layer->y.dilation) * scatter->sums_row +
+                                      (size_t)(place.tap_x * layer->x.dilation) * channels + place.start);
+        int last = FG_MIN((int)((place.start + FG_LINE - 1) / channels), scatter->run_taps - 1);
+        include_taps(&panel.rows, layer->y, layer->in.height, layer->out.height, place.tap_y, place.tap_y);
+        include_taps(&panel.columns, layer->x, layer->in.width, layer->out.width,
+                     place.tap_x + (int)(place.start / channels), place.tap_x + last);
+    }
+    return panel;
+}
+
+static size_t sums_position(const fg_scatter *scatter, int y, int x) {
+    return (size_t)FG_MAX(y, 0) * scatter->sums_row +
+           (size_t)FG_MAX(x, 0) * (size_t)scatter->layer.out.channels;
+}
+
+static size_t output_row(const fg_scatter *scatter) {
+    return (size_t)scatter->layer.out.width * (size_t)scatter->layer.out.channels;
+}
+
+bool fg_scatter_create(fg_scatter *scatter, const fg_layer *layer, bool sparse) {
+    fg_layer as = as_transposed(*layer);
+    size_t channels = (size_t)as.out.channels;
+    *scatter = (fg_scatter){.layer = as, .flipped = layer->kind == FG_LAYER_CONV, .sparse = sparse};
+    scatter->run_taps = as.x.dilation == 1 ? as.x.kernel : 1;
+    scatter->run_lines = (int)FG_PARTS((size_t)scatter->run_taps * channels, FG_LINE);
+    scatter->sums_row = sums_side(as.x, as.in.width, as.out.width) * channels;
+    scatter->sums_size =
+        FG_ROUND_UP(sums_side(as.y, as.in.height, as.out.height) * scatter->sums_row, FG_LINE) + FG_LINE;
+    scatter->origin = sums_position(scatter, -as.y.pad, -as.x.pad);
+    scatter->crop = sums_position(scatter, as.y.pad, as.x.pad);
+
+    size_t lines = (size_t)(as.y.kernel * as.x.kernel / scatter->run_taps) * (size_t)scatter->run_lines;
+    scatter->panel_count = FG_PARTS(lines, FG_PANEL_LINES);
+    scatter->panels = malloc(scatter->panel_count * sizeof(fg_panel));
+    scatter->weights = fg_allocate_lines(lines * FG_LINE * (size_t)as.in.channels);
+    scatter->bias = fg_allocate_lines(output_row(scatter));
+    if (!scatter->panels || !scatter->weights || !scatter->bias)
+        return false;
+    for (size_t first = 0; first < lines; first += FG_PANEL_LINES)
+        scatter->panels[first / FG_PANEL_LINES] =
+            lay_out_panel(scatter, first, (int)FG_MIN(lines - first, (size_t)FG_PANEL_LINES));
+    return true;
+}
+
+void fg_scatter_free(fg_scatter *scatter) {
+    free(scatter->panels);
+    free(scatter->weights);
+    free(scatter->bias);
+}
+
+static float *panel_weights(const fg_scatter *scatter, size_t panel) {
+    return scatter->weights + panel * FG_PANEL_LINES * FG_LINE * (size_t)scatter->layer.in.channels;
+}
+
+/* Copies one line for every input channel, a tap at a time. Lanes past the end of the run stay zero. */
+static void pack_line(const fg_scatter *scatter, const float *weights, size_t line, float *to,
+                      size_t stride) {
+    const fg_layer *layer = &scatter->layer;
+    size_t inputs = (size_t)layer->in.channels;
+    size_t outputs = (size_t)layer->out.channels;
+    line_place place = place_line(scatter, line);
+    size_t end = FG_MIN(place.start + FG_LINE, (size_t)scatter->run_taps * outputs);
+    for (size_t at = place.start, count = 0; at < end; at += count) {
+        count = FG_MIN(end - at, outputs - at % outputs);
+        size_t tap = (size_t)(place.tap_y * layer->x.kernel + place.tap_x) + at / outputs;
+        if (scatter->flipped)
+            tap = (size_t)(layer->y.kernel * layer->x.kernel - 1) - tap;
+        for (size_t c = 0; c < inputs; c++)
+            memcpy(to + c * stride + (at - place.start),
+                   weights + (tap * inputs + c) * outputs + at % outputs, count * sizeof(float));
+    }
+}
+
+void fg_scatter_pack(const fg_scatter *scatter, const float *parameters, int threads) {
+#pragma omp parallel for num_threads(threads)
+    for (size_t panel = 0; panel < scatter->panel_count; panel++) {
+        size_t lines = (size_t)scatter->panels[panel].lines;
+        for (size_t i = 0; i < lines; i++)
+            pack_line(scatter, parameters + scatter->layer.weights, panel * FG_PANEL_LINES + i,
+                      panel_weights(scatter, panel) + i * FG_LINE, lines * FG_LINE);
+    }
+    for (size_t i = 0; i < output_row(scatter); i++)
+        scatter->bias[i] = parameters[scatter->layer.bias + i % (size_t)scatter->layer.out.channels];
+}
+
+size_t fg_scatter_pixels(const fg_scatter *scatter) {
+    return (size_t)scatter->layer.in.height * (size_t)scatter->layer.in.width;
+}
+
+size_t fg_scatter_masks(const fg_scatter *scatter) {
+    return fg_scatter_pixels(scatter) * FG_PARTS((size_t)scatter->layer.in.channels, FG_BLOCK_CHANNELS);
+}
+
+size_t fg_scatter_best_count(const fg_scatter *scatter) {
+    size_t count = FG_MIN(BAND_PIXELS / fg_scatter_pixels(scatter), BAND_SUMS / scatter->sums_size);
+    return FG_MAX(count, 1);
+}
+
+/* The order of the sites within an image fixes the order of additions, so it depends on the layer alone. */
+static size_t list_sites(const fg_scatter *scatter, size_t count, fg_range rows, fg_range columns,
+                         fg_site *sites) {
+    const fg_layer *layer = &scatter->layer;
+    size_t step_y = (size_t)layer->y.stride * scatter->sums_row;
+    size_t step_x = (size_t)layer->x.stride * (size_t)layer->out.channels;
+    /* A load that straddles a recent store waits for it. Keep such pixels apart. */
+    int gap = step_x % FG_LINE ? (int)FG_MIN(FG_PARTS((size_t)scatter->run_lines * FG_LINE, step_x), 16) : 1;
+    fg_site *site = sites;
+    for (size_t image = 0; image < count; image++)
+        for (int y = rows.first; y < rows.end; y++) {
+            size_t pixel = (image * (size_t)layer->in.height + (size_t)y) * (size_t)layer->in.width;
+            size_t target = image * scatter->sums_size + scatter->origin + (size_t)y * step_y;
+            for (int phase = 0; phase < gap; phase++)
+                for (int x = columns.first + phase; x < columns.end; x += gap)
+                    *site++ =
+                        (fg_site){(uint32_t)(pixel + (size_t)x), (uint32_t)(target + (size_t)x * step_x)};
+        }
+    return (size_t)(site - sites);
+}
+
+static void multiply_band(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
+                          size_t count, fg_range band, const float *in) {
+    int channels = scatter->layer.in.channels;
+    size_t pixels = count * fg_scatter_pixels(scatter);
+    fg_block block = {.sites = scratch->sites, .pixel_stride = (size_t)channels, .sums = scratch->sums};
+    for (size_t i = 0; i < scatter->panel_count; i++) {
+        const fg_panel *panel = &scatter->panels[i];
+        fg_range rows = {FG_MAX(band.first, panel->rows.first), FG_MIN(band.end, panel->rows.end)};
+        block.site_count = list_sites(scatter, count, rows, panel->columns, scratch->sites);
+        block.lines = panel->lines;
+        block.offsets = panel->offsets;
+        for (int first = 0; first < channels; first += FG_BLOCK_CHANNELS) {
+            block.in = in + first;
+            block.masks =
+                scatter->sparse ? scratch->masks + (size_t)first / FG_BLOCK_CHANNELS * pixels : NULL;
+            block.weights = panel_weights(scatter, i) + (size_t)first * (size_t)panel->lines * FG_LINE;
+            block.channels = FG_MIN(channels - first, FG_BLOCK_CHANNELS);
+            simd->multiply(&block);
+        }
+    }
+}
+
+void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
+                    size_t count, const float *in, float *out) {
+    const fg_layer *layer = &scatter->layer;
+    if (scatter->sparse)
+        simd->find_nonzeros(in, count * fg_scatter_pixels(scatter), (size_t)layer->in.channels,
+                            scratch->masks);
+    memset(scratch->sums, 0, count * scatter->sums_size * sizeof(float));
+    int band_rows = FG_MAX(BAND_PIXELS / layer->in.width, 1);
+    for (int y = 0; y < layer->in.height; y += band_rows)
+        multiply_band(scatter, simd, scratch, count, (fg_range){y, y + band_rows}, in);
+    for (size_t image = 0; image < count; image++) {
+        const float *sums = scratch->sums + image * scatter->sums_size + scatter->crop;
+        for (int y = 0; y < layer->out.height; y++, sums += scatter->sums_row, out += output_row(scatter))
+            simd->activate(layer->activation, sums, scatter->bias, output_row(scatter), out);
+    }
+}

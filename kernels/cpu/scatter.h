@@ -1,0 +1,65 @@
+/* Dense layers, transposed convolutions and stride-1 convolutions, all as one operation: each input pixel
+ * multiplies its channels into the weights of every tap, and adds the results to a map of sums.
+ *
+ * In height, width, channel order the taps of one kernel row land side by side, whatever the stride, so a
+ * row of taps is one run of floats. Runs are cut into lines, and lines are grouped into panels. A last layer
+ * of 3 channels and 5 taps thus fills 15 of a line's 16 lanes. The sums have a margin that takes the taps
+ * outside the image; a panel skips the pixels for which it would only reach the margin. */
+#ifndef FG_CPU_SCATTER_H
+#define FG_CPU_SCATTER_H
+
+#include "cpu/simd.h"
+
+typedef struct {
+    int first, end;
+} fg_range;
+
+typedef struct {
+    fg_range rows, columns; /* the input pixels that reach the output through this panel */
+    int lines;
+    uint32_t offsets[FG_PANEL_LINES];
+} fg_panel;
+
+typedef struct {
+    fg_layer layer; /* restated as a TCONV */
+    bool flipped;   /* a CONV: its taps are in reverse order */
+    bool sparse;    /* look for zeros in the input and skip them */
+    int run_taps, run_lines;
+    size_t sums_row, sums_size; /* floats in a row of the sums, and in one image's */
+    size_t origin, crop; /* in the sums: where the first tap of pixel (0, 0) lands; the output's start */
+    size_t panel_count;
+    fg_panel *panels;
+    float *weights; /* [panel][input channel][line][FG_LINE] */
+    float *bias;    /* one row of the output */
+} fg_scatter;
+
+/* Room for the images of one call: sums_size floats, a site for each pixel, and fg_scatter_masks masks. */
+typedef struct {
+    float *sums;
+    fg_site *sites;
+    uint64_t *masks;
+} fg_scatter_scratch;
+
+/* NULL if these kernels take the layer, else why not. */
+const char *fg_scatter_declines(const fg_layer *layer);
+
+/* Lays out and allocates; false if memory is short. Free it either way. */
+bool fg_scatter_create(fg_scatter *scatter, const fg_layer *layer, bool sparse);
+void fg_scatter_free(fg_scatter *scatter);
+
+void fg_scatter_pack(const fg_scatter *scatter, const float *parameters, int threads);
+
+/* For one image. */
+size_t fg_scatter_pixels(const fg_scatter *scatter);
+size_t fg_scatter_masks(const fg_scatter *scatter);
+
+/* How many images one call should take, so that each block of weights serves enough pixels. */
+size_t fg_scatter_best_count(const fg_scatter *scatter);
+
+void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
+                    size_t count, const float *in, float *out);
+
+/* Aligned floats with the spare line that simd.h asks for, zeroed; NULL if memory is short. Use free. */
+float *fg_allocate_lines(size_t count);
+
+#endif
