@@ -1,0 +1,49 @@
+// What the host side of every kernel file shares.
+#pragma once
+
+#include "cuda/kernels.h"
+
+#define CUDA_TRY(call)                                                                                       \
+    do {                                                                                                     \
+        cudaError_t try_result = (call);                                                                     \
+        if (try_result != cudaSuccess)                                                                       \
+            return try_result;                                                                               \
+    } while (0)
+
+constexpr int warp_size = 32;
+constexpr unsigned whole_warp = 0xffffffff;
+
+// For kernels with one thread per item.
+constexpr int item_threads = 256;
+
+inline unsigned item_blocks(size_t items) {
+    return static_cast<unsigned>(FG_PARTS(items, item_threads));
+}
+
+__device__ inline unsigned item_index() {
+    return blockIdx.x * item_threads + threadIdx.x;
+}
+
+// Unlike <<<...>>>, this reports only its own error, not one left over from an earlier call.
+template <typename... Parameters, typename... Arguments>
+cudaError_t launch_kernel(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, size_t shared_bytes,
+                          cudaStream_t stream, Arguments &&...arguments) {
+    cudaLaunchConfig_t config = {};
+    config.gridDim = blocks;
+    config.blockDim = threads;
+    config.dynamicSmemBytes = shared_bytes;
+    config.stream = stream;
+    return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+// Loads the kernels, and lets each have this much dynamic shared memory.
+template <typename... Kernels>
+cudaError_t prepare_kernels(int shared_bytes, Kernels *...kernels) {
+    for (const void *kernel : {reinterpret_cast<const void *>(kernels)...}) {
+        cudaFuncAttributes attributes;
+        CUDA_TRY(cudaFuncGetAttributes(&attributes, kernel));
+        if (shared_bytes > 0)
+            CUDA_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    }
+    return cudaSuccess;
+}

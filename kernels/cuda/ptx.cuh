@@ -1,0 +1,179 @@
+// Every line of inline PTX. Shared memory is addressed by its 32-bit offset throughout.
+#pragma once
+
+#include <cstdint>
+#include <cuda.h>
+
+namespace ptx {
+
+__device__ inline uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// ---- sm_80: asynchronous copies and warp-wide products ----
+
+// Copies 16 bytes, or writes 16 zeros without reading.
+__device__ inline void copy_16(uint32_t to, const void *from, bool real) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(real ? 16 : 0)
+                 : "memory");
+}
+
+__device__ inline void copy_commit() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int Pending>
+__device__ inline void copy_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// Four 8x8 matrices; lane l gives the address of row l % 8 of matrix l / 8.
+__device__ inline void load_matrices(uint32_t (&to)[4], uint32_t row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row)
+                 : "memory");
+}
+
+// sum[16x8] += a[16x16] * b[16x8]
+__device__ inline void mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// ---- sm_90: barriers ----
+
+__device__ inline void barrier_init(uint32_t barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+__device__ inline void barrier_arrive(uint32_t barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+__device__ inline void barrier_arrive_expecting(uint32_t barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+// Returns once the barrier has left the phase of this parity.
+__device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
+    asm volatile("{\n"
+                 ".reg .pred done;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                 "@!done bra again;\n"
+                 "}" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
+}
+
+__device__ inline void warpgroup_sync(int name) {
+    asm volatile("bar.sync %0, 128;" ::"r"(name) : "memory");
+}
+
+// Makes this thread's writes to shared memory visible to TMA and wgmma.
+__device__ inline void fence_async() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+template <int Registers>
+__device__ inline void registers_lower() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+template <int Registers>
+__device__ inline void registers_raise() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+// ---- sm_90: TMA on five-dimensional maps ----
+
+__device__ inline void tma_load(uint32_t to, const CUtensorMap &map, uint32_t barrier, int c0, int c1, int c2,
+                                int c3, int c4) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
+                 "l"(&map), "r"(barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
+                 : "memory");
+}
+
+// Each store is a group of its own for the two waits below.
+__device__ inline void tma_store(uint32_t from, const CUtensorMap &map, int c0, int c1, int c2, int c3, int c4) {
+    asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];\n"
+                 "cp.async.bulk.commit_group;" ::"r"(from),
+                 "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
+                 : "memory");
+}
+
+template <int Pending>
+__device__ inline void tma_wait_read() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+__device__ inline void tma_wait_written() {
+    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+// Four 8x8 matrices, each transposed; lane l gives the address of stored row l % 8 of matrix l / 8.
+__device__ inline void store_transposed(uint32_t row, uint32_t m0, uint32_t m1, uint32_t m2, uint32_t m3) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(m0),
+                 "r"(m1), "r"(m2), "r"(m3)
+                 : "memory");
+}
+
+// ---- sm_90a: warpgroup-wide products ----
+
+// An operand whose rows are 128 bytes of the summed dimension, swizzled as TMA writes them.
+__device__ inline uint64_t wgmma_operand(uint32_t address) {
+    constexpr uint64_t swizzle_128 = 1ull << 62, eight_rows = (1024ull / 16) << 32;
+    return swizzle_128 | eight_rows | (address / 16);
+}
+
+__device__ inline void wgmma_fence() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void wgmma_commit() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int Pending>
+__device__ inline void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+#define PTX_4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define PTX_16(d, i) PTX_4(d, i), PTX_4(d, i + 4), PTX_4(d, i + 8), PTX_4(d, i + 12)
+#define PTX_64(d, i) PTX_16(d, i), PTX_16(d, i + 16), PTX_16(d, i + 32), PTX_16(d, i + 48)
+#define PTX_SUMS \
+    "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, " \
+    "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, " \
+    "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, " \
+    "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, " \
+    "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, " \
+    "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
+    "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}"
+
+// sum[64x256] = a[64 rows] * b[256 rows] over 32 bytes of each row, 16 float16 or 32 e4m3 values, plus the
+// old sum if `add`.
+template <bool Fp8>
+__device__ inline void wgmma(float (&sum)[128], uint64_t a, uint64_t b, int add) {
+#define PTX_WGMMA(shape, options)                                                                            \
+    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %130, 0;\n"                                           \
+                 "wgmma.mma_async.sync.aligned." shape " " PTX_SUMS ", %128, %129, add, " options ";\n}"     \
+                 : PTX_64(sum, 0), PTX_64(sum, 64)                                                           \
+                 : "l"(a), "l"(b), "r"(add))
+    if constexpr (Fp8)
+        PTX_WGMMA("m64n256k32.f32.e4m3.e4m3", "1, 1");
+    else
+        PTX_WGMMA("m64n256k16.f32.f16.f16", "1, 1, 0, 0");
+}
+
+// Keeps the compiler from moving uses of the sums across a wait or a fence.
+__device__ inline void wgmma_pin(float (&sum)[128]) {
+    asm volatile("" : PTX_64(sum, 0), PTX_64(sum, 64)::"memory");
+}
+
+} // namespace ptx

@@ -1,0 +1,67 @@
+// How a scaled float32 value becomes the 16-bit parts of each scheme, for activations and weights alike.
+//
+// An FP8 element is two e4m3 values. An activation holds (a / 32, 64 low(a)) and a weight (32 low(w), w / 64),
+// so their dot product is a low(w) + low(a) w on the scale of high(a) high(w), and can share its accumulator.
+#pragma once
+
+#include "cuda/kernels.h"
+
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+// Scales put a channel's largest probed activation, and a row's largest weight, just below these powers of two.
+constexpr int activation_exponent = 12, weight_exponent = 14;
+
+constexpr float fp8_activation_shrink = 32, fp8_weight_shrink = 64, fp8_largest = 448;
+
+// A larger activation would saturate, so its image is flagged.
+__host__ __device__ constexpr float activation_limit(fg_scheme scheme) {
+    return scheme == FG_SCHEME_FP8 ? fp8_largest * fp8_activation_shrink : 65504;
+}
+
+__device__ inline uint32_t bits_of(__half2 pair) {
+    return *reinterpret_cast<uint32_t *>(&pair);
+}
+
+__device__ inline __half2 halves_of(uint32_t bits) {
+    return *reinterpret_cast<__half2 *>(&bits);
+}
+
+__device__ inline uint32_t fp8_element(float first, float second) {
+    return __nv_cvt_float2_to_fp8x2(make_float2(first, second), __NV_SATFINITE, __NV_E4M3);
+}
+
+// Two neighbouring elements of both planes.
+struct Parts {
+    uint32_t high, correction;
+};
+
+__device__ inline Parts round_pair(fg_scheme scheme, bool weights, float first, float second) {
+    __half2 high = __floats2half2_rn(first, second);
+    if (scheme == FG_SCHEME_HALF)
+        return {bits_of(high), 0};
+    float2 low = {first - __low2float(high), second - __high2float(high)};
+    if (scheme == FG_SCHEME_SPLIT)
+        return {bits_of(high), bits_of(__float22half2_rn(low))};
+    auto element = [weights](float value, float rest) {
+        return weights ? fp8_element(rest * fp8_activation_shrink, value * (1 / fp8_weight_shrink))
+                       : fp8_element(value * (1 / fp8_activation_shrink), rest * fp8_weight_shrink);
+    };
+    return {bits_of(high), __byte_perm(element(first, low.x), element(second, low.y), 0x5410)};
+}
+
+// The tensor kernels' epilogue for one value. Adding zero keeps ReLU from making negative zeros.
+__device__ inline float scale_and_activate(float sum, float multiplier, float bias, float slope) {
+    float value = fmaf(sum, multiplier, bias);
+    return fmaxf(value, fmaf(value, slope, 0));
+}
+
+// Stores two neighbouring channels at an even index, and flags their image if either is out of range.
+__device__ inline void store_pair(fg_planes out, size_t index, float first, float second, uint8_t *flag) {
+    Parts parts = round_pair(out.scheme, false, first, second);
+    *reinterpret_cast<uint32_t *>(out.data + index) = parts.high;
+    if (out.scheme != FG_SCHEME_HALF)
+        *reinterpret_cast<uint32_t *>(out.data + out.plane_size + index) = parts.correction;
+    if (!(fabsf(first) <= activation_limit(out.scheme) && fabsf(second) <= activation_limit(out.scheme)))
+        *flag = 1;
+}

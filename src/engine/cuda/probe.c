@@ -1,0 +1,138 @@
+/* Loading a model. A probe of fixed latents runs in float32; it sets the scales, and it is the reference that
+ * a tier must meet before it makes any image. So scales and tiers follow from the model, never from a batch. */
+#include "engine/cuda/device.h"
+
+#include "shared/philox.h"
+
+#include <stdio.h>
+
+/* Changing the seed changes the last bits of images. */
+static const uint64_t probe_seed = 0x70726f6265;
+
+/* The probe's largest error that a tier may have. For `exact` it leaves room under the promised 3e-4 for the
+ * worst of many millions of images; half precision is only kept from making another picture. */
+static const float tolerances[] = {
+    [FG_SCHEME_HALF] = 2e-2f,
+    [FG_SCHEME_FP8] = 1e-4f,
+    [FG_SCHEME_SPLIT] = 1e-4f,
+};
+
+/* Errors grow with the latent, so the probe vouches for FP8 only up to this multiple of its own energy. */
+static const float energy_margin = 1.5f;
+
+static fg_seeding probe_seeding(const fg_model *model) {
+    return (fg_seeding){probe_seed, model->distribution, 1};
+}
+
+static float largest_energy(const fg_device *device) {
+    float largest = 0;
+    for (int image = 0; image < device->probe_count; image++) {
+        float energy = 0;
+        float values[4] = {0};
+        for (int i = 0; i < device->model->latent_size; i++) {
+            if (i % 4 == 0)
+                fg_seeded_latents(probe_seeding(device->model), (uint64_t)image, (uint32_t)i / 4, values);
+            energy += values[i % 4] * values[i % 4];
+        }
+        largest = FG_MAX(largest, energy);
+    }
+    return largest;
+}
+
+static fg_status run_probe(fg_device *device, fg_tier tier, fg_error *error) {
+    fg_chain chain = {
+        .tier = tier,
+        .source = {.seeding = probe_seeding(device->model)},
+        .count = device->probe_count,
+        .pixels = {.dtype = FG_DTYPE_FLOAT32},
+        .images = tier == FG_TIER_FLOAT32 ? device->probe_reference : device->probe_images,
+        .flags = device->probe_flags,
+        .calibrate = tier == FG_TIER_FLOAT32,
+    };
+    return fg_cuda_run_chain(device, &chain, error);
+}
+
+static fg_status try_tier(fg_device *device, int place, fg_error *error) {
+    FG_TRY(run_probe(device, device->plan.tiers[place], error));
+    fg_launch launch = {.stream = device->compute, .count = device->probe_count};
+    FG_CUDA_TRY(fg_cuda_compare(device->probe_images, device->probe_reference,
+                                (int)fg_shape_size(fg_model_image(device->model)), device->probe_differences,
+                                launch));
+    FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
+    for (int i = 0; i < device->probe_count; i++)
+        device->probe.errors[place] = FG_MAX(device->probe.errors[place], device->probe_differences[i]);
+    device->probe.tried[place] = true;
+    return FG_OK;
+}
+
+fg_status fg_cuda_find_tier(fg_device *device, int *place, fg_error *error) {
+    for (; device->plan.tiers[*place] != FG_TIER_FLOAT32; ++*place) {
+        if (!device->probe.tried[*place])
+            FG_TRY(try_tier(device, *place, error));
+        if (device->probe.errors[*place] <= tolerances[device->plan.tiers[*place]])
+            break;
+    }
+    return FG_OK;
+}
+
+/* Without peer access the driver copies through the host. Later tiers are probed again when first needed:
+ * the twin's thread may be doing just that. */
+static fg_status copy_twin(fg_device *device, const fg_device *twin, fg_error *error) {
+    int reachable = 0;
+    if (device->ordinal != twin->ordinal)
+        FG_CUDA_TRY(cudaDeviceCanAccessPeer(&reachable, device->ordinal, twin->ordinal));
+    cudaError_t result = reachable ? cudaDeviceEnablePeerAccess(twin->ordinal, 0) : cudaSuccess;
+    if (result != cudaSuccess && result != cudaErrorPeerAccessAlreadyEnabled && result != cudaErrorTooManyPeers)
+        return fg_cuda_failure(device, result, "cudaDeviceEnablePeerAccess", error);
+    FG_CUDA_TRY(cudaMemcpyPeerAsync(device->weights_block, device->ordinal, twin->weights_block, twin->ordinal,
+                                    device->weights_bytes, device->compute));
+    device->first_tier = twin->first_tier;
+    device->probe.energy_limit = twin->probe.energy_limit;
+    for (int place = 0; place <= twin->first_tier; place++) {
+        device->probe.tried[place] = twin->probe.tried[place];
+        device->probe.errors[place] = twin->probe.errors[place];
+    }
+    return FG_OK;
+}
+
+static fg_status upload(fg_device *device, fg_error *error) {
+    const fg_model *model = device->model;
+    FG_CUDA_TRY(cudaMemcpyAsync(device->parameters, model->parameters, model->parameter_count * sizeof(float),
+                                cudaMemcpyHostToDevice, device->compute));
+    if (device->plan.tier_count == 1)
+        return FG_OK;
+    FG_TRY(run_probe(device, FG_TIER_FLOAT32, error));
+    device->probe.energy_limit = energy_margin * largest_energy(device);
+    return fg_cuda_find_tier(device, &device->first_tier, error);
+}
+
+fg_status fg_cuda_load(fg_device *device, const fg_device *twin, fg_error *error) {
+    FG_CUDA_TRY(cudaSetDevice(device->ordinal));
+    bool alike = twin && twin->abilities.family == device->abilities.family &&
+                 twin->abilities.shared_bytes == device->abilities.shared_bytes;
+    FG_TRY(alike ? copy_twin(device, twin, error) : upload(device, error));
+    FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
+    return FG_OK;
+}
+
+void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choice) {
+    const fg_step *step = &device->plan.steps[layer];
+    int place = device->first_tier;
+    fg_tier tier = device->plan.tiers[place];
+    if (step->kernel && tier != FG_TIER_FLOAT32)
+        snprintf(choice->kernel, sizeof choice->kernel, "%s %s", step->kernel->name,
+                 fg_tier_name(fg_step_scheme(step, tier)));
+    else
+        snprintf(choice->kernel, sizeof choice->kernel, fg_step_multiplies(step) ? "conv_fp32" : "pointwise");
+
+    const char *separator = *step->declined ? "; " : "";
+    if (!step->kernel)
+        snprintf(choice->reason, sizeof choice->reason, "%s", *step->declined ? step->declined : "the only one");
+    else if (place > 0)
+        snprintf(choice->reason, sizeof choice->reason, "%s%sprobe rejected %s, which is off by %.1e",
+                 step->declined, separator, fg_tier_name(device->plan.tiers[place - 1]),
+                 device->probe.errors[place - 1]);
+    else
+        snprintf(choice->reason, sizeof choice->reason, "%s%sthe probe is within %.1e of float32", step->declined,
+                 separator, device->probe.errors[place]);
+}
