@@ -13,7 +13,7 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all 
 FG_CPPFLAGS := -Isrc -Ikernels -D_GNU_SOURCE $(CUDA_CPPFLAGS)
 # -ffp-contract=off: latents and pixels must round alike on every machine. Kernels ask for FMA by name.
 FG_CFLAGS := -std=c11 -fopenmp -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno $(WARNINGS) $(SANITIZERS)
-FG_LDLIBS := -lpng -lz -lm $(CUDA_LDLIBS)
+FG_LDLIBS := -lz -lm $(CUDA_LDLIBS)
 
 sources = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))

@@ -40,10 +40,6 @@ void fg_draft_sweep(const char *path) {
     remove_hidden(path, "earlier");
 }
 
-static fg_status cannot_write(const char *path, int cause, fg_status status, fg_error *error) {
-    return FG_FAIL(error, status, "%s: cannot write: %s", path, strerror(cause));
-}
-
 static fg_status open_device(fg_draft *draft, const struct stat *facts, fg_error *error) {
     if (S_ISCHR(facts->st_mode)) {
         draft->descriptor = open(draft->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
@@ -66,7 +62,7 @@ static fg_status create(fg_draft *draft, fg_error *error) {
         fg_path_hidden(draft->path, "partial", path);
         draft->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (draft->descriptor < 0)
-            return cannot_write(draft->path, errno, errno == ENOSPC ? FG_FAILURE : FG_BAD_INPUT, error);
+            return fg_cannot_write(draft->path, errno, errno == ENOSPC ? FG_FAILURE : FG_BAD_INPUT, error);
         draft->hidden_name = true;
     }
     draft->open = true;
@@ -76,17 +72,17 @@ static fg_status create(fg_draft *draft, fg_error *error) {
 fg_status fg_draft_open(const char *path, fg_draft *draft, fg_error *error) {
     *draft = (fg_draft){0};
     if (strlen(path) >= PATH_MAX - PATH_ROOM)
-        return cannot_write(path, ENAMETOOLONG, FG_BAD_INPUT, error);
+        return fg_cannot_write(path, ENAMETOOLONG, FG_BAD_INPUT, error);
     snprintf(draft->path, sizeof draft->path, "%s", path);
     struct stat facts, link;
     if (stat(path, &facts) != 0)
         return errno == ENOENT && *path ? create(draft, error)
-                                        : cannot_write(path, errno, FG_BAD_INPUT, error);
+                                        : fg_cannot_write(path, errno, FG_BAD_INPUT, error);
     if (!S_ISREG(facts.st_mode))
         return open_device(draft, &facts, error);
     bool linked = lstat(path, &link) == 0 && S_ISLNK(link.st_mode);
     if (access(path, W_OK) != 0 || (linked && !realpath(path, draft->path)))
-        return cannot_write(path, errno, FG_BAD_INPUT, error);
+        return fg_cannot_write(path, errno, FG_BAD_INPUT, error);
     FG_TRY(create(draft, error));
     (void)fchmod(draft->descriptor, facts.st_mode & 0777); /* some file systems have no modes */
     return FG_OK;
@@ -95,21 +91,27 @@ fg_status fg_draft_open(const char *path, fg_draft *draft, fg_error *error) {
 fg_status fg_draft_write(const fg_draft *draft, uint64_t offset, const void *data, size_t size,
                          fg_error *error) {
     int cause = fg_write_at(draft->descriptor, offset, data, size);
-    return cause ? cannot_write(draft->path, cause, FG_FAILURE, error) : FG_OK;
+    return cause ? fg_cannot_write(draft->path, cause, FG_FAILURE, error) : FG_OK;
 }
 
-/* All that can run out of space, before any earlier file is touched. NFS reports a full disk on close. */
-static fg_status seal(fg_draft *draft, fg_error *error) {
+void fg_draft_reserve(const fg_draft *draft, uint64_t size) {
+    (void)fallocate(draft->descriptor, 0, 0, (off_t)size); /* writing reports whatever is wrong */
+}
+
+/* NFS reports a full disk only on close. */
+fg_status fg_draft_seal(fg_draft *draft, fg_error *error) {
+    if (!draft->open)
+        return FG_OK;
     if (!draft->hidden_name && !draft->in_place) {
         char self[64], hidden[PATH_MAX];
         snprintf(self, sizeof self, "/proc/self/fd/%d", draft->descriptor);
         fg_path_hidden(draft->path, "partial", hidden);
         if (linkat(AT_FDCWD, self, AT_FDCWD, hidden, AT_SYMLINK_FOLLOW) != 0)
-            return cannot_write(draft->path, errno, FG_FAILURE, error);
+            return fg_cannot_write(draft->path, errno, FG_FAILURE, error);
         draft->hidden_name = true;
     }
     draft->open = false;
-    return close(draft->descriptor) == 0 ? FG_OK : cannot_write(draft->path, errno, FG_FAILURE, error);
+    return close(draft->descriptor) == 0 ? FG_OK : fg_cannot_write(draft->path, errno, FG_FAILURE, error);
 }
 
 static fg_status publish(fg_draft *draft, bool may_be_undone, fg_error *error) {
@@ -123,7 +125,7 @@ static fg_status publish(fg_draft *draft, bool may_be_undone, fg_error *error) {
     }
     fg_path_hidden(draft->path, "partial", hidden);
     if (rename(hidden, draft->path) != 0)
-        return cannot_write(draft->path, errno, FG_FAILURE, error);
+        return fg_cannot_write(draft->path, errno, FG_FAILURE, error);
     draft->hidden_name = false;
     return FG_OK;
 }
@@ -140,7 +142,7 @@ static void undo(fg_draft *draft) {
 
 fg_status fg_drafts_commit(fg_draft *const *drafts, size_t count, fg_error *error) {
     for (size_t i = 0; i < count; i++)
-        FG_TRY(seal(drafts[i], error));
+        FG_TRY(fg_draft_seal(drafts[i], error));
     for (size_t i = 0; i < count; i++) {
         if (publish(drafts[i], i + 1 < count, error) != FG_OK) {
             while (i > 0)

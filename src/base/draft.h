@@ -9,6 +9,7 @@
 #include "base/files.h"
 
 #include <limits.h>
+#include <string.h>
 
 /* All zero is closed. */
 typedef struct {
@@ -25,6 +26,12 @@ typedef struct {
 fg_status fg_draft_open(const char *path, fg_draft *draft, fg_error *error);
 fg_status fg_draft_write(const fg_draft *draft, uint64_t offset, const void *data, size_t size,
                          fg_error *error);
+
+/* Claims the disk's blocks for a file of known size, where that is possible: writing is then quicker. */
+void fg_draft_reserve(const fg_draft *draft, uint64_t size);
+
+/* Ends the writing, with all that can run out of space. A commit does it where the caller has not. */
+fg_status fg_draft_seal(fg_draft *draft, fg_error *error);
 
 /* Names all the drafts, or leaves every earlier file as it was. Close them afterwards either way. */
 fg_status fg_drafts_commit(fg_draft *const *drafts, size_t count, fg_error *error);
@@ -43,5 +50,10 @@ void fg_path_hidden(const char *path, const char *role, char hidden[PATH_MAX]);
 
 /* The folder that holds the path: "." for a bare name. */
 void fg_path_folder(const char *path, char folder[PATH_MAX]);
+
+/* `cause` is an errno. */
+static inline fg_status fg_cannot_write(const char *path, int cause, fg_status status, fg_error *error) {
+    return FG_FAIL(error, status, "%s: cannot write: %s", path, strerror(cause));
+}
 
 #endif

@@ -1,0 +1,14 @@
+/* Whether the formats can hold a run, and the disks its files. */
+#ifndef FG_OUTPUT_SPACE_H
+#define FG_OUTPUT_SPACE_H
+
+#include "output/job.h"
+
+/* Touches no file. */
+fg_status fg_space_check_formats(const fg_job *job, const fg_plan *plan, fg_error *error);
+
+/* For the plan's shards. Where sizes depend on the pixels and may or may not fit, sets `warning`. */
+fg_status fg_space_check_disks(const fg_job *job, const fg_owner_options *owner, const fg_plan *plan,
+                               fg_error *warning, fg_error *error);
+
+#endif

@@ -1,0 +1,146 @@
+/* Deals chunks to their shards. Where a chunk meets many shards, each gets a thread of its own, so that no
+ * two threads wait for one file; where it meets few, all threads encode for one shard after another. */
+#include "output/bundle.h"
+#include "output/format.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_PIECES = 1024, /* dealt at once */
+};
+
+typedef struct {
+    fg_bundle bundle;
+    fg_range positions; /* of its shard; none if the slot is free */
+    fg_shard_record record;
+    bool done;
+} slot;
+
+typedef struct {
+    fg_images images;
+    slot *owner;
+} piece;
+
+struct fg_writer {
+    fg_job job;
+    fg_crew crew;
+    fg_shard_done done;
+    void *context;
+    slot slots[FG_MAX_OPEN_SHARDS];
+
+    piece pieces[MOST_PIECES];
+    size_t piece_count;
+    slot *busy[FG_MAX_OPEN_SHARDS]; /* those that have pieces */
+    size_t busy_count;
+};
+
+fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, void *context,
+                         fg_writer **result, fg_error *error) {
+    fg_writer *writer = *result = calloc(1, sizeof *writer);
+    if (!writer)
+        return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
+    writer->done = done;
+    writer->context = context;
+    fg_status status = fg_job_open(options, &writer->job, error);
+    if (status == FG_OK)
+        status = fg_crew_open(writer->job.options.threads, &writer->crew, error);
+    if (status != FG_OK) {
+        fg_writer_close(writer);
+        *result = NULL;
+    }
+    return status;
+}
+
+void fg_writer_close(fg_writer *writer) {
+    if (!writer)
+        return;
+    for (size_t i = 0; i < FG_MAX_OPEN_SHARDS; i++)
+        fg_bundle_close(&writer->slots[i].bundle);
+    fg_crew_close(&writer->crew);
+    fg_job_close(&writer->job);
+    free(writer);
+}
+
+static fg_status write_slot(const fg_writer *writer, slot *owner, fg_crew crew, fg_error *error) {
+    fg_bundle *bundle = &owner->bundle;
+    if (!bundle->sinks &&
+        fg_bundle_open(&writer->job, owner->record.shard, owner->positions, bundle, error) != FG_OK)
+        return FG_FAILURE; /* the path was writable when the run began */
+    for (size_t i = 0; i < writer->piece_count; i++)
+        if (writer->pieces[i].owner == owner)
+            FG_TRY(fg_bundle_write(bundle, crew, writer->pieces[i].images, error));
+    if (bundle->images_left == 0) {
+        FG_TRY(fg_bundle_commit(bundle, crew, NULL, owner->record.files, error));
+        fg_bundle_close(bundle);
+        owner->done = true;
+    }
+    return FG_OK;
+}
+
+static fg_status write_slot_alone(void *context, size_t index, fg_worker *worker, fg_error *error) {
+    const fg_writer *writer = context;
+    return write_slot(writer, writer->busy[index], (fg_crew){worker, 1}, error);
+}
+
+/* Shards that finished beside a failure are still reported, so that a resumed run keeps them. */
+static fg_status write_pieces(fg_writer *writer, fg_error *error) {
+    fg_status status = FG_OK;
+    if (fg_job_gains_from_threads_apart(&writer->job, writer->busy_count))
+        status = fg_crew_run(writer->crew, writer->busy_count, write_slot_alone, writer, error);
+    else
+        for (size_t i = 0; i < writer->busy_count && status == FG_OK; i++)
+            status = write_slot(writer, writer->busy[i], writer->crew, error);
+    for (size_t i = 0; i < writer->busy_count; i++) {
+        fg_error later;
+        if (!writer->busy[i]->done)
+            continue;
+        fg_status noted =
+            writer->done(writer->context, &writer->busy[i]->record, status == FG_OK ? error : &later);
+        status = status == FG_OK ? noted : status;
+        *writer->busy[i] = (slot){0};
+    }
+    writer->piece_count = writer->busy_count = 0;
+    return status;
+}
+
+/* NULL if all are taken by other shards. */
+static slot *claim_slot(fg_writer *writer, const fg_plan *plan, uint64_t shard) {
+    slot *free_slot = NULL;
+    for (slot *each = writer->slots; each < writer->slots + FG_MAX_OPEN_SHARDS; each++) {
+        if (each->positions.count == 0)
+            free_slot = each;
+        else if (each->record.shard == shard)
+            return each;
+    }
+    if (free_slot)
+        *free_slot = (slot){.positions = fg_plan_shard(plan, shard), .record.shard = shard};
+    return free_slot;
+}
+
+static void add_piece(fg_writer *writer, slot *owner, fg_images images) {
+    writer->pieces[writer->piece_count++] = (piece){images, owner};
+    size_t i = 0;
+    while (i < writer->busy_count && writer->busy[i] != owner)
+        i++;
+    if (i == writer->busy_count)
+        writer->busy[writer->busy_count++] = owner;
+}
+
+fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk, fg_error *error) {
+    fg_images all = fg_chunk_images(&writer->job, chunk);
+    for (size_t done = 0; done < chunk->count;) {
+        fg_range positions = fg_plan_positions(plan, chunk->step + done, chunk->count - done);
+        slot *owner = claim_slot(writer, plan, positions.first / plan->shard_size);
+        if (!owner && writer->piece_count == 0)
+            return FG_FAIL(error, FG_FAILURE, "more than %d shards were begun at once", FG_MAX_OPEN_SHARDS);
+        if (owner) {
+            fg_images images = fg_images_part(&writer->job, all, done, (size_t)positions.count);
+            images.position = positions.first;
+            add_piece(writer, owner, images);
+            done += images.count;
+        }
+        if (!owner || writer->piece_count == MOST_PIECES || done == chunk->count)
+            FG_TRY(write_pieces(writer, error));
+    }
+    return FG_OK;
+}
