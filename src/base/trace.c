@@ -50,9 +50,8 @@ double fg_timer_stop(fg_timer timer, uint64_t position, uint64_t count) {
     return end - timer.begin;
 }
 
-fg_trace_event *fg_trace_events(fg_trace *trace, size_t *count, size_t *dropped) {
+fg_trace_event *fg_trace_events(fg_trace *trace, size_t *count) {
     size_t offered = trace ? atomic_load(&trace->offered) : 0;
     *count = offered < FG_MAX_TRACE_EVENTS ? offered : FG_MAX_TRACE_EVENTS;
-    *dropped = offered - *count;
     return trace ? trace->events : NULL;
 }

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum {
-    FG_MAX_TRACE_EVENTS = 1 << 17, /* later ones are counted and dropped, so that memory stays bounded */
+    FG_MAX_TRACE_EVENTS = 1 << 17, /* later ones are dropped, so that memory stays bounded */
     FG_TRACE_NAME_BYTES = 32,
 };
 
@@ -41,6 +41,6 @@ fg_timer fg_timer_start(fg_trace *trace, const char *row, const char *name);
 double fg_timer_stop(fg_timer timer, uint64_t position, uint64_t count);
 
 /* Once no thread adds any more. The array has room for FG_MAX_TRACE_EVENTS. */
-fg_trace_event *fg_trace_events(fg_trace *trace, size_t *count, size_t *dropped);
+fg_trace_event *fg_trace_events(fg_trace *trace, size_t *count);
 
 #endif

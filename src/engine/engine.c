@@ -25,7 +25,8 @@ struct fg_engine {
     fg_worker workers[];
 };
 
-fg_capacity fg_engine_capacity(const fg_engine_settings *settings, size_t batch, int lanes, size_t image_bytes) {
+fg_capacity fg_engine_capacity(const fg_engine_settings *settings, size_t batch, int lanes,
+                               size_t image_bytes) {
     uint64_t images = settings->device.image_count;
     uint64_t slots = (uint64_t)lanes + SPARE_SLOTS;
     uint64_t share = FG_PARTS(images, (uint64_t)settings->job_devices);
@@ -33,6 +34,8 @@ fg_capacity fg_engine_capacity(const fg_engine_settings *settings, size_t batch,
         batch = FG_MIN(batch, FG_MAX(1, MAX_RING_BYTES / slots / image_bytes));
     if (settings->device.batch == 0 && images > 0)
         batch = FG_MIN(batch, FG_ROUND_UP(FG_PARTS(share, CHUNKS_OF_A_SHORT_JOB), SMALLEST_BATCH));
+    if (settings->largest_batch > 0)
+        batch = FG_MIN(batch, settings->largest_batch);
     if (images > 0) {
         batch = FG_MIN(batch, share);
         uint64_t chunks = FG_PARTS(images, batch);
@@ -51,8 +54,8 @@ static fg_status open_device(fg_worker *worker, fg_error *error) {
 static fg_status allocate_ring(fg_worker *worker, fg_error *error) {
     fg_capacity capacity = worker->station.capacity;
     size_t slot_bytes = FG_ROUND_UP(capacity.batch * worker->engine->image_bytes, PAGE_BYTES);
-    FG_TRY(worker->id.backend->allocate(worker->device, slot_bytes * (size_t)capacity.slot_count, &worker->images,
-                                        error));
+    FG_TRY(worker->id.backend->allocate(worker->device, slot_bytes * (size_t)capacity.slot_count,
+                                        &worker->images, error));
     for (int i = 0; i < capacity.slot_count; i++)
         worker->station.slots[i].images = (char *)worker->images + (size_t)i * slot_bytes;
     return FG_OK;
@@ -81,7 +84,8 @@ static fg_worker *first_of_backend(const fg_worker *worker) {
 static fg_status load_device(fg_worker *worker, fg_error *error) {
     const fg_worker *first = first_of_backend(worker);
     fg_timer timer = fg_timer_start(worker->trace, worker->row, first == worker ? "load" : "load from twin");
-    fg_status status = worker->id.backend->load(worker->device, first == worker ? NULL : first->device, error);
+    fg_status status =
+        worker->id.backend->load(worker->device, first == worker ? NULL : first->device, error);
     fg_timer_stop(timer, 0, 0);
     return status;
 }
@@ -99,7 +103,8 @@ static fg_status await_all(fg_engine *engine, fg_error *error) {
     return status;
 }
 
-fg_status fg_engine_open(const fg_device_list *devices, fg_trace *trace, fg_engine **opened, fg_error *error) {
+fg_status fg_engine_open(const fg_device_list *devices, fg_trace *trace, fg_engine **opened,
+                         fg_error *error) {
     fg_engine *engine = calloc(1, sizeof *engine + (size_t)devices->count * sizeof(fg_worker));
     *opened = NULL;
     if (!engine)
@@ -135,7 +140,8 @@ fg_status fg_engine_reserve(fg_engine *engine, const fg_model *model, const fg_e
     engine->settings = *settings;
     engine->settings.job_devices = FG_MAX(settings->job_devices, engine->count);
     engine->settings.device.threads = threads_per_cpu_device(engine, settings->device.threads);
-    engine->image_bytes = fg_shape_size(fg_model_image(model)) * fg_dtype_bytes(settings->device.pixels.dtype);
+    engine->image_bytes =
+        fg_shape_size(fg_model_image(model)) * fg_dtype_bytes(settings->device.pixels.dtype);
     for (int i = 0; i < engine->count; i++)
         fg_worker_begin(&engine->workers[i], reserve_device);
     return await_all(engine, error);

@@ -15,6 +15,7 @@ typedef struct fg_engine fg_engine;
 typedef struct {
     fg_device_options device; /* `image_count` is the whole job's; `threads` is shared by the CPU devices */
     int job_devices;          /* on all ranks; 0: just these */
+    size_t largest_batch;     /* even if more is asked for; 0: any */
     bool holds_all;           /* any one device's ring can hold the whole job */
     bool lends_no_buffers;    /* the caller gives each chunk its `images` */
 } fg_engine_settings;
@@ -44,6 +45,7 @@ void fg_engine_explain(const fg_engine *engine, int device, int layer, fg_kernel
 fg_bell *fg_engine_bell(fg_engine *engine);
 
 /* A device's share of memory and work, from the largest batch that it takes. */
-fg_capacity fg_engine_capacity(const fg_engine_settings *settings, size_t batch, int lanes, size_t image_bytes);
+fg_capacity fg_engine_capacity(const fg_engine_settings *settings, size_t batch, int lanes,
+                               size_t image_bytes);
 
 #endif

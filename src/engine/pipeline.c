@@ -3,7 +3,6 @@
 #include "engine/pipeline.h"
 #include "base/clock.h"
 
-#include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +19,7 @@ typedef struct {
     uint64_t order_size;
     uint64_t given, arrived, passed, released;
 
-    fg_range stretch; /* what is left of it */
+    fg_range ungiven;
     bool ended, holding;
     fg_status status; /* the first failure */
     fg_error *error;
@@ -40,8 +39,6 @@ static fg_slot **place_of(const pipeline *line, uint64_t turn) {
 static void *deliver_chunks(void *argument) {
     pipeline *line = argument;
     const fg_job *job = line->job;
-    if (job->threads > 0)
-        omp_set_num_threads(job->threads);
     for (fg_bell_wait(&line->inbox); !line->quitting; fg_bell_wait(&line->inbox)) {
         const fg_slot *slot = *place_of(line, line->delivered);
         if (line->courier_status == FG_OK && !line->abandoned) {
@@ -68,28 +65,27 @@ static void note(pipeline *line, fg_status status, const fg_error *error) {
 static void give_chunk(pipeline *line, fg_station *station, size_t images) {
     const fg_job *job = line->job;
     fg_slot *slot = fg_station_slot(station, station->given);
-    slot->position = line->stretch.first;
-    slot->batch = (fg_batch){.count = FG_MIN(images, line->stretch.count)};
+    slot->position = line->ungiven.first;
+    slot->batch = (fg_batch){.count = FG_MIN(images, line->ungiven.count)};
     fg_error error;
     fg_timer timer = fg_timer_start(job->trace, "main", "read");
     note(line, job->fill(job->context, slot, &error), &error);
     line->result->fill_seconds += fg_timer_stop(timer, slot->position, slot->batch.count);
     if (line->ended)
         return;
-    line->stretch.first += slot->batch.count;
-    line->stretch.count -= slot->batch.count;
+    line->ungiven.first += slot->batch.count;
+    line->ungiven.count -= slot->batch.count;
     *place_of(line, line->given++) = slot;
-    station->given++;
-    slot->state = FG_SLOT_GIVEN;
-    station->submit(slot);
+    fg_station_give(station);
 }
 
 static void give_chunks(pipeline *line) {
     while (!line->ended) {
-        if (line->stretch.count == 0) {
+        if (line->ungiven.count == 0) {
             fg_error error;
-            note(line, line->job->next(line->job->context, &line->stretch, &error), &error);
-            line->ended |= line->stretch.count == 0;
+            if (line->job->more)
+                note(line, line->job->more(line->job->context, &line->ungiven.count, &error), &error);
+            line->ended |= line->ungiven.count == 0;
             continue;
         }
         size_t images = 0;
@@ -201,12 +197,13 @@ static fg_status direct_with_courier(pipeline *line, fg_error *error) {
     return line->status;
 }
 
-fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_job *job, fg_job_result *result,
-                          fg_error *error) {
+fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_job *job,
+                          fg_job_result *result, fg_error *error) {
     pipeline line = {.job = job,
                      .remote = remote,
                      .result = result,
                      .bell = fg_engine_bell(engine),
+                     .ungiven = {0, job->count},
                      .holding = job->holds_back,
                      .error = error};
     *result = (fg_job_result){.arrived_at = fg_clock_seconds()};

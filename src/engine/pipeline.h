@@ -1,7 +1,7 @@
 /* Runs a job: cuts it into chunks, hands them to whichever station has room, and delivers them in order.
  *
- * The calling thread only directs. Devices compute on their own threads and one more thread delivers, straight
- * from the buffers that the devices filled. */
+ * The calling thread only directs. Devices compute on their own threads and one more thread delivers,
+ * straight from the buffers that the devices filled. */
 #ifndef FG_ENGINE_PIPELINE_H
 #define FG_ENGINE_PIPELINE_H
 
@@ -11,8 +11,10 @@
 typedef struct {
     void *context;
 
-    /* The next images to make; a count of 0 ends the job. No chunk crosses the end of a stretch. */
-    fg_status (*next)(void *context, fg_range *stretch, fg_error *error);
+    uint64_t count; /* images to begin with, at positions from 0 */
+    /* Asked when those are handed out: how many more follow; 0 ends the job. No chunk holds images of two
+     * such answers. May be NULL. */
+    fg_status (*more)(void *context, uint64_t *count, fg_error *error);
     /* Given the chunk's position and count, completes its batch. */
     fg_status (*fill)(void *context, fg_slot *slot, fg_error *error);
     /* On the delivering thread, in order. May be NULL. */
@@ -20,7 +22,6 @@ typedef struct {
     /* Told often how many images have been delivered. Any status but FG_OK ends the job. May be NULL. */
     fg_status (*watch)(void *context, uint64_t delivered, fg_error *error);
 
-    int threads;     /* for OpenMP in `deliver`; 0: all */
     bool holds_back; /* delivers nothing while the buffers can take more, so that arrival comes first */
     fg_trace *trace;
 } fg_job;
@@ -45,7 +46,7 @@ typedef struct {
 } fg_job_result;
 
 /* `remote` may be NULL. Whatever the status, no chunk is on its way afterwards. */
-fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_job *job, fg_job_result *result,
-                          fg_error *error);
+fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_job *job,
+                          fg_job_result *result, fg_error *error);
 
 #endif

@@ -28,6 +28,12 @@ void fg_station_free(fg_station *station) {
     station->slots = NULL;
 }
 
+void fg_station_give(fg_station *station) {
+    fg_slot *slot = fg_station_slot(station, station->given++);
+    slot->state = FG_SLOT_GIVEN;
+    station->submit(slot);
+}
+
 void fg_station_update(fg_station *station) {
     for (; station->computed < station->given; station->computed++) {
         const fg_slot *slot = fg_station_slot(station, station->computed);
@@ -43,12 +49,14 @@ void fg_station_update(fg_station *station) {
     }
 }
 
-/* Twice the fastest station's time for a full chunk, so that stations of about one speed all get full ones. */
+/* Twice the fastest station's time for a full chunk, so that stations of about one speed all get full ones.
+ */
 static size_t chunk_size(const fg_station *station, const fg_station *fastest) {
     double full = (double)station->capacity.batch;
     if (station->images_per_second == 0)
         return station->capacity.batch;
-    double fitting = 2 * (double)fastest->capacity.batch * station->images_per_second / fastest->images_per_second;
+    double fitting =
+        2 * (double)fastest->capacity.batch * station->images_per_second / fastest->images_per_second;
     return (size_t)FG_MAX(1, FG_MIN(full, fitting));
 }
 

@@ -32,7 +32,7 @@ typedef struct {
     fg_station *station;
     uint64_t position; /* of its first image among the job's */
     fg_batch batch;
-    float *latents;  /* room for a full batch of each, to which `batch` may point */
+    float *latents; /* room for a full batch of each, to which `batch` may point */
     int32_t *labels;
     void *images;
     fg_outcome outcome;
@@ -40,9 +40,9 @@ typedef struct {
 } fg_slot;
 
 typedef struct {
-    size_t batch; /* the most images in a chunk */
-    int depth;    /* chunks that may wait to be computed */
-    int slot_count;    /* in the ring */
+    size_t batch;   /* the most images in a chunk */
+    int depth;      /* chunks that may wait to be computed */
+    int slot_count; /* in the ring */
 } fg_capacity;
 
 struct fg_station {
@@ -66,6 +66,9 @@ void fg_station_free(fg_station *station);
 static inline fg_slot *fg_station_slot(const fg_station *station, uint64_t turn) {
     return &station->slots[turn % (uint64_t)station->capacity.slot_count];
 }
+
+/* Submits the next slot, which the caller has filled. */
+void fg_station_give(fg_station *station);
 
 /* Counts the chunks computed since the last call, and learns the station's speed from them. */
 void fg_station_update(fg_station *station);

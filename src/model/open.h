@@ -1,0 +1,18 @@
+/* Opens the model that a user names, or the bundled one. */
+#ifndef FG_MODEL_OPEN_H
+#define FG_MODEL_OPEN_H
+
+#include "model/model.h"
+
+#include <limits.h>
+
+/* Looks beside the program or shared library that holds this code, in an installation and in a checkout. */
+fg_status fg_model_find_bundled(char path[PATH_MAX], fg_error *error);
+
+/* States the range of the model's values. */
+fg_status fg_model_set_range(fg_model *model, float low, float high, fg_error *error);
+
+/* Reads the model's output as an image of this shape. */
+fg_status fg_model_set_image(fg_model *model, fg_shape image, fg_error *error);
+
+#endif

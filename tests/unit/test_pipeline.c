@@ -1,0 +1,235 @@
+/* The engine and the pipeline on a stand-in for a GPU: it has lanes, writes a batch's images only when it is
+ * waited for, and can be slow, short of memory or broken. Each image is its own index. */
+#include "engine/pipeline.h"
+#include "model/synthetic.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define EXPECT(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
+
+/* The stand-in's ordinals. */
+enum {
+    SOUND,
+    SLOW,
+    SHORT_OF_MEMORY,
+    FAILS_TO_OPEN,
+    FAILS_TO_SUBMIT,
+    FAILS_TO_FINISH
+};
+
+enum {
+    BATCH = 64,
+    TROUBLE = 1000, /* the position from which things fail */
+};
+
+struct fg_device {
+    int kind;
+    size_t batch;
+    bool loaded;
+    struct {
+        fg_batch batch;
+        float *images;
+    } lanes[FG_LANES];
+};
+
+static atomic_int packings, busy_lanes, open_devices;
+
+static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
+    *device = ordinal == FAILS_TO_OPEN ? NULL : calloc(1, sizeof **device);
+    if (!*device)
+        return FG_FAIL(error, FG_FAILURE, "open");
+    (*device)->kind = ordinal;
+    open_devices++;
+    return FG_OK;
+}
+
+static fg_status reserve(fg_device *device, const fg_model *model, const fg_device_options *options,
+                         size_t *batch, fg_error *error) {
+    (void)model, (void)options, (void)error;
+    *batch = device->batch = device->kind == SHORT_OF_MEMORY ? 5 : BATCH;
+    return FG_OK;
+}
+
+static fg_status load(fg_device *device, const fg_device *twin, fg_error *error) {
+    (void)error;
+    EXPECT(!twin || twin->loaded);
+    packings += !twin;
+    device->loaded = true;
+    return FG_OK;
+}
+
+static fg_status submit(fg_device *device, int lane, const fg_batch *batch, void *images, fg_error *error) {
+    EXPECT(device->loaded && !device->lanes[lane].images && batch->count >= 1 &&
+           batch->count <= device->batch);
+    if (device->kind == FAILS_TO_SUBMIT && batch->first >= TROUBLE)
+        return FG_FAIL(error, FG_FAILURE, "submit");
+    device->lanes[lane].batch = *batch;
+    device->lanes[lane].images = images;
+    busy_lanes++;
+    return FG_OK;
+}
+
+static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg_error *error) {
+    (void)times;
+    fg_batch batch = device->lanes[lane].batch;
+    EXPECT(device->lanes[lane].images);
+    usleep((useconds_t)batch.count * (device->kind == SLOW ? 1000 : 2));
+    for (size_t i = 0; i < batch.count; i++)
+        device->lanes[lane].images[i] = (float)(batch.first + i);
+    device->lanes[lane].images = NULL;
+    busy_lanes--;
+    return device->kind == FAILS_TO_FINISH && batch.first >= TROUBLE ? FG_FAIL(error, FG_FAILURE, "wait")
+                                                                     : FG_OK;
+}
+
+static void close_device(fg_device *device) {
+    open_devices -= device != NULL;
+    free(device);
+}
+
+typedef struct {
+    int kinds[4], device_count;
+    uint64_t count;
+    bool holds_back;
+    char fails_in; /* 'f'ill, 'd'eliver or 'w'atch */
+
+    uint64_t delivered, made[4];
+    _Atomic uint64_t filled;
+    fg_error error;
+} trial;
+
+static fg_status fill(void *context, fg_slot *slot, fg_error *error) {
+    trial *test = context;
+    slot->batch.first = slot->position;
+    test->filled += slot->batch.count;
+    return test->fails_in == 'f' && slot->position >= TROUBLE ? FG_FAIL(error, FG_BAD_INPUT, "fill") : FG_OK;
+}
+
+static fg_status deliver(void *context, const fg_slot *slot, fg_error *error) {
+    trial *test = context;
+    EXPECT(slot->position == test->delivered);
+    EXPECT(!test->holds_back || (test->filled == test->count && busy_lanes == 0));
+    for (size_t i = 0; i < slot->batch.count; i++)
+        EXPECT(((const float *)slot->images)[i] == (float)test->delivered++);
+    return test->fails_in == 'd' && slot->position >= TROUBLE ? FG_FAIL(error, FG_FAILURE, "deliver") : FG_OK;
+}
+
+static fg_status watch(void *context, uint64_t delivered, fg_error *error) {
+    const trial *test = context;
+    return test->fails_in == 'w' && delivered >= TROUBLE ? FG_FAIL(error, FG_STOPPED, "watch") : FG_OK;
+}
+
+static fg_model model;
+
+static fg_status run_on(fg_engine *engine, trial *test) {
+    fg_engine_settings settings = {.device = {.pixels.dtype = FG_DTYPE_FLOAT32, .image_count = test->count},
+                                   .holds_all = test->holds_back};
+    fg_job job = {
+        test, test->count, .fill = fill, .deliver = deliver, .watch = watch, .holds_back = test->holds_back};
+    fg_job_result result;
+    packings = 0;
+    FG_TRY(fg_engine_reserve(engine, &model, &settings, &test->error));
+    fg_engine_begin_load(engine);
+    FG_TRY(fg_engine_await(engine, &test->error));
+    EXPECT(packings == 1);
+    FG_TRY(fg_pipeline_run(engine, NULL, &job, &result, &test->error));
+    EXPECT(result.delivered == test->count && test->delivered == test->count);
+    for (int i = 0; i < test->device_count; i++)
+        test->made[i] = fg_engine_station(engine, i)->image_count;
+    return FG_OK;
+}
+
+static fg_status run(trial *test) {
+    const fg_backend backend = {.open = open_device,
+                                .reserve = reserve,
+                                .load = load,
+                                .allocate = fg_cpu_backend.allocate,
+                                .release = fg_cpu_backend.release,
+                                .submit = submit,
+                                .wait = wait_for,
+                                .close = close_device};
+    fg_device_list devices = {.count = test->device_count};
+    for (int i = 0; i < devices.count; i++)
+        devices.ids[i] = (fg_device_id){&backend, test->kinds[i]};
+    fg_engine *engine = NULL;
+    EXPECT(fg_engine_open(&devices, NULL, &engine, &test->error) == FG_OK);
+    fg_status status = run_on(engine, test);
+    EXPECT(busy_lanes == 0);
+    fg_engine_close(engine);
+    EXPECT(open_devices == 0);
+    return status;
+}
+
+static void any_count_arrives_in_order(void) {
+    const uint64_t counts[] = {1, 2, 3, 5, BATCH - 1, BATCH, BATCH + 1, 6 * BATCH + 1, 2999};
+    for (size_t i = 0; i < FG_LENGTH(counts); i++)
+        for (int devices = 1; devices <= 4; devices++) {
+            EXPECT(run(&(trial){{SOUND, SOUND, SHORT_OF_MEMORY, SOUND}, devices, .count = counts[i]}) ==
+                   FG_OK);
+            EXPECT(run(&(trial){{SOUND}, devices, .count = FG_MIN(counts[i], 200), .holds_back = true}) ==
+                   FG_OK);
+        }
+}
+
+static void work_follows_speed(void) {
+    trial small = {{SOUND}, 3, .count = 3};
+    EXPECT(run(&small) == FG_OK && small.made[0] == 1 && small.made[1] == 1 && small.made[2] == 1);
+
+    /* The rule itself, on speeds that are given and not measured. */
+    fg_station fast = {.capacity = {1000, 4, 6}, .images_per_second = 1e6, .given = 1};
+    fg_station other = {.capacity = {1000, 4, 6}};
+    const struct {
+        double speed;
+        size_t images;
+    } sizes[] = {{0, 1000}, {1e6, 1000}, {0.6e6, 1000}, {1e5, 200}, {1, 1}};
+    for (size_t i = 0; i < FG_LENGTH(sizes); i++) {
+        size_t images = 0;
+        other.images_per_second = sizes[i].speed;
+        EXPECT(fg_stations_pick((fg_station *[]){&fast, &other}, 2, &images) == &other);
+        EXPECT(images == sizes[i].images);
+    }
+
+    trial uneven = {{SLOW, SOUND}, 2, .count = 5000};
+    EXPECT(run(&uneven) == FG_OK && uneven.made[0] > 0 && uneven.made[0] < uneven.made[1]);
+}
+
+static void a_failure_ends_the_job(void) {
+    const struct {
+        int kind;
+        char fails_in;
+        fg_status status;
+        char message;
+    } failures[] = {{FAILS_TO_OPEN, 0, FG_FAILURE, 'o'},   {FAILS_TO_SUBMIT, 0, FG_FAILURE, 's'},
+                    {FAILS_TO_FINISH, 0, FG_FAILURE, 'w'}, {SOUND, 'f', FG_BAD_INPUT, 'f'},
+                    {SOUND, 'd', FG_FAILURE, 'd'},         {SOUND, 'w', FG_STOPPED, 'w'}};
+    for (size_t i = 0; i < FG_LENGTH(failures); i++) {
+        trial test = {
+            {SOUND, failures[i].kind}, 2, .count = UINT64_C(1) << 40, .fails_in = failures[i].fails_in};
+        EXPECT(run(&test) == failures[i].status && test.error.message[0] == failures[i].message);
+        EXPECT(test.filled < TROUBLE + 100 * BATCH);
+    }
+}
+
+static void rings_are_bounded_and_fit_the_job(void) {
+    const size_t image_bytes = 49152;
+    fg_engine_settings settings = {.job_devices = 1};
+    fg_capacity endless = fg_engine_capacity(&settings, 1 << 16, FG_LANES, image_bytes);
+    EXPECT(endless.slot_count > FG_LANES &&
+           endless.batch * (size_t)endless.slot_count * image_bytes < 3U << 29);
+    settings.device.image_count = 1000;
+    fg_capacity course = fg_engine_capacity(&settings, 1 << 16, FG_LANES, image_bytes);
+    EXPECT(course.slot_count >= FG_LANES && course.batch * (size_t)course.slot_count < 1100);
+}
+
+int main(void) {
+    fg_error error;
+    EXPECT(fg_model_synthesize("4,1x1x1", 0, &model, &error) == FG_OK);
+    any_count_arrives_in_order();
+    work_follows_speed();
+    a_failure_ends_the_job();
+    rings_are_bounded_and_fit_the_job();
+    fg_model_free(&model);
+    return 0;
+}
