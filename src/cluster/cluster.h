@@ -6,6 +6,7 @@
 #define FG_CLUSTER_CLUSTER_H
 
 #include "base/error.h"
+#include "base/trace.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -17,11 +18,31 @@ void fg_cluster_leave(void);
 int fg_cluster_rank(void);
 int fg_cluster_size(void);
 
+/* Whether mpirun or srun started this process, even as the only one. */
+bool fg_cluster_was_launched(void);
+
 /* Whether this process is the one that prints the job's error. */
 bool fg_cluster_speaks(void);
 
 /* Every rank calls it. All get the status and message of the lowest rank that failed, or FG_OK. */
 fg_status fg_cluster_agree(fg_status status, fg_error *error);
+
+/* Every rank calls these four. */
+
+/* Rank 0's bytes go once to each node, and from there to the node's other ranks. */
+void fg_cluster_broadcast(void *data, size_t bytes);
+
+/* Joins each rank's `count` items, in the order of the ranks, on rank 0, which frees them. Others get NULL.
+ */
+void *fg_cluster_collect(const void *items, int count, size_t item_bytes, int *total);
+
+/* Replaces each value by its sum over the ranks. */
+void fg_cluster_sum(double *values, int count);
+
+/* On rank 0, calls `take` for each rank in turn with its events, moved to rank 0's clock. It reuses the
+ * trace. */
+typedef void fg_trace_taker(void *context, int rank, const fg_trace_event *events, size_t count);
+void fg_cluster_collect_traces(fg_trace *trace, fg_trace_taker *take, void *context);
 
 /* The name and version of the MPI library. Needs no joining. */
 const char *fg_cluster_library(void);

@@ -29,6 +29,29 @@ void fg_mpi_check(int code, const char *call) {
     _Exit(FG_FAILURE);
 }
 
+void *fg_mpi_allocate(size_t count, size_t size) {
+    void *memory = calloc(count + 1, size);
+    fg_mpi_check(memory ? MPI_SUCCESS : MPI_ERR_NO_MEM, "calloc");
+    return memory;
+}
+
+bool fg_mpi_is_done(MPI_Request *request) {
+    int done = 0;
+    FG_MPI(MPI_Test(request, &done, MPI_STATUS_IGNORE));
+    return done;
+}
+
+bool fg_mpi_take(int tag, void *message, int bytes, int *sender) {
+    int found = 0;
+    MPI_Status status;
+    FG_MPI(MPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &found, &status));
+    if (!found)
+        return false;
+    *sender = status.MPI_SOURCE;
+    FG_MPI(MPI_Recv(message, bytes, MPI_BYTE, *sender, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+    return true;
+}
+
 void fg_mpi_idle(double busy_at) {
     const double patience_seconds = 0.005;
     const struct timespec nap = {0, 50000};
@@ -40,11 +63,8 @@ void fg_mpi_idle(double busy_at) {
 
 void fg_mpi_wait(MPI_Request *request) {
     double begin = fg_clock_seconds();
-    for (int done = 0;; fg_mpi_idle(begin)) {
-        FG_MPI(MPI_Test(request, &done, MPI_STATUS_IGNORE));
-        if (done)
-            return;
-    }
+    while (!fg_mpi_is_done(request))
+        fg_mpi_idle(begin);
 }
 
 static int number_in(const char *variable) {
@@ -71,7 +91,7 @@ static launcher find_launcher(void) {
     if (getenv("PMI_SIZE"))
         return (launcher){"mpiexec", "use the mpirun of the MPI that built facegen (see facegen --version)",
                           number_in("PMI_RANK"), number_in("PMI_SIZE"), true};
-    return (launcher){"the launcher", "", 0, has_pmix ? 0 : 1, has_pmix};
+    return (launcher){NULL, NULL, 0, has_pmix ? 0 : 1, has_pmix};
 }
 
 static void start_mpi(void) {
@@ -92,7 +112,7 @@ fg_status fg_cluster_join(fg_status status, fg_error *error) {
     launcher launch = find_launcher();
     if (launch.size != 1 && launch.speaks_to_mpi)
         start_mpi();
-    if (launch.size > 1 && world.size == 1) {
+    if (launch.name && launch.size > 1 && world.size == 1) {
         world.silent = launch.rank != 0;
         return FG_FAIL(error, FG_BAD_INPUT, "%s started %d copies that each think they are rank 0 of 1: %s",
                        launch.name, launch.size, launch.remedy);
@@ -117,6 +137,10 @@ int fg_cluster_size(void) {
     return world.size;
 }
 
+bool fg_cluster_was_launched(void) {
+    return find_launcher().remedy != NULL;
+}
+
 bool fg_cluster_speaks(void) {
     return world.rank == 0 && !world.silent;
 }
@@ -132,13 +156,21 @@ MPI_Comm fg_node_leaders(void) {
 fg_status fg_cluster_agree(fg_status status, fg_error *error) {
     if (world.size == 1)
         return status;
-    int failed = status == FG_OK ? world.size : world.rank;
+    enum {
+        FAILED,
+        STOPPED,
+        DONE
+    }; /* a rank also stops because another failed, whose message matters more */
+    struct {
+        int outcome, rank;
+    } worst = {status == FG_OK ? DONE : status == FG_STOPPED ? STOPPED : FAILED, world.rank};
     MPI_Request request;
-    FG_MPI(MPI_Iallreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request));
+    FG_MPI(MPI_Iallreduce(MPI_IN_PLACE, &worst, 1, MPI_2INT, MPI_MINLOC, MPI_COMM_WORLD, &request));
     fg_mpi_wait(&request);
-    if (failed == world.size)
+    if (worst.outcome == DONE)
         return FG_OK;
     int agreed = (int)status;
+    int failed = worst.rank;
     if (failed == world.rank && failed != 0)
         fg_error_prefix(error, "rank %d", failed);
     FG_MPI(MPI_Bcast(&agreed, 1, MPI_INT, failed, MPI_COMM_WORLD));

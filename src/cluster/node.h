@@ -1,0 +1,20 @@
+/* This rank's share of its node. */
+#ifndef FG_CLUSTER_NODE_H
+#define FG_CLUSTER_NODE_H
+
+#include "engine/devices.h"
+
+typedef struct {
+    fg_device_list devices;
+    int threads;
+    int node_rank, node_size;
+    int job_devices, job_gpus; /* on all ranks */
+    fg_error no_gpu;           /* why "auto" fell back to the CPU; else empty */
+    bool shares_gpu;           /* "auto" gave two ranks of this node one GPU */
+    int ranks_on_one_core;     /* in the job: bound to a single core although their node has more to give */
+} fg_share;
+
+/* Every rank calls it, and all get the same status. `names` is the value of --devices. */
+fg_status fg_node_share(const char *names, fg_share *share, fg_error *error);
+
+#endif
