@@ -2,5 +2,36 @@
 #include "cli/commands.h"
 
 const fg_command fg_commands[] = {
+    {.name = "generate",
+     .bit = FG_FOR_GENERATE,
+     .run = fg_command_generate,
+     .on_every_rank = true,
+     .usage = "generate [options] -o OUT [-o OUT]...",
+     .summary = "Makes images from seeded latents or a file of latents.",
+     .examples = "  facegen generate --count 64 -o faces.png\n"
+                 "  facegen generate --model generator.onnx --count 50000 -o samples.npz\n"
+                 "  facegen generate --latents z.npy --dtype float32 -o images.npy -o pictures/\n"
+                 "  mpirun -np 8 --bind-to none facegen generate --count 100000000 \\\n"
+                 "      --shard-size 10000 --write ranks --resume -o out/faces-%06d.tar\n"},
+    {.name = NULL,
+     .bit = FG_FOR_COURSE,
+     .run = fg_command_course,
+     .on_every_rank = true,
+     .least_operands = 4,
+     .most_operands = 4,
+     .usage = "NETWORK INPUT OUTPUT.txt OUTPUT.bmp [options]",
+     .summary = "Runs the course's job: its formats, its rounding and its timer.",
+     .examples = "  facegen data/network.bin input.txt output.txt output.bmp\n"
+                 "  mpirun -np 2 ./facegen_parallel data/network.bin input.txt output.txt output.bmp\n"},
+    {.name = "inspect",
+     .bit = FG_FOR_INSPECT,
+     .run = fg_command_inspect,
+     .on_every_rank = true,
+     .most_operands = 1,
+     .usage = "inspect [MODEL] [options]",
+     .summary = "Shows a model's layers, the devices found, and the kernel that each layer gets.",
+     .examples = "  facegen inspect\n"
+                 "  facegen inspect generator.onnx --precision fast --json\n"
+                 "  srun --mpi=pmix facegen inspect\n"},
     {.run = NULL},
 };

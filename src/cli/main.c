@@ -1,5 +1,6 @@
 /* Picks the command, reads its options, joins the other ranks and reports the outcome once. */
 #include "cli/commands.h"
+#include "cli/signals.h"
 #include "cluster/cluster.h"
 
 #include <errno.h>
@@ -82,6 +83,8 @@ int main(int argc, char **argv) {
     request wanted = {0};
     fg_error error = {""};
     fg_status status = read_request(argc - 1, argv + 1, &wanted, &error);
+    if (wanted.command && (wanted.command->bit & (FG_FOR_COURSE | FG_FOR_GENERATE)))
+        fg_signals_catch();
     status = fg_cluster_join(status, &error);
     if (status == FG_OK)
         status = fg_cluster_agree(serve(&wanted, &error), &error);

@@ -1,11 +1,11 @@
 /* Every option of every command, in the order of the help. */
+#include "base/selection.h"
 #include "cli/options.h"
 #include "shared/portable.h"
 
 #include <limits.h>
 
 #define FIELD(kind, name) FG_OPTION_##kind, offsetof(fg_options, name)
-#define MAX_IMAGES ((uint64_t)INT64_MAX)
 
 enum {
     GENERATE = FG_FOR_GENERATE,
@@ -26,9 +26,9 @@ const fg_option fg_option_table[] = {
     {"--image-shape", "H,W,C", FIELD(SHAPE, image_shape), ANY_MODEL, .least = 1, .most = 1 << 16,
      .help = "shapes a model's flat output"},
 
-    {"--count", "N", FIELD(UINT64, count), GENERATE, .least = 1, .most = MAX_IMAGES,
+    {"--count", "N", FIELD(UINT64, count), GENERATE, .least = 1, .most = FG_MAX_IMAGES,
      .help = "how many seeded latents to use"},
-    {"--first", "K", FIELD(UINT64, first), GENERATE, .most = MAX_IMAGES,
+    {"--first", "K", FIELD(UINT64, first), GENERATE, .most = FG_MAX_INDEX - 1,
      .help = "start at latent K of the seeded sequence (default: 0)"},
     {"--seed", "S", FIELD(UINT64, seed), GENERATE, .most = UINT64_MAX,
      .help = "names the sequence (default: 0)"},
@@ -49,7 +49,7 @@ const fg_option fg_option_table[] = {
      .help = "of npy and npz (default: uint8)"},
     {"--quantize", "round|truncate", FIELD(CHOICE, quantize), GENERATE,
      .help = "how values become bytes (default: round)"},
-    {"--shard-size", "N", FIELD(UINT64, shard_size), GENERATE, .least = 1, .most = MAX_IMAGES,
+    {"--shard-size", "N", FIELD(UINT64, shard_size), GENERATE, .least = 1, .most = FG_MAX_IMAGES,
      .help = "images per file; OUT then holds one %d or %06d"},
     {"--resume", NULL, FIELD(FLAG, resume), GENERATE, .help = "make only the missing or damaged shards"},
     {"--write", "root|ranks", FIELD(CHOICE, write), GENERATE, .help = "who writes shards (default: root)"},

@@ -1,0 +1,151 @@
+/* facegen inspect: a model's layers, the devices that a job would get, and the kernel of each layer. */
+#include "cli/commands.h"
+#include "cli/messages.h"
+#include "cli/roster.h"
+#include "cli/setup.h"
+#include "cluster/cluster.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    char path[PATH_MAX];
+    fg_model model;
+    fg_share share;
+    fg_engine *engine;
+    fg_roster roster;
+} inspection;
+
+static const char *const activations[] = {"none", "relu", "leaky_relu", "elu", "tanh", "sigmoid"};
+static const char *const distributions[] = {"uniform", "normal"};
+
+static double flops_of(const fg_model *model) {
+    double flops = 0;
+    for (int i = 0; i < model->layer_count; i++)
+        flops += fg_layer_flops(&model->layers[i]);
+    return flops;
+}
+
+static fg_short_text text_of_shape(fg_shape shape) {
+    fg_short_text result;
+    snprintf(result.text, sizeof result.text, "%dx%dx%d", shape.height, shape.width, shape.channels);
+    return result;
+}
+
+static void print_layer(const inspection *found, int index) {
+    const fg_layer *layer = &found->model.layers[index];
+    char kind[64];
+    int length = snprintf(kind, sizeof kind, "%s", fg_layer_name(layer));
+    if (layer->kind == FG_LAYER_CONV || layer->kind == FG_LAYER_TCONV)
+        snprintf(kind + length, sizeof kind - (size_t)length, " %dx%d/%d", layer->y.kernel, layer->x.kernel,
+                 layer->x.stride);
+    fg_kernel_choice choice;
+    fg_engine_explain(found->engine, 0, index, &choice);
+    printf("%3d  %-14s %-12s %-12s %-10s %8.2f  %s: %s\n", index, kind, text_of_shape(layer->in).text,
+           text_of_shape(layer->out).text, activations[layer->activation.kind], fg_layer_flops(layer) / 1e6,
+           choice.kernel, choice.reason);
+}
+
+static void print_text(const inspection *found) {
+    const fg_model *model = &found->model;
+    printf("Model:   %s\nInput:   %d %s values", found->path, model->latent_size,
+           distributions[model->distribution]);
+    if (model->class_count > 0)
+        printf(" and one of %d classes", model->class_count);
+    printf("\nImage:   %s, from %g to %g\nWeights: %s\nWork:    %.1f MFLOP an image\n\n",
+           text_of_shape(fg_model_image(model)).text, (double)model->low, (double)model->high,
+           fg_text_of_bytes(model->parameter_count * sizeof(float)).text, flops_of(model) / 1e6);
+    printf("  #  %-14s %-12s %-12s %-10s %8s  kernel on %s\n", "layer", "input", "output", "activation",
+           "MFLOP", found->roster.entries[0].label);
+    for (int i = 0; i < model->layer_count; i++)
+        print_layer(found, i);
+    puts("\nDevices:");
+    fg_roster_print(&found->roster, stdout);
+    printf("\nMPI: %s, %s\n", fg_cluster_library(),
+           fg_cluster_is_cuda_aware() ? "CUDA-aware" : "not CUDA-aware");
+}
+
+static void write_shape(fg_json *json, const char *key, fg_shape shape) {
+    fg_json_begin_array(json, key);
+    fg_json_integer(json, NULL, (uint64_t)shape.height);
+    fg_json_integer(json, NULL, (uint64_t)shape.width);
+    fg_json_integer(json, NULL, (uint64_t)shape.channels);
+    fg_json_end_array(json);
+}
+
+static void write_layer(const inspection *found, int index, fg_json *json) {
+    const fg_layer *layer = &found->model.layers[index];
+    fg_kernel_choice choice;
+    fg_engine_explain(found->engine, 0, index, &choice);
+    fg_json_begin_object(json, NULL);
+    fg_json_string(json, "kind", fg_layer_name(layer));
+    write_shape(json, "input", layer->in);
+    write_shape(json, "output", layer->out);
+    fg_json_string(json, "activation", activations[layer->activation.kind]);
+    fg_json_number(json, "flops", fg_layer_flops(layer));
+    fg_json_string(json, "kernel", choice.kernel);
+    fg_json_string(json, "reason", choice.reason);
+    fg_json_end_object(json);
+}
+
+static void print_json(const inspection *found) {
+    const fg_model *model = &found->model;
+    fg_json json = {.stream = stdout, .indented_depth = 2};
+    fg_json_begin_object(&json, NULL);
+    fg_json_string(&json, "model", found->path);
+    fg_json_integer(&json, "latent_size", (uint64_t)model->latent_size);
+    fg_json_string(&json, "distribution", distributions[model->distribution]);
+    fg_json_integer(&json, "classes", (uint64_t)model->class_count);
+    write_shape(&json, "image", fg_model_image(model));
+    fg_json_number(&json, "low", model->low);
+    fg_json_number(&json, "high", model->high);
+    fg_json_number(&json, "flops", flops_of(model));
+    fg_json_begin_array(&json, "layers");
+    for (int i = 0; i < model->layer_count; i++)
+        write_layer(found, i, &json);
+    fg_json_end_array(&json);
+    fg_roster_write(&found->roster, false, &json);
+    fg_json_string(&json, "mpi", fg_cluster_library());
+    fg_json_boolean(&json, "mpi_cuda_aware", fg_cluster_is_cuda_aware());
+    fg_json_end_object(&json);
+}
+
+static fg_status read_model(const fg_options *options, inspection *found, fg_error *error) {
+    if (options->model && options->operands.count > 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: --model already names a model", options->operands.words[0]);
+    const char *name = options->operands.count > 0 ? options->operands.words[0] : options->model;
+    return fg_cluster_rank() == 0 ? fg_setup_model(options, name, &found->model, found->path, error) : FG_OK;
+}
+
+/* Every rank's devices reserve, which shows that they work, but only rank 0's need the weights. */
+static fg_status start_devices(const fg_options *options, inspection *found, fg_error *error) {
+    fg_cluster_broadcast(&found->model, sizeof found->model);
+    if (fg_cluster_rank() != 0)
+        found->model.parameters = NULL;
+    fg_engine_settings settings = {
+        .device = fg_setup_device(options, &found->model, FG_DTYPE_UINT8, found->share.threads),
+        .lends_no_buffers = true};
+    FG_TRY(fg_engine_open(&found->share.devices, NULL, &found->engine, error));
+    FG_TRY(fg_engine_reserve(found->engine, &found->model, &settings, error));
+    if (fg_cluster_rank() == 0)
+        fg_engine_begin_load(found->engine);
+    return fg_engine_await(found->engine, error);
+}
+
+static fg_status inspect(const fg_options *options, inspection *found, fg_error *error) {
+    FG_TRY(fg_cluster_agree(read_model(options, found, error), error));
+    FG_TRY(fg_setup_share(options, &found->share, error));
+    FG_TRY(fg_cluster_agree(start_devices(options, found, error), error));
+    found->roster = fg_roster_collect(&found->share, found->engine);
+    if (found->roster.entries)
+        (options->json ? print_json : print_text)(found);
+    return FG_OK;
+}
+
+fg_status fg_command_inspect(const fg_options *options, fg_error *error) {
+    inspection found = {0};
+    fg_status status = inspect(options, &found, error);
+    free(found.roster.entries);
+    fg_engine_close(found.engine);
+    fg_model_free(&found.model);
+    return status;
+}

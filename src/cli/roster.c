@@ -1,0 +1,76 @@
+/* Collects and prints who has which device. */
+#include "cli/roster.h"
+#include "cluster/cluster.h"
+
+#include <unistd.h>
+
+static void describe(fg_device_id id, const fg_station *station, fg_roster_entry *entry) {
+    fg_error unused;
+    entry->rank = fg_cluster_rank();
+    entry->is_gpu = !fg_is_cpu(id);
+    entry->batch = station->capacity.batch;
+    entry->images = station->image_count;
+    entry->busy_seconds = station->busy_seconds;
+    entry->download_seconds = station->download_seconds;
+    fg_device_label(id, entry->label, sizeof entry->label);
+    if (gethostname(entry->host, sizeof entry->host - 1) != 0)
+        snprintf(entry->host, sizeof entry->host, "unknown host");
+    if (id.backend->info(id.ordinal, &entry->info, &unused) != FG_OK)
+        entry->info = (fg_device_info){.name = "unknown device"};
+}
+
+fg_roster fg_roster_collect(const fg_share *share, fg_engine *engine) {
+    fg_roster_entry own[FG_MAX_DEVICES] = {0};
+    for (int i = 0; i < share->devices.count; i++) {
+        describe(share->devices.ids[i], fg_engine_station(engine, i), &own[i]);
+        own[i].threads = share->threads;
+    }
+    fg_roster roster;
+    roster.entries = fg_cluster_collect(own, share->devices.count, sizeof *own, &roster.count);
+    return roster;
+}
+
+/* As nvidia-smi writes it. */
+static void format_uuid(const uint8_t *uuid, char text[48]) {
+    text += snprintf(text, 4, "GPU");
+    for (int i = 0; i < 16; i++)
+        text +=
+            snprintf(text, 4, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", uuid[i]);
+}
+
+void fg_roster_print(const fg_roster *roster, FILE *stream) {
+    for (int i = 0; i < roster->count; i++) {
+        const fg_roster_entry *entry = &roster->entries[i];
+        char uuid[48];
+        format_uuid(entry->info.uuid, uuid);
+        fprintf(stream, "rank %d on %s, %d thread%s: %s, %s", entry->rank, entry->host, entry->threads,
+                entry->threads == 1 ? "" : "s", entry->label, entry->info.name);
+        if (entry->is_gpu)
+            fprintf(stream, ", sm_%d, %zu MiB, %s", entry->info.architecture, entry->info.memory_bytes >> 20,
+                    uuid);
+        fprintf(stream, ", batch %zu\n", entry->batch);
+    }
+}
+
+void fg_roster_write(const fg_roster *roster, bool with_work, fg_json *json) {
+    fg_json_begin_array(json, "devices");
+    for (int i = 0; i < roster->count; i++) {
+        const fg_roster_entry *entry = &roster->entries[i];
+        char uuid[48];
+        format_uuid(entry->info.uuid, uuid);
+        fg_json_begin_object(json, NULL);
+        fg_json_integer(json, "rank", (uint64_t)entry->rank);
+        fg_json_string(json, "host", entry->host);
+        fg_json_integer(json, "rank_threads", (uint64_t)entry->threads);
+        fg_json_string(json, "device", entry->label);
+        fg_json_string(json, "name", entry->info.name);
+        fg_json_string(json, "uuid", entry->is_gpu ? uuid : NULL);
+        fg_json_integer(json, "batch", entry->batch);
+        if (with_work) {
+            fg_json_integer(json, "images", entry->images);
+            fg_json_number(json, "busy_seconds", entry->busy_seconds);
+        }
+        fg_json_end_object(json);
+    }
+    fg_json_end_array(json);
+}
