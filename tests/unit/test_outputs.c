@@ -1,0 +1,158 @@
+/* The writers alone: their bytes do not depend on chunks, threads or the order of shards, and text is
+ * printf's. */
+#include "check.h"
+#include "output/outputs.h"
+
+#include <float.h>
+#include <ftw.h>
+#include <unistd.h>
+
+static fg_error error;
+
+#define SUCCEED(call) CHECK((call) == FG_OK, "%s", error.message)
+
+static void check_plan_covers_each_image_once(void) {
+    uint64_t shards[64];
+    uint8_t wanted[64 * 40] = {0};
+    fg_plan plan = {.shard_size = 1 + random_below(40),
+                    .shards = shards,
+                    .open_shards = random_below(9),
+                    .stint = 1 + random_below(12)};
+    plan.image_count = 1 + random_below(64 * plan.shard_size);
+    for (uint64_t shard = 0; shard * plan.shard_size < plan.image_count; shard++) {
+        if (random_below(4) == 0)
+            continue;
+        shards[plan.shard_count++] = shard;
+        memset(wanted + shard * plan.shard_size, 1, fg_plan_shard(&plan, shard).count);
+    }
+    for (uint64_t step = 0, steps = fg_plan_steps(&plan); step < steps;) {
+        fg_range range = fg_plan_positions(&plan, step, 1 + random_below(50));
+        CHECK(range.count > 0 && range.first % plan.shard_size + range.count <= plan.shard_size,
+              "within a shard");
+        CHECK(range.first % plan.shard_size == 0 || !wanted[range.first - 1], "in order within its shard");
+        for (uint64_t i = 0; i < range.count; i++, step++)
+            CHECK(wanted[range.first + i]-- == 1, "once");
+    }
+    CHECK(!memchr(wanted, 1, sizeof wanted), "all are made");
+}
+
+/* `values` holds the whole run. */
+static void write_run(const fg_output_options *options, bool fast_source, const float *values,
+                      size_t most_at_once) {
+    size_t size = fg_shape_size(options->image);
+    float *images = malloc(most_at_once * size * sizeof *images);
+    int32_t *labels = malloc(most_at_once * sizeof *labels);
+    CHECK(images && labels, "out of memory");
+    fg_outputs *outputs;
+    SUCCEED(fg_outputs_open(options, &(fg_owner_options){.fast_source = fast_source, .version = "1"},
+                            &outputs, &error));
+    const fg_plan *plan = fg_outputs_plan(outputs);
+    CHECK((plan->open_shards > 1) == fast_source, "%zu shards side by side", plan->open_shards);
+    for (fg_chunk chunk = {0, 0, images, labels}; chunk.step < options->image_count;
+         chunk.step += chunk.count) {
+        chunk.count = 1 + random_below(FG_MIN(most_at_once, options->image_count - chunk.step));
+        for (size_t i = 0; i < chunk.count; i++) {
+            uint64_t position = fg_plan_positions(plan, chunk.step + i, 1).first;
+            memcpy(images + i * size, values + position * size, size * sizeof *images);
+            labels[i] = (int32_t)(position % 11);
+        }
+        SUCCEED(fg_outputs_write(outputs, &chunk, &error));
+    }
+    SUCCEED(fg_outputs_commit(outputs, &error));
+    fg_outputs_close(outputs);
+    free(images);
+    free(labels);
+}
+
+static uint64_t tree_sum;
+
+/* Sums the files' names and contents, in any order, and removes them. */
+static int consume_file(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts;
+    if (kind == FTW_F) {
+        fg_bytes file;
+        SUCCEED(fg_file_read(path, UINT32_MAX, &file, &error));
+        tree_sum += fg_crc32(fg_crc32(0, path, strlen(path)), file.data, file.size);
+        fg_bytes_free(&file);
+    }
+    return place->level ? remove(path) : 0;
+}
+
+static uint64_t consume_files(void) {
+    tree_sum = 0;
+    CHECK(nftw(".", consume_file, 8, FTW_DEPTH) == 0 && tree_sum, "files were written");
+    return tree_sum;
+}
+
+static void check_same_bytes(uint64_t shard_size) {
+    enum {
+        COUNT = 203
+    };
+    fg_output_options options = {.names = {{.path = "a%d.txt"},
+                                           {.path = "a%d.png"},
+                                           {.path = "a%d.bmp"},
+                                           {.path = "a%d.npy"},
+                                           {.path = "a%d.npz"},
+                                           {.path = "a%d.tar"},
+                                           {.path = "a%d/"}},
+                                 .name_count = 7,
+                                 .shard_size = shard_size,
+                                 .image = {45, 47, 3},
+                                 .labelled = true,
+                                 .image_count = COUNT,
+                                 .quantizer = fg_quantizer_for(FG_QUANTIZE_ROUND, -1, 1),
+                                 .threads = 1};
+    static float values[COUNT * 45 * 47 * 3];
+    for (size_t i = 0; i < FG_LENGTH(values); i++)
+        values[i] = (float)random_below(2001) / 1000 - 1;
+    write_run(&options, false, values, 1);
+    uint64_t expected = consume_files();
+    for (options.threads = 3; options.threads <= 6; options.threads += 3) {
+        write_run(&options, options.threads == 6 && shard_size < COUNT, values, COUNT);
+        CHECK(consume_files() == expected, "shards of %d on %d threads", (int)shard_size, options.threads);
+    }
+}
+
+static void check_text_is_printf(void) {
+    static float values[600000] = {0.0f,     -0.0f,    -1e-9f,   FLT_MIN, FLT_MAX,
+                                   -FLT_MAX, 9.99994f, 9.99996f, -10,     255};
+    for (size_t i = 10; i < FG_LENGTH(values); i++) {
+        float halfway = ((float)random_below(240000) - 120000.5f) / 10000;
+        float kinds[] = {halfway, nextafterf(halfway, 0), nextafterf(halfway, 99),
+                         (float)random_below(800) / 32 - 12,
+                         ldexpf((float)random_below(1 << 24), (int)random_below(80) - 70)};
+        values[i] = kinds[i % FG_LENGTH(kinds)];
+    }
+    fg_output_options options = {.names = {{.path = "a.txt"}},
+                                 .name_count = 1,
+                                 .image = {1, 1000, 1},
+                                 .image_count = FG_LENGTH(values) / 1000};
+    write_run(&options, false, values, 300);
+    fg_bytes file;
+    SUCCEED(fg_file_read("a.txt", UINT32_MAX, &file, &error));
+    size_t at = 4;
+    CHECK(memcmp(file.data, "600\n", at) == 0, "the count");
+    for (size_t i = 0; i < FG_LENGTH(values); i++) {
+        char text[64];
+        size_t length =
+            (size_t)snprintf(text, sizeof text, "%.4f %s", values[i], i % 1000 == 999 ? "\n" : "");
+        CHECK(at + length <= file.size && memcmp(file.data + at, text, length) == 0, "%a is %s", values[i],
+              text);
+        at += length;
+    }
+    CHECK(at == file.size, "nothing follows");
+    fg_bytes_free(&file);
+    consume_files();
+}
+
+int main(void) {
+    char folder[] = "/tmp/facegen-test-XXXXXX";
+    CHECK(mkdtemp(folder) && chdir(folder) == 0, "a scratch folder");
+    for (int trial = 0; trial < 3000; trial++)
+        check_plan_covers_each_image_once();
+    check_same_bytes(3);
+    check_same_bytes(29);
+    check_same_bytes(1000);
+    check_text_is_printf();
+    return rmdir(folder);
+}
