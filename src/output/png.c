@@ -35,32 +35,51 @@ uint8_t *fg_png_begin(fg_shape shape, uint8_t *to) {
     return close_chunk(chunk, "IHDR", fg_put_bytes(to, methods, sizeof methods));
 }
 
-static inline uint8_t distance(uint8_t a, uint8_t b) {
-    return (uint8_t)(FG_MAX(a, b) - FG_MIN(a, b));
+/* Written with vectors because compilers leave the predictor's choices as branches. */
+typedef uint8_t lanes __attribute__((vector_size(16)));
+
+static inline lanes choose(lanes mask, lanes yes, lanes no) {
+    return (yes & mask) | (no & ~mask);
 }
 
-/* The standard's predictor, in bytes so that it vectorises widely. Where `left` and `up` lie on one side of
- * `corner`, it cannot win; elsewhere its distance is the difference of theirs. */
-static inline uint8_t paeth(uint8_t left, uint8_t up, uint8_t corner) {
-    uint8_t to_left = distance(up, corner), to_up = distance(left, corner);
-    uint8_t nearest = FG_MIN(to_left, to_up), nearer = to_left <= to_up ? left : up;
-    uint8_t to_corner = (left >= corner) == (up >= corner) ? 255 : distance(to_left, to_up);
-    return nearest <= to_corner ? nearer : corner;
+static inline lanes distance(lanes a, lanes b) {
+    lanes negative = (lanes)(a <= b);
+    return ((a - b) ^ negative) - negative;
 }
 
-static void filter_row(const uint8_t *restrict row, bool top, size_t size, size_t step,
-                       uint8_t *restrict to) {
-    *to++ = top ? FILTER_LEFT : FILTER_PAETH;
-    if (top) {
+/* The standard's predictor, in bytes. Where `left` and `up` lie on one side of `corner`, it cannot win;
+ * elsewhere its distance is the difference of theirs. */
+static inline lanes paeth(lanes left, lanes up, lanes corner) {
+    lanes to_left = distance(up, corner), to_up = distance(left, corner);
+    lanes to_corner = distance(to_left, to_up) | (lanes)((left <= corner) == (up <= corner));
+    lanes left_wins = (lanes)(to_left <= to_up);
+    return choose((lanes)(choose(left_wins, to_left, to_up) <= to_corner), choose(left_wins, left, up),
+                  corner);
+}
+
+static inline lanes load(const uint8_t *from) {
+    lanes loaded;
+    memcpy(&loaded, from, sizeof loaded);
+    return loaded;
+}
+
+/* The top row has no row above it, and a very short one no room for a vector. */
+static void filter_row(const uint8_t *row, bool top, size_t size, size_t step, uint8_t *to) {
+    if (top || size < step + sizeof(lanes)) {
+        *to++ = FILTER_LEFT;
         for (size_t i = 0; i < size; i++)
             to[i] = (uint8_t)(row[i] - (i < step ? 0 : row[i - step]));
         return;
     }
+    *to++ = FILTER_PAETH;
     const uint8_t *above = row - size;
     for (size_t i = 0; i < step; i++)
         to[i] = (uint8_t)(row[i] - above[i]);
-    for (size_t i = step; i < size; i++)
-        to[i] = (uint8_t)(row[i] - paeth(row[i - step], above[i], above[i - step]));
+    for (size_t next = step; next < size; next += sizeof(lanes)) {
+        size_t i = FG_MIN(next, size - sizeof(lanes));
+        lanes filtered = load(row + i) - paeth(load(row + i - step), load(above + i), load(above + i - step));
+        memcpy(to + i, &filtered, sizeof filtered);
+    }
 }
 
 static uint8_t *compress_strip(fg_png_strip strip, fg_png_sum *sum, uint8_t *work, uint8_t *to) {
