@@ -23,6 +23,16 @@ const fg_command fg_commands[] = {
      .summary = "Runs the course's job: its formats, its rounding and its timer.",
      .examples = "  facegen data/network.bin input.txt output.txt output.bmp\n"
                  "  mpirun -np 2 ./facegen_parallel data/network.bin input.txt output.txt output.bmp\n"},
+    {.name = "compare",
+     .program = "compare_result",
+     .bit = FG_FOR_COMPARE,
+     .run = fg_command_compare,
+     .least_operands = 2,
+     .most_operands = 2,
+     .usage = "compare A B [--tolerance T]",
+     .summary = "Checks result A against B: course text or float32 npy, in any mix.",
+     .examples = "  facegen compare output.txt answer.txt\n"
+                 "  facegen compare gpu.npy cpu.txt --tolerance 4e-4\n"},
     {.name = "inspect",
      .bit = FG_FOR_INSPECT,
      .run = fg_command_inspect,
