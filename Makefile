@@ -7,6 +7,7 @@ CFLAGS ?= -O3 -g1
 
 .DEFAULT_GOAL := all
 include mk/cuda.mk
+include mk/fuzz.mk
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -1,0 +1,22 @@
+/* Model files: the protobuf reader, folding and lowering. A small model that loads is also run, which shows
+ * whether its layers stay inside their arrays. */
+#include "fuzz.h"
+#include "model/reference.h"
+
+enum {
+    LARGEST_MAP = 1 << 10,
+    MOST_PARAMETERS = 1 << 12,
+};
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static float latent[LARGEST_MAP];
+    static double image[LARGEST_MAP];
+    fg_model model;
+    fg_error error = {""};
+    if (!fuzz_accepted(fg_model_read(fuzz_file(data, size), &model, &error), &error))
+        return 0;
+    if (fg_model_largest_map(&model) <= LARGEST_MAP && model.parameter_count <= MOST_PARAMETERS)
+        fuzz_accepted(fg_model_reference(&model, 1, latent, NULL, image, &error), &error);
+    fg_model_free(&model);
+    return 0;
+}
