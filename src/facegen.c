@@ -107,6 +107,7 @@ int facegen_engine_open(const facegen_model *model, const char *devices, int pre
     FG_TRY(require(engine, "engine"));
     *engine = NULL;
     FG_TRY(require(model, "model"));
+    FG_TRY(fg_model_check_image(&model->model, &last_error));
     if (precision < FACEGEN_EXACT || precision > FACEGEN_FP32)
         return FG_FAIL(&last_error, FG_BAD_INPUT, "precision: found %d (expected 0 to 2)", precision);
     if (pixel_type != FACEGEN_UINT8 && pixel_type != FACEGEN_FLOAT32)

@@ -52,7 +52,8 @@ FACEGEN_API int facegen_model_load(const char *path, facegen_model **model);
 FACEGEN_API void facegen_model_free(facegen_model *model);
 
 /* For a model whose file does not tell the range of its values, or whose output is flat. Both must come
- * before an engine is opened on the model. */
+ * before an engine is opened on the model. A flat output whose channels come first takes its three sides in
+ * that order: channels, height, width. */
 FACEGEN_API int facegen_model_set_range(facegen_model *model, float low, float high);
 FACEGEN_API int facegen_model_set_image_shape(facegen_model *model, int height, int width, int channels);
 

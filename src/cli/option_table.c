@@ -24,7 +24,7 @@ const fg_option fg_option_table[] = {
     {"--range", "LO,HI", FIELD(RANGE, range), ANY_MODEL,
      .help = "the range of the model's values (default: by its last activation)"},
     {"--image-shape", "H,W,C", FIELD(SHAPE, image_shape), ANY_MODEL, .least = 1, .most = 1 << 16,
-     .help = "shapes a model's flat output"},
+     .help = "shapes a model's flat output; C,H,W if its channels come first"},
 
     {"--count", "N", FIELD(UINT64, count), GENERATE, .least = 1, .most = FG_MAX_IMAGES,
      .help = "how many seeded latents to use"},

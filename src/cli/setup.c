@@ -18,7 +18,7 @@ fg_status fg_setup_model(const fg_options *options, const char *name, fg_model *
         FG_TRY(fg_model_set_image(model, (fg_shape){sides[0], sides[1], sides[2]}, error));
     if (fg_option_given(options, "--range"))
         FG_TRY(fg_model_set_range(model, (float)options->range[0], (float)options->range[1], error));
-    return FG_OK;
+    return fg_model_check_image(model, error);
 }
 
 fg_status fg_setup_share(const fg_options *options, fg_share *share, fg_error *error) {

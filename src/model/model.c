@@ -9,7 +9,7 @@ enum {
     MAX_SIDE = 1 << 16, /* with MAX_WINDOW_FIGURE, keeps every position within an int */
 };
 
-static bool is_convolution(const fg_layer *layer) {
+bool fg_layer_is_convolution(const fg_layer *layer) {
     return layer->kind == FG_LAYER_CONV || layer->kind == FG_LAYER_TCONV;
 }
 
@@ -69,7 +69,7 @@ static double taps_inside(fg_layer_kind kind, fg_window window, int in_size, int
 double fg_layer_flops(const fg_layer *layer) {
     if (layer->kind == FG_LAYER_DENSE)
         return 2 * (double)fg_layer_weight_count(layer);
-    if (!is_convolution(layer))
+    if (!fg_layer_is_convolution(layer))
         return 0;
     return 2 * taps_inside(layer->kind, layer->y, layer->in.height, layer->out.height) *
            taps_inside(layer->kind, layer->x, layer->in.width, layer->out.width) * layer->in.channels /
@@ -135,7 +135,7 @@ static fg_status check_layer(const fg_model *model, const fg_layer *layer, fg_er
     if (fg_shape_size(layer->in) != given)
         return FG_FAIL(error, FG_BAD_INPUT, "a %s layer reads %zu values (expected the %zu before it)",
                        fg_layer_name(layer), fg_shape_size(layer->in), given);
-    if (!is_convolution(layer))
+    if (!fg_layer_is_convolution(layer))
         return FG_OK;
     FG_TRY(check_window(layer->y, error));
     FG_TRY(check_window(layer->x, error));

@@ -10,6 +10,7 @@
 
 enum {
     FG_MAX_LAYERS = 128,
+    FG_MAX_IMAGE_CHANNELS = 4,
     FG_MAX_MAP_SIZE = 1 << 28,   /* values in one image's feature map */
     FG_MAX_PARAMETERS = 1 << 30, /* 4-byte words */
 };
@@ -69,6 +70,7 @@ void fg_model_fold_affine(fg_model *model, const fg_layer *layer, const double *
                           size_t period);
 
 /* Facts about one layer. */
+bool fg_layer_is_convolution(const fg_layer *layer); /* CONV or TCONV */
 size_t fg_layer_weight_count(const fg_layer *layer);
 size_t fg_layer_bias_count(const fg_layer *layer);
 double fg_layer_flops(const fg_layer *layer); /* per image, without taps that fall outside it */

@@ -1,6 +1,8 @@
 /* Finds the bundled network, and applies what a user states about a model's output. */
 #include "model/open.h"
 
+#include "model/onnx/chain.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
@@ -42,16 +44,38 @@ fg_status fg_model_set_range(fg_model *model, float low, float high, fg_error *e
     return FG_OK;
 }
 
+static bool is_flat(const fg_model *model) {
+    return fg_model_image(model).height == 1 && fg_model_image(model).width == 1;
+}
+
 fg_status fg_model_set_image(fg_model *model, fg_shape image, fg_error *error) {
-    fg_layer *last = &model->layers[model->layer_count - 1];
-    if (memcmp(&last->out, &image, sizeof image) == 0)
+    fg_shape found = fg_model_image(model);
+    if (memcmp(&found, &image, sizeof image) == 0)
         return FG_OK;
     double size = (double)image.height * image.width * image.channels;
-    if (last->kind != FG_LAYER_DENSE || image.height < 1 || image.width < 1 ||
-        size != (double)fg_shape_size(last->out))
+    if (!is_flat(model) || image.height < 1 || image.width < 1 || size != (double)fg_shape_size(found))
         return FG_FAIL(error, FG_BAD_INPUT, "image shape: found %d,%d,%d, but the model's output is %d,%d,%d",
-                       image.height, image.width, image.channels, last->out.height, last->out.width,
-                       last->out.channels);
-    last->out = image;
-    return FG_OK;
+                       image.height, image.width, image.channels, found.height, found.width, found.channels);
+    if (FG_MIN(image.height, image.channels) > FG_MAX_IMAGE_CHANNELS)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "image shape: found %d,%d,%d (expected 1 to %d channels, last or first)", image.height,
+                       image.width, image.channels, FG_MAX_IMAGE_CHANNELS);
+    fg_chain chain = fg_chain_start(model);
+    fg_value output;
+    fg_status status = fg_chain_restart(&chain, (fg_list){4, {1, image.height, image.width, image.channels}},
+                                        &output, error);
+    if (status == FG_OK)
+        status = fg_chain_finish(&output, image.channels > FG_MAX_IMAGE_CHANNELS, error);
+    fg_arena_clear(&chain.positions);
+    return status;
+}
+
+fg_status fg_model_check_image(const fg_model *model, fg_error *error) {
+    if (fg_model_image(model).channels <= FG_MAX_IMAGE_CHANNELS)
+        return FG_OK;
+    return FG_FAIL(
+        error, FG_BAD_INPUT,
+        "the model's output is a flat row of %zu values; state its shape with --image-shape H,W,C, or "
+        "C,H,W if the channels come first, as in PyTorch",
+        fg_shape_size(fg_model_image(model)));
 }

@@ -2,6 +2,7 @@
 #include "base/files.h"
 #include "cpu/finite.h"
 #include "model/course.h"
+#include "model/onnx/onnx.h"
 
 #include <string.h>
 
@@ -57,10 +58,13 @@ static fg_status check_folded(const fg_model *model, fg_error *error) {
     return FG_OK;
 }
 
-static fg_status read_content(fg_bytes file, fg_model *model, fg_error *error) {
-    if (file.size != FG_COURSE_BYTES)
+static fg_status read_content(fg_bytes file, const char *path, fg_model *model, fg_error *error) {
+    if (fg_onnx_recognize(file, file.size == FG_COURSE_BYTES))
+        FG_TRY(fg_onnx_read(file, path, model, error));
+    else if (file.size == FG_COURSE_BYTES)
+        FG_TRY(fg_course_read((const float *)file.data, model, error));
+    else
         return refuse(file, error);
-    FG_TRY(fg_course_read((const float *)file.data, model, error));
     return check_folded(model, error);
 }
 
@@ -68,7 +72,7 @@ fg_status fg_model_read(const char *path, fg_model *model, fg_error *error) {
     *model = (fg_model){0};
     fg_bytes file = {0};
     FG_TRY(fg_file_read(path, max_file_bytes, &file, error));
-    fg_status status = read_content(file, model, error);
+    fg_status status = read_content(file, path, model, error);
     fg_bytes_free(&file);
     if (status != FG_OK) {
         fg_error_prefix(error, "%s", path);

@@ -1,0 +1,124 @@
+"""What cannot be run is refused before any work, in one line that says where and why."""
+
+import numpy as np
+import pytest
+from onnx_models import Graph, onnx
+
+
+def feature_map():
+    return Graph(6).dense(6, 4, 5, 5)
+
+
+def residual():
+    graph = feature_map()
+    skip = graph.last
+    return graph.conv(4, 4, pads=[1] * 4).add("Add", skip)
+
+
+def gated():
+    graph = feature_map()
+    return graph.add("Mul", graph.node("Sigmoid", graph.last))
+
+
+def late_label():
+    graph = Graph(6).dense(6, 8).add("Relu").dense(8, 8)
+    return graph.add("Concat", graph.node("Gather", graph.normal(3, 17), graph.input("y", np.int64)), axis=1)
+
+
+def three_inputs():
+    graph = Graph(6)
+    return graph.add("Concat", graph.input("y", np.float32, 3), graph.input("noise", np.float32, 3), axis=1)
+
+
+def huge_constant():
+    graph = feature_map()
+    return graph.add("Add", graph.node("ConstantOfShape", [1 << 14, 1 << 14]))
+
+
+REFUSALS = {
+    "unknown operator": (lambda: feature_map().add("Softmax"), ["node 2", "Softmax", "docs/your-model.md"]),
+    "other domain": (lambda: feature_map().add("Relu", domain="com.example"), ["node 2", "com.example"]),
+    "unknown attribute": (lambda: feature_map().add("Relu", ceiling=6), ["node 2", "Relu", "ceiling"]),
+    "training": (
+        lambda: feature_map().batch_norm(4, training_mode=1),
+        ["BatchNormalization", "training_mode"],
+    ),
+    "dropout": (lambda: feature_map().add("Dropout", 0.5, True), ["Dropout", "training_mode"]),
+    "cubic": (
+        lambda: feature_map().add("Resize", "", "", [1, 4, 9, 9], mode="cubic"),
+        ["Resize", "mode", "cubic"],
+    ),
+    "residual": (residual, ["node 3", "Add", "branches"]),
+    "gate": (gated, ["node 3", "Mul", "branches"]),
+    "late label": (late_label, ["Concat", "joins too late"]),
+    "three inputs": (three_inputs, ["'noise'", "third input"]),
+    "channels": (lambda: feature_map().conv(5, 3), ["Conv", "[3, 5, 3, 3]", "[1, 4, 5, 5]"]),
+    "stride": (lambda: feature_map().conv(4, 3, strides=[0, 1]), ["Conv", "strides", "[0, 1]"]),
+    "no output left": (lambda: feature_map().conv(4, 3, (7, 7)), ["Conv", "0x0x3"]),
+    "reshape": (lambda: feature_map().add("Reshape", [-1, 7, 7]), ["Reshape", "100 values"]),
+    "nan": (lambda: feature_map().add("Mul", [np.nan]), ["Mul", "nan", "finite"]),
+    "overflow": (lambda: feature_map().add("Mul", [1e30]).add("Mul", [1e30]), ["overflow"]),
+    "cast": (lambda: feature_map().add("Cast", to=onnx.TensorProto.UINT8), ["Cast", "attribute to"]),
+    "many channels": (lambda: Graph(6).dense(6, 5, 5, 5), ["1 to 4 channels"]),
+    "symbolic latent": (lambda: Graph("Z").add("Relu"), ["input 'z'", "fixed sizes"]),
+    "old opset": (lambda: Graph(6, opset=5).add("Relu"), ["opset 5"]),
+    "huge constant": (huge_constant, ["ConstantOfShape", "limit"]),
+}
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_graph_is_refused(program, tmp_path, name):
+    build, words = REFUSALS[name]
+    line = program.fails("generate", "--model", build().save(tmp_path), "--count", 1, "-o", "a.npy")
+    assert all(word in line for word in ["model.onnx", *words]), line
+    assert not (tmp_path / "a.npy").exists()
+
+
+def test_truncated_file(program, tmp_path):
+    path = feature_map().save(tmp_path)
+    whole = path.read_bytes()
+    for size in (5, 40, len(whole) // 2, len(whole) - 1):
+        path.write_bytes(whole[:size])
+        assert "truncated" in program.fails("inspect", path)
+
+
+def test_tensor_that_claims_more_than_it_holds(program, tmp_path):
+    graph = feature_map()
+    graph.constants[0].dims[0] = 1 << 26
+    assert "holds 2400 bytes" in program.fails("inspect", graph.save(tmp_path))
+
+
+@pytest.fixture
+def external(tmp_path):
+    """A model in a folder of its own, with its weights beside it."""
+    (tmp_path / "folder").mkdir()
+    path = feature_map().save(tmp_path / "folder", save_as_external_data=True, location="model.onnx.data")
+    return path, path.with_name("model.onnx.data")
+
+
+def test_external_data_left_behind_or_cut_short(program, external):
+    path, data = external
+    program("inspect", path)
+    data.write_bytes(data.read_bytes()[:-1])
+    assert "model.onnx.data has 2399 bytes" in program.fails("inspect", path)
+    data.unlink()
+    assert "model.onnx.data: No such file" in program.fails("inspect", path)
+
+
+@pytest.mark.parametrize("way", ["parent", "absolute", "link"])
+def test_external_data_outside_the_folder(program, tmp_path, external, way):
+    path, data = external
+    outside = data.rename(tmp_path / "weights")
+    data.symlink_to(outside)
+    model = onnx.load(path, load_external_data=False)
+    locations = {"parent": "../weights", "absolute": str(outside), "link": data.name}
+    model.graph.initializer[0].external_data[0].value = locations[way]
+    path.write_bytes(model.SerializeToString())
+    assert "within the model's folder" in program.fails("inspect", path)
+
+
+def test_model_and_data_may_both_be_links_into_a_download_cache(program, tmp_path, external):
+    (tmp_path / "blobs").mkdir()
+    for number, file in enumerate(external):
+        file.symlink_to(file.rename(tmp_path / "blobs" / str(number)))
+    assert "dense" in program("inspect", external[0]).stdout
