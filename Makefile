@@ -27,7 +27,7 @@ UNIT_SUPPORT := $(call objects,$(filter-out tests/unit/test_%,$(wildcard tests/u
 
 .PHONY: all parallel seq unit-tests clean
 .SECONDARY:
-all: $(BUILD)/facegen
+all: $(BUILD)/facegen $(BUILD)/libfacegen.so
 unit-tests: $(UNIT_TESTS)
 
 # The course's targets and names. The program acts by the name that it is started under.
@@ -37,6 +37,13 @@ parallel seq: $(BUILD)/facegen
 
 $(BUILD)/facegen: $(PROGRAM_OBJECTS) $(BUILD)/core.a
 	OMPI_CC=$(CC) $(MPICC) $(FG_CFLAGS) $(LDFLAGS) -o $@ $^ $(FG_LDLIBS)
+
+# Takes from the core what the public interface needs, and exports none of it.
+$(BUILD)/libfacegen.so.1: $(call objects,src/facegen.c) $(BUILD)/core.a
+	$(CC) -shared $(FG_CFLAGS) $(LDFLAGS) -Wl,-soname,$(@F),--exclude-libs,ALL -o $@ $^ $(FG_LDLIBS)
+
+$(BUILD)/libfacegen.so: $(BUILD)/libfacegen.so.1
+	ln -sf $(<F) $@
 
 $(BUILD)/core.a: $(CORE_OBJECTS)
 	rm -f $@
