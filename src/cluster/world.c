@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifdef OPEN_MPI
 #include <mpi-ext.h>
@@ -121,6 +122,8 @@ fg_status fg_cluster_join(fg_status status, fg_error *error) {
 }
 
 void fg_cluster_leave(void) {
+    if (world.silent)
+        sleep(1); /* or the launcher may kill the first copy before it has said what is wrong */
     if (!world.started)
         return;
     if (world.leaders != MPI_COMM_NULL)
