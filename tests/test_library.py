@@ -1,0 +1,128 @@
+"""The shared library: the manual's examples as they are printed, and what it does with bad arguments."""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
+
+import numpy as np
+import pytest
+from conftest import BUILD, ROOT, Program
+
+LIBRARY = BUILD / "libfacegen.so.1"
+BAD_INPUT = 2
+
+
+def example(language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)[1]
+
+
+def symbols(which):
+    listing = subprocess.check_output(["nm", "--dynamic", f"--{which}-only", LIBRARY], text=True)
+    return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
+
+
+def sanitizers():
+    needed = symbols("undefined")
+    names = {"__asan": "address", "__ubsan": "undefined", "__tsan": "thread"}
+    return [name for prefix, name in names.items() if any(symbol.startswith(prefix) for symbol in needed)]
+
+
+@pytest.fixture(scope="module")
+def library():
+    if sanitizers():
+        pytest.skip("Python cannot load a library that was built with a sanitizer")
+    loaded = ctypes.CDLL(str(LIBRARY))
+    loaded.facegen_last_error.restype = ctypes.c_char_p
+    return loaded
+
+
+@pytest.fixture
+def model(library):
+    handle = c_void_p()
+    assert library.facegen_model_load(None, byref(handle)) == 0
+    yield handle
+    library.facegen_model_free(handle)
+
+
+@pytest.fixture
+def engine(library, model, device):
+    handle = c_void_p()
+    assert library.facegen_engine_open(model, f"{device},{device}".encode(), 0, 0, byref(handle)) == 0
+    yield handle
+    library.facegen_engine_close(handle)
+
+
+def test_it_exports_only_its_header_and_needs_no_mpi():
+    declared = re.findall(r"FACEGEN_API .*?(facegen_\w+)\(", (ROOT / "src/facegen.h").read_text())
+    assert {name for name in symbols("defined") if not name.startswith("__")} == set(declared)
+    assert not [name for name in symbols("undefined") if name.startswith("MPI_")]
+
+
+def test_the_c_example(program, tmp_path):
+    (tmp_path / "example.c").write_text(example("c"))
+    flags = [f"-fsanitize={name}" for name in sanitizers()] + ["-Wall", "-Wextra", "-Werror"]
+    linking = (f"-I{ROOT}/src", f"-L{BUILD}", "-lfacegen", f"-Wl,-rpath,{BUILD}")
+    Program([os.environ.get("CC", "cc")], tmp_path)(*flags, "example.c", *linking)
+    result = Program(["./a.out"], tmp_path)()
+    program("generate", "--count", 1, "--seed", 1, "-o", "a.npy")
+    assert result.stdout == "first pixel: {} {} {}\n".format(*np.load(tmp_path / "a.npy")[0, 0, 0])
+    assert result.stderr == ""
+
+
+@pytest.mark.usefixtures("library")
+def test_the_python_example(program, tmp_path):
+    script = example("python") + "np.save('z.npy', latents)\nnp.save('images.npy', images)\n"
+    Program([sys.executable, "-c", script], tmp_path, {"LD_LIBRARY_PATH": str(BUILD)})()
+    program("generate", "--latents", "z.npy", "--dtype", "float32", "-o", "a.npy")
+    assert np.array_equal(np.load(tmp_path / "images.npy"), np.load(tmp_path / "a.npy"))
+
+
+def generate(library, engine, latents, images, labels=None):
+    count, size = c_size_t(len(latents)), c_size_t(images.nbytes)
+    return library.facegen_generate(engine, latents.ctypes, labels, count, images.ctypes, size)
+
+
+def test_seeded_images_are_the_programs(library, engine, program, tmp_path, device):
+    program("generate", "--count", 300, "--first", 2**40, "--seed", 2**63, "-o", "a.npy", "--devices", device)
+    images = np.full((301, 64, 64, 3), 7, np.uint8)
+    numbers = (c_uint64(2**63), c_uint64(2**40), None, c_size_t(300))
+    assert library.facegen_generate_seeded(engine, *numbers, images.ctypes, c_size_t(images.nbytes)) == 0
+    assert np.array_equal(images[:300], np.load(tmp_path / "a.npy"))
+    assert (images[300] == 7).all()
+
+
+def test_an_engine_survives_bad_input_silently(library, engine, capfd):
+    latents = np.random.default_rng(0).uniform(-1, 1, (3, 100)).astype(np.float32)
+    before, images = np.empty((2, 3, 64, 64, 3), np.uint8)
+    assert generate(library, engine, latents, before) == 0
+    for arguments, expected in [
+        ((latents, images[:2]), b"found 24576 bytes"),
+        ((latents * np.float32([[1], [np.nan], [1]]), images), b"latent 1, value 0"),
+        ((latents * np.float32([[1], [1], [3e38]]), images), b"image 2"),
+        ((latents, images, np.zeros(3, np.int32).ctypes), b"takes none"),
+    ]:
+        assert generate(library, engine, *arguments) == BAD_INPUT
+        assert expected in library.facegen_last_error()
+    assert generate(library, engine, latents, images) == 0
+    assert np.array_equal(images, before)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_bad_arguments_are_refused(library, model):
+    handle = c_void_p(1)
+    for call, arguments, expected in [
+        (library.facegen_model_load, (b"missing.onnx", byref(handle)), b"missing.onnx"),
+        (library.facegen_model_load, (None, None), b"model is NULL"),
+        (library.facegen_model_set_range, (model, c_float(1), c_float(0)), b"the lower first"),
+        (library.facegen_model_set_image_shape, (model, 5, 5, 1), b"5,5,1"),
+        (library.facegen_engine_open, (model, b"tpu", 0, 0, byref(handle)), b"found 'tpu'"),
+        (library.facegen_engine_open, (model, None, 3, 0, byref(handle)), b"precision: found 3"),
+        (library.facegen_engine_open, (model, None, 0, 2, byref(handle)), b"pixel_type: found 2"),
+        (library.facegen_generate, (None, None, None, c_size_t(1), None, c_size_t(0)), b"engine is NULL"),
+    ]:
+        assert call(*arguments) == BAD_INPUT
+        assert expected in library.facegen_last_error()
+    assert handle.value is None

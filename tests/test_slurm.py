@@ -1,0 +1,213 @@
+"""The scripts in slurm/ and each way of launching, on a real Slurm cluster of two nodes.
+
+The cluster lives in a network namespace of its own, which has only the loopback interface. Its GPUs are names
+without hardware, so jobs compute on the CPU.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import MPI_ENVIRONMENT, MPIRUN, ROOT, Program
+from waiting import contents, namespace, running, wait_until
+
+pytestmark = pytest.mark.mpi
+
+SETTINGS = """
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort=16817
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket={home}/munge.sock
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/%n
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/%n.pid
+TmpFS={home}/scratch-%n
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+ReturnToService=2
+GresTypes=gpu
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16818 CPUs=16 Gres=gpu:4
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16819 CPUs=16 Gres=gpu:4
+PartitionName=test Nodes=n1,n2 Default=YES State=UP
+"""
+
+# Shared memory does not work between ranks of two nodes that are one machine.
+OVER_LOOPBACK = {
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "PRTE_MCA_prte_if_include": "lo",
+}
+TOOLS = ("slurmctld", "slurmd", "srun", "munged", "mungekey", "ip", "nsenter", MPIRUN)
+CPU = ("--devices", "cpu")
+SMALL = ("--count", 37, *CPU)
+LONG = ("--count", 2000, "--shard-size", 50, "--batch", 10, "-o", "out/%d.npy", *CPU)
+SRUN = ("srun", "--kill-on-bad-exit", "--mpi=pmix", "--nodes=2")
+
+
+def write_settings(home):
+    home.chmod(0o755)
+    for name in ("state", "n1", "n2", "scratch-n1", "scratch-n2"):
+        (home / name).mkdir()
+    for number, name in enumerate(("null", "zero", "full", "urandom")):
+        (home / f"gpu{number}").symlink_to(f"/dev/{name}")
+    (home / "gres.conf").write_text(f"NodeName=n[1-2] Name=gpu File={home}/gpu[0-3]\n")
+    (home / "slurm.conf").write_text(SETTINGS.format(home=home))
+
+
+@pytest.fixture(scope="module")
+def cluster(executable, tmp_path_factory):
+    missing = [tool for tool in TOOLS if not shutil.which(tool)]
+    if missing or os.geteuid() != 0:
+        pytest.skip(f"not installed: {', '.join(missing)}" if missing else "starting Slurm needs root")
+    with contextlib.ExitStack() as stack:
+        enter, _ = stack.enter_context(namespace("net", "ip link set lo up; ip addr add 127.0.0.2/8 dev lo"))
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
+        write_settings(home)
+        variables = {"SLURM_CONF": str(home / "slurm.conf"), "FACEGEN": str(executable)}
+        variables["PATH"] = f"{Path(shutil.which(MPIRUN)).parent}:{os.environ['PATH']}"
+        inside = Program(enter, home, MPI_ENVIRONMENT | OVER_LOOPBACK | variables)
+        log = stack.enter_context(open(tmp_path_factory.mktemp("slurm") / "daemons.log", "w"))
+
+        def start(*words):
+            daemon = stack.enter_context(inside.start(*words, stdout=log, stderr=subprocess.STDOUT))
+            stack.callback(daemon.terminate)
+
+        inside("mungekey", "--create", f"--keyfile={home}/munge.key")
+        files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        start("munged", "--foreground", f"--socket={home}/munge.sock", *files)
+        wait_until((home / "munge.sock").exists)
+        start("slurmctld", "-D")
+        start("slurmd", "-D", "-N", "n1")
+        start("slurmd", "-D", "-N", "n2")
+        wait_until(lambda: inside("sinfo", "-h", "-N", "-t", "idle", status=None).stdout.count("\n") == 2)
+        yield inside
+
+
+@pytest.fixture
+def slurm(cluster, tmp_path):
+    """Runs a command on the cluster's network, and clears the queue afterwards."""
+    yield Program(cluster.words, tmp_path, cluster.environment)
+    cluster("scancel", "--user=root", "--signal=KILL")
+    wait_until(lambda: not cluster("squeue", "-h").stdout)
+
+
+def submit(slurm, script, *arguments, **settings):
+    command = ("sbatch", "--parsable", "--output=log", ROOT / "slurm" / script)
+    return slurm(*command, *arguments, **settings).stdout.strip()
+
+
+def job_field(slurm, job, name):
+    return re.search(rf"\b{name}=(\S+)", slurm("scontrol", "show", "job", job).stdout)[1]
+
+
+def finish(slurm, job):
+    """Returns the log of a job that has succeeded."""
+    wait_until(lambda: job_field(slurm, job, "JobState") in ("COMPLETED", "FAILED"), 120)
+    log = (slurm.folder / "log").read_text()
+    assert job_field(slurm, job, "JobState") == "COMPLETED", log
+    return log
+
+
+@pytest.fixture
+def expected(program, tmp_path):
+    program("generate", *SMALL, "-o", "expected.npy")
+    return (tmp_path / "expected.npy").read_bytes()
+
+
+@pytest.mark.parametrize(("script", "devices"), [("one-node.sbatch", 1), ("two-nodes.sbatch", 2)])
+def test_batch_scripts(slurm, tmp_path, expected, script, devices):
+    log = finish(slurm, submit(slurm, script, *SMALL, "-o", "a $b 'c'.npy"))
+    assert f"on {devices} x CPU" in log
+    assert (tmp_path / "a $b 'c'.npy").read_bytes() == expected
+
+
+def test_the_scaling_script(slurm):
+    log = finish(slurm, submit(slurm, "scaling.sbatch", *CPU, env={"IMAGES_PER_GPU": "4"}))
+    rows = re.findall(r"^ +(\d+) +(\d+) +[1-9]\d*  (?:compute|transfer)$", log, re.MULTILINE)
+    assert rows == [("1", "1"), ("1", "2"), ("1", "4"), ("2", "8")], log
+
+
+def test_the_courses_salloc_and_mpirun(slurm, program, tmp_path):
+    np.savetxt(
+        tmp_path / "in.txt", np.random.default_rng(0).uniform(-1, 1, (5, 100)), header="5", comments=""
+    )
+    inputs = (ROOT / "data/network.bin", "in.txt")
+    result = slurm(ROOT / "slurm/course.sh", "-p", "test", "--", *inputs, "a.txt", "a.bmp", *CPU)
+    assert result.stdout.count("Elapsed time") == 1 and "in 2 ranks" in result.stderr
+    program(*inputs, "b.txt", "b.bmp", *CPU)
+    assert (tmp_path / "a.txt").read_bytes() == (tmp_path / "b.txt").read_bytes()
+
+
+def test_srun_on_uneven_nodes(slurm, executable, tmp_path, expected):
+    """Ranks divide the cores of their own node, which shows that each knows who shares it."""
+    layout = ("--ntasks=3", "--distribution=cyclic")
+    result = slurm(
+        *SRUN,
+        *layout,
+        "env",
+        "-u",
+        "OMP_NUM_THREADS",
+        executable,
+        "generate",
+        *SMALL,
+        "-o",
+        "a.npy",
+        "--json",
+    )
+    cores = len(os.sched_getaffinity(0))
+    threads = [device["rank_threads"] for device in json.loads(result.stdout)["devices"]]
+    assert threads == [max(1, cores // 2), cores, max(1, cores // 2)]
+    assert (tmp_path / "a.npy").read_bytes() == expected
+
+
+def test_srun_without_pmix_is_named(slurm, executable, tmp_path):
+    error = slurm.fails("srun", "--mpi=none", "--nodes=2", executable, "generate", *SMALL, "-o", "a.npy")
+    assert "srun started 2 copies that each think they are rank 0" in error and "--mpi=pmix" in error
+    assert not list(tmp_path.iterdir())
+
+
+def test_allocated_gpus_that_do_not_work_are_named(slurm, executable):
+    hidden = ("--gpus-per-task=1", "--ntasks=2", "env", "CUDA_VISIBLE_DEVICES=")
+    error = slurm.fails(*SRUN, *hidden, executable, "generate", "--count", 1, "--discard", status=3)
+    assert "GPUs were allocated" in error
+
+
+def test_a_killed_rank_ends_the_step(slurm, executable, tmp_path):
+    noting_pid = ("sh", "-c", 'echo $$ >pid$SLURM_PROCID; exec "$0" "$@"')
+    with running(slurm.start(*SRUN, *noting_pid, executable, "generate", *LONG)) as step:
+        wait_until((tmp_path / "out/1.npy").exists)
+        os.kill(int((tmp_path / "pid1").read_text()), signal.SIGKILL)
+        assert step.wait(10) not in (0, 75)
+
+
+def test_a_requeued_job_finishes(slurm, program, tmp_path):
+    job = submit(slurm, "requeue.sbatch", *LONG, "--write", "ranks")
+    wait_until((tmp_path / "out/1.npy").exists)
+    slurm("scancel", "--signal=USR1", job)
+    wait_until(lambda: job_field(slurm, job, "JobState") in ("PENDING", "FAILED", "COMPLETED"))
+    assert job_field(slurm, job, "Restarts") == "1", (tmp_path / "log").read_text()
+    # Slurm would hold it for two minutes. Restarted within a second, it is hit by the end of its first run.
+    slurm("scontrol", "update", f"job={job}", "StartTime=now+3")
+    assert "stopped by a signal" in finish(slurm, job)
+
+    (tmp_path / "out").rename(tmp_path / "requeued")
+    program("generate", *LONG)
+    assert contents(tmp_path / "requeued") == contents(tmp_path / "out")

@@ -1,0 +1,52 @@
+"""For tests that watch running processes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the awaited condition never came"
+        time.sleep(0.02)
+    return value
+
+
+def children(pid):
+    """In the order in which they were started."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return sorted(int(child) for path in lists for child in path.read_text().split())
+
+
+@contextlib.contextmanager
+def running(process):
+    """Kills the process and its children if the test leaves them running."""
+    with process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                for pid in [*children(process.pid), process.pid]:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def namespace(kind, setup):
+    """Yields the words that run a command in a new "net" or "mount" namespace, and the path of its root."""
+    command = ["sh", "-c", f"exec unshare --{kind} sh -ec '{setup}; echo ready; exec cat' 2>&1"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        answer = holder.stdout.readline().strip()
+        if answer != "ready":
+            pytest.skip(f"cannot set up a {kind} namespace: {answer}")
+        yield ["nsenter", f"--{kind}", "--target", holder.pid], Path(f"/proc/{holder.pid}/root")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
