@@ -111,8 +111,8 @@ __global__ __launch_bounds__(thread_count, 2) void conv_mma(fg_tensor_call call,
                 float sum = sums[0][i / 2][n][i % 2 * 2 + c];
                 if constexpr (Planes > 1)
                     sum += sums[1][i / 2][n][i % 2 * 2 + c];
-                return scale_and_activate(sum, packed.multipliers[channel + c], packed.biases[channel + c],
-                                          call.slope);
+                return activate_slope(fmaf(sum, packed.multipliers[channel + c], packed.biases[channel + c]),
+                                      call.slope);
             };
             store_pair(call.out, static_cast<size_t>(row.out_pixel) * packed.rows + channel, value(0), value(1),
                        flags + row.image);

@@ -7,13 +7,14 @@
 //          TMA fills what lies outside the map with zeros, and clips the stores.
 // Passes   A tile sums its scheme's corrections first and the high parts last: the tensor cores truncate, and
 //          the FP8 ones keep fewer bits, so small terms must not be added to a large sum.
-// Warps    Warpgroup 0 produces: warp 0 loads slabs, warps 1 and 2 the weights of one consumer each.
-//          Warpgroups 1 and 2 consume one unit each. They share nothing but the slabs and drift apart, so
-//          one multiplies while the other stores.
+// Warps    Warpgroup 0 moves data: warp 0 loads slabs, warps 1 and 2 the weights of one consumer each, and warp 3
+//          stores. Warpgroups 1 and 2 consume one unit each.
 // Rings    A slot's `full` barrier is completed by TMA. Its `empty` barrier takes one arrival from each warp
 //          that reads it, once that warp's products on the slot have finished.
-// Output   Scaled, activated and rounded in registers, then transposed to [column][64 channels] and stored by
-//          TMA in pieces of 64 columns, through two staging buffers per consumer.
+// Output   Scaled, activated and rounded in registers, then transposed to [column][64 channels] in pieces of 64
+//          columns. Both units pass through one staging ring, the first unit first; that puts the consumers out
+//          of step, so that one multiplies while the other stores. Consumer warps fill a slot, and the storing
+//          warp empties it for the unit that is next to use it: each unit has its own barriers on the ring.
 
 #include "cuda/launch.cuh"
 #include "cuda/phases.h"
@@ -29,18 +30,15 @@ constexpr int thread_count = (1 + FG_TILE_UNITS) * warpgroup_size;
 constexpr int sum_count = FG_TILE_CHANNELS * FG_TILE_COLUMNS / warpgroup_size;
 constexpr int column_bytes = FG_TILE_CHANNELS * 2, step_bytes = 32;
 
-constexpr int max_slab_stages = 4, weight_stages = 4, staging_stages = 2;
 constexpr int weight_bytes = FG_TILE_CHANNELS * column_bytes;
 constexpr int piece_columns = 64, piece_bytes = piece_columns * column_bytes;
-constexpr int piece_pairs = sum_count / 2 / (FG_TILE_COLUMNS / piece_columns);
+constexpr int piece_count = FG_TILE_COLUMNS / piece_columns, piece_pairs = sum_count / 2 / piece_count;
 
-constexpr int swizzle_bytes = 1024, slot_barrier_bytes = 16;
-constexpr int weights_offset = FG_TILE_SLAB_RING_BYTES;
-constexpr int staging_offset = weights_offset + FG_TILE_UNITS * weight_stages * weight_bytes;
-constexpr int barriers_offset = staging_offset + FG_TILE_UNITS * staging_stages * piece_bytes;
-constexpr int shared_bytes =
-    swizzle_bytes + barriers_offset + (max_slab_stages + FG_TILE_UNITS * weight_stages) * slot_barrier_bytes;
-static_assert(shared_bytes <= 227 << 10, "a block of sm_90 has 227 KiB");
+// Shared memory: the staging ring, the slab ring, a weight ring per consumer, and last the barriers.
+constexpr int shared_bytes = 227 << 10, swizzle_bytes = 1024;
+constexpr int staging_bytes = piece_count * piece_bytes, barriers_offset = shared_bytes - 1024;
+constexpr int slot_barrier_bytes = 16, most_stages = 8, ring_barrier_bytes = most_stages * slot_barrier_bytes;
+constexpr int least_weight_stages = 4;
 
 struct Problem {
     CUtensorMap in, weights, out[FG_TILE_MAX_PHASES];
@@ -50,7 +48,8 @@ struct Problem {
     float slope;
     fg_scheme scheme; // of the input
     int count, channel_blocks, out_pitch;
-    int images, slab_bytes, slab_stages;
+    int out_height, out_widths[FG_TILE_MAX_PHASES];
+    int images, slab_bytes, slab_stages, weight_stages;
 };
 
 // One thread's place in a ring of slots.
@@ -75,9 +74,9 @@ struct Ring {
             lap ^= 1;
         }
     }
-    __device__ void init(int readers) {
+    __device__ void init(int writers, int readers) {
         for (int i = 0; i < stages; i++, advance()) {
-            ptx::barrier_init(full(), 1);
+            ptx::barrier_init(full(), writers);
             ptx::barrier_init(empty(), readers);
         }
     }
@@ -92,23 +91,35 @@ struct Ring {
     }
 };
 
+__device__ Ring ring_at(uint32_t shared, int index, int offset, int slot_bytes, int stages) {
+    return {shared + offset, shared + barriers_offset + index * ring_barrier_bytes, slot_bytes, stages};
+}
+
+__device__ Ring staging_ring(uint32_t shared, int side) {
+    return ring_at(shared, side, 0, piece_bytes, piece_count);
+}
+
 __device__ Ring slab_ring(const Problem &p, uint32_t shared) {
-    return {shared, shared + barriers_offset, p.slab_bytes, p.slab_stages};
+    return ring_at(shared, FG_TILE_UNITS, staging_bytes, p.slab_bytes, p.slab_stages);
 }
 
-__device__ Ring weight_ring(uint32_t shared, int side) {
-    return {shared + weights_offset + side * weight_stages * weight_bytes,
-            shared + barriers_offset + (max_slab_stages + side * weight_stages) * slot_barrier_bytes,
-            weight_bytes, weight_stages};
+__device__ Ring weight_ring(const Problem &p, uint32_t shared, int side) {
+    int offset = staging_bytes + p.slab_stages * p.slab_bytes + side * p.weight_stages * weight_bytes;
+    return ring_at(shared, FG_TILE_UNITS + 1 + side, offset, weight_bytes, p.weight_stages);
 }
 
+// Calls visit(job, first image, how many tiles this block has run before).
 template <typename Visit>
 __device__ void for_each_tile(const Problem &p, Visit visit) {
-    for (int i = p.plan.starts[blockIdx.x], end = p.plan.starts[blockIdx.x + 1]; i < end; i++) {
+    for (int i = p.plan.starts[blockIdx.x], end = p.plan.starts[blockIdx.x + 1], turn = 0; i < end; i++) {
         fg_tile tile = p.plan.tiles[i];
         if (tile.image < p.count)
-            visit(p.plan.jobs[tile.job], tile.image);
+            visit(p.plan.jobs[tile.job], tile.image, turn++);
     }
+}
+
+__device__ bool is_inside(const Problem &p, fg_unit unit) {
+    return unit.y < p.out_height && unit.x < p.out_widths[unit.phase];
 }
 
 // Producers and consumers must agree on this order.
@@ -131,7 +142,7 @@ __device__ void for_each_pass(const Problem &p, Visit visit) {
 }
 
 __device__ void produce_slabs(const Problem &p, Ring ring) {
-    for_each_tile(p, [&](const fg_job &job, int image) {
+    for_each_tile(p, [&](const fg_job &job, int image, int) {
         for_each_pass(p, [&](int plane, int, auto) {
             for_each_slab(p, job, [&](const fg_slab &slab, int channel) {
                 ring.fill(p.in, channel, image, slab.x, slab.y, plane);
@@ -141,8 +152,8 @@ __device__ void produce_slabs(const Problem &p, Ring ring) {
 }
 
 __device__ void produce_weights(const Problem &p, Ring ring, int side) {
-    for_each_tile(p, [&](const fg_job &job, int) {
-        int row = job.units[side].channel;
+    for_each_tile(p, [&](const fg_job &job, int, int) {
+        const int row = job.units[side].channel;
         for_each_pass(p, [&](int, int plane, auto) {
             for_each_slab(p, job, [&](const fg_slab &slab, int channel) {
                 for (unsigned shifts = slab.shifts[side]; shifts; shifts &= shifts - 1)
@@ -152,20 +163,50 @@ __device__ void produce_weights(const Problem &p, Ring ring, int side) {
     });
 }
 
-template <fg_scheme Out>
-struct Consumer {
+template <int Planes>
+__device__ void store_units(const Problem &p, uint32_t shared) {
+    for (Ring first = staging_ring(shared, 0); first.lap == 0; first.advance())
+        ptx::barrier_arrive(first.empty());
+    for_each_tile(p, [&](const fg_job &job, int image, int turn) {
+#pragma unroll 1
+        for (int side = 0; side < FG_TILE_UNITS; side++) {
+            const fg_unit unit = job.units[side];
+            Ring ring = staging_ring(shared, side), next_user = ring;
+            ring.lap = turn * Planes % 2;
+            auto free_slot = [&](int piece) {
+                if (piece == (Planes - 1) * piece_count)
+                    next_user = staging_ring(shared, 1 - side);
+                ptx::barrier_arrive(next_user.empty());
+                next_user.advance();
+            };
+#pragma unroll 1
+            for (int piece = 0; piece < Planes * piece_count; piece++, ring.advance()) {
+                const int column = piece / Planes * piece_columns;
+                ring.await();
+                if (is_inside(p, unit))
+                    ptx::tma_store(ring.slot(), p.out[unit.phase], unit.channel, image + (column & (p.images - 1)),
+                                   unit.x + column * p.plan.pixels / FG_TILE_COLUMNS, unit.y, piece % Planes);
+                ptx::tma_wait_read<1>();
+                if (piece > 0)
+                    free_slot(piece - 1);
+            }
+            ptx::tma_wait_read<0>();
+            free_slot(Planes * piece_count - 1);
+        }
+    });
+    ptx::tma_wait_written();
+}
+
+// A consumer's products.
+struct Multiplier {
     const Problem &p;
-    const int side;
     Ring slabs, weights;
-    const uint32_t staging;
-    const int warp = threadIdx.x / warp_size % warpgroup_warps, lane = threadIdx.x % warp_size;
-    const bool leader = threadIdx.x % warpgroup_size == 0;
     uint32_t held_weights = 0, held_slab = 0; // `empty` barriers of what the products in flight still read
-    bool started; // whether `sums` holds any of this tile's products
+    int started;                              // whether `sums` holds any of this tile's products
     float sums[sum_count];
 
-    __device__ void release(uint32_t barrier) const {
-        if (barrier && lane == 0)
+    __device__ static void release(uint32_t barrier) {
+        if (barrier && threadIdx.x % warp_size == 0)
             ptx::barrier_arrive(barrier);
     }
 
@@ -182,23 +223,23 @@ struct Consumer {
     }
 
     template <bool Fp8>
-    __device__ void multiply(unsigned shifts) {
+    __device__ void multiply_slab(unsigned shifts) {
         slabs.await();
         if (!shifts) { // Holding on to an earlier slab while passing this one by could stop the ring.
             drain();
             release(slabs.empty());
         }
         while (shifts) {
-            uint64_t a = ptx::wgmma_operand(weights.slot());
-            uint64_t b = ptx::wgmma_operand(slabs.slot() + (__ffs(shifts) - 1) * p.images * column_bytes);
+            const uint64_t a = ptx::wgmma_operand(weights.slot());
+            const uint64_t b = ptx::wgmma_operand(slabs.slot() + (__ffs(shifts) - 1) * p.images * column_bytes);
             shifts &= shifts - 1;
             weights.await();
             ptx::wgmma_fence();
 #pragma unroll
             for (int k = 0; k < column_bytes; k += step_bytes)
-                ptx::wgmma<Fp8>(sums, a + k / 16, b + k / 16, started || k > 0);
-            started = true;
+                ptx::wgmma<Fp8>(sums, a + k / 16, b + k / 16, started | k);
             ptx::wgmma_commit();
+            started = 1;
             ptx::wgmma_wait<1>();
             hold(weights.empty(), shifts ? 0 : slabs.empty());
             weights.advance();
@@ -206,123 +247,144 @@ struct Consumer {
         slabs.advance();
     }
 
-    // Pair i of a piece holds channel 8 (i % 2) + lane / 4 of this warp's 16, in two neighbouring columns.
-    __device__ int column_of(int pair) const {
-        return pair / 2 * 8 + lane % 4 * 2;
+    __device__ void multiply_unit(const fg_job &job, int side) {
+        started = 0;
+        for_each_pass(p, [&](int, int, auto fp8) {
+            for_each_slab(p, job,
+                          [&](const fg_slab &slab, int) { multiply_slab<fp8.value>(slab.shifts[side]); });
+            drain();
+            ptx::wgmma_pin(sums);
+        });
     }
+};
 
-    __device__ void flag_out_of_range(const uint32_t (&high)[piece_pairs], int first_column, int image) const {
-        __half2 peak = __habs2(halves_of(high[0]));
-#pragma unroll
-        for (int i = 1; i < piece_pairs; i++)
-            peak = __hmax2(peak, __habs2(halves_of(high[i])));
-        const __half2 limit = __float2half2_rn(activation_limit(Out));
-        if (__hble2(peak, limit))
-            return;
-#pragma unroll
-        for (int i = 0; i < piece_pairs; i++) {
-            unsigned over = __hgt2_mask(__habs2(halves_of(high[i])), limit);
-            uint8_t *flags = p.flags + image + ((first_column + column_of(i)) & (p.images - 1));
-            if (over & 0xffff)
-                flags[0] = 1;
-            if (over >> 16)
-                flags[1] = 1;
-        }
-    }
+// A consumer's epilogue for one unit. Pair i of a piece holds channel 8 (i % 2) + lane / 4 of the warp's 16, in
+// columns 8 (i / 2) + 2 (lane % 4) and the next.
+template <fg_scheme Out>
+struct Finisher {
+    static constexpr int planes = Out == FG_SCHEME_HALF ? 1 : 2;
+    const Problem &p;
+    const int image;
+    const bool inside; // a unit outside the map has no products, and its sums are left over from another
+    Ring staging;
+    const int warp = threadIdx.x / warp_size % warpgroup_warps, lane = threadIdx.x % warp_size;
+    float multipliers[2] = {}, biases[2] = {};
 
-    // Before the barrier the leader sees the previous piece leave, which frees the buffer for the next one.
-    __device__ void store_piece(const uint32_t (&pairs)[piece_pairs], int stage, fg_unit unit, int image,
-                                int first_column, int plane) const {
-        uint32_t buffer = staging + stage % staging_stages * piece_bytes;
-        int chunk = (2 * warp + lane / 8 % 2) ^ (lane % 8);
-        uint32_t row = buffer + (lane / 16 * 8 + lane % 8) * column_bytes + chunk * 16;
-#pragma unroll
-        for (int i = 0; i < piece_pairs; i += 4)
-            ptx::store_transposed(row + i * 4 * column_bytes, pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]);
-        ptx::fence_async();
-        if (leader)
-            ptx::tma_wait_read<staging_stages - 2>();
-        ptx::warpgroup_sync(1 + side);
-        if (leader)
-            ptx::tma_store(buffer, p.out[unit.phase], unit.channel, image + (first_column & (p.images - 1)),
-                           unit.x + first_column * p.plan.pixels / FG_TILE_COLUMNS, unit.y, plane);
-    }
-
-    __device__ void run_tile(const fg_job &job, int image) {
-        const fg_unit unit = job.units[side];
-        float multipliers[2] = {}, biases[2] = {};
+    __device__ Finisher(const Problem &p, fg_unit unit, int image, Ring ring, int turn)
+        : p(p), image(image), inside(is_inside(p, unit)), staging(ring) {
+        staging.lap = turn * planes % 2;
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             int channel = unit.channel + 16 * warp + 8 * i + lane / 4;
-            if (unit.channel >= 0 && channel < p.out_pitch) {
+            if (channel < p.out_pitch) {
                 multipliers[i] = p.multipliers[channel];
                 biases[i] = p.biases[channel];
             }
         }
+    }
 
-        started = false;
-        for_each_pass(p, [&](int, int, auto fp8) {
-            for_each_slab(p, job, [&](const fg_slab &slab, int) { multiply<fp8.value>(slab.shifts[side]); });
-            drain();
-            ptx::wgmma_pin(sums);
-        });
-        if (unit.channel < 0)
+    // Float16 magnitudes order as their bits do.
+    template <bool Relu>
+    __device__ void flag_out_of_range(const uint32_t (&high)[piece_pairs], int piece) const {
+        constexpr uint32_t magnitudes = Relu ? ~0u : 0x7fff7fff;
+        const uint32_t limit = bits_of(__float2half2_rn(activation_limit(Out)));
+        uint32_t peak = limit;
+#pragma unroll
+        for (int i = 0; i < piece_pairs; i += 2)
+            peak = __vimax3_u16x2(peak, high[i] & magnitudes, high[i + 1] & magnitudes);
+        if (__builtin_expect(peak == limit || !inside, true))
             return;
-        if (!started) { // Every tap saw only padding.
+        uint32_t over = 0; // bit 16 c + j: column 8 j + c from this lane's first
 #pragma unroll
-            for (float &sum : sums)
-                sum = 0;
+        for (int i = 0; i < piece_pairs; i++)
+            over |= __hgt2_mask(__habs2(halves_of(high[i])), halves_of(limit)) & 0x10001u << i / 2;
+#pragma unroll 1
+        for (; over; over &= over - 1) {
+            int bit = __ffs(over) - 1, column = piece * piece_columns + bit % 16 * 8 + lane % 4 * 2 + bit / 16;
+            p.flags[image + (column & (p.images - 1))] = 1;
         }
+    }
 
-        constexpr int planes = Out == FG_SCHEME_HALF ? 1 : 2;
+    __device__ void stage(const uint32_t (&pairs)[piece_pairs]) {
+        int chunk = (2 * warp + lane / 8 % 2) ^ (lane % 8);
+        uint32_t row = staging.slot() + (lane / 16 * 8 + lane % 8) * column_bytes + chunk * 16;
+        ptx::barrier_wait(staging.empty(), staging.lap);
 #pragma unroll
-        for (int piece = 0; piece < FG_TILE_COLUMNS / piece_columns; piece++) {
-            uint32_t pairs[2][piece_pairs];
+        for (int i = 0; i < piece_pairs; i += 4)
+            ptx::store_transposed(row + i * 4 * column_bytes, pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]);
+        ptx::fence_async();
+        __syncwarp();
+        Multiplier::release(staging.full());
+        staging.advance();
+    }
+
+    template <bool Relu>
+    __device__ Parts round(const float *sums, int row) const {
+        float first = fmaf(sums[0], multipliers[row], biases[row]);
+        float second = fmaf(sums[1], multipliers[row], biases[row]);
+        if (Relu && Out == FG_SCHEME_HALF)
+            return {ptx::round_positive(first, second), 0};
+        return Relu ? round_pair(Out, false, fmaxf(first, 0), fmaxf(second, 0))
+                    : round_pair(Out, false, activate_slope(first, p.slope), activate_slope(second, p.slope));
+    }
+
+    template <bool Relu>
+    __device__ void finish(const float (&sums)[sum_count]) {
+#pragma unroll
+        for (int piece = 0; piece < piece_count; piece++) {
+            uint32_t high[piece_pairs], corrections[piece_pairs];
 #pragma unroll
             for (int i = 0; i < piece_pairs; i++) {
-                const float *sum = sums + 2 * (piece * piece_pairs + i);
-                Parts parts =
-                    round_pair(Out, false, scale_and_activate(sum[0], multipliers[i % 2], biases[i % 2], p.slope),
-                               scale_and_activate(sum[1], multipliers[i % 2], biases[i % 2], p.slope));
-                pairs[0][i] = parts.high;
-                pairs[1][i] = parts.correction;
+                Parts parts = round<Relu>(sums + 2 * (piece * piece_pairs + i), i % 2);
+                high[i] = parts.high;
+                corrections[i] = parts.correction;
             }
-            flag_out_of_range(pairs[0], piece * piece_columns, image);
-#pragma unroll
-            for (int plane = 0; plane < planes; plane++)
-                store_piece(pairs[plane], piece * planes + plane, unit, image, piece * piece_columns, plane);
+            stage(high);
+            if (planes > 1)
+                stage(corrections);
+            flag_out_of_range<Relu>(high, piece);
         }
     }
 };
 
 template <fg_scheme Out>
 __global__ __launch_bounds__(thread_count, 1) void conv_sm90(const __grid_constant__ Problem p) {
-    extern __shared__ uint8_t memory[];
-    const uint32_t shared = FG_ROUND_UP(ptx::shared_address(memory), swizzle_bytes);
+    extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
+    const uint32_t shared = ptx::shared_address(memory);
     const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_size, 0); // tells the compiler it is uniform
 
     if (threadIdx.x == 0) {
-        slab_ring(p, shared).init(FG_TILE_UNITS * warpgroup_warps);
-        for (int side = 0; side < FG_TILE_UNITS; side++)
-            weight_ring(shared, side).init(warpgroup_warps);
+        slab_ring(p, shared).init(1, FG_TILE_UNITS * warpgroup_warps);
+        for (int i = 0; i < FG_TILE_UNITS; i++) {
+            weight_ring(p, shared, i).init(1, warpgroup_warps);
+            staging_ring(shared, i).init(warpgroup_warps, 1);
+        }
         ptx::fence_async();
     }
     __syncthreads();
 
     if (warp < warpgroup_warps) {
-        ptx::registers_lower<40>();
-        if (threadIdx.x == 0)
+        ptx::registers_lower<56>();
+        if (threadIdx.x % warp_size > 0)
+            return;
+        if (warp == 0)
             produce_slabs(p, slab_ring(p, shared));
-        else if (threadIdx.x % warp_size == 0 && warp <= FG_TILE_UNITS)
-            produce_weights(p, weight_ring(shared, warp - 1), warp - 1);
+        else if (warp <= FG_TILE_UNITS)
+            produce_weights(p, weight_ring(p, shared, warp - 1), warp - 1);
+        else
+            store_units<Finisher<Out>::planes>(p, shared);
     } else {
-        ptx::registers_raise<232>();
+        ptx::registers_raise<224>();
         const int side = warp / warpgroup_warps - 1;
-        Consumer<Out> consumer = {p, side, slab_ring(p, shared), weight_ring(shared, side),
-                                  shared + staging_offset + side * staging_stages * piece_bytes};
-        for_each_tile(p, [&](const fg_job &job, int image) { consumer.run_tile(job, image); });
-        if (consumer.leader)
-            ptx::tma_wait_written();
+        Multiplier multiplier = {p, slab_ring(p, shared), weight_ring(p, shared, side)};
+        for_each_tile(p, [&](const fg_job &job, int image, int turn) {
+            Finisher<Out> finisher(p, job.units[side], image, staging_ring(shared, side), turn);
+            multiplier.multiply_unit(job, side);
+            if (p.slope == 0)
+                finisher.template finish<true>(multiplier.sums);
+            else
+                finisher.template finish<false>(multiplier.sums);
+        });
     }
 }
 
@@ -397,7 +459,10 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
     p.out_pitch = packed.rows;
     p.images = FG_TILE_COLUMNS / plan.pixels;
     p.slab_bytes = fg_slab_bytes(plan.pixels, plan.halo);
-    p.slab_stages = FG_TILE_SLAB_RING_BYTES / p.slab_bytes;
+    constexpr int ring_bytes = barriers_offset - staging_bytes, weight_stage_bytes = FG_TILE_UNITS * weight_bytes;
+    p.slab_stages = (ring_bytes - least_weight_stages * weight_stage_bytes) / p.slab_bytes;
+    p.weight_stages = FG_MIN((ring_bytes - p.slab_stages * p.slab_bytes) / weight_stage_bytes, most_stages);
+    p.out_height = call->layer.out.height;
 
     size_t plane_size = fg_packed_plane_size(packed);
     CUDA_TRY(encode_map(p.weights, packed.weights, packed.pitch,
@@ -407,10 +472,11 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
                          {1, plane_size, 1}}));
     CUDA_TRY(encode_planes(p.in, call->in, call->layer.in, p.count, 0, 1, p.images, plan.pixels + plan.halo));
     int phases = fg_axis_x(&call->layer).phases, piece_images = FG_MIN(p.images, piece_columns);
-    for (int phase = 0; phase < phases; phase++)
+    for (int phase = 0; phase < phases; phase++) {
+        p.out_widths[phase] = fg_phase_size(fg_axis_x(&call->layer), phase);
         CUDA_TRY(encode_planes(p.out[phase], call->out, call->layer.out, p.count, phase, phases, piece_images,
                                piece_columns / piece_images));
-
+    }
     auto kernel = call->out.scheme == FG_SCHEME_HALF  ? conv_sm90<FG_SCHEME_HALF>
                   : call->out.scheme == FG_SCHEME_FP8 ? conv_sm90<FG_SCHEME_FP8>
                                                       : conv_sm90<FG_SCHEME_SPLIT>;

@@ -27,143 +27,208 @@ struct Problem {
     int first_row, end_row; // input rows, in or beyond the map, after which some output row is finished
 };
 
-__device__ __noinline__ float activate_slowly(fg_activation activation, float x) {
-    return fg_activate(activation, x);
-}
+constexpr int m_tiles = strip_pixels / 16, row_values = 4 * m_tiles;
+constexpr int copy_pixels = warp_size / row_chunks, slab_copies = FG_PARTS(slab_pixels, copy_pixels);
 
-// tanh within 3e-7, from the hardware's exponential and reciprocal.
-__device__ inline float activate(fg_activation activation, float x) {
-    if (activation.kind == FG_ACTIVATION_TANH)
-        return 1 - __fdividef(2, __expf(2 * x) + 1);
-    return activate_slowly(activation, x);
-}
+// One warp's share: output comes from input rows `begin` to `end` - 1 of one strip of one image.
+struct Task {
+    int image, strip, begin, end;
 
-__device__ inline void store_pixels(const fg_tensor_call &call, size_t index, float first, float second) {
-    if (call.pixels.dtype == FG_DTYPE_FLOAT32)
-        static_cast<float2 *>(call.images)[index / 2] = {first, second};
-    else
-        static_cast<uchar2 *>(call.images)[index / 2] = {fg_quantize(call.pixels.quantizer, first),
-                                                         fg_quantize(call.pixels.quantizer, second)};
-}
-
-template <int Planes, int KernelRows>
-__global__ __launch_bounds__(thread_count) void head_mma(Problem p) {
-#if __CUDA_ARCH__ >= 800
-    constexpr int m_tiles = strip_pixels / 16, tap_bytes = KernelRows * 8 * row_bytes;
-    constexpr int stage_bytes = Planes * slab_bytes;
-    extern __shared__ __align__(128) uint8_t memory[];
-    const fg_layer &layer = p.call.layer;
-    const fg_packed &packed = p.call.packed;
-    const int warp = threadIdx.x / warp_size, lane = threadIdx.x % warp_size;
-    const int channel_blocks = packed.pitch / row_channels;
-    const uint32_t ring = ptx::shared_address(memory) + warp * stage_count * stage_bytes;
-    const uint32_t weights = ptx::shared_address(memory) + warp_count * stage_count * stage_bytes;
-
-    // Weights lie as [channel block][plane][shift][row].
-    for (int tile = warp; tile < channel_blocks * Planes * FG_HEAD_SHIFTS; tile += warp_count) {
-        int shift = tile % FG_HEAD_SHIFTS, plane = tile / FG_HEAD_SHIFTS % Planes;
-        const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(packed) +
-                               shift * packed.rows * packed.pitch + tile / FG_HEAD_SHIFTS / Planes * row_channels;
-        for (int row = lane / row_chunks; row < KernelRows * 8; row += warp_size / row_chunks)
-            ptx::copy_16(weights + tile * tap_bytes + chunk_offset(row, lane % row_chunks),
-                         from + row * packed.pitch + lane % row_chunks * chunk_channels, true);
+    __device__ explicit Task(const Problem &p) {
+        int index = blockIdx.x * warp_count + __shfl_sync(whole_warp, threadIdx.x / warp_size, 0);
+        image = index / p.strips / p.bands;
+        strip = index % p.strips * strip_pixels;
+        begin = p.first_row + index / p.strips % p.bands * p.band_rows;
+        end = min(begin + p.band_rows, p.end_row);
     }
-    ptx::copy_commit();
+};
 
-    const int task = blockIdx.x * warp_count + warp;
-    const int image = task / p.strips / p.bands, strip = task % p.strips * strip_pixels;
-    const int band = p.first_row + task / p.strips % p.bands * p.band_rows;
-    const int band_end = image < p.count ? min(band + p.band_rows, p.end_row) : band;
-    const int lead_in = (KernelRows - 1) / 2;
+// Fills a warp's ring, a channel block of one input row at a time.
+template <int Planes>
+struct Reader {
+    static constexpr int stage_bytes = Planes * slab_bytes;
+    const fg_tensor_call &call;
+    const int lane = threadIdx.x % warp_size;
+    const uint32_t ring;
+    const uint16_t *from;
+    unsigned inside = 0; // bit i: this lane's pixel of copy i is in the map
+    int stages_left, channel = 0;
+    uint32_t written = 0, read = 0;
 
-    const int slab_x = strip + fg_axis_lowest_offset(fg_axis_x(&layer)) + lane / row_chunks;
-    const uint16_t *column = p.call.in.data + lane % row_chunks * chunk_channels +
-                             static_cast<size_t>(image) * layer.in.height * layer.in.width * packed.pitch;
-    int next_y = max(band - lead_in, 0), next_block = 0, fetched = 0;
-    auto fetch = [&] {
-        if (image < p.count && next_y < min(band_end, layer.in.height)) {
-            uint32_t to =
-                ring + fetched++ % stage_count * stage_bytes + chunk_offset(lane / row_chunks, lane % row_chunks);
+    __device__ Reader(const fg_tensor_call &call, uint32_t ring, const Task &task, int first_y, int rows)
+        : call(call), ring(ring), stages_left(rows * (call.packed.pitch / row_channels)) {
+        const fg_shape &map = call.layer.in;
+        int x = task.strip + fg_axis_lowest_offset(fg_axis_x(&call.layer)) + lane / row_chunks;
+        int64_t pixel = (static_cast<int64_t>(task.image) * map.height + first_y) * map.width + x;
+        from = call.in.data + pixel * call.packed.pitch + lane % row_chunks * chunk_channels;
+        for (int i = 0; i < slab_copies; i++, x += copy_pixels)
+            inside |= (x >= 0 && x < map.width) << i;
+    }
+
+    __device__ static void advance(uint32_t &offset) {
+        offset = offset == (stage_count - 1) * stage_bytes ? 0 : offset + stage_bytes;
+    }
+
+    __device__ void fetch() {
+        const int pitch = call.packed.pitch;
+        if (stages_left-- > 0) {
+            uint32_t to = ring + written + chunk_offset(lane / row_chunks, lane % row_chunks);
 #pragma unroll
-            for (int i = 0; i < slab_pixels; i += warp_size / row_chunks) {
-                int x = slab_x + i;
-                bool real = x >= 0 && x < layer.in.width;
-                int offset = (next_y * layer.in.width + (real ? x : 0)) * packed.pitch + next_block * row_channels;
-                for (int plane = 0; plane < Planes && i + lane / row_chunks < slab_pixels; plane++)
-                    ptx::copy_16(to + plane * slab_bytes + i * row_bytes,
-                                 column + plane * p.call.in.plane_size + offset, real);
-            }
-            if (++next_block == channel_blocks) {
-                next_block = 0;
-                next_y++;
+            for (int i = 0; i < slab_copies * Planes; i++)
+                if (int pixel = i / Planes * copy_pixels; pixel + lane / row_chunks < slab_pixels)
+                    ptx::copy_16(to + i % Planes * slab_bytes + pixel * row_bytes,
+                                 from + i % Planes * call.in.plane_size + pixel * pitch, inside >> i / Planes & 1);
+            advance(written);
+            from += row_channels;
+            channel += row_channels;
+            if (channel == pitch) {
+                channel = 0;
+                from += (call.layer.in.width - 1) * pitch;
             }
         }
         ptx::copy_commit();
-    };
+    }
+
+    // Returns the next stage once it has arrived, and refills the one before it.
+    __device__ uint32_t next() {
+        ptx::copy_wait<stage_count - 2>();
+        __syncwarp();
+        fetch();
+        uint32_t stage = ring + read;
+        advance(read);
+        return stage;
+    }
+};
+
+__device__ __noinline__ float activate_any(fg_activation activation, float x) {
+    return fg_activate(activation, x);
+}
+
+// Turns finished sums into pixels. A lane holds two neighbouring values under every eighth input pixel.
+struct Writer {
+    const fg_tensor_call &call;
+    const int channels, row_size, n = threadIdx.x % 4 * 2;
+    const int first;     // this lane's first value in an output row
+    const size_t origin; // of the image
+    float multipliers[2], biases[2];
+
+    __device__ Writer(const fg_tensor_call &call, const Task &task)
+        : call(call), channels(call.layer.out.channels), row_size(call.layer.out.width * channels),
+          first(n < 2 * channels ? (task.strip + threadIdx.x % warp_size / 4) * 2 * channels + n : row_size),
+          origin(task.image * fg_shape_size(call.layer.out) + first) {
+        for (int i = 0; i < 2; i++) {
+            multipliers[i] = call.packed.multipliers[(n + i) % channels];
+            biases[i] = call.packed.biases[(n + i) % channels];
+        }
+    }
+
+    template <typename Pair, typename Convert>
+    __device__ void store(int y, const float (&values)[row_values], Convert convert) const {
+        Pair *to = static_cast<Pair *>(call.images) + (origin + y * row_size) / 2;
+#pragma unroll
+        for (int i = 0; i < row_values / 2; i++)
+            ptx::store_if(16 * channels * i < row_size - first, to + 8 * channels * i,
+                          Pair{convert(values[2 * i]), convert(values[2 * i + 1])});
+    }
+
+    __device__ void write_row(int y, const float (&sums)[m_tiles][4]) const {
+        if (y < 0 || y >= call.layer.out.height)
+            return;
+        float values[row_values];
+#pragma unroll
+        for (int i = 0; i < row_values; i++)
+            values[i] = fmaf(sums[i / 4][i % 4], multipliers[i % 2], biases[i % 2]);
+        if (call.layer.activation.kind == FG_ACTIVATION_TANH)
+#pragma unroll
+            for (float &value : values)
+                value = ptx::tanh_quick(value);
+        else
+#pragma unroll
+            for (float &value : values)
+                value = activate_any(call.layer.activation, value);
+        if (call.pixels.dtype == FG_DTYPE_FLOAT32)
+            store<float2>(y, values, [](float value) { return value; });
+        else
+            store<uchar2>(y, values, [&](float value) { return fg_quantize(call.pixels.quantizer, value); });
+    }
+};
+
+// In shared memory the weights lie as [channel block][plane][shift][row].
+template <int Planes, int KernelRows>
+__device__ void fetch_weights(const fg_packed &packed, uint32_t to) {
+    const int lane = threadIdx.x % warp_size, tiles = packed.pitch / row_channels * Planes * FG_HEAD_SHIFTS;
+#pragma unroll 1
+    for (int tile = threadIdx.x / warp_size; tile < tiles; tile += warp_count) {
+        int shift = tile % FG_HEAD_SHIFTS, plane = tile / FG_HEAD_SHIFTS % Planes;
+        const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(packed) +
+                               shift * packed.rows * packed.pitch + tile / FG_HEAD_SHIFTS / Planes * row_channels;
+        for (int row = lane / row_chunks; row < KernelRows * 8; row += copy_pixels)
+            ptx::copy_16(to + tile * KernelRows * 8 * row_bytes + chunk_offset(row, lane % row_chunks),
+                         from + row * packed.pitch + lane % row_chunks * chunk_channels, true);
+    }
+    ptx::copy_commit();
+}
+
+template <int Planes, int KernelRows>
+__device__ void multiply(float (&sums)[KernelRows][m_tiles][4], uint32_t slab, uint32_t weights) {
+#pragma unroll
+    for (int shift = 0; shift < FG_HEAD_SHIFTS; shift++) {
+        uint32_t a[Planes * 2 * m_tiles][4]; // [plane][half][tile]
+#pragma unroll
+        for (int i = 0; i < Planes * 2 * m_tiles; i++)
+            load_rows(a[i], slab + i / (2 * m_tiles) * slab_bytes, shift + i % m_tiles * 16, i / m_tiles % 2);
+#pragma unroll
+        for (int plane = 0; plane < Planes; plane++) {
+            uint32_t b[KernelRows][4];
+#pragma unroll
+            for (int ky = 0; ky < KernelRows; ky++)
+                load_columns(b[ky], weights + (plane * FG_HEAD_SHIFTS + shift) * KernelRows * 8 * row_bytes, 8 * ky);
+#pragma unroll
+            for (int i = 0; i < (Planes - plane) * 2 * m_tiles; i++)
+#pragma unroll
+                for (int ky = 0; ky < KernelRows; ky++)
+                    ptx::mma(sums[ky][i % m_tiles], a[i], b[ky][i / m_tiles % 2 * 2], b[ky][i / m_tiles % 2 * 2 + 1]);
+        }
+    }
+}
+
+template <int Planes, int KernelRows>
+__global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const __grid_constant__ Problem p) {
+#if __CUDA_ARCH__ >= 800
+    constexpr int ring_bytes = stage_count * Reader<Planes>::stage_bytes, lead_in = (KernelRows - 1) / 2;
+    extern __shared__ __align__(128) uint8_t memory[];
+    const uint32_t shared = ptx::shared_address(memory), weights = shared + warp_count * ring_bytes;
+    const fg_layer &layer = p.call.layer;
+    const Task task(p);
+    const int first_y = max(task.begin - lead_in, 0), end_y = min(task.end, layer.in.height);
+    Reader<Planes> reader(p.call, shared + threadIdx.x / warp_size * ring_bytes, task, first_y,
+                          task.image < p.count ? end_y - first_y : 0);
+
+    fetch_weights<Planes, KernelRows>(p.call.packed, weights);
 #pragma unroll 1
     for (int i = 1; i < stage_count; i++)
-        fetch();
+        reader.fetch();
     ptx::copy_wait<stage_count - 1>();
     __syncthreads();
-    if (image >= p.count)
+    if (task.image >= p.count)
         return;
 
-    const int channels = layer.out.channels, row_size = layer.out.width * channels, n = lane % 4 * 2;
-    const float multipliers[2] = {packed.multipliers[n % channels], packed.multipliers[(n + 1) % channels]};
-    const float biases[2] = {packed.biases[n % channels], packed.biases[(n + 1) % channels]};
+    const Writer writer(p.call, task);
     float sums[KernelRows][m_tiles][4] = {};
-
-    for (int y = band - lead_in, used = 0; y < band_end; y++) {
-        for (int block = 0; block < channel_blocks && y >= 0 && y < layer.in.height; block++) {
-            ptx::copy_wait<stage_count - 2>();
-            __syncwarp();
-            fetch();
-            const uint32_t slab = ring + used++ % stage_count * stage_bytes;
-#pragma unroll
-            for (int shift = 0; shift < FG_HEAD_SHIFTS; shift++) {
-                uint32_t a[Planes][2 * m_tiles][4];
-#pragma unroll
-                for (int i = 0; i < Planes * 2 * m_tiles; i++)
-                    load_rows(a[i / (2 * m_tiles)][i % (2 * m_tiles)], slab + i / (2 * m_tiles) * slab_bytes,
-                              shift + i % m_tiles * 16, i / m_tiles % 2);
-#pragma unroll
-                for (int b_plane = 0; b_plane < Planes; b_plane++) {
-                    uint32_t b[KernelRows][4];
-                    uint32_t tap = weights + ((block * Planes + b_plane) * FG_HEAD_SHIFTS + shift) * tap_bytes;
-#pragma unroll
-                    for (int ky = 0; ky < KernelRows; ky++)
-                        load_columns(b[ky], tap, 8 * ky);
-#pragma unroll
-                    for (int i = 0; i < (Planes - b_plane) * 2 * m_tiles; i++)
-#pragma unroll
-                        for (int ky = 0; ky < KernelRows; ky++)
-                            ptx::mma(sums[ky][i % m_tiles], a[i / (2 * m_tiles)][i % (2 * m_tiles)],
-                                     b[ky][i / m_tiles % 2 * 2], b[ky][i / m_tiles % 2 * 2 + 1]);
-                }
-            }
-        }
-
-#pragma unroll
-        for (int ky = 0; ky < 2; ky++) {
-            const int out_y = 2 * y + ky - layer.y.pad;
-            if (y < band || out_y < 0 || out_y >= layer.out.height || n >= 2 * channels)
-                continue;
-            const size_t row = (static_cast<size_t>(image) * layer.out.height + out_y) * row_size;
-#pragma unroll
-            for (int i = 0; i < 2 * m_tiles; i++) {
-                const int at = (strip + 8 * i + lane / 4) * 2 * channels + n;
-                const float *sum = sums[ky][i / 2] + i % 2 * 2;
-                float first = activate(layer.activation, fmaf(sum[0], multipliers[0], biases[0]));
-                float second = activate(layer.activation, fmaf(sum[1], multipliers[1], biases[1]));
-                if (at < row_size)
-                    store_pixels(p.call, row + at, first, second);
-            }
+    for (int y = min(first_y, task.begin); y < task.end; y++) {
+        if (y >= first_y && y < end_y)
+            for (int block = 0; block < p.call.packed.pitch / row_channels; block++)
+                multiply<Planes>(sums, reader.next(),
+                                 weights + block * Planes * FG_HEAD_SHIFTS * KernelRows * 8 * row_bytes);
+        if (y >= task.begin) {
+            writer.write_row(2 * y - layer.y.pad, sums[0]);
+            writer.write_row(2 * y - layer.y.pad + 1, sums[1]);
         }
 #pragma unroll
-        for (int ky = 0; ky < KernelRows; ky++)
-#pragma unroll
-            for (int i = 0; i < 4 * m_tiles; i++)
-                sums[ky][i / 4][i % 4] = ky + 2 < KernelRows ? sums[(ky + 2) % KernelRows][i / 4][i % 4] : 0;
+        for (int i = 0; i < KernelRows * row_values; i++) {
+            int ky = i / row_values, m = i / 4 % m_tiles;
+            sums[ky][m][i % 4] = ky + 2 < KernelRows ? sums[(ky + 2) % KernelRows][m][i % 4] : 0;
+        }
     }
 #endif
 }

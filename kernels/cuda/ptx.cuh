@@ -10,6 +10,26 @@ __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// 1 - 2 / (exp(2 x) + 1) on the special-function unit: within 3e-7 of tanh.
+__device__ inline float tanh_quick(float x) {
+    constexpr float two_over_ln_2 = 2.8853900817779268f;
+    float power, reciprocal;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * two_over_ln_2));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(power + 1));
+    return fmaf(-2, reciprocal, 1);
+}
+
+// Stores without a branch, which keeps the compiler from moving the values' arithmetic into one.
+__device__ inline void store_if(bool wanted, float2 *to, float2 pair) {
+    asm volatile("{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.v2.f32 [%1], {%2, %3};\n}"
+                 ::"r"(+wanted), "l"(to), "f"(pair.x), "f"(pair.y));
+}
+
+__device__ inline void store_if(bool wanted, uchar2 *to, uchar2 pair) {
+    asm volatile("{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.u16 [%1], %2;\n}"
+                 ::"r"(+wanted), "l"(to), "r"(__byte_perm(pair.x, pair.y, 0x40)));
+}
+
 // ---- sm_80: asynchronous copies and warp-wide products ----
 
 // Copies 16 bytes, or writes 16 zeros without reading.
@@ -44,6 +64,13 @@ __device__ inline void mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0,
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+// Two values as float16, the first in the low half; negative ones become zero.
+__device__ inline uint32_t round_positive(float first, float second) {
+    uint32_t pair;
+    asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
 // ---- sm_90: barriers ----
 
 __device__ inline void barrier_init(uint32_t barrier, int arrivals) {
@@ -68,10 +95,6 @@ __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
                  "}" ::"r"(barrier),
                  "r"(parity)
                  : "memory");
-}
-
-__device__ inline void warpgroup_sync(int name) {
-    asm volatile("bar.sync %0, 128;" ::"r"(name) : "memory");
 }
 
 // Makes this thread's writes to shared memory visible to TMA and wgmma.
@@ -155,16 +178,16 @@ __device__ inline void wgmma_wait() {
     "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, " \
     "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
     "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}"
-
-// sum[64x256] = a[64 rows] * b[256 rows] over 32 bytes of each row, 16 float16 or 32 e4m3 values, plus the
-// old sum if `add`.
-template <bool Fp8>
-__device__ inline void wgmma(float (&sum)[128], uint64_t a, uint64_t b, int add) {
 #define PTX_WGMMA(shape, options)                                                                            \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %130, 0;\n"                                           \
                  "wgmma.mma_async.sync.aligned." shape " " PTX_SUMS ", %128, %129, add, " options ";\n}"     \
                  : PTX_64(sum, 0), PTX_64(sum, 64)                                                           \
                  : "l"(a), "l"(b), "r"(add))
+
+// sum[64x256] = a[64 rows] * b[256 rows] over 32 bytes of each row, 16 float16 or 32 e4m3 values, plus the
+// old sum if `add`.
+template <bool Fp8>
+__device__ inline void wgmma(float (&sum)[128], uint64_t a, uint64_t b, int add) {
     if constexpr (Fp8)
         PTX_WGMMA("m64n256k32.f32.e4m3.e4m3", "1, 1");
     else

@@ -10,7 +10,8 @@
 #include <cuda_fp8.h>
 
 // Scales put a channel's largest probed activation, and a row's largest weight, just below these powers of two.
-constexpr int activation_exponent = 12, weight_exponent = 14;
+// An activation then has room for 7 times that peak with FP8 corrections, and 32 times without.
+constexpr int activation_exponent = 11, weight_exponent = 14;
 
 constexpr float fp8_activation_shrink = 32, fp8_weight_shrink = 64, fp8_largest = 448;
 
@@ -50,9 +51,8 @@ __device__ inline Parts round_pair(fg_scheme scheme, bool weights, float first, 
     return {bits_of(high), __byte_perm(element(first, low.x), element(second, low.y), 0x5410)};
 }
 
-// The tensor kernels' epilogue for one value. Adding zero keeps ReLU from making negative zeros.
-__device__ inline float scale_and_activate(float sum, float multiplier, float bias, float slope) {
-    float value = fmaf(sum, multiplier, bias);
+// ReLU, leaky ReLU or nothing. Adding zero keeps ReLU from making negative zeros.
+__device__ inline float activate_slope(float value, float slope) {
     return fmaxf(value, fmaf(value, slope, 0));
 }
 

@@ -9,12 +9,11 @@ enum {
     MAX_KERNEL = 7,
     MAX_SLABS = FG_TILE_UNITS * MAX_KERNEL * FG_TILE_MAX_SHIFTS,
     MAX_PIXELS = 32, /* a shift must skip whole groups of eight columns */
-    MIN_SLAB_STAGES = 2,
 
     /* The cost model, in clocks of one multiprocessor for 64 input channels. */
     TAP_CLOCKS = 512,
     TAP_BYTES = FG_TILE_CHANNELS * FG_TILE_CHANNELS * 2,
-    L2_BYTES_PER_CLOCK = 40,
+    L2_BYTES_PER_CLOCK = 48,
 
     /* Tiles are sorted by cost only within this much input, which then stays in L2. */
     WINDOW_BYTES = 8 << 20,
@@ -45,14 +44,26 @@ static int column_halo(fg_axis x) {
     return highest - fg_axis_lowest_offset(x);
 }
 
+/* The kernel starts a sum with its first product, so every output needs one. */
+static bool reaches_every_output(const fg_layer *layer, fg_axis axis) {
+    for (int out = 0; out < axis.out; out++) {
+        int tap = 0;
+        while (tap < axis.window.kernel && fg_window_source(layer->kind, axis.window, axis.in, out, tap) < 0)
+            tap++;
+        if (tap == axis.window.kernel)
+            return false;
+    }
+    return true;
+}
+
 const char *fg_tiles_decline(const fg_layer *layer) {
     fg_axis x = fg_axis_x(layer);
     if (x.step != 1 || x.phases > FG_TILE_MAX_PHASES)
         return "needs a stride of 1, or of 2 if transposed";
     if (layer->y.kernel > MAX_KERNEL || column_halo(x) >= FG_TILE_MAX_SHIFTS)
         return "needs a smaller kernel";
-    if (x.out < x.phases)
-        return "needs a wider output";
+    if (x.out < x.phases || !reaches_every_output(layer, x) || !reaches_every_output(layer, fg_axis_y(layer)))
+        return "needs an input under every output";
     return NULL;
 }
 
@@ -64,10 +75,11 @@ static tiling tiling_of(const fg_layer *layer, int pixels) {
     return t;
 }
 
-/* Neighbours in this order share the most input: channel blocks, then phases, then rows. */
+/* Neighbours in this order share the most input: channel blocks, then phases, then rows. The partner of a
+ * last odd unit lies below the map. */
 static fg_unit unit_at(const tiling *t, int index) {
     if (index >= t->unit_count)
-        return (fg_unit){.channel = -1};
+        return (fg_unit){.y = t->y.out};
     int place = index / t->channel_blocks;
     return (fg_unit){
         .channel = index % t->channel_blocks * FG_TILE_CHANNELS,
@@ -93,7 +105,7 @@ static fg_slab *slab_at(fg_slab *slabs, int32_t *count, int y, int x) {
 /* Adds the unit's taps to the job's slabs, leaving out those that see only padding. */
 static void add_taps(const tiling *t, fg_job *job, int side, fg_slab *slabs) {
     fg_unit unit = job->units[side];
-    if (unit.channel < 0 || unit.x >= fg_phase_size(t->x, unit.phase))
+    if (unit.y == t->y.out || unit.x >= fg_phase_size(t->x, unit.phase))
         return;
     for (int ky = 0; ky < t->y.window.kernel; ky++) {
         int y = fg_window_source(t->layer->kind, t->y.window, t->y.in, unit.y, ky);
@@ -133,7 +145,7 @@ int fg_tiles_choose_pixels(const fg_layer *layer) {
     int64_t best_clocks = INT64_MAX;
     for (int pixels = 1; pixels <= MAX_PIXELS; pixels *= 2) {
         tiling t = tiling_of(layer, pixels);
-        if (fg_slab_bytes(pixels, t.halo) * MIN_SLAB_STAGES > FG_TILE_SLAB_RING_BYTES)
+        if (fg_slab_bytes(pixels, t.halo) > FG_TILE_MAX_SLAB_BYTES)
             continue;
         int64_t clocks = 0;
         for (int i = 0; i < FG_PARTS(t.unit_count, FG_TILE_UNITS); i++) {

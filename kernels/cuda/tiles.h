@@ -17,7 +17,7 @@ enum {
     FG_TILE_UNITS = 2,
     FG_TILE_MAX_SHIFTS = 5,
     FG_TILE_MAX_PHASES = 2,
-    FG_TILE_SLAB_RING_BYTES = 128 << 10,
+    FG_TILE_MAX_SLAB_BYTES = 48 << 10,
 };
 
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     int32_t y, phase, x; /* x counts within the phase */
-    int32_t channel;     /* the first; negative for the idle partner of a last odd unit */
+    int32_t channel;     /* the first */
 } fg_unit;
 
 typedef struct {
