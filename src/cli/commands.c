@@ -43,5 +43,14 @@ const fg_command fg_commands[] = {
      .examples = "  facegen inspect\n"
                  "  facegen inspect generator.onnx --precision fast --json\n"
                  "  srun --mpi=pmix facegen inspect\n"},
+    {.name = "bench",
+     .bit = FG_FOR_BENCH,
+     .run = fg_command_bench,
+     .on_every_rank = true,
+     .usage = "bench [options]",
+     .summary = "Measures one device: its rates, its error against float64 and each layer's time.",
+     .examples = "  facegen bench\n"
+                 "  facegen bench --precision fast --json\n"
+                 "  facegen bench --layers 100,4x4x512,k4:256,k4:128,k4:64,k4:3\n"},
     {.run = NULL},
 };

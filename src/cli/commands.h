@@ -7,7 +7,8 @@
 /* Returns the exit status. main prints `error` if it is not empty and the status is not FG_OK. */
 typedef fg_status fg_command_function(const fg_options *options, fg_error *error);
 
-fg_command_function fg_command_course, fg_command_generate, fg_command_compare, fg_command_inspect;
+fg_command_function fg_command_course, fg_command_generate, fg_command_compare, fg_command_inspect,
+    fg_command_bench;
 
 typedef struct {
     const char *name;    /* NULL: the course's form, which has none */

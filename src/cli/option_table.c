@@ -70,6 +70,14 @@ const fg_option fg_option_table[] = {
     {"--kernels", "FAMILY", FIELD(TEXT, kernels), ON_DEVICES, .help = NULL},
     {"--memory", "pinned|pageable|managed|prefetch", FIELD(CHOICE, memory), COMPUTING, .help = NULL},
 
+    {"--layers", "LIST", FIELD(TEXT, layers), FG_FOR_BENCH,
+     .help = "a model of random weights, as in 100,4x4x512,k4:256,k4:3"},
+    {"--seconds", "S", FIELD(REAL, seconds), FG_FOR_BENCH, .help = "of each sustained run (default: 1)"},
+    {"--check", "N", FIELD(INT, check), FG_FOR_BENCH, .least = 1, .most = 1 << 16,
+     .help = "images of each run to compare with float64 (default: 16)"},
+    {"--upload-latents", NULL, FIELD(FLAG, upload_latents), FG_FOR_BENCH,
+     .help = "send latents from the host instead of making them on the device"},
+
     {"--tolerance", "T", FIELD(REAL, tolerance), FG_FOR_COMPARE,
      .help = "absolute or relative difference that counts (default: 1e-3)"},
 

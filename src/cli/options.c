@@ -132,6 +132,8 @@ fg_status fg_options_parse(unsigned command, int word_count, char **words, fg_op
                             .label = FG_NOT_GIVEN,
                             .truncate = 1,
                             .devices = "auto",
+                            .seconds = 1,
+                            .check = 16,
                             .tolerance = 1e-3};
     bool only_operands = false;
     for (int i = 0; i < word_count; i++) {

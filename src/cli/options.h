@@ -64,6 +64,11 @@ typedef struct {
     uint64_t shard_size;
     bool resume, discard;
 
+    const char *layers;
+    double seconds; /* default 1 */
+    int check;      /* default 16 */
+    bool upload_latents;
+
     double tolerance; /* default 1e-3 */
 
     const char *trace;

@@ -24,7 +24,8 @@ static fg_status count_devices(int *count, fg_error *error) {
         return FG_OK;
     *count = 0;
     return FG_FAIL(error, FG_OK, "%s (CUDA error %d; the driver is for CUDA %d.%d, this program for %s)",
-                   cudaGetErrorString(result), (int)result, driver / 1000, driver % 1000 / 10, FG_CUDA_VERSION);
+                   cudaGetErrorString(result), (int)result, driver / 1000, driver % 1000 / 10,
+                   FG_CUDA_VERSION);
 }
 
 static fg_status device_info(int ordinal, fg_device_info *info, fg_error *error) {

@@ -44,8 +44,8 @@ static fg_status run_calibrating(fg_device *device, const fg_step *step, progres
         linear.activation = none;
     FG_TRY(run_float32(device, step, &linear, at, error));
     if (step->out.scales)
-        FG_CUDA_TRY(
-            fg_cuda_measure(at->current, step->out, step->layer.activation, false, device->scratch, at->launch));
+        FG_CUDA_TRY(fg_cuda_measure(at->current, step->out, step->layer.activation, false, device->scratch,
+                                    at->launch));
     FG_CUDA_TRY(fg_cuda_pack(&step->layer, device->parameters, step->in, step->out, step->packed,
                              device->scratch, at->launch.stream));
     return FG_OK;
@@ -82,7 +82,8 @@ static fg_status run_tensor(fg_device *device, const fg_chain *chain, const fg_s
     swap(at);
     if (handed_on || step->kernel->head)
         return FG_OK;
-    fg_activation rest = step->activates ? (fg_activation){.kind = FG_ACTIVATION_NONE} : step->layer.activation;
+    fg_activation rest =
+        step->activates ? (fg_activation){.kind = FG_ACTIVATION_NONE} : step->layer.activation;
     FG_CUDA_TRY(fg_cuda_join(call.out, step->out, rest, at->next, at->launch));
     swap(at);
     return FG_OK;
@@ -100,7 +101,8 @@ static fg_status run_input(fg_device *device, const fg_chain *chain, progress *a
     return FG_OK;
 }
 
-static fg_status run_step(fg_device *device, const fg_chain *chain, int index, progress *at, fg_error *error) {
+static fg_status run_step(fg_device *device, const fg_chain *chain, int index, progress *at,
+                          fg_error *error) {
     const fg_step *step = &device->plan.steps[index];
     bool tensor = step->kernel && chain->tier != FG_TIER_FLOAT32;
     if (chain->marks)

@@ -28,7 +28,8 @@ static cudaError_t prefetch(const fg_device *device, const fg_lane *lane, bool t
                                        .id = device->ordinal};
     return cudaMemPrefetchAsync(lane->destination, bytes, location, 0, stream);
 #else
-    return cudaMemPrefetchAsync(lane->destination, bytes, to_host ? cudaCpuDeviceId : device->ordinal, stream);
+    return cudaMemPrefetchAsync(lane->destination, bytes, to_host ? cudaCpuDeviceId : device->ordinal,
+                                stream);
 #endif
 }
 
@@ -45,7 +46,8 @@ static fg_status upload(fg_device *device, fg_lane *lane, fg_error *error) {
     FG_CUDA_TRY(mark(lane, FG_EVENT_UPLOADING, stream));
     FG_CUDA_TRY(upload_array(lane->latents, lane->host_latents, batch->latents,
                              batch->count * (size_t)device->model->latent_size * sizeof(float), stream));
-    FG_CUDA_TRY(upload_array(lane->labels, lane->host_labels, batch->labels, batch->count * sizeof(int32_t), stream));
+    FG_CUDA_TRY(
+        upload_array(lane->labels, lane->host_labels, batch->labels, batch->count * sizeof(int32_t), stream));
     FG_CUDA_TRY(prefetch(device, lane, false, stream));
     FG_CUDA_TRY(mark(lane, FG_EVENT_UPLOADED, stream));
     FG_CUDA_TRY(cudaStreamWaitEvent(device->compute, lane->events[FG_EVENT_UPLOADED], 0));
@@ -61,7 +63,8 @@ static fg_status download(fg_device *device, fg_lane *lane, fg_error *error) {
         FG_CUDA_TRY(cudaMemcpyAsync(lane->destination, lane->images, lane->batch.count * device->image_bytes,
                                     cudaMemcpyDeviceToHost, stream));
     FG_CUDA_TRY(prefetch(device, lane, true, stream));
-    FG_CUDA_TRY(cudaMemcpyAsync(lane->host_flags, lane->flags, lane->batch.count, cudaMemcpyDeviceToHost, stream));
+    FG_CUDA_TRY(
+        cudaMemcpyAsync(lane->host_flags, lane->flags, lane->batch.count, cudaMemcpyDeviceToHost, stream));
     FG_CUDA_TRY(mark(lane, FG_EVENT_DONE, stream));
     return FG_OK;
 }
@@ -85,8 +88,8 @@ fg_status fg_cuda_submit(fg_device *device, int lane_index, const fg_batch *batc
                          fg_error *error) {
     fg_lane *lane = &device->lanes[lane_index];
     if (batch->count == 0 || batch->count > device->batch)
-        return FG_FAIL(error, FG_FAILURE, "GPU %d: a batch of %zu images (expected 1 to %zu)", device->ordinal,
-                       batch->count, device->batch);
+        return FG_FAIL(error, FG_FAILURE, "GPU %d: a batch of %zu images (expected 1 to %zu)",
+                       device->ordinal, batch->count, device->batch);
     lane->batch = *batch;
     lane->destination = images;
     fg_chain chain = chain_of(device, lane, device->first_tier);
@@ -110,13 +113,13 @@ static fg_status remake(fg_device *device, fg_lane *lane, int tier_place, int co
     for (int begin = 0, end = 1; begin < count; begin = end++) {
         while (end < count && lane->picks[end] == lane->picks[end - 1] + 1)
             end++;
-        FG_CUDA_TRY(cudaMemcpyAsync((char *)lane->destination + (size_t)lane->picks[begin] * device->image_bytes,
-                                    (char *)lane->images + (size_t)begin * device->image_bytes,
-                                    (size_t)(end - begin) * device->image_bytes, cudaMemcpyDefault,
-                                    device->compute));
+        FG_CUDA_TRY(
+            cudaMemcpyAsync((char *)lane->destination + (size_t)lane->picks[begin] * device->image_bytes,
+                            (char *)lane->images + (size_t)begin * device->image_bytes,
+                            (size_t)(end - begin) * device->image_bytes, cudaMemcpyDefault, device->compute));
     }
-    FG_CUDA_TRY(
-        cudaMemcpyAsync(lane->host_flags, lane->flags, (size_t)count, cudaMemcpyDeviceToHost, device->compute));
+    FG_CUDA_TRY(cudaMemcpyAsync(lane->host_flags, lane->flags, (size_t)count, cudaMemcpyDeviceToHost,
+                                device->compute));
     FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
     return FG_OK;
 }
@@ -136,7 +139,8 @@ static fg_status repair(fg_device *device, fg_lane *lane, fg_error *error) {
             return FG_OK;
         if (place == device->plan.tier_count)
             return FG_FAIL(error, FG_BAD_INPUT,
-                           "image %" PRIu64 " holds NaN or infinity: its latent or the model overflows float32",
+                           "image %" PRIu64
+                           " holds NaN or infinity: its latent or the model overflows float32",
                            lane->batch.first + (uint64_t)lane->picks[0]);
         FG_TRY(fg_cuda_find_tier(device, &place, error));
         FG_TRY(remake(device, lane, place, count, error));
@@ -157,8 +161,8 @@ static fg_status read_times(fg_device *device, const fg_lane *lane, fg_batch_tim
     bool uploaded = lane->batch.latents || lane->batch.labels;
     times->upload = uploaded ? (fg_span){at[FG_EVENT_UPLOADING], at[FG_EVENT_UPLOADED]} : (fg_span){0, 0};
     for (int i = 0; i < layer_count; i++)
-        times->layers[i] =
-            (fg_span){at[FG_EVENT_LAYER + i], at[i + 1 < layer_count ? FG_EVENT_LAYER + i + 1 : FG_EVENT_COMPUTED]};
+        times->layers[i] = (fg_span){at[FG_EVENT_LAYER + i],
+                                     at[i + 1 < layer_count ? FG_EVENT_LAYER + i + 1 : FG_EVENT_COMPUTED]};
     times->download = (fg_span){at[FG_EVENT_DOWNLOADING], at[FG_EVENT_DONE]};
     return FG_OK;
 }

@@ -45,7 +45,8 @@ static size_t lay_out_weights(fg_device *device, block weights) {
         step->packed.biases = carve_floats(&weights, channels);
         step->in.scales =
             step->linked ? step[-1].out.scales : carve_floats(&weights, (size_t)step->in.shape.channels);
-        step->out.scales = step->kernel->head ? NULL : carve_floats(&weights, (size_t)step->out.shape.channels);
+        step->out.scales =
+            step->kernel->head ? NULL : carve_floats(&weights, (size_t)step->out.shape.channels);
     }
     return weights.bytes;
 }
@@ -55,7 +56,8 @@ static size_t scratch_size(const fg_gpu_plan *plan) {
     int channels = 0;
     for (int i = 0; i < plan->step_count; i++)
         if (plan->steps[i].kernel)
-            channels = FG_MAX(channels, FG_MAX(plan->steps[i].in.shape.channels, plan->steps[i].layer.out.channels));
+            channels =
+                FG_MAX(channels, FG_MAX(plan->steps[i].in.shape.channels, plan->steps[i].layer.out.channels));
     return (size_t)channels * FG_MEASURE_PARTS;
 }
 
@@ -131,7 +133,8 @@ static fg_status try_work_block(fg_device *device, fg_tile_plan *tiles, size_t *
     cudaError_t result = cudaMalloc(&device->work_block, *bytes);
     if (result != cudaSuccess) {
         device->work_block = NULL;
-        return result == cudaErrorMemoryAllocation ? FG_OK : fg_cuda_failure(device, result, "cudaMalloc", error);
+        return result == cudaErrorMemoryAllocation ? FG_OK
+                                                   : fg_cuda_failure(device, result, "cudaMalloc", error);
     }
 
     lay_out_work(device, tiles, (block){device->work_block, 0});
@@ -186,13 +189,15 @@ fg_status fg_cuda_reserve(fg_device *device, const fg_model *model, const fg_dev
     lay_out_weights(device, (block){device->weights_block, 0});
 
     FG_TRY(reserve_work(device, error));
-    FG_CUDA_TRY(cudaHostAlloc(&device->pinned_block, lay_out_pinned(device, (block){0}), cudaHostAllocMapped));
+    FG_CUDA_TRY(
+        cudaHostAlloc(&device->pinned_block, lay_out_pinned(device, (block){0}), cudaHostAllocMapped));
     lay_out_pinned(device, (block){device->pinned_block, 0});
 
     int event_count = options->timed ? FG_EVENT_LAYER + model->layer_count : FG_EVENT_UPLOADING;
     for (fg_lane *lane = device->lanes; lane < device->lanes + FG_LANES; lane++)
         for (int i = 0; i < event_count; i++)
-            FG_CUDA_TRY(cudaEventCreateWithFlags(&lane->events[i], options->timed ? 0 : cudaEventDisableTiming));
+            FG_CUDA_TRY(
+                cudaEventCreateWithFlags(&lane->events[i], options->timed ? 0 : cudaEventDisableTiming));
     *batch = device->batch;
     return FG_OK;
 }

@@ -139,12 +139,12 @@ static fg_status limit_family(const fg_device_options *options, fg_family *famil
             *family = FG_MIN(*family, (fg_family)i);
             return FG_OK;
         }
-    return FG_FAIL(error, FG_BAD_INPUT, "kernels '%s' are unknown on a GPU (expected sm90, split, mma or fp32)",
-                   options->kernels);
+    return FG_FAIL(error, FG_BAD_INPUT,
+                   "kernels '%s' are unknown on a GPU (expected sm90, split, mma or fp32)", options->kernels);
 }
 
-fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *options, fg_gpu_abilities abilities,
-                            fg_gpu_plan *plan, fg_error *error) {
+fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *options,
+                            fg_gpu_abilities abilities, fg_gpu_plan *plan, fg_error *error) {
     FG_TRY(limit_family(options, &abilities.family, error));
     memset(plan, 0, sizeof *plan);
     plan->step_count = model->layer_count;

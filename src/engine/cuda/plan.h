@@ -1,4 +1,5 @@
-/* Which kernel each layer gets on a GPU, and in which arithmetic. Follows from shapes alone; calls no CUDA. */
+/* Which kernel each layer gets on a GPU, and in which arithmetic. Follows from shapes alone; calls no CUDA.
+ */
 #ifndef FG_ENGINE_CUDA_PLAN_H
 #define FG_ENGINE_CUDA_PLAN_H
 
@@ -18,8 +19,8 @@ typedef struct {
     int multiprocessors, shared_bytes;
 } fg_gpu_abilities;
 
-/* The arithmetic of a whole chain: an fg_scheme, or float32. A model has a ladder of tiers. Images are made on
- * the first that its probe accepts, and an image that a tier flags is made again on the next. */
+/* The arithmetic of a whole chain: an fg_scheme, or float32. A model has a ladder of tiers. Images are made
+ * on the first that its probe accepts, and an image that a tier flags is made again on the next. */
 typedef int fg_tier;
 enum {
     FG_TIER_FLOAT32 = FG_SCHEME_COUNT,
@@ -39,8 +40,8 @@ typedef struct {
     char declined[128];             /* why faster kernels were passed over */
 
     /* With a tensor kernel. The pointers are set when memory is reserved. */
-    bool linked;     /* it reads the planes that the step before wrote */
-    bool activates;  /* it applies the layer's activation itself */
+    bool linked;    /* it reads the planes that the step before wrote */
+    bool activates; /* it applies the layer's activation itself */
     fg_scaled_map in, out;
     fg_packed packed;
     fg_tile_plan tiles;
@@ -53,8 +54,8 @@ typedef struct {
     size_t largest_map; /* values in one image's largest map, padding included */
 } fg_gpu_plan;
 
-fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *options, fg_gpu_abilities abilities,
-                            fg_gpu_plan *plan, fg_error *error);
+fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *options,
+                            fg_gpu_abilities abilities, fg_gpu_plan *plan, fg_error *error);
 
 static inline bool fg_step_multiplies(const fg_step *step) {
     return step->layer.kind == FG_LAYER_CONV || step->layer.kind == FG_LAYER_TCONV;

@@ -1,5 +1,6 @@
 /* Loading a model. A probe of fixed latents runs in float32; it sets the scales, and it is the reference that
- * a tier must meet before it makes any image. So scales and tiers follow from the model, never from a batch. */
+ * a tier must meet before it makes any image. So scales and tiers follow from the model, never from a batch.
+ */
 #include "engine/cuda/device.h"
 
 #include "shared/philox.h"
@@ -82,10 +83,11 @@ static fg_status copy_twin(fg_device *device, const fg_device *twin, fg_error *e
     if (device->ordinal != twin->ordinal)
         FG_CUDA_TRY(cudaDeviceCanAccessPeer(&reachable, device->ordinal, twin->ordinal));
     cudaError_t result = reachable ? cudaDeviceEnablePeerAccess(twin->ordinal, 0) : cudaSuccess;
-    if (result != cudaSuccess && result != cudaErrorPeerAccessAlreadyEnabled && result != cudaErrorTooManyPeers)
+    if (result != cudaSuccess && result != cudaErrorPeerAccessAlreadyEnabled &&
+        result != cudaErrorTooManyPeers)
         return fg_cuda_failure(device, result, "cudaDeviceEnablePeerAccess", error);
-    FG_CUDA_TRY(cudaMemcpyPeerAsync(device->weights_block, device->ordinal, twin->weights_block, twin->ordinal,
-                                    device->weights_bytes, device->compute));
+    FG_CUDA_TRY(cudaMemcpyPeerAsync(device->weights_block, device->ordinal, twin->weights_block,
+                                    twin->ordinal, device->weights_bytes, device->compute));
     device->first_tier = twin->first_tier;
     device->probe.energy_limit = twin->probe.energy_limit;
     for (int place = 0; place <= twin->first_tier; place++) {
@@ -127,12 +129,13 @@ void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choic
 
     const char *separator = *step->declined ? "; " : "";
     if (!step->kernel)
-        snprintf(choice->reason, sizeof choice->reason, "%s", *step->declined ? step->declined : "the only one");
+        snprintf(choice->reason, sizeof choice->reason, "%s",
+                 *step->declined ? step->declined : "the only one");
     else if (place > 0)
         snprintf(choice->reason, sizeof choice->reason, "%s%sprobe rejected %s, which is off by %.1e",
                  step->declined, separator, fg_tier_name(device->plan.tiers[place - 1]),
                  device->probe.errors[place - 1]);
     else
-        snprintf(choice->reason, sizeof choice->reason, "%s%sthe probe is within %.1e of float32", step->declined,
-                 separator, device->probe.errors[place]);
+        snprintf(choice->reason, sizeof choice->reason, "%s%sthe probe is within %.1e of float32",
+                 step->declined, separator, device->probe.errors[place]);
 }

@@ -1,0 +1,111 @@
+/* `facegen bench`: the rates, error and layer times of one device. */
+#include "base/json.h"
+#include "cli/bench_measure.h"
+#include "cli/commands.h"
+#include "cli/setup.h"
+#include "cluster/cluster.h"
+#include "model/synthetic.h"
+
+#include <stdio.h>
+
+static double model_flops(const fg_model *model) {
+    double flops = 0;
+    for (int i = 0; i < model->layer_count; i++)
+        flops += fg_layer_flops(&model->layers[i]);
+    return flops;
+}
+
+static void json_rate(fg_json *json, const char *key, const char *range_key, fg_bench_rate rate) {
+    fg_json_number(json, key, rate.median);
+    fg_json_begin_array(json, range_key);
+    fg_json_number(json, NULL, rate.lowest);
+    fg_json_number(json, NULL, rate.highest);
+    fg_json_end_array(json);
+}
+
+static void print_json(const fg_bench_setup *setup, const fg_device_info *info,
+                       const fg_bench_result *result) {
+    const fg_model *model = setup->model;
+    fg_json json = {.stream = stdout, .indented_depth = 2};
+    fg_json_begin_object(&json, NULL);
+    fg_json_string(&json, "device", info->name);
+    fg_json_integer(&json, "batch", result->batch);
+    json_rate(&json, "device_images_per_second", "device_range", result->device);
+    json_rate(&json, "host_images_per_second", "host_range", result->host);
+    fg_json_number(&json, "link_bytes_per_second", result->link_bytes_per_second);
+    fg_json_number(&json, "max_abs_error", result->max_abs_error);
+    fg_json_number(&json, "load_seconds", result->load_seconds);
+    fg_json_number(&json, "flops_per_image", model_flops(model));
+    fg_json_begin_array(&json, "layers");
+    for (int i = 0; i < model->layer_count; i++) {
+        fg_json_begin_object(&json, NULL);
+        fg_json_string(&json, "kind", fg_layer_name(&model->layers[i]));
+        fg_json_string(&json, "kernel", result->kernels[i].kernel);
+        fg_json_number(&json, "seconds_per_image", result->layer_seconds[i]);
+        fg_json_number(&json, "flops_per_image", fg_layer_flops(&model->layers[i]));
+        fg_json_end_object(&json);
+    }
+    fg_json_end_array(&json);
+    fg_json_end_object(&json);
+}
+
+static void print_rate(const char *name, fg_bench_rate rate) {
+    printf("%-15s %.0f images/s (%.0f to %.0f)\n", name, rate.median, rate.lowest, rate.highest);
+}
+
+static void print_text(const fg_bench_setup *setup, const fg_device_info *info,
+                       const fg_bench_result *result) {
+    printf("%s, batches of %zu\n", info->name, result->batch);
+    print_rate("on the device", result->device);
+    print_rate("to the host", result->host);
+    if (result->link_bytes_per_second > 0)
+        printf("%-15s %.1f GB/s\n", "bare link", result->link_bytes_per_second / 1e9);
+    printf("%-15s %.2f ms\n", "loading", 1e3 * result->load_seconds);
+    printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
+    printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
+    for (int i = 0; i < setup->model->layer_count; i++) {
+        const fg_layer *layer = &setup->model->layers[i];
+        printf("%5d  %-14s %-22s %12.1f %10.0f\n", i, fg_layer_name(layer), result->kernels[i].kernel,
+               1e9 * result->layer_seconds[i], fg_layer_flops(layer) / result->layer_seconds[i] / 1e9);
+    }
+}
+
+static fg_status get_model(const fg_options *options, fg_model *model, fg_error *error) {
+    char path[PATH_MAX];
+    if (options->layers && options->model)
+        return FG_FAIL(error, FG_BAD_INPUT, "--layers and --model both name a model (expected one of them)");
+    return options->layers ? fg_model_synthesize(options->layers, 0, model, error)
+                           : fg_setup_model(options, options->model, model, path, error);
+}
+
+static fg_status measure(const fg_options *options, const fg_share *share, const fg_model *model,
+                         fg_error *error) {
+    fg_bench_setup setup = {
+        .backend = share->devices.ids[0].backend,
+        .ordinal = share->devices.ids[0].ordinal,
+        .model = model,
+        .options = fg_setup_device(options, model, (fg_dtype)options->dtype, share->threads),
+        .seconds = options->seconds,
+        .checked = (size_t)options->check,
+        .upload_latents = options->upload_latents,
+    };
+    fg_device_info info;
+    fg_bench_result result;
+    FG_TRY(setup.backend->info(setup.ordinal, &info, error));
+    FG_TRY(fg_bench_measure(&setup, &result, error));
+    (options->json ? print_json : print_text)(&setup, &info, &result);
+    return FG_OK;
+}
+
+fg_status fg_command_bench(const fg_options *options, fg_error *error) {
+    fg_share share;
+    FG_TRY(fg_setup_share(options, &share, error));
+    if (fg_cluster_rank() != 0)
+        return FG_OK;
+    fg_model model = {0};
+    fg_status status = get_model(options, &model, error);
+    if (status == FG_OK)
+        status = measure(options, &share, &model, error);
+    fg_model_free(&model);
+    return status;
+}
