@@ -52,7 +52,8 @@ __device__ float combined_peak(const float *parts, int part_count, int columns, 
 }
 
 dim3 peak_blocks(size_t rows, int columns) {
-    return dim3(FG_PARTS(columns, warp_size), FG_MIN(FG_PARTS(rows, 4 * peak_rows), size_t{FG_MEASURE_PARTS}));
+    return dim3(FG_PARTS(columns, warp_size),
+                FG_MIN(FG_PARTS(rows, 4 * peak_rows), size_t{FG_MEASURE_PARTS}));
 }
 
 __global__ void activation_peaks(float *values, size_t rows, int channels, fg_activation activation,
@@ -87,7 +88,8 @@ __global__ void activation_scales(const float *parts, int part_count, fg_scaled_
     const float typical = scalbnf(1, exponent_sums[0] / max(counts[0], 1));
     for (int channel = thread; channel < channels; channel += scale_threads) {
         float peak = map.scales[channel] > 0 ? map.scales[channel] : typical;
-        map.scales[channel] = scale_for(sparse ? fmaxf(peak, sparse_floor * typical) : peak, activation_exponent);
+        map.scales[channel] =
+            scale_for(sparse ? fmaxf(peak, sparse_floor * typical) : peak, activation_exponent);
     }
 }
 
@@ -110,7 +112,8 @@ __global__ void weight_peaks(Weights weights, size_t rows, float *parts) {
 }
 
 // Leaves each output channel's weight scale in the first part.
-__global__ void weight_scales(Weights weights, float *parts, int part_count, fg_scaled_map out, fg_packed packed) {
+__global__ void weight_scales(Weights weights, float *parts, int part_count, fg_scaled_map out,
+                              fg_packed packed) {
     const int channel = item_index(), channels = weights.layer.out.channels;
     if (channel >= fg_pitch(channels))
         return;
@@ -156,8 +159,9 @@ __global__ void pack(Weights weights, const float *scales, fg_packed packed) {
 #pragma unroll
     for (int i = 0; i < pack_channels; i++)
         if (origin.real && first + i < layer.in.channels)
-            values[i] = weights.at(static_cast<size_t>(origin.tap) * layer.in.channels + first + i, origin.channel) *
-                        scales[origin.channel];
+            values[i] =
+                weights.at(static_cast<size_t>(origin.tap) * layer.in.channels + first + i, origin.channel) *
+                scales[origin.channel];
 
     uint16_t *to = packed.weights + (static_cast<size_t>(tap) * packed.rows + row) * packed.pitch + first;
 #pragma unroll
@@ -166,7 +170,8 @@ __global__ void pack(Weights weights, const float *scales, fg_packed packed) {
             Parts parts = round_pair(static_cast<fg_scheme>(plane), true, values[i], values[i + 1]);
             return plane == FG_SCHEME_HALF ? parts.high : parts.correction;
         };
-        *reinterpret_cast<uint4 *>(to + plane * fg_packed_plane_size(packed)) = {pair(0), pair(2), pair(4), pair(6)};
+        *reinterpret_cast<uint4 *>(to + plane * fg_packed_plane_size(packed)) = {pair(0), pair(2), pair(4),
+                                                                                 pair(6)};
     }
 }
 
@@ -192,16 +197,18 @@ __global__ void compare(const float *a, const float *b, int image_size, float *d
 } // namespace
 
 cudaError_t fg_cuda_prepare_calibration() {
-    return prepare_kernels(0, activation_peaks, activation_scales, weight_peaks, weight_scales, pack, compare);
+    return prepare_kernels(0, activation_peaks, activation_scales, weight_peaks, weight_scales, pack,
+                           compare);
 }
 
 cudaError_t fg_cuda_measure(float *values, fg_scaled_map map, fg_activation activation, bool sparse,
                             float *scratch, fg_launch launch) {
     size_t rows = static_cast<size_t>(launch.count) * map.shape.height * map.shape.width;
     dim3 blocks = peak_blocks(rows, map.shape.channels);
-    CUDA_TRY(launch_kernel(activation_peaks, blocks, dim3(warp_size, peak_rows), 0, launch.stream, values, rows,
-                           map.shape.channels, activation, scratch));
-    return launch_kernel(activation_scales, 1, scale_threads, 0, launch.stream, scratch, blocks.y, map, sparse);
+    CUDA_TRY(launch_kernel(activation_peaks, blocks, dim3(warp_size, peak_rows), 0, launch.stream, values,
+                           rows, map.shape.channels, activation, scratch));
+    return launch_kernel(activation_scales, 1, scale_threads, 0, launch.stream, scratch, blocks.y, map,
+                         sparse);
 }
 
 cudaError_t fg_cuda_pack(const fg_layer *layer, const float *parameters, fg_scaled_map in, fg_scaled_map out,
@@ -209,14 +216,16 @@ cudaError_t fg_cuda_pack(const fg_layer *layer, const float *parameters, fg_scal
     const Weights weights = {*layer, parameters, in};
     size_t rows = static_cast<size_t>(layer->y.kernel) * layer->x.kernel * layer->in.channels;
     dim3 blocks = peak_blocks(rows, layer->out.channels);
-    CUDA_TRY(launch_kernel(weight_peaks, blocks, dim3(warp_size, peak_rows), 0, stream, weights, rows, scratch));
+    CUDA_TRY(
+        launch_kernel(weight_peaks, blocks, dim3(warp_size, peak_rows), 0, stream, weights, rows, scratch));
     CUDA_TRY(launch_kernel(weight_scales, item_blocks(fg_pitch(layer->out.channels)), item_threads, 0, stream,
                            weights, scratch, blocks.y, out, packed));
-    return launch_kernel(pack, item_blocks(fg_packed_plane_size(packed) / pack_channels), item_threads, 0, stream,
-                         weights, scratch, packed);
+    return launch_kernel(pack, item_blocks(fg_packed_plane_size(packed) / pack_channels), item_threads, 0,
+                         stream, weights, scratch, packed);
 }
 
 cudaError_t fg_cuda_compare(const float *a, const float *b, int image_size, float *differences,
                             fg_launch launch) {
-    return launch_kernel(compare, launch.count, scale_threads, 0, launch.stream, a, b, image_size, differences);
+    return launch_kernel(compare, launch.count, scale_threads, 0, launch.stream, a, b, image_size,
+                         differences);
 }

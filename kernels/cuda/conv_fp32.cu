@@ -1,7 +1,8 @@
 // Convolutions and transposed convolutions of any shape in float32, on any GPU.
 //
 // GEMM    gather.cuh's, one group at a time, in steps of 16 input channels.
-// Tiles   128 rows x 64 channels, or 256 x 4 where a group has few channels. A thread holds 4 channels of 8 rows,
+// Tiles   128 rows x 64 channels, or 256 x 4 where a group has few channels. A thread holds 4 channels of 8
+// rows,
 //         or of 1. Shared memory has the inputs as [channel][row] and the weights as [channel][output].
 // Warps   All alike: each loads the next step into registers, multiplies this one, then stores the next.
 
@@ -15,15 +16,18 @@ constexpr int wide_rows = 128, wide_columns = 64, narrow_rows = 256, narrow_colu
 constexpr int most_narrow_channels = 12;
 
 template <int Rows, int Columns>
-__global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer, const float *__restrict__ parameters,
-                                                          const float *__restrict__ in, float *__restrict__ out,
-                                                          int count) {
+__global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer,
+                                                          const float *__restrict__ parameters,
+                                                          const float *__restrict__ in,
+                                                          float *__restrict__ out, int count) {
     constexpr int thread_rows = Rows * Columns / thread_columns / thread_count;
-    constexpr int input_loads = Rows * step / thread_count, weight_loads = FG_PARTS(step * Columns, thread_count);
+    constexpr int input_loads = Rows * step / thread_count,
+                  weight_loads = FG_PARTS(step * Columns, thread_count);
     __shared__ Row rows[Rows];
     __shared__ __align__(16) float inputs[step][Rows + 4], weights[step][Columns];
 
-    const int in_channels = layer.in.channels / layer.groups, out_channels = layer.out.channels / layer.groups;
+    const int in_channels = layer.in.channels / layer.groups,
+              out_channels = layer.out.channels / layer.groups;
     const int group_blocks = FG_PARTS(out_channels, Columns);
     const Gather g(layer, Rows, layer.groups * group_blocks);
     const int group = g.column_block / group_blocks, first_column = g.column_block % group_blocks * Columns;
@@ -50,7 +54,8 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer, const 
         for (int i = 0; i < weight_loads; i++) {
             int at = i * thread_count + thread;
             int from = cursor.channel + at / Columns, to = first_column + at % Columns;
-            next_weights[i] = from < in_channels && to < out_channels ? tap[from * layer.out.channels + to] : 0;
+            next_weights[i] =
+                from < in_channels && to < out_channels ? tap[from * layer.out.channels + to] : 0;
         }
     };
 
@@ -93,10 +98,12 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer, const 
 }
 
 template <int Rows, int Columns>
-cudaError_t run(const fg_layer &layer, const float *parameters, const float *in, float *out, fg_launch launch) {
+cudaError_t run(const fg_layer &layer, const float *parameters, const float *in, float *out,
+                fg_launch launch) {
     int column_blocks = layer.groups * FG_PARTS(layer.out.channels / layer.groups, Columns);
-    return launch_kernel(conv_fp32<Rows, Columns>, Gather::block_count(layer, launch.count, Rows, column_blocks),
-                         thread_count, 0, launch.stream, layer, parameters, in, out, launch.count);
+    return launch_kernel(conv_fp32<Rows, Columns>,
+                         Gather::block_count(layer, launch.count, Rows, column_blocks), thread_count, 0,
+                         launch.stream, layer, parameters, in, out, launch.count);
 }
 
 } // namespace

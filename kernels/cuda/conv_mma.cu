@@ -1,4 +1,5 @@
-// Convolutions and transposed convolutions of one group on the tensor cores of sm_80 and later, with mma.sync.
+// Convolutions and transposed convolutions of one group on the tensor cores of sm_80 and later, with
+// mma.sync.
 //
 // GEMM    gather.cuh's, in steps of 32 input channels.
 // Tiles   128 rows x 64 channels a block, 64 x 32 for each of its four warps. A stage holds the rows and the
@@ -13,7 +14,7 @@
 
 namespace {
 
-constexpr int tile_rows = 128, tile_columns = 64, warp_rows = 64, warp_columns = 32;
+constexpr int tile_rows = 128, tile_columns = 64;
 constexpr int thread_count = 128, stage_count = 3;
 constexpr int weights_offset = tile_rows * row_bytes, plane_bytes = weights_offset + tile_columns * row_bytes;
 
@@ -24,6 +25,7 @@ constexpr int shared_bytes(int planes) {
 template <int Planes>
 __global__ __launch_bounds__(thread_count, 2) void conv_mma(fg_tensor_call call, int count, uint8_t *flags) {
 #if __CUDA_ARCH__ >= 800
+    constexpr int warp_rows = tile_rows / 2, warp_columns = tile_columns / 2;
     constexpr int copy_rows = thread_count / row_chunks, m_tiles = warp_rows / 16, n_tiles = warp_columns / 8;
     extern __shared__ __align__(128) uint8_t memory[];
     __shared__ Row rows[tile_rows];
@@ -41,8 +43,8 @@ __global__ __launch_bounds__(thread_count, 2) void conv_mma(fg_tensor_call call,
     auto fetch = [&] {
         if (!cursor.done(g)) {
             const int chunk = thread % row_chunks, channel = cursor.channel + chunk * chunk_channels;
-            const uint32_t to =
-                shared + fetched++ % stage_count * Planes * plane_bytes + chunk_offset(thread / row_chunks, chunk);
+            const uint32_t to = shared + fetched++ % stage_count * Planes * plane_bytes +
+                                chunk_offset(thread / row_chunks, chunk);
 #pragma unroll
             for (int i = 0; i < tile_rows / copy_rows; i++) {
                 if (cursor.channel == 0)
@@ -55,7 +57,8 @@ __global__ __launch_bounds__(thread_count, 2) void conv_mma(fg_tensor_call call,
 #pragma unroll
             for (int i = 0; i < tile_columns / copy_rows; i++) {
                 size_t row = min(first_column + i * copy_rows + thread / row_chunks, packed.rows - 1);
-                const uint16_t *from = packed.weights + (cursor.tap(g) * packed.rows + row) * packed.pitch + channel;
+                const uint16_t *from =
+                    packed.weights + (cursor.tap(g) * packed.rows + row) * packed.pitch + channel;
                 for (int plane = 0; plane < Planes; plane++)
                     ptx::copy_16(to + plane * plane_bytes + weights_offset + i * copy_rows * row_bytes,
                                  from + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(packed), true);
@@ -114,8 +117,8 @@ __global__ __launch_bounds__(thread_count, 2) void conv_mma(fg_tensor_call call,
                 return activate_slope(fmaf(sum, packed.multipliers[channel + c], packed.biases[channel + c]),
                                       call.slope);
             };
-            store_pair(call.out, static_cast<size_t>(row.out_pixel) * packed.rows + channel, value(0), value(1),
-                       flags + row.image);
+            store_pair(call.out, static_cast<size_t>(row.out_pixel) * packed.rows + channel, value(0),
+                       value(1), flags + row.image);
         }
     }
 #endif

@@ -1,20 +1,25 @@
 // Convolutions and transposed convolutions on Hopper: wgmma, TMA and one persistent block per multiprocessor.
 //
-// GEMM     M = 64 output channels (the weights), N = 256 columns (pixels x images), K = 64 input channels of one
+// GEMM     M = 64 output channels (the weights), N = 256 columns (pixels x images), K = 64 input channels of
+// one
 //          tap. tiles.h defines units, slabs, jobs and tiles; the kernel only walks those tables.
-// Layout   A slab is [pixel][image][64 channels]: 128 swizzled bytes a column. A tap that reads s pixels further
+// Layout   A slab is [pixel][image][64 channels]: 128 swizzled bytes a column. A tap that reads s pixels
+// further
 //          along is the same slab s * images columns later, so one load serves every tap of an input row.
 //          TMA fills what lies outside the map with zeros, and clips the stores.
 // Passes   A tile sums its scheme's corrections first and the high parts last: the tensor cores truncate, and
 //          the FP8 ones keep fewer bits, so small terms must not be added to a large sum.
-// Warps    Warpgroup 0 moves data: warp 0 loads slabs, warps 1 and 2 the weights of one consumer each, and warp 3
+// Warps    Warpgroup 0 moves data: warp 0 loads slabs, warps 1 and 2 the weights of one consumer each, and
+// warp 3
 //          stores. Warpgroups 1 and 2 consume one unit each.
 // Rings    A slot's `full` barrier is completed by TMA. Its `empty` barrier takes one arrival from each warp
 //          that reads it, once that warp's products on the slot have finished.
-// Output   Scaled, activated and rounded in registers, then transposed to [column][64 channels] in pieces of 64
-//          columns. Both units pass through one staging ring, the first unit first; that puts the consumers out
-//          of step, so that one multiplies while the other stores. Consumer warps fill a slot, and the storing
-//          warp empties it for the unit that is next to use it: each unit has its own barriers on the ring.
+// Output   Scaled, activated and rounded in registers, then transposed to [column][64 channels] in pieces of
+// 64
+//          columns. Both units pass through one staging ring, the first unit first; that puts the consumers
+//          out of step, so that one multiplies while the other stores. Consumer warps fill a slot, and the
+//          storing warp empties it for the unit that is next to use it: each unit has its own barriers on the
+//          ring.
 
 #include "cuda/launch.cuh"
 #include "cuda/phases.h"
@@ -184,7 +189,8 @@ __device__ void store_units(const Problem &p, uint32_t shared) {
                 const int column = piece / Planes * piece_columns;
                 ring.await();
                 if (is_inside(p, unit))
-                    ptx::tma_store(ring.slot(), p.out[unit.phase], unit.channel, image + (column & (p.images - 1)),
+                    ptx::tma_store(ring.slot(), p.out[unit.phase], unit.channel,
+                                   image + (column & (p.images - 1)),
                                    unit.x + column * p.plan.pixels / FG_TILE_COLUMNS, unit.y, piece % Planes);
                 ptx::tma_wait_read<1>();
                 if (piece > 0)
@@ -231,7 +237,8 @@ struct Multiplier {
         }
         while (shifts) {
             const uint64_t a = ptx::wgmma_operand(weights.slot());
-            const uint64_t b = ptx::wgmma_operand(slabs.slot() + (__ffs(shifts) - 1) * p.images * column_bytes);
+            const uint64_t b =
+                ptx::wgmma_operand(slabs.slot() + (__ffs(shifts) - 1) * p.images * column_bytes);
             shifts &= shifts - 1;
             weights.await();
             ptx::wgmma_fence();
@@ -258,8 +265,8 @@ struct Multiplier {
     }
 };
 
-// A consumer's epilogue for one unit. Pair i of a piece holds channel 8 (i % 2) + lane / 4 of the warp's 16, in
-// columns 8 (i / 2) + 2 (lane % 4) and the next.
+// A consumer's epilogue for one unit. Pair i of a piece holds channel 8 (i % 2) + lane / 4 of the warp's 16,
+// in columns 8 (i / 2) + 2 (lane % 4) and the next.
 template <fg_scheme Out>
 struct Finisher {
     static constexpr int planes = Out == FG_SCHEME_HALF ? 1 : 2;
@@ -300,7 +307,8 @@ struct Finisher {
             over |= __hgt2_mask(__habs2(halves_of(high[i])), halves_of(limit)) & 0x10001u << i / 2;
 #pragma unroll 1
         for (; over; over &= over - 1) {
-            int bit = __ffs(over) - 1, column = piece * piece_columns + bit % 16 * 8 + lane % 4 * 2 + bit / 16;
+            int bit = __ffs(over) - 1,
+                column = piece * piece_columns + bit % 16 * 8 + lane % 4 * 2 + bit / 16;
             p.flags[image + (column & (p.images - 1))] = 1;
         }
     }
@@ -311,7 +319,8 @@ struct Finisher {
         ptx::barrier_wait(staging.empty(), staging.lap);
 #pragma unroll
         for (int i = 0; i < piece_pairs; i += 4)
-            ptx::store_transposed(row + i * 4 * column_bytes, pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]);
+            ptx::store_transposed(row + i * 4 * column_bytes, pairs[i], pairs[i + 1], pairs[i + 2],
+                                  pairs[i + 3]);
         ptx::fence_async();
         __syncwarp();
         Multiplier::release(staging.full());
@@ -425,8 +434,8 @@ cudaError_t encode_map(CUtensorMap &map, uint16_t *data, int channels, const Dim
 }
 
 // Every `phases`-th column of a feature map from column `phase` on, as (channel, image, x, y, plane).
-cudaError_t encode_planes(CUtensorMap &map, fg_planes planes, fg_shape shape, int count, int phase, int phases,
-                          int box_images, int box_pixels) {
+cudaError_t encode_planes(CUtensorMap &map, fg_planes planes, fg_shape shape, int count, int phase,
+                          int phases, int box_images, int box_pixels) {
     size_t pitch = fg_pitch(shape.channels), row = shape.width * pitch;
     return encode_map(map, planes.data + phase * pitch, static_cast<int>(pitch),
                       {{count, shape.height * row, box_images},
@@ -459,7 +468,8 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
     p.out_pitch = packed.rows;
     p.images = FG_TILE_COLUMNS / plan.pixels;
     p.slab_bytes = fg_slab_bytes(plan.pixels, plan.halo);
-    constexpr int ring_bytes = barriers_offset - staging_bytes, weight_stage_bytes = FG_TILE_UNITS * weight_bytes;
+    constexpr int ring_bytes = barriers_offset - staging_bytes,
+                  weight_stage_bytes = FG_TILE_UNITS * weight_bytes;
     p.slab_stages = (ring_bytes - least_weight_stages * weight_stage_bytes) / p.slab_bytes;
     p.weight_stages = FG_MIN((ring_bytes - p.slab_stages * p.slab_bytes) / weight_stage_bytes, most_stages);
     p.out_height = call->layer.out.height;

@@ -6,8 +6,8 @@
 
 // Where a row reads and writes. Pixels are counted across images.
 struct Row {
-    int image;     // negative past the last row
-    int y, x;      // in the input, before a tap's offset
+    int image; // negative past the last row
+    int y, x;  // in the input, before a tap's offset
     int out_pixel;
 };
 

@@ -1,13 +1,16 @@
 // The head: a last stride-2 transposed convolution to at most four channels, with its activation and the
 // conversion to pixels. It reads far more than it computes, so it streams its input once, with mma.sync.
 //
-// GEMM    M = 32 pixels of one input row, K = 3 neighbouring pixels x the input channels, and N = 8 per kernel
-//         row: the channels of the two output pixels over each input pixel. Kernel row ky of input row y belongs
-//         to output row 2 y + ky - pad, so the sums roll: after each input row the first two are finished, and
-//         the others move up. Nothing is scattered or added in memory.
-// Tiles   A warp walks down a strip of 32 columns in one band of rows of one image. Bands only add parallelism
+// GEMM    M = 32 pixels of one input row, K = 3 neighbouring pixels x the input channels, and N = 8 per
+// kernel
+//         row: the channels of the two output pixels over each input pixel. Kernel row ky of input row y
+//         belongs to output row 2 y + ky - pad, so the sums roll: after each input row the first two are
+//         finished, and the others move up. Nothing is scattered or added in memory.
+// Tiles   A warp walks down a strip of 32 columns in one band of rows of one image. Bands only add
+// parallelism
 //         for small batches; they do not change the order of any sum.
-// Warps   Independent. Each fills its own ring by cp.async, a stage being 34 pixels x 32 channels of each plane
+// Warps   Independent. Each fills its own ring by cp.async, a stage being 34 pixels x 32 channels of each
+// plane
 //         in mma.cuh's layout. The block shares one copy of the weights.
 
 #include "cuda/launch.cuh"
@@ -77,7 +80,8 @@ struct Reader {
             for (int i = 0; i < slab_copies * Planes; i++)
                 if (int pixel = i / Planes * copy_pixels; pixel + lane / row_chunks < slab_pixels)
                     ptx::copy_16(to + i % Planes * slab_bytes + pixel * row_bytes,
-                                 from + i % Planes * call.in.plane_size + pixel * pitch, inside >> i / Planes & 1);
+                                 from + i % Planes * call.in.plane_size + pixel * pitch,
+                                 inside >> i / Planes & 1);
             advance(written);
             from += row_channels;
             channel += row_channels;
@@ -161,7 +165,8 @@ __device__ void fetch_weights(const fg_packed &packed, uint32_t to) {
     for (int tile = threadIdx.x / warp_size; tile < tiles; tile += warp_count) {
         int shift = tile % FG_HEAD_SHIFTS, plane = tile / FG_HEAD_SHIFTS % Planes;
         const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(packed) +
-                               shift * packed.rows * packed.pitch + tile / FG_HEAD_SHIFTS / Planes * row_channels;
+                               shift * packed.rows * packed.pitch +
+                               tile / FG_HEAD_SHIFTS / Planes * row_channels;
         for (int row = lane / row_chunks; row < KernelRows * 8; row += copy_pixels)
             ptx::copy_16(to + tile * KernelRows * 8 * row_bytes + chunk_offset(row, lane % row_chunks),
                          from + row * packed.pitch + lane % row_chunks * chunk_channels, true);
@@ -182,12 +187,14 @@ __device__ void multiply(float (&sums)[KernelRows][m_tiles][4], uint32_t slab, u
             uint32_t b[KernelRows][4];
 #pragma unroll
             for (int ky = 0; ky < KernelRows; ky++)
-                load_columns(b[ky], weights + (plane * FG_HEAD_SHIFTS + shift) * KernelRows * 8 * row_bytes, 8 * ky);
+                load_columns(b[ky], weights + (plane * FG_HEAD_SHIFTS + shift) * KernelRows * 8 * row_bytes,
+                             8 * ky);
 #pragma unroll
             for (int i = 0; i < (Planes - plane) * 2 * m_tiles; i++)
 #pragma unroll
                 for (int ky = 0; ky < KernelRows; ky++)
-                    ptx::mma(sums[ky][i % m_tiles], a[i], b[ky][i / m_tiles % 2 * 2], b[ky][i / m_tiles % 2 * 2 + 1]);
+                    ptx::mma(sums[ky][i % m_tiles], a[i], b[ky][i / m_tiles % 2 * 2],
+                             b[ky][i / m_tiles % 2 * 2 + 1]);
         }
     }
 }

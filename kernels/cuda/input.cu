@@ -18,7 +18,8 @@ __global__ void input(fg_cuda_source source, float *out, int count, uint8_t *fla
         if (!source.latents)
             fg_seeded_latents(source.seeding, source.first + place, block, values);
         for (int i = 0; i < 4 && 4 * block + i < source.latent_size; i++) {
-            float value = source.latents ? source.latents[place * source.latent_size + 4 * block + i] : values[i];
+            float value =
+                source.latents ? source.latents[place * source.latent_size + 4 * block + i] : values[i];
             out[4 * block + i] = value;
             energy = fmaf(value, value, energy);
         }

@@ -28,9 +28,9 @@ cudaError_t fg_cuda_prepare_conv_fp32(void);
 cudaError_t fg_cuda_prepare_pointwise(void);
 cudaError_t fg_cuda_prepare_planes(void);
 cudaError_t fg_cuda_prepare_calibration(void);
-cudaError_t fg_cuda_prepare_conv_mma(bool *usable); /* not below sm_80 */
+cudaError_t fg_cuda_prepare_conv_mma(bool *usable);     /* not below sm_80 */
 cudaError_t fg_cuda_prepare_head_mma(int shared_limit); /* only where conv_mma is usable */
-cudaError_t fg_cuda_prepare_conv_sm90(void);        /* only on sm_90 */
+cudaError_t fg_cuda_prepare_conv_sm90(void);            /* only on sm_90 */
 
 /* ---- The first layer's input ---- */
 
@@ -98,8 +98,8 @@ typedef struct {
     fg_shape shape;
 } fg_scaled_map;
 
-/* A layer's weights as [plane][tap][row][pitch] of 16 bits, where plane 0 holds the high parts and plane s the
- * corrections of scheme s. Output k is sum * multipliers[k] + biases[k], already scaled for the next map.
+/* A layer's weights as [plane][tap][row][pitch] of 16 bits, where plane 0 holds the high parts and plane s
+ * the corrections of scheme s. Output k is sum * multipliers[k] + biases[k], already scaled for the next map.
  *
  * A row is an output channel, and a tap a kernel position. For the head, a tap is an input column and row
  * 8 ky + channels * parity + k is output channel k of the even or odd output column, for kernel row ky. */

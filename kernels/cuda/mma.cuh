@@ -18,7 +18,8 @@ __device__ inline void load_rows(uint32_t (&to)[4], uint32_t tile, int row, int 
     ptx::load_matrices(to, tile + chunk_offset(row + lane % 16, 2 * half + lane / 16));
 }
 
-// The B operands of 8 rows from `row` on: registers 0 and 1 for the first 16 channels, 2 and 3 for the second.
+// The B operands of 8 rows from `row` on: registers 0 and 1 for the first 16 channels, 2 and 3 for the
+// second.
 __device__ inline void load_columns(uint32_t (&to)[4], uint32_t tile, int row) {
     int lane = threadIdx.x % 32;
     ptx::load_matrices(to, tile + chunk_offset(row + lane % 8, lane / 8));

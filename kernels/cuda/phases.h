@@ -17,7 +17,8 @@ typedef struct {
 
 FG_INLINE fg_axis fg_axis_of(const fg_layer *layer, fg_window window, int in, int out) {
     bool transposed = layer->kind == FG_LAYER_TCONV;
-    fg_axis axis = {window, transposed, in, out, transposed ? window.stride : 1, transposed ? 1 : window.stride};
+    fg_axis axis = {
+        window, transposed, in, out, transposed ? window.stride : 1, transposed ? 1 : window.stride};
     return axis;
 }
 

@@ -46,5 +46,6 @@ cudaError_t fg_cuda_split(const float *in, fg_scaled_map map, fg_planes out, fg_
 cudaError_t fg_cuda_join(fg_planes in, fg_scaled_map map, fg_activation activation, float *out,
                          fg_launch launch) {
     size_t total = launch.count * fg_shape_size(map.shape);
-    return launch_kernel(join, item_blocks(total), item_threads, 0, launch.stream, in, map, activation, out, total);
+    return launch_kernel(join, item_blocks(total), item_threads, 0, launch.stream, in, map, activation, out,
+                         total);
 }

@@ -1,5 +1,5 @@
-// The float32 layers that multiply no matrices, and the conversion to pixels. A thread makes one value, except
-// in instance normalisation, where a block takes 32 channels of one image.
+// The float32 layers that multiply no matrices, and the conversion to pixels. A thread makes one value,
+// except in instance normalisation, where a block takes 32 channels of one image.
 
 #include "cuda/launch.cuh"
 
@@ -53,10 +53,11 @@ __device__ double sum_rows(double value) {
     return sum;
 }
 
-__global__ void instance_norm(fg_layer layer, const float *__restrict__ parameters, const float *__restrict__ in,
-                              float *__restrict__ out) {
+__global__ void instance_norm(fg_layer layer, const float *__restrict__ parameters,
+                              const float *__restrict__ in, float *__restrict__ out) {
     const int channels = layer.in.channels, blocks = FG_PARTS(channels, warp_size);
-    const int channel = blockIdx.x % blocks * warp_size + threadIdx.x, pixels = layer.in.height * layer.in.width;
+    const int channel = blockIdx.x % blocks * warp_size + threadIdx.x,
+              pixels = layer.in.height * layer.in.width;
     const size_t first = blockIdx.x / blocks * fg_shape_size(layer.in) + channel;
     auto for_each_value = [&](auto visit) {
         for (int pixel = threadIdx.y; pixel < pixels && channel < channels; pixel += norm_rows)
@@ -69,13 +70,14 @@ __global__ void instance_norm(fg_layer layer, const float *__restrict__ paramete
     for_each_value([&](size_t at) { squares += static_cast<double>(in[at] - mean) * (in[at] - mean); });
     const float shrink = rsqrt(sum_rows(squares) / pixels + layer.epsilon);
     for_each_value([&](size_t at) {
-        out[at] = fg_activate(layer.activation, fmaf((in[at] - mean) * shrink, parameters[layer.weights + channel],
-                                                     parameters[layer.bias + channel]));
+        out[at] =
+            fg_activate(layer.activation, fmaf((in[at] - mean) * shrink, parameters[layer.weights + channel],
+                                               parameters[layer.bias + channel]));
     });
 }
 
-__global__ void finish(const float *in, unsigned image_size, fg_pixel_format pixels, void *images, unsigned total,
-                       uint8_t *flags) {
+__global__ void finish(const float *in, unsigned image_size, fg_pixel_format pixels, void *images,
+                       unsigned total, uint8_t *flags) {
     const unsigned index = item_index();
     if (index >= total)
         return;
@@ -100,13 +102,13 @@ cudaError_t fg_cuda_pointwise(const fg_layer *layer, const float *parameters, co
         return launch_kernel(instance_norm, launch.count * FG_PARTS(layer->in.channels, warp_size),
                              dim3(warp_size, norm_rows), 0, launch.stream, *layer, parameters, in, out);
     size_t total = launch.count * fg_shape_size(layer->out);
-    return launch_kernel(pointwise, item_blocks(total), item_threads, 0, launch.stream, *layer, parameters, in,
-                         out, total);
+    return launch_kernel(pointwise, item_blocks(total), item_threads, 0, launch.stream, *layer, parameters,
+                         in, out, total);
 }
 
 cudaError_t fg_cuda_finish(const float *in, int image_size, fg_pixel_format pixels, void *images,
                            fg_launch launch) {
     size_t total = static_cast<size_t>(launch.count) * image_size;
-    return launch_kernel(finish, item_blocks(total), item_threads, 0, launch.stream, in, image_size, pixels, images,
-                         total, launch.flags);
+    return launch_kernel(finish, item_blocks(total), item_threads, 0, launch.stream, in, image_size, pixels,
+                         images, total, launch.flags);
 }

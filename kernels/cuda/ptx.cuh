@@ -21,13 +21,17 @@ __device__ inline float tanh_quick(float x) {
 
 // Stores without a branch, which keeps the compiler from moving the values' arithmetic into one.
 __device__ inline void store_if(bool wanted, float2 *to, float2 pair) {
-    asm volatile("{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.v2.f32 [%1], {%2, %3};\n}"
-                 ::"r"(+wanted), "l"(to), "f"(pair.x), "f"(pair.y));
+    asm volatile(
+        "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.v2.f32 [%1], {%2, %3};\n}" ::
+            "r"(+wanted),
+        "l"(to), "f"(pair.x), "f"(pair.y));
 }
 
 __device__ inline void store_if(bool wanted, uchar2 *to, uchar2 pair) {
-    asm volatile("{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.u16 [%1], %2;\n}"
-                 ::"r"(+wanted), "l"(to), "r"(__byte_perm(pair.x, pair.y, 0x40)));
+    asm volatile(
+        "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.u16 [%1], %2;\n}" ::"r"(
+            +wanted),
+        "l"(to), "r"(__byte_perm(pair.x, pair.y, 0x40)));
 }
 
 // ---- sm_80: asynchronous copies and warp-wide products ----
@@ -123,7 +127,8 @@ __device__ inline void tma_load(uint32_t to, const CUtensorMap &map, uint32_t ba
 }
 
 // Each store is a group of its own for the two waits below.
-__device__ inline void tma_store(uint32_t from, const CUtensorMap &map, int c0, int c1, int c2, int c3, int c4) {
+__device__ inline void tma_store(uint32_t from, const CUtensorMap &map, int c0, int c1, int c2, int c3,
+                                 int c4) {
     asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];\n"
                  "cp.async.bulk.commit_group;" ::"r"(from),
                  "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
@@ -170,13 +175,13 @@ __device__ inline void wgmma_wait() {
 #define PTX_4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define PTX_16(d, i) PTX_4(d, i), PTX_4(d, i + 4), PTX_4(d, i + 8), PTX_4(d, i + 12)
 #define PTX_64(d, i) PTX_16(d, i), PTX_16(d, i + 16), PTX_16(d, i + 32), PTX_16(d, i + 48)
-#define PTX_SUMS \
-    "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, " \
-    "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, " \
-    "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, " \
-    "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, " \
-    "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, " \
-    "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
+#define PTX_SUMS                                                                                             \
+    "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "       \
+    "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, "        \
+    "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, "        \
+    "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, "        \
+    "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, "        \
+    "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "          \
     "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}"
 #define PTX_WGMMA(shape, options)                                                                            \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %130, 0;\n"                                           \

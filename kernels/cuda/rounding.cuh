@@ -1,7 +1,8 @@
 // How a scaled float32 value becomes the 16-bit parts of each scheme, for activations and weights alike.
 //
-// An FP8 element is two e4m3 values. An activation holds (a / 32, 64 low(a)) and a weight (32 low(w), w / 64),
-// so their dot product is a low(w) + low(a) w on the scale of high(a) high(w), and can share its accumulator.
+// An FP8 element is two e4m3 values. An activation holds (a / 32, 64 low(a)) and a weight (32 low(w), w /
+// 64), so their dot product is a low(w) + low(a) w on the scale of high(a) high(w), and can share its
+// accumulator.
 #pragma once
 
 #include "cuda/kernels.h"
@@ -9,8 +10,8 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-// Scales put a channel's largest probed activation, and a row's largest weight, just below these powers of two.
-// An activation then has room for 7 times that peak with FP8 corrections, and 32 times without.
+// Scales put a channel's largest probed activation, and a row's largest weight, just below these powers of
+// two. An activation then has room for 7 times that peak with FP8 corrections, and 32 times without.
 constexpr int activation_exponent = 11, weight_exponent = 14;
 
 constexpr float fp8_activation_shrink = 32, fp8_weight_shrink = 64, fp8_largest = 448;

@@ -1,9 +1,9 @@
 /* The work of conv_sm90.cu as tables, built on the host. Plain C, so that it is tested without a GPU.
  *
  * A *unit* is 64 output channels by 256 columns: `pixels` neighbours of one phase of one output row, in each
- * of 256 / pixels images. A *job* is two units, one per consumer warpgroup. A *slab* is a run of one input row
- * in those images, `halo` pixels longer than a unit; shifted by whole pixels it serves each tap of that row.
- * A *tile* is a job at some first image. */
+ * of 256 / pixels images. A *job* is two units, one per consumer warpgroup. A *slab* is a run of one input
+ * row in those images, `halo` pixels longer than a unit; shifted by whole pixels it serves each tap of that
+ * row. A *tile* is a job at some first image. */
 #ifndef FG_CUDA_TILES_H
 #define FG_CUDA_TILES_H
 
