@@ -1,0 +1,259 @@
+#!/usr/bin/env python3
+"""Runs facegen beside its peers on one GPU, and prints the tables of REPORT.md.
+
+The peers need PyTorch, JAX and onnx, and the plot Matplotlib. All sections take about five minutes."""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+BUNDLED = ROOT / "data" / "network.bin"
+IMAGE_VALUES = 64 * 64 * 3
+SWEEP_BATCHES = [1, 8, 64, 512, 4096]
+PRECISIONS = [("exact", "float32", "float32"), ("fast", "uint8", "float16")]  # with its dtype and its peers
+
+
+@dataclass(frozen=True)
+class Setup:
+    program: Path
+    scratch: Path
+    plot: Path
+
+    def output(self, *arguments: object) -> str:
+        command = [str(word) for word in (self.program, *arguments, "--devices", "0")]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def bench(self, *arguments: object) -> Any:
+        return json.loads(self.output("bench", "--json", *arguments))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print("| " + " | ".join(header) + " |\n|" + " --- |" * len(header))
+    for row in rows:
+        print("| " + " | ".join(row) + " |", flush=True)
+    print()
+
+
+def rounded(rate: float) -> str:
+    return f"{float(f'{rate:.3g}'):,.0f}"
+
+
+def measure_peer(form: Any, latents: Any, truth: Any) -> tuple[float, float]:
+    """Images a second, and the largest error of the first images of a timed batch."""
+    from peers.timing import sustained_rate
+
+    uploaded = form.upload(latents)
+    rate = sustained_rate(lambda: form.run(uploaded), form.finish) * len(latents)
+    return rate, float(np.abs(form.download(form.run(uploaded)[: len(truth)]) - truth).max())
+
+
+def latents_and_truth(layers: Any, batch: int, checked: int, uniform: bool) -> tuple[Any, Any]:
+    from peers.forms import torch_form
+    from peers.networks import LATENT_SIZE, Plain
+
+    generator, shape = np.random.default_rng(1), (batch, LATENT_SIZE)
+    latents = np.float32(generator.uniform(-1, 1, shape) if uniform else generator.normal(size=shape))
+    reference = torch_form("reference", "float64", Plain(layers))
+    return latents, reference.download(reference.run(reference.upload(latents[:checked])))
+
+
+def compare_with_peers(setup: Setup, layers: Any, model: Path, batch: int, checked: int) -> list[Any]:
+    import torch
+
+    from peers.forms import all_forms
+
+    latents, truth = latents_and_truth(layers, batch, checked, uniform=model == BUNDLED)
+    best: dict[str, float] = {}
+    results = []
+
+    def rows() -> Iterable[list[str]]:
+        for form in all_forms(layers):
+            rate, error = measure_peer(form, latents, truth)
+            best[form.kind] = max(rate, best.get(form.kind, 0))
+            torch.cuda.empty_cache()
+            yield [form.name, rounded(rate), f"{error:.1e}", ""]
+        for precision, _, kind in PRECISIONS:
+            results.append(setup.bench("--model", model, "--precision", precision, "--check", checked))
+            rate, error = results[-1]["device_images_per_second"], results[-1]["max_abs_error"]
+            ratio = f"**{rate / best[kind]:.2f}×** the best {kind}"
+            yield [f"**facegen `{precision}`**", f"**{rounded(rate)}**", f"{error:.1e}", ratio]
+
+    print_table(["On the device", "Images/s", "Largest error", "Against the peers"], rows())
+    return results
+
+
+def gemm_flops() -> float:
+    import torch
+
+    from peers.timing import sustained_rate
+
+    side = 8192
+    a, b = torch.randn(2, side, side, device="cuda", dtype=torch.float16)
+    return sustained_rate(lambda: a @ b.T, lambda _: torch.cuda.synchronize()) * 2 * side**3
+
+
+def bundled(setup: Setup) -> None:
+    from peers.networks import load_course
+
+    exact, fast = compare_with_peers(setup, load_course(BUNDLED), BUNDLED, 4096, 256)
+    gemm = gemm_flops()
+    print(f"Float16 GEMM of 8192³: {gemm / 1e12:.0f} TFLOP/s\n")
+
+    def cells(layer: Any) -> list[str]:
+        products = {"half": 1, "half+fp8": 2, "split": 3}[layer["kernel"].split()[1]]
+        share = products * layer["flops_per_image"] / layer["seconds_per_image"] / gemm
+        return [f"`{layer['kernel']}`", f"{layer['seconds_per_image'] * 1e9:.0f}", f"{share:.0%}"]
+
+    print_table(
+        ["Layer", "MFLOP", "`exact`", "ns/image", "Of GEMM", "`fast`", "ns/image", "Of GEMM"],
+        (
+            [f"{index} {left['kind']}", f"{left['flops_per_image'] / 1e6:.1f}", *cells(left), *cells(right)]
+            for index, (left, right) in enumerate(zip(exact["layers"], fast["layers"], strict=True))
+        ),
+    )
+
+
+def other_networks(setup: Setup) -> None:
+    import torch
+
+    from peers.networks import LATENT_SIZE, random_network, torch_module
+
+    for channels, batch, checked in (
+        ([512, 256, 128, 64, 3], 4096, 64),
+        ([1024, 512, 256, 128, 64, 32, 3], 512, 16),
+    ):
+        layers, model = random_network(channels, kernel=4), setup.scratch / "random.onnx"
+        torch.onnx.export(torch_module(layers), (torch.zeros(1, LATENT_SIZE),), model, dynamo=False)
+        print(f"Channels {channels}, kernel 4:\n")
+        compare_with_peers(setup, layers, model, batch, checked)
+
+
+def delivery(setup: Setup) -> None:
+    def row(precision: str, dtype: str) -> list[str]:
+        options = ["--precision", precision, "--dtype", dtype]
+        result = setup.bench(*options)
+        device, host = result["device_images_per_second"], result["host_images_per_second"]
+        link = result["link_bytes_per_second"] / (IMAGE_VALUES * np.dtype(dtype).itemsize)
+        summary = json.loads(
+            setup.output("generate", "--discard", "--json", "-q", "--count", int(2 * host), *options)
+        )
+        rates = [rounded(rate) for rate in (device, link, host)]
+        share = f"**{host / min(device, link):.1%}**"
+        return [f"`{precision}` as {dtype}", *rates, share, rounded(summary["images_per_second"])]
+
+    print_table(
+        ["Images/s", "On the device", "Link's limit", "To the host", "Of the lower", "`generate --discard`"],
+        (row(precision, dtype) for precision, dtype, _ in PRECISIONS),
+    )
+
+
+def techniques(setup: Setup) -> None:
+    variants = {
+        "The defaults: pinned memory, three streams, latents made on the device": [],
+        "Pageable memory": ["--memory", "pageable"],
+        "Managed memory": ["--memory", "managed"],
+        "Managed memory with prefetch": ["--memory", "prefetch"],
+        "One stream": ["--streams", "1"],
+        "Latents uploaded": ["--upload-latents"],
+        "Corrections in float16, not FP8": ["--kernels", "split"],
+        "`mma.sync`, not `wgmma`": ["--kernels", "mma"],
+        "No tensor cores": ["--kernels", "fp32"],
+    }
+
+    def row(name: str, options: list[str]) -> list[str]:
+        result = setup.bench("--dtype", "float32", *options)
+        rates = [rounded(result[f"{place}_images_per_second"]) for place in ("device", "host")]
+        return [name, f"`{' '.join(options)}`" if options else "", *rates, f"{result['max_abs_error']:.1e}"]
+
+    print_table(
+        ["`bench --dtype float32`", "Option", "On the device", "To the host", "Largest error"],
+        (row(name, options) for name, options in variants.items()),
+    )
+
+
+def course(setup: Setup) -> None:
+    latents, outputs = setup.scratch / "input.txt", [setup.scratch / name for name in ("out.txt", "out.bmp")]
+    np.savetxt(
+        latents, np.random.default_rng(2).uniform(-1, 1, (1000, 100)), "%.6f", header="1000", comments=""
+    )
+    timers, wholes = [], []
+    for _ in range(7):
+        began = time.perf_counter()
+        printed = setup.output(BUNDLED, latents, *outputs)
+        wholes.append(time.perf_counter() - began)
+        timers.append(float(re.findall(r"Elapsed time : (\S+)", printed)[0]))
+    print_table(
+        ["1,000 images, 7 runs", "Median", "Lowest", "Highest"],
+        (
+            [name, *(f"{1e3 * pick(times):.1f} ms" for pick in (statistics.median, min, max))]
+            for name, times in (("`Elapsed time`", timers), ("The whole process", wholes))
+        ),
+    )
+
+
+def sweep(setup: Setup) -> None:
+    from matplotlib.figure import Figure
+
+    from peers.forms import eager_forms
+    from peers.networks import load_course
+
+    layers = load_course(BUNDLED)
+    latents, truth = latents_and_truth(layers, max(SWEEP_BATCHES), 1, uniform=True)
+    series = {
+        f"facegen {precision}": [
+            setup.bench("--precision", precision, "--batch", batch, "--check", 1)["device_images_per_second"]
+            for batch in SWEEP_BATCHES
+        ]
+        for precision, _, _ in PRECISIONS
+    }
+    for form in eager_forms(layers, "float32")[0], eager_forms(layers, "float16")[1]:
+        series[form.name] = [measure_peer(form, latents[:batch], truth)[0] for batch in SWEEP_BATCHES]
+    print_table(
+        ["Batch", *map(str, SWEEP_BATCHES)], ([name, *map(rounded, rates)] for name, rates in series.items())
+    )
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, rates in series.items():
+        axes.loglog(SWEEP_BATCHES, rates, "o-" if name.startswith("facegen") else "s--", label=name)
+    axes.set(xlabel="Batch size", ylabel="Images a second, on the device")
+    axes.set_xticks(SWEEP_BATCHES, labels=[str(batch) for batch in SWEEP_BATCHES])
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(setup.plot, dpi=110)
+
+
+SECTIONS: dict[str, Callable[[Setup], None]] = {
+    section.__name__: section for section in (course, delivery, techniques, bundled, other_networks, sweep)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument("--program", type=Path, default=ROOT / "build" / "facegen")
+    parser.add_argument("--plot", type=Path, default=ROOT / "docs" / "images" / "batch.png")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"unknown section {unknown.pop()}")
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,power.limit", "--format=csv,noheader"]
+    print(subprocess.run(query, check=True, stdout=subprocess.PIPE, text=True).stdout)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.sections or SECTIONS:
+            print(f"## {name}\n", flush=True)
+            SECTIONS[name](Setup(arguments.program, Path(scratch), arguments.plot))
+
+
+if __name__ == "__main__":
+    main()

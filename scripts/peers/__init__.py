@@ -1,0 +1,1 @@
+"""The same networks in PyTorch and JAX, for the benchmarks."""
