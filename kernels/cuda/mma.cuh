@@ -4,6 +4,11 @@
 #include "cuda/kernels.h"
 #include "cuda/ptx.cuh"
 
+// Below sm_80 these kernels are empty and never launched, which leaves their helpers unused.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 constexpr int row_channels = FG_PITCH_UNIT, row_bytes = 2 * row_channels;
 constexpr int chunk_channels = 8, row_chunks = row_channels / chunk_channels;
 
