@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -53,7 +54,8 @@ typedef struct {
     uint64_t numbers, fractions;
     uint64_t counting; /* how many of its last cells count up by one */
     float last;
-    bool indented, gapped;
+    uint64_t numbered_names, last_name; /* as in z0, z1 */
+    bool indented, gapped, shuffled;
     fg_cell fault, decimal, clash; /* the first of each; line 0 if there is none */
     uint64_t fault_column;
 } row_facts;
@@ -62,6 +64,16 @@ static fg_status flush(surveyor *work, fg_error *error) {
     size_t size = work->waiting_count * sizeof(float);
     work->waiting_count = 0;
     return fg_scratch_append(work->values, work->waiting, size, error);
+}
+
+static void note_name(row_facts *facts, const char *name) {
+    const char *digits = strpbrk(name, "0123456789");
+    facts->counting = 0;
+    if (!digits)
+        return;
+    uint64_t number = strtoull(digits, NULL, 10);
+    facts->shuffled |= facts->numbered_names++ > 0 && number < facts->last_name;
+    facts->last_name = number;
 }
 
 static void note_cell(row_facts *facts, const fg_cell *cell) {
@@ -74,12 +86,11 @@ static void note_cell(row_facts *facts, const fg_cell *cell) {
         facts->fault = *cell;
         facts->fault_column = facts->row.width;
     }
-    if (!number || !cell->digits_only)
-        facts->counting = 0;
-    else
-        facts->counting = cell->value == facts->last + 1 ? facts->counting + 1 : 1;
-    if (!number)
+    if (!number) {
+        note_name(facts, cell->text);
         return;
+    }
+    facts->counting = cell->value == facts->last + 1 ? facts->counting + 1 : 1;
     facts->last = cell->value;
     facts->numbers++;
     facts->fractions += !cell->digits_only;
@@ -118,7 +129,8 @@ static bool is_heading(const surveyor *work, const row_facts *facts) {
     if (width == 1)
         return facts->numbers == 0 ||
                (facts->indented && facts->row.width == 1 && facts->counting && facts->last == 0);
-    if (facts->counting >= width && facts->row.width <= width + 1 && ends_numbering)
+    if (facts->counting >= width && facts->row.width <= width + 1 && ends_numbering &&
+        (width > 4 || !facts->fractions))
         return true;
     return words > 0 && facts->numbers < FG_PARTS(width, 2) &&
            facts->fractions <= (work->survey->lone.line ? 0 : words);
@@ -160,12 +172,15 @@ static void note_row(surveyor *work, const row_facts *facts) {
     }
     bool index = worded || (row->first.value == floorf(row->first.value) && row->first.value >= 0 &&
                             strcmp(row->first.text, work->previous_first.text) != 0);
+    bool next_number =
+        survey->row_count ? row->first.value == work->previous_first.value + 1 : row->first.value <= 1;
+    survey->numbered_rows += !worded && row->first.digits_only && next_number && facts->fractions;
     work->previous_first = row->first;
     note_first(&survey->first, true, row);
     note_first(&survey->misfit, row->width != work->width, row);
     note_first(&survey->odd, row->width != survey->first.width, row);
     note_first(&survey->worded, worded, row);
-    note_first(&survey->unnamed, !index, row);
+    note_first(&survey->unnamed, !index && row->width == work->width + 1, row);
     note_first(&survey->gapped, facts->gapped, row);
     survey->row_count++;
     survey->value_count += row->width;
@@ -185,6 +200,7 @@ fg_status fg_survey_text(const fg_input *text, char separator, size_t width, boo
         if (!facts.row.line)
             return flush(&work, error);
         if (!survey->first.line && is_heading(&work, &facts)) {
+            note_first(&survey->shuffled, facts.shuffled && facts.numbered_names >= width, &facts.row);
             values->size = stored; /* takes its numbers back */
             work.waiting_count = 0;
         } else {

@@ -19,9 +19,11 @@ typedef struct {
     fg_row misfit;                   /* the first that is not as wide as the one expected */
     fg_row odd;                      /* the first that is not as wide as `first` */
     fg_row worded;                   /* the first that starts with text */
-    fg_row unnamed;                  /* the first whose first cell cannot be an index */
+    fg_row unnamed;                  /* the first with one cell more, which cannot be an index */
     fg_row gapped;                   /* the first with an empty cell inside */
+    fg_row shuffled;                 /* a header whose names are not in the order of their numbers */
     uint64_t row_count, value_count; /* without `lone` */
+    uint64_t numbered_rows;          /* that start 0, 1, 2, ... beside fractions */
     uint64_t last_line;
 } fg_survey;
 

@@ -49,17 +49,22 @@ static void read_column(const reading *text, layout *result) {
     *result = (layout){found->row_count + (found->lone.line && !counts), counts ? &found->lone : NULL, false};
 }
 
+/* Whether the lines, with more or fewer values than the count calls for, are rows of the wrong width. */
+static bool looks_like_rows(const reading *text, const fg_row *count) {
+    const fg_survey *found = &text->found;
+    uint64_t width = found->first.width;
+    if ((double)count->first.value == (double)found->row_count)
+        return true;
+    return !found->odd.line && found->row_count > 1 &&
+           (count != &found->lone || (width > text->width && width % text->width));
+}
+
 /* `values` follow the count. */
 static fg_status read_wrapped(const reading *text, const fg_row *count, uint64_t values, layout *result,
                               fg_error *error) {
     const fg_survey *found = &text->found;
-    double wanted = (double)count->first.value;
-    uint64_t width = found->first.width;
-    bool row_each = wanted == (double)found->row_count,
-         exact = (double)values == wanted * (double)text->width;
-    bool other_model = !found->odd.line && !exact &&
-                       (row_each || (found->row_count > 1 && width > text->width && width % text->width));
-    if (other_model || (row_each && values % text->width))
+    bool exact = values % text->width == 0 && values / text->width == strtoull(count->first.text, NULL, 10);
+    if (!exact && looks_like_rows(text, count))
         return wrong_width(text, &found->misfit, text->width, error);
     if (values % text->width)
         return FG_FAIL(error, FG_BAD_INPUT,
@@ -110,6 +115,11 @@ static fg_status choose_layout(const reading *text, layout *result, fg_error *er
         return read_irregular(text, result, error);
     else if (text->width == 1)
         read_column(text, result);
+    else if (found->row_count > 1 && found->numbered_rows == found->row_count)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "%s: line %" PRIu64 ": found an index and %" PRIu64 " values (expected %" PRIu64
+                       "; if the first column holds values, give them a decimal point)",
+                       text->name, found->first.line, text->width - 1, text->width);
     return FG_OK;
 }
 
@@ -146,6 +156,11 @@ fg_status fg_table_parse_text(const fg_input *input, fg_table_kind kind, size_t 
     FG_TRY(fg_scratch_open(input->name, &table->input, error));
     FG_TRY(fg_survey_text(input, separator, width, false, &table->input, &text.found, error));
     FG_TRY(choose_layout(&text, &chosen, error));
+    if (text.found.shuffled.line)
+        fg_error_set(&table->warning,
+                     "%s: line %" PRIu64
+                     ": the columns' names are out of order: using the columns as they stand",
+                     text.name, text.found.shuffled.line);
     FG_TRY(apply_count(&text, chosen, table, error));
     table->array = (fg_npy){.shape = {2, {table->row_count, width}},
                             .kind = 'f',
