@@ -1,0 +1,127 @@
+"""The CUDA backend: every kernel family against float64, the promises on the bundled network, and its memory."""
+
+import ctypes
+import json
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from conftest import BUILD, ROOT, Program
+
+pytestmark = pytest.mark.gpu
+
+SKIPPED = 77
+KERNEL_TEST = BUILD / "tests" / "test_kernels"
+TOLERANCES = {"exact": 3e-4, "fast": 5e-3}
+
+
+@pytest.fixture
+def images(program, gpu, tmp_path):
+    def generate(*options):
+        program("generate", "--devices", gpu, "--dtype", "float32", "-o", "images.npy", *options)
+        return np.load(tmp_path / "images.npy")
+
+    return generate
+
+
+def run_kernel_test(*words, before=()):
+    result = Program([*before, KERNEL_TEST, "cuda"], ROOT)(*words, status=None, timeout=900)
+    if result.returncode == SKIPPED:
+        pytest.skip(result.stdout.strip())
+    complaints = [line for line in result.stdout.splitlines() if not line.startswith("ok")]
+    assert result.returncode == 0, "\n".join(complaints) + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    ("family", "precision", "kernel"),
+    [
+        ("sm90", "exact", "conv_sm90 half+fp8"),
+        ("sm90", "fast", "conv_sm90 half "),
+        ("mma", "exact", "conv_mma split"),
+        ("mma", "fast", "conv_mma half"),
+        ("fp32", "fp32", "conv_fp32"),
+    ],
+)
+def test_kernels_meet_the_reference(family, precision, kernel):
+    assert kernel in run_kernel_test(family, precision)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "precision"), [("sm90", "exact"), ("sm90", "fast"), ("mma", "exact")])
+@pytest.mark.parametrize(
+    ("tool", "cases"), [("memcheck", ""), ("synccheck", "n=257"), ("racecheck", "n=33"), ("initcheck", "kinds")]
+)
+def test_compute_sanitizer_is_clean(tool, cases, family, precision):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", 1]
+    assert "0 errors" in run_kernel_test(family, precision, cases, before=sanitizer)
+
+
+def test_bundled_network_gets_the_tuned_kernels(program, gpu):
+    text = program("inspect", "--devices", gpu).stdout
+    if "conv_sm90 needs sm_90" in text or "tensor kernels need sm_80" in text:
+        pytest.skip("needs a Hopper GPU")
+    assert text.count("conv_sm90 half+fp8") == 3
+    assert "head_mma split" in text
+
+
+@pytest.mark.parametrize("kernels", ["sm90", "split", "mma"])
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_many_images_keep_the_accuracy_promise(images, precision, kernels):
+    # Float32 is within 3e-6 of float64 here, and the reference would take minutes for so many.
+    truth = images("--count", 5000, "--precision", "fp32")
+    made = images("--count", 5000, "--precision", precision, "--kernels", kernels)
+    assert np.abs(made - truth).max() < TOLERANCES[precision] - 1e-5
+
+
+@pytest.mark.parametrize("precision", ["exact", "fast", "fp32"])
+def test_bytes_do_not_depend_on_the_batch(images, precision):
+    whole = images("--count", 700, "--batch", 700, "--precision", precision)
+    assert np.array_equal(whole, images("--count", 700, "--batch", 77, "--precision", precision))
+    assert np.array_equal(whole[613:614], images("--indices", 613, "--precision", precision))
+
+
+def test_wild_latents_go_down_the_ladder_alone(images, tmp_path):
+    latents = np.random.default_rng(3).uniform(-1, 1, (600, 100)).astype(np.float32)
+    np.save(tmp_path / "tame.npy", latents)
+    wild = {0: 2, 255: 3, 256: 5, 257: 1e4, 599: 1e6}
+    for image, factor in wild.items():
+        latents[image] *= factor
+    np.save(tmp_path / "wild.npy", latents)
+
+    made = images("--latents", "wild.npy")
+    truth = images("--latents", "wild.npy", "--precision", "fp32")
+    assert np.abs(made - truth).max() < 3e-4
+    assert np.array_equal(made[[257, 599]], truth[[257, 599]])
+    others = np.delete(np.arange(600), list(wild))
+    assert np.array_equal(made[others], images("--latents", "tame.npy")[others])
+
+
+@contextmanager
+def gpu_memory_left(mebibytes):
+    """Takes the rest of the first GPU's memory, through the driver."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    context, free, total, block = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_uint64()
+    assert driver.cuInit(0) == 0
+    assert driver.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
+    try:
+        assert driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+        taken = ctypes.c_size_t(free.value - (mebibytes << 20))
+        assert driver.cuMemAlloc_v2(ctypes.byref(block), taken) == 0
+        yield
+    finally:
+        assert driver.cuCtxDestroy_v2(context) == 0
+
+
+@pytest.mark.slow  # and it would starve any test that runs beside it
+def test_too_little_memory_shrinks_the_batch_or_is_named(program, gpu):
+    with gpu_memory_left(1500):
+        options = ["--devices", gpu, "--count", 8192, "--batch", 8192, "--discard", "--json"]
+        summary = json.loads(program("generate", *options).stdout)
+        assert summary["images"] == 8192
+        assert summary["devices"][0]["batch"] < 2048
+        huge = ["--devices", gpu, "--layers", "8,64x64x64,k4:2048,k4:3"]
+        assert "too little memory" in program.fails("bench", *huge, status=3)
