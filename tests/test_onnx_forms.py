@@ -1,7 +1,9 @@
 """The forms that exporters write: each must give the right images, from as few layers as it can."""
 
+import course_network
 import numpy as np
 import pytest
+from conftest import ROOT
 from onnx_models import Graph, assert_close, check, generate, inspect, kinds, onnx, runtime_output
 
 UP = {"strides": [2, 2], "pads": [1, 1, 1, 1]}
@@ -240,3 +242,25 @@ def test_bytes_span_the_range_and_floats_are_the_models_own(program, ending, opt
     program("generate", "--model", path, "--latents", "latents.npy", "-o", "bytes.npy", *options)
     levels = np.clip((values - low) / (high - low) * 255, 0, 255)
     assert np.abs(np.load(program.folder / "bytes.npy") - levels).max() <= 0.501
+
+
+def test_bundled_network_as_onnx_has_the_course_files_layers_and_images(program, device):
+    course = ROOT / "data/network.bin"
+    arrays = course_network.read(course)
+    graph = Graph(100).add("Gemm", arrays["weights0"], arrays["bias0"]).add("Reshape", [-1, 4, 4, 512])
+    graph.add("Transpose", perm=TO_NCHW)
+    for layer in range(4):
+        graph.add(
+            "BatchNormalization",
+            *(arrays[f"{name}{layer}"] for name in ("gamma", "beta", "mean", "variance")),
+        )
+        weights = arrays[f"weights{layer + 1}"].transpose(3, 2, 0, 1)
+        graph.add("Relu").add("ConvTranspose", weights, arrays[f"bias{layer + 1}"], **UP)
+        graph.add("Slice", [0, 0], [-1, -1], [2, 3])
+    path = graph.add("Tanh").save(program.folder)
+    assert (
+        inspect(program, path, device=device)["layers"] == inspect(program, course, device=device)["layers"]
+    )
+    latents = np.clip(graph.latents(), -1, 1)
+    images = [generate(program, model, latents, device=device) for model in (path, course)]
+    assert_close(*images, channels_first=False)
