@@ -80,6 +80,8 @@ static fg_status serve(const request *wanted, fg_error *error) {
 }
 
 int main(int argc, char **argv) {
+    /* Whole lines only: Open MPI 5's mpirun can move an unfinished line to standard output. */
+    (void)setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     request wanted = {0};
     fg_error error = {""};
     fg_status status = read_request(argc - 1, argv + 1, &wanted, &error);

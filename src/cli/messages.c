@@ -79,6 +79,7 @@ static void draw_bar(double share, const char *text) {
     struct winsize window = {0};
     bool has_width = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 1;
     fprintf(stderr, "\r%.*s\033[K", has_width ? window.ws_col - 1 : (int)sizeof line, line);
+    fflush(stderr);
 }
 
 void fg_progress_update(fg_progress *progress, uint64_t done) {
@@ -103,5 +104,6 @@ void fg_progress_update(fg_progress *progress, uint64_t done) {
 void fg_progress_finish(fg_progress *progress) {
     if (progress->drawn)
         fputs("\r\033[K", stderr);
+    fflush(stderr);
     progress->drawn = false;
 }

@@ -103,7 +103,11 @@ static void start_mpi(void) {
     FG_MPI(MPI_Comm_rank(MPI_COMM_WORLD, &world.rank));
     FG_MPI(MPI_Comm_size(MPI_COMM_WORLD, &world.size));
     int node_rank = 0;
-    FG_MPI(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &world.node));
+    /* Open MPI 5 under srun can take every rank for the only one on its node, and all would use GPU 0. */
+    if (getenv("SLURM_NODEID") && getenv("SLURM_STEP_NUM_TASKS") && !getenv("OMPI_COMM_WORLD_SIZE"))
+        FG_MPI(MPI_Comm_split(MPI_COMM_WORLD, number_in("SLURM_NODEID"), 0, &world.node));
+    else
+        FG_MPI(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &world.node));
     FG_MPI(MPI_Comm_rank(world.node, &node_rank));
     FG_MPI(MPI_Comm_split(MPI_COMM_WORLD, node_rank == 0 ? 0 : MPI_UNDEFINED, 0, &world.leaders));
     world.started = true;
@@ -191,8 +195,13 @@ const char *fg_cluster_library(void) {
 
 bool fg_cluster_is_cuda_aware(void) {
 #if defined(MPIX_CUDA_AWARE_SUPPORT) && MPIX_CUDA_AWARE_SUPPORT
-    if (!world.started)
+    if (!world.started) {
+        /* A lone process needs no daemon and no network, whose start would take up to a second. */
+        (void)setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+        (void)setenv("OMPI_MCA_pml", "ob1", 0);
+        (void)setenv("OMPI_MCA_btl", "self", 0);
         start_mpi();
+    }
     return MPIX_Query_cuda_support() == 1;
 #else
     return false;
