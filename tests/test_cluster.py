@@ -98,20 +98,20 @@ def test_resuming_on_other_ranks_makes_exactly_what_is_missing(program, mpirun, 
         assert contents(tmp_path / "out") == expected
 
 
-def test_no_message_can_overflow_an_int(mpirun, tmp_path):
-    """The batch asked for is 2.4 GiB, and so is what rank 0 may have to gather."""
+@pytest.mark.parametrize("count", [140, pytest.param(1400, marks=pytest.mark.slow)])
+def test_no_message_can_overflow_an_int(mpirun, tmp_path, count):
+    """An image is 4 MiB, so the batch asked for is 2.3 GiB. The slow run also gathers that much."""
     onnx = pytest.importorskip("onnx")
     text = """<ir_version: 8, opset_import: ["" : 13]>
         wide (float[N, 4] z) => (float[N, 4, 512, 512] image)
         <int64[4] shape = {-1, 4, 1, 1}, float[4] scales = {1, 1, 512, 512}>
         { map = Reshape(z, shape)  bounded = Tanh(map)  image = Resize(bounded, , scales) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "wide.onnx")
-    arguments = ("--model", "wide.onnx", "--dtype", "float32", "--count", 1200, "--batch", 600, "--discard")
+    arguments = ("--model", "wide.onnx", "--dtype", "float32", "--count", count, "--batch", 600, "--discard")
     summary = json.loads(mpirun(2)("generate", *arguments, "--json", *CPU).stdout)
-    assert summary["images"] == 1200
-    assert all(
-        device["images"] > 0 and device["batch"] * 4 * 512 * 512 * 4 < 2**31 for device in summary["devices"]
-    )
+    assert summary["images"] == count
+    assert [device["batch"] for device in summary["devices"]] == [64, 64]
+    assert summary["devices"][1]["images"] > 0
 
 
 @pytest.mark.parametrize("words", [("--help",), ("--version",), ("inspect", *CPU)])

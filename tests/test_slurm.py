@@ -1,6 +1,6 @@
 """The scripts in slurm/ and each way of launching, on a real Slurm cluster of two nodes.
 
-The cluster lives in a network namespace of its own, which has only the loopback interface. Its GPUs are names
+The cluster lives in a network namespace of its own, which nothing connects to any other. Its GPUs are names
 without hardware, so jobs compute on the CPU.
 """
 
@@ -48,12 +48,16 @@ NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16819 CPUs=16 Gres=gp
 PartitionName=test Nodes=n1,n2 Default=YES State=UP
 """
 
+# Slurm's name look-ups need a second address, and Open MPI 5's daemons an interface that is not the loopback.
+NETWORK = """ip link set lo up; ip addr add 127.0.0.2/8 dev lo
+ip link add near type veth peer name far; ip link set far up; ip link set near up
+ip addr add 192.0.2.1/32 dev near"""
+
 # Shared memory does not work between ranks of two nodes that are one machine.
 OVER_LOOPBACK = {
     "OMPI_MCA_btl": "self,tcp",
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
-    "PRTE_MCA_prte_if_include": "lo",
 }
 TOOLS = ("slurmctld", "slurmd", "srun", "munged", "mungekey", "ip", "nsenter", MPIRUN)
 CPU = ("--devices", "cpu")
@@ -78,7 +82,7 @@ def cluster(executable, tmp_path_factory):
     if missing or os.geteuid() != 0:
         pytest.skip(f"not installed: {', '.join(missing)}" if missing else "starting Slurm needs root")
     with contextlib.ExitStack() as stack:
-        enter, _ = stack.enter_context(namespace("net", "ip link set lo up; ip addr add 127.0.0.2/8 dev lo"))
+        enter, _ = stack.enter_context(namespace("net", NETWORK))
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         write_settings(home)
         variables = {"SLURM_CONF": str(home / "slurm.conf"), "FACEGEN": str(executable)}
