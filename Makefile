@@ -63,6 +63,8 @@ $(BUILD)/obj/%.c.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILER) $(FG_CPPFLAGS) $(CPPFLAGS) $(FG_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
+include mk/lint.mk
+
 clean:
 	rm -rf $(BUILD) facegen_parallel facegen_seq compare_result
 
