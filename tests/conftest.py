@@ -1,4 +1,7 @@
-"""Fixtures for every test. FACEGEN_BUILD names the build folder and MPIRUN the launcher."""
+"""Fixtures for every test.
+
+FACEGEN_BUILD names the build folder, FACEGEN_SHARED the folder of outside data, and MPIRUN the launcher.
+"""
 
 import os
 import shutil
@@ -10,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("FACEGEN_BUILD", "build")
-SHARED = ROOT.parent / "shared"
+SHARED = ROOT / os.environ.get("FACEGEN_SHARED", "../shared")
 MPIRUN = os.environ.get("MPIRUN", "mpirun")
 
 # Test machines run as root and have fewer cores than ranks. MPI does not free all that it allocates.

@@ -210,6 +210,13 @@ def test_a_full_disk_ends_the_job(mpirun, tmp_path, writer):
         assert_whole_shards(out)
 
 
+def test_bench_measures_the_gather(mpirun, device):
+    arguments = ("--devices", device, "--layers", "8,16x16x3", "--batch", 100, "--seconds", 0.01, "--json")
+    host = json.loads(mpirun(3)("bench", *arguments).stdout)["gather"]["host"]
+    assert host["chunk_bytes"] == 100 * 16 * 16 * 3
+    assert host["bytes_per_second"] > 0 and host["bare_bytes_per_second"] > 0
+
+
 def cuda_aware(mpirun):
     run = mpirun(2, "--mca", "opal_cuda_support", 1)
     probe = run("inspect", "--json", status=None)

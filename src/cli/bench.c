@@ -1,5 +1,6 @@
 /* `facegen bench`: the rates, error and layer times of one device. */
 #include "base/json.h"
+#include "cli/bench_gather.h"
 #include "cli/bench_measure.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
@@ -7,13 +8,6 @@
 #include "model/synthetic.h"
 
 #include <stdio.h>
-
-static double model_flops(const fg_model *model) {
-    double flops = 0;
-    for (int i = 0; i < model->layer_count; i++)
-        flops += fg_layer_flops(&model->layers[i]);
-    return flops;
-}
 
 static void json_rate(fg_json *json, const char *key, const char *range_key, fg_bench_rate rate) {
     fg_json_number(json, key, rate.median);
@@ -23,8 +17,8 @@ static void json_rate(fg_json *json, const char *key, const char *range_key, fg_
     fg_json_end_array(json);
 }
 
-static void print_json(const fg_bench_setup *setup, const fg_device_info *info,
-                       const fg_bench_result *result) {
+static void print_json(const fg_bench_setup *setup, const fg_device_info *info, const fg_bench_result *result,
+                       const fg_bench_gather *gather) {
     const fg_model *model = setup->model;
     fg_json json = {.stream = stdout, .indented_depth = 2};
     fg_json_begin_object(&json, NULL);
@@ -33,9 +27,10 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info,
     json_rate(&json, "device_images_per_second", "device_range", result->device);
     json_rate(&json, "host_images_per_second", "host_range", result->host);
     fg_json_number(&json, "link_bytes_per_second", result->link_bytes_per_second);
+    fg_bench_gather_write(gather, &json);
     fg_json_number(&json, "max_abs_error", result->max_abs_error);
     fg_json_number(&json, "load_seconds", result->load_seconds);
-    fg_json_number(&json, "flops_per_image", model_flops(model));
+    fg_json_number(&json, "flops_per_image", fg_model_flops(model));
     fg_json_begin_array(&json, "layers");
     for (int i = 0; i < model->layer_count; i++) {
         fg_json_begin_object(&json, NULL);
@@ -53,13 +48,14 @@ static void print_rate(const char *name, fg_bench_rate rate) {
     printf("%-15s %.0f images/s (%.0f to %.0f)\n", name, rate.median, rate.lowest, rate.highest);
 }
 
-static void print_text(const fg_bench_setup *setup, const fg_device_info *info,
-                       const fg_bench_result *result) {
+static void print_text(const fg_bench_setup *setup, const fg_device_info *info, const fg_bench_result *result,
+                       const fg_bench_gather *gather) {
     printf("%s, batches of %zu\n", info->name, result->batch);
     print_rate("on the device", result->device);
     print_rate("to the host", result->host);
     if (result->link_bytes_per_second > 0)
         printf("%-15s %.1f GB/s\n", "bare link", result->link_bytes_per_second / 1e9);
+    fg_bench_gather_print(gather);
     printf("%-15s %.2f ms\n", "loading", 1e3 * result->load_seconds);
     printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
     printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
@@ -80,6 +76,10 @@ static fg_status get_model(const fg_options *options, fg_model *model, fg_error 
 
 static fg_status measure(const fg_options *options, const fg_share *share, const fg_model *model,
                          fg_error *error) {
+    fg_bench_gather gather;
+    FG_TRY(fg_bench_gather_measure(options, share, model, &gather, error));
+    if (fg_cluster_rank() != 0)
+        return FG_OK;
     fg_bench_setup setup = {
         .backend = share->devices.ids[0].backend,
         .ordinal = share->devices.ids[0].ordinal,
@@ -93,17 +93,16 @@ static fg_status measure(const fg_options *options, const fg_share *share, const
     fg_bench_result result;
     FG_TRY(setup.backend->info(setup.ordinal, &info, error));
     FG_TRY(fg_bench_measure(&setup, &result, error));
-    (options->json ? print_json : print_text)(&setup, &info, &result);
+    (options->json ? print_json : print_text)(&setup, &info, &result, &gather);
     return FG_OK;
 }
 
 fg_status fg_command_bench(const fg_options *options, fg_error *error) {
     fg_share share;
     FG_TRY(fg_setup_share(options, &share, error));
-    if (fg_cluster_rank() != 0)
-        return FG_OK;
     fg_model model = {0};
-    fg_status status = get_model(options, &model, error);
+    fg_status status =
+        fg_cluster_agree(fg_cluster_rank() == 0 ? get_model(options, &model, error) : FG_OK, error);
     if (status == FG_OK)
         status = measure(options, &share, &model, error);
     fg_model_free(&model);

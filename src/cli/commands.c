@@ -51,6 +51,7 @@ const fg_command fg_commands[] = {
      .summary = "Measures one device: its rates, its error against float64 and each layer's time.",
      .examples = "  facegen bench\n"
                  "  facegen bench --precision fast --json\n"
+                 "  mpirun -np 2 --bind-to none facegen bench    (also rank 0's gather)\n"
                  "  facegen bench --layers 100,4x4x512,k4:256,k4:128,k4:64,k4:3\n"},
     {.run = NULL},
 };

@@ -18,13 +18,6 @@ typedef struct {
 static const char *const activations[] = {"none", "relu", "leaky_relu", "elu", "tanh", "sigmoid"};
 static const char *const distributions[] = {"uniform", "normal"};
 
-static double flops_of(const fg_model *model) {
-    double flops = 0;
-    for (int i = 0; i < model->layer_count; i++)
-        flops += fg_layer_flops(&model->layers[i]);
-    return flops;
-}
-
 static fg_short_text text_of_shape(fg_shape shape) {
     fg_short_text result;
     snprintf(result.text, sizeof result.text, "%dx%dx%d", shape.height, shape.width, shape.channels);
@@ -35,7 +28,7 @@ static void print_layer(const inspection *found, int index) {
     const fg_layer *layer = &found->model.layers[index];
     char kind[64];
     int length = snprintf(kind, sizeof kind, "%s", fg_layer_name(layer));
-    if (layer->kind == FG_LAYER_CONV || layer->kind == FG_LAYER_TCONV)
+    if (fg_layer_is_convolution(layer))
         snprintf(kind + length, sizeof kind - (size_t)length, " %dx%d/%d", layer->y.kernel, layer->x.kernel,
                  layer->x.stride);
     fg_kernel_choice choice;
@@ -53,7 +46,7 @@ static void print_text(const inspection *found) {
         printf(" and one of %d classes", model->class_count);
     printf("\nImage:   %s, from %g to %g\nWeights: %s\nWork:    %.1f MFLOP an image\n\n",
            text_of_shape(fg_model_image(model)).text, (double)model->low, (double)model->high,
-           fg_text_of_bytes(model->parameter_count * sizeof(float)).text, flops_of(model) / 1e6);
+           fg_text_of_bytes(model->parameter_count * sizeof(float)).text, fg_model_flops(model) / 1e6);
     printf("  #  %-14s %-12s %-12s %-10s %8s  kernel on %s\n", "layer", "input", "output", "activation",
            "MFLOP", found->roster.entries[0].label);
     for (int i = 0; i < model->layer_count; i++)
@@ -98,7 +91,7 @@ static void print_json(const inspection *found) {
     write_shape(&json, "image", fg_model_image(model));
     fg_json_number(&json, "low", model->low);
     fg_json_number(&json, "high", model->high);
-    fg_json_number(&json, "flops", flops_of(model));
+    fg_json_number(&json, "flops", fg_model_flops(model));
     fg_json_begin_array(&json, "layers");
     for (int i = 0; i < model->layer_count; i++)
         write_layer(found, i, &json);

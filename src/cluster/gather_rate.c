@@ -11,8 +11,6 @@ enum {
     WARMING_BYTES = 256 << 20,
 };
 
-static const double round_seconds = 0.3;
-
 static fg_status submit_nothing(fg_device *device, int lane, const fg_batch *batch, void *images,
                                 fg_error *error) {
     (void)device, (void)lane, (void)batch, (void)images, (void)error;
@@ -101,10 +99,11 @@ static double median_rate(const test_bed *bed, double seconds[ROUNDS]) {
     return (double)bed->chunks * (double)bed->chunk_bytes / seconds[ROUNDS / 2];
 }
 
-static fg_status measure(test_bed *bed, const fg_model *model, fg_gather_rate *rate, fg_error *error) {
+static fg_status measure(test_bed *bed, const fg_model *model, double seconds, fg_gather_rate *rate,
+                         fg_error *error) {
     agree_on_chunks(bed);
     FG_TRY(fg_gather_open(bed->engine, model, true, NULL, &bed->gather, error));
-    bed->chunks = FG_MAX(bed->chunks, (uint64_t)((double)bed->chunks * round_seconds / time_bare(bed)));
+    bed->chunks = FG_MAX(bed->chunks, (uint64_t)((double)bed->chunks * seconds / ROUNDS / time_bare(bed)));
     fg_cluster_broadcast(&bed->chunks, sizeof bed->chunks);
     double gathered[ROUNDS];
     double bare[ROUNDS];
@@ -117,7 +116,7 @@ static fg_status measure(test_bed *bed, const fg_model *model, fg_gather_rate *r
 }
 
 fg_status fg_gather_measure(fg_device_id device, const fg_model *model, const fg_device_options *options,
-                            fg_gather_rate *rate, fg_error *error) {
+                            double seconds, fg_gather_rate *rate, fg_error *error) {
     fg_backend idle = *device.backend;
     idle.submit = submit_nothing;
     idle.wait = wait_for_nothing;
@@ -125,7 +124,7 @@ fg_status fg_gather_measure(fg_device_id device, const fg_model *model, const fg
     test_bed bed = {0};
     fg_status status = fg_cluster_agree(reserve(&bed, &devices, model, options, error), error);
     if (status == FG_OK)
-        status = measure(&bed, model, rate, error);
+        status = measure(&bed, model, seconds, rate, error);
     fg_gather_close(bed.gather);
     fg_engine_close(bed.engine);
     return status;

@@ -11,8 +11,9 @@ typedef struct {
 } fg_gather_rate;
 
 /* Every rank of two or more calls it, with the model's shapes; the result is rank 0's. Each rank but 0 sends
- * from `device`'s memory of the options' kind. Both rates are medians of rounds that take turns. */
+ * from `device`'s memory of the options' kind. Both rates are medians of rounds that take turns
+ * for about `seconds` each. */
 fg_status fg_gather_measure(fg_device_id device, const fg_model *model, const fg_device_options *options,
-                            fg_gather_rate *rate, fg_error *error);
+                            double seconds, fg_gather_rate *rate, fg_error *error);
 
 #endif

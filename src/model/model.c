@@ -166,3 +166,10 @@ void fg_model_fold_affine(fg_model *model, const fg_layer *layer, const double *
     for (size_t i = 0; i < bias_count; i++)
         bias[i] = (float)(bias[i] * scale[i % period] + shift[i % period]);
 }
+
+double fg_model_flops(const fg_model *model) {
+    double flops = 0;
+    for (int i = 0; i < model->layer_count; i++)
+        flops += fg_layer_flops(&model->layers[i]);
+    return flops;
+}

@@ -56,6 +56,8 @@ static inline const float *fg_model_label_row(const fg_model *model, size_t labe
 /* Values in the largest feature map of one image, the input and the image included. */
 size_t fg_model_largest_map(const fg_model *model);
 
+double fg_model_flops(const fg_model *model); /* per image */
+
 /* Building. Both calls may move `parameters`. */
 
 /* Adds `count` zeroed words to the parameters. */
