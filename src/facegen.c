@@ -11,10 +11,6 @@ _Static_assert((int)FACEGEN_FAST == FG_PRECISION_FAST && (int)FACEGEN_FP32 == FG
                "precisions");
 _Static_assert((int)FACEGEN_FLOAT32 == FG_DTYPE_FLOAT32, "types of pixels");
 
-struct facegen_model {
-    fg_model model;
-};
-
 struct facegen_engine {
     fg_engine *engine;
     const fg_model *model;

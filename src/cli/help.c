@@ -35,7 +35,7 @@ void fg_print_help(const fg_command *command) {
 }
 
 void fg_print_version(void) {
-    printf("facegen %s\n", FACEGEN_VERSION);
+    printf("facegen %s\n", facegen_version());
 #ifdef FG_CUDA_VERSION
     printf("CUDA: %s\nGPU architectures: %s\n", FG_CUDA_VERSION, FG_CUDA_ARCHS);
 #else

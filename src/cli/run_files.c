@@ -92,7 +92,7 @@ static fg_status open_outputs(fg_run *run, fg_error *error) {
                               .input_count = FG_LENGTH(inputs),
                               .others = &options->trace,
                               .other_count = 1,
-                              .version = FACEGEN_VERSION};
+                              .version = facegen_version()};
     if (run->output_options.shard_size > 0)
         describe_run(run, &owner.settings);
     FG_TRY(fg_outputs_open(&run->output_options, &owner, &run->outputs, error));

@@ -2,9 +2,20 @@
 #include "cli/setup.h"
 #include "cli/messages.h"
 #include "cluster/cluster.h"
+#include "facegen.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+static int load_model(const fg_options *options, const char *path, facegen_model **model) {
+    const int *sides = options->image_shape;
+    int status = facegen_model_load(path, model);
+    if (status == FACEGEN_OK && fg_option_given(options, "--image-shape"))
+        status = facegen_model_set_image_shape(*model, sides[0], sides[1], sides[2]);
+    if (status == FACEGEN_OK && fg_option_given(options, "--range"))
+        status = facegen_model_set_range(*model, (float)options->range[0], (float)options->range[1]);
+    return status;
+}
 
 fg_status fg_setup_model(const fg_options *options, const char *name, fg_model *model, char path[PATH_MAX],
                          fg_error *error) {
@@ -12,13 +23,15 @@ fg_status fg_setup_model(const fg_options *options, const char *name, fg_model *
         snprintf(path, PATH_MAX, "%s", name);
     else
         FG_TRY(fg_model_find_bundled(path, error));
-    FG_TRY(fg_model_read(name ? name : path, model, error));
-    const int *sides = options->image_shape;
-    if (fg_option_given(options, "--image-shape"))
-        FG_TRY(fg_model_set_image(model, (fg_shape){sides[0], sides[1], sides[2]}, error));
-    if (fg_option_given(options, "--range"))
-        FG_TRY(fg_model_set_range(model, (float)options->range[0], (float)options->range[1], error));
-    return fg_model_check_image(model, error);
+    facegen_model *loaded = NULL;
+    fg_status status = (fg_status)load_model(options, name ? name : path, &loaded);
+    if (status == FG_OK) {
+        *model = loaded->model;
+        loaded->model.parameters = NULL;
+    }
+    facegen_model_free(loaded);
+    return status == FG_OK ? fg_model_check_image(model, error)
+                           : FG_FAIL(error, status, "%s", facegen_last_error());
 }
 
 fg_status fg_setup_share(const fg_options *options, fg_share *share, fg_error *error) {
