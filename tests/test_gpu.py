@@ -65,7 +65,7 @@ def test_bundled_network_gets_the_tuned_kernels(program, gpu):
     if "conv_sm90 needs sm_90" in text or "tensor kernels need sm_80" in text:
         pytest.skip("needs a Hopper GPU")
     assert text.count("conv_sm90 half+fp8") == 3
-    assert "head_mma split" in text
+    assert "head_sm90 split" in text
 
 
 @pytest.mark.parametrize("kernels", ["sm90", "split", "mma"])

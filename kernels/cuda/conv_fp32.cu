@@ -1,9 +1,10 @@
 // Convolutions and transposed convolutions of any shape in float32, on any GPU.
 //
 // GEMM    gather.cuh's, one group at a time, in steps of 16 input channels.
-// Tiles   128 rows x 64 channels, or 256 x 4 where a group has few channels. A thread holds 4 channels of 8
-// rows,
-//         or of 1. Shared memory has the inputs as [channel][row] and the weights as [channel][output].
+// Tiles   128 rows x 64 channels; 32 x 64 where those would be too few to fill the GPU; 256 x 4 where a group
+// has
+//         few channels. A thread holds 4 channels of 8, 2 or 1 rows, and sums in the same order in each.
+//         Shared memory has the inputs as [channel][row] and the weights as [channel][output].
 // Warps   All alike: each loads the next step into registers, multiplies this one, then stores the next.
 
 #include "cuda/gather.cuh"
@@ -13,6 +14,7 @@ namespace {
 
 constexpr int thread_count = 256, step = 16, thread_columns = 4;
 constexpr int wide_rows = 128, wide_columns = 64, narrow_rows = 256, narrow_columns = 4;
+constexpr int short_rows = 32, least_wide_blocks = 256;
 constexpr int most_narrow_channels = 12;
 
 template <int Rows, int Columns>
@@ -97,24 +99,30 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer,
         }
 }
 
+unsigned block_count(const fg_layer &layer, int count, int rows, int columns) {
+    return Gather::block_count(layer, count, rows,
+                               layer.groups * FG_PARTS(layer.out.channels / layer.groups, columns));
+}
+
 template <int Rows, int Columns>
 cudaError_t run(const fg_layer &layer, const float *parameters, const float *in, float *out,
                 fg_launch launch) {
-    int column_blocks = layer.groups * FG_PARTS(layer.out.channels / layer.groups, Columns);
-    return launch_kernel(conv_fp32<Rows, Columns>,
-                         Gather::block_count(layer, launch.count, Rows, column_blocks), thread_count, 0,
-                         launch.stream, layer, parameters, in, out, launch.count);
+    return launch_kernel(conv_fp32<Rows, Columns>, block_count(layer, launch.count, Rows, Columns),
+                         thread_count, 0, launch.stream, layer, parameters, in, out, launch.count);
 }
 
 } // namespace
 
 cudaError_t fg_cuda_prepare_conv_fp32() {
-    return prepare_kernels(0, conv_fp32<wide_rows, wide_columns>, conv_fp32<narrow_rows, narrow_columns>);
+    return prepare_kernels(0, conv_fp32<wide_rows, wide_columns>, conv_fp32<short_rows, wide_columns>,
+                           conv_fp32<narrow_rows, narrow_columns>);
 }
 
 cudaError_t fg_cuda_conv_fp32(const fg_layer *layer, const float *parameters, const float *in, float *out,
                               fg_launch launch) {
     if (layer->out.channels / layer->groups <= most_narrow_channels)
         return run<narrow_rows, narrow_columns>(*layer, parameters, in, out, launch);
+    if (block_count(*layer, launch.count, wide_rows, wide_columns) < least_wide_blocks)
+        return run<short_rows, wide_columns>(*layer, parameters, in, out, launch);
     return run<wide_rows, wide_columns>(*layer, parameters, in, out, launch);
 }

@@ -21,28 +21,21 @@
 //          storing warp empties it for the unit that is next to use it: each unit has its own barriers on the
 //          ring.
 
-#include "cuda/launch.cuh"
 #include "cuda/phases.h"
-#include "cuda/ptx.cuh"
 #include "cuda/rounding.cuh"
-
-#include <cudaTypedefs.h>
+#include "cuda/sm90.cuh"
 
 namespace {
 
-constexpr int warpgroup_size = 128, warpgroup_warps = warpgroup_size / warp_size;
 constexpr int thread_count = (1 + FG_TILE_UNITS) * warpgroup_size;
 constexpr int sum_count = FG_TILE_CHANNELS * FG_TILE_COLUMNS / warpgroup_size;
-constexpr int column_bytes = FG_TILE_CHANNELS * 2, step_bytes = 32;
 
 constexpr int weight_bytes = FG_TILE_CHANNELS * column_bytes;
 constexpr int piece_columns = 64, piece_bytes = piece_columns * column_bytes;
 constexpr int piece_count = FG_TILE_COLUMNS / piece_columns, piece_pairs = sum_count / 2 / piece_count;
 
 // Shared memory: the staging ring, the slab ring, a weight ring per consumer, and last the barriers.
-constexpr int shared_bytes = 227 << 10, swizzle_bytes = 1024;
-constexpr int staging_bytes = piece_count * piece_bytes, barriers_offset = shared_bytes - 1024;
-constexpr int slot_barrier_bytes = 16, most_stages = 8, ring_barrier_bytes = most_stages * slot_barrier_bytes;
+constexpr int staging_bytes = piece_count * piece_bytes;
 constexpr int least_weight_stages = 4;
 
 struct Problem {
@@ -56,49 +49,6 @@ struct Problem {
     int out_height, out_widths[FG_TILE_MAX_PHASES];
     int images, slab_bytes, slab_stages, weight_stages;
 };
-
-// One thread's place in a ring of slots.
-struct Ring {
-    uint32_t slots, barriers;
-    int slot_bytes, stages;
-    int stage = 0;
-    uint32_t lap = 0;
-
-    __device__ uint32_t slot() const {
-        return slots + stage * slot_bytes;
-    }
-    __device__ uint32_t full() const {
-        return barriers + stage * slot_barrier_bytes;
-    }
-    __device__ uint32_t empty() const {
-        return full() + slot_barrier_bytes / 2;
-    }
-    __device__ void advance() {
-        if (++stage == stages) {
-            stage = 0;
-            lap ^= 1;
-        }
-    }
-    __device__ void init(int writers, int readers) {
-        for (int i = 0; i < stages; i++, advance()) {
-            ptx::barrier_init(full(), writers);
-            ptx::barrier_init(empty(), readers);
-        }
-    }
-    __device__ void fill(const CUtensorMap &map, int c0, int c1, int c2, int c3, int c4) {
-        ptx::barrier_wait(empty(), lap ^ 1);
-        ptx::barrier_arrive_expecting(full(), slot_bytes);
-        ptx::tma_load(slot(), map, full(), c0, c1, c2, c3, c4);
-        advance();
-    }
-    __device__ void await() const {
-        ptx::barrier_wait(full(), lap);
-    }
-};
-
-__device__ Ring ring_at(uint32_t shared, int index, int offset, int slot_bytes, int stages) {
-    return {shared + offset, shared + barriers_offset + index * ring_barrier_bytes, slot_bytes, stages};
-}
 
 __device__ Ring staging_ring(uint32_t shared, int side) {
     return ring_at(shared, side, 0, piece_bytes, piece_count);
@@ -211,14 +161,9 @@ struct Multiplier {
     int started;                              // whether `sums` holds any of this tile's products
     float sums[sum_count];
 
-    __device__ static void release(uint32_t barrier) {
-        if (barrier && threadIdx.x % warp_size == 0)
-            ptx::barrier_arrive(barrier);
-    }
-
     __device__ void hold(uint32_t weights_barrier, uint32_t slab_barrier) {
-        release(held_weights);
-        release(held_slab);
+        arrive_for_warp(held_weights);
+        arrive_for_warp(held_slab);
         held_weights = weights_barrier;
         held_slab = slab_barrier;
     }
@@ -233,7 +178,7 @@ struct Multiplier {
         slabs.await();
         if (!shifts) { // Holding on to an earlier slab while passing this one by could stop the ring.
             drain();
-            release(slabs.empty());
+            arrive_for_warp(slabs.empty());
         }
         while (shifts) {
             const uint64_t a = ptx::wgmma_operand(weights.slot());
@@ -323,7 +268,7 @@ struct Finisher {
                                   pairs[i + 3]);
         ptx::fence_async();
         __syncwarp();
-        Multiplier::release(staging.full());
+        arrive_for_warp(staging.full());
         staging.advance();
     }
 
@@ -360,7 +305,7 @@ template <fg_scheme Out>
 __global__ __launch_bounds__(thread_count, 1) void conv_sm90(const __grid_constant__ Problem p) {
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
     const uint32_t shared = ptx::shared_address(memory);
-    const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_size, 0); // tells the compiler it is uniform
+    const int warp = warp_index();
 
     if (threadIdx.x == 0) {
         slab_ring(p, shared).init(1, FG_TILE_UNITS * warpgroup_warps);
@@ -397,53 +342,6 @@ __global__ __launch_bounds__(thread_count, 1) void conv_sm90(const __grid_consta
     }
 }
 
-// The driver's function, found through the runtime so that the program does not link libcuda.
-PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
-    static void *const function = [] {
-        void *found = nullptr;
-#if CUDART_VERSION >= 12050
-        cudaError_t result =
-            cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
-#else
-        cudaError_t result = cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault);
-#endif
-        return result == cudaSuccess ? found : nullptr;
-    }();
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
-
-struct Dimension {
-    int size;
-    size_t stride; // in elements
-    int box;
-};
-
-// A map of 16-bit elements whose innermost dimension is `channels`, 64 to a box.
-cudaError_t encode_map(CUtensorMap &map, uint16_t *data, int channels, const Dimension (&outer)[4]) {
-    cuuint64_t sizes[5] = {static_cast<cuuint64_t>(channels)}, strides[4];
-    cuuint32_t box[5] = {FG_TILE_CHANNELS}, steps[5] = {1, 1, 1, 1, 1};
-    for (int i = 0; i < 4; i++) {
-        sizes[i + 1] = outer[i].size;
-        strides[i] = outer[i].stride * sizeof(uint16_t);
-        box[i + 1] = outer[i].box;
-    }
-    CUresult result = map_encoder()(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 5, data, sizes, strides, box, steps,
-                                    CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
-}
-
-// Every `phases`-th column of a feature map from column `phase` on, as (channel, image, x, y, plane).
-cudaError_t encode_planes(CUtensorMap &map, fg_planes planes, fg_shape shape, int count, int phase,
-                          int phases, int box_images, int box_pixels) {
-    size_t pitch = fg_pitch(shape.channels), row = shape.width * pitch;
-    return encode_map(map, planes.data + phase * pitch, static_cast<int>(pitch),
-                      {{count, shape.height * row, box_images},
-                       {FG_PARTS(shape.width - phase, phases), phases * pitch, box_pixels},
-                       {shape.height, row, 1},
-                       {2, planes.plane_size, 1}});
-}
-
 } // namespace
 
 cudaError_t fg_cuda_prepare_conv_sm90() {
@@ -474,12 +372,7 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
     p.weight_stages = FG_MIN((ring_bytes - p.slab_stages * p.slab_bytes) / weight_stage_bytes, most_stages);
     p.out_height = call->layer.out.height;
 
-    size_t plane_size = fg_packed_plane_size(packed);
-    CUDA_TRY(encode_map(p.weights, packed.weights, packed.pitch,
-                        {{packed.rows, static_cast<size_t>(packed.pitch), FG_TILE_CHANNELS},
-                         {packed.taps, plane_size / packed.taps, 1},
-                         {FG_SCHEME_COUNT, plane_size, 1},
-                         {1, plane_size, 1}}));
+    CUDA_TRY(encode_weights(p.weights, packed, FG_TILE_CHANNELS));
     CUDA_TRY(encode_planes(p.in, call->in, call->layer.in, p.count, 0, 1, p.images, plan.pixels + plan.halo));
     int phases = fg_axis_x(&call->layer).phases, piece_images = FG_MIN(p.images, piece_columns);
     for (int phase = 0; phase < phases; phase++) {

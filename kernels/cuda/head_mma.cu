@@ -1,33 +1,24 @@
-// The head: a last stride-2 transposed convolution to at most four channels, with its activation and the
-// conversion to pixels. It reads far more than it computes, so it streams its input once, with mma.sync.
+// The head (head.cuh) for sm_80 and later, with mma.sync.
 //
-// GEMM    M = 32 pixels of one input row, K = 3 neighbouring pixels x the input channels, and N = 8 per
-// kernel
-//         row: the channels of the two output pixels over each input pixel. Kernel row ky of input row y
-//         belongs to output row 2 y + ky - pad, so the sums roll: after each input row the first two are
-//         finished, and the others move up. Nothing is scattered or added in memory.
-// Tiles   A warp walks down a strip of 32 columns in one band of rows of one image. Bands only add
-// parallelism
-//         for small batches; they do not change the order of any sum.
+// Tiles   A warp walks down one strip of one image, or a band of its rows where the batch is small.
 // Warps   Independent. Each fills its own ring by cp.async, a stage being 34 pixels x 32 channels of each
 // plane
 //         in mma.cuh's layout. The block shares one copy of the weights.
 
+#include "cuda/head.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/mma.cuh"
-#include "cuda/phases.h"
 
 namespace {
 
 constexpr int warp_count = 4, thread_count = warp_count * warp_size, stage_count = 4;
-constexpr int strip_pixels = 32, slab_pixels = strip_pixels + FG_HEAD_SHIFTS - 1;
 constexpr int slab_bytes = slab_pixels * row_bytes;
 constexpr int wanted_warps_per_multiprocessor = 16, least_band_rows = 8;
 
 struct Problem {
     fg_tensor_call call;
-    int count, strips, bands, band_rows;
-    int first_row, end_row; // input rows, in or beyond the map, after which some output row is finished
+    Walks walks;
+    int count, bands, band_rows;
 };
 
 constexpr int m_tiles = strip_pixels / 16, row_values = 4 * m_tiles;
@@ -38,11 +29,11 @@ struct Task {
     int image, strip, begin, end;
 
     __device__ explicit Task(const Problem &p) {
-        int index = blockIdx.x * warp_count + __shfl_sync(whole_warp, threadIdx.x / warp_size, 0);
-        image = index / p.strips / p.bands;
-        strip = index % p.strips * strip_pixels;
-        begin = p.first_row + index / p.strips % p.bands * p.band_rows;
-        end = min(begin + p.band_rows, p.end_row);
+        int index = blockIdx.x * warp_count + warp_index();
+        image = index / p.walks.strips / p.bands;
+        strip = index % p.walks.strips * strip_pixels;
+        begin = p.walks.first + index / p.walks.strips % p.bands * p.band_rows;
+        end = min(begin + p.band_rows, p.walks.end);
     }
 };
 
@@ -104,27 +95,21 @@ struct Reader {
     }
 };
 
-__device__ __noinline__ float activate_any(fg_activation activation, float x) {
-    return fg_activate(activation, x);
-}
-
 // Turns finished sums into pixels. A lane holds two neighbouring values under every eighth input pixel.
 struct Writer {
     const fg_tensor_call &call;
-    const int channels, row_size, n = threadIdx.x % 4 * 2;
+    const HeadEpilogue epilogue;
+    const int channels, row_size;
     const int first;     // this lane's first value in an output row
     const size_t origin; // of the image
-    float multipliers[2], biases[2];
 
     __device__ Writer(const fg_tensor_call &call, const Task &task)
-        : call(call), channels(call.layer.out.channels), row_size(call.layer.out.width * channels),
-          first(n < 2 * channels ? (task.strip + threadIdx.x % warp_size / 4) * 2 * channels + n : row_size),
-          origin(task.image * fg_shape_size(call.layer.out) + first) {
-        for (int i = 0; i < 2; i++) {
-            multipliers[i] = call.packed.multipliers[(n + i) % channels];
-            biases[i] = call.packed.biases[(n + i) % channels];
-        }
-    }
+        : call(call), epilogue(call), channels(call.layer.out.channels),
+          row_size(call.layer.out.width * channels),
+          first(epilogue.n < 2 * channels
+                    ? (task.strip + threadIdx.x % warp_size / 4) * 2 * channels + epilogue.n
+                    : row_size),
+          origin(task.image * fg_shape_size(call.layer.out) + first) {}
 
     template <typename Pair, typename Convert>
     __device__ void store(int y, const float (&values)[row_values], Convert convert) const {
@@ -139,17 +124,7 @@ struct Writer {
         if (y < 0 || y >= call.layer.out.height)
             return;
         float values[row_values];
-#pragma unroll
-        for (int i = 0; i < row_values; i++)
-            values[i] = fmaf(sums[i / 4][i % 4], multipliers[i % 2], biases[i % 2]);
-        if (call.layer.activation.kind == FG_ACTIVATION_TANH)
-#pragma unroll
-            for (float &value : values)
-                value = ptx::tanh_quick(value);
-        else
-#pragma unroll
-            for (float &value : values)
-                value = activate_any(call.layer.activation, value);
+        epilogue.apply(sums[0], values);
         if (call.pixels.dtype == FG_DTYPE_FLOAT32)
             store<float2>(y, values, [](float value) { return value; });
         else
@@ -231,11 +206,7 @@ __global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const __gri
             writer.write_row(2 * y - layer.y.pad, sums[0]);
             writer.write_row(2 * y - layer.y.pad + 1, sums[1]);
         }
-#pragma unroll
-        for (int i = 0; i < KernelRows * row_values; i++) {
-            int ky = i / row_values, m = i / 4 % m_tiles;
-            sums[ky][m][i % 4] = ky + 2 < KernelRows ? sums[(ky + 2) % KernelRows][m][i % 4] : 0;
-        }
+        roll<2 * row_values, KernelRows * row_values>(sums[0][0]);
     }
 #endif
 }
@@ -250,7 +221,7 @@ cudaError_t fg_cuda_prepare_head_mma(int shared_limit) {
     return prepare_kernels(shared_limit, head_mma<1, 4>, head_mma<1, 5>, head_mma<2, 4>, head_mma<2, 5>);
 }
 
-int fg_cuda_head_shared_bytes(int pitch) {
+int fg_cuda_head_mma_shared_bytes(int pitch) {
     return shared_bytes(2, FG_HEAD_MAX_KERNEL, FG_MIN(pitch, 1 << 16));
 }
 
@@ -259,17 +230,16 @@ cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch) {
     Problem p = {};
     p.call = *call;
     p.count = launch.count;
-    p.first_row = layer.y.pad >> 1;
-    p.end_row = ((layer.out.height - 1 + layer.y.pad) >> 1) + 1;
-    p.strips = FG_PARTS(layer.out.width, 2 * strip_pixels);
-    int rows = p.end_row - p.first_row;
-    int wanted_bands = FG_PARTS(call->multiprocessors * wanted_warps_per_multiprocessor, p.count * p.strips);
+    p.walks = Walks::of(layer);
+    int rows = p.walks.end - p.walks.first;
+    int wanted_bands =
+        FG_PARTS(call->multiprocessors * wanted_warps_per_multiprocessor, p.count * p.walks.strips);
     p.band_rows = FG_MAX(FG_PARTS(rows, wanted_bands), least_band_rows);
     p.bands = FG_PARTS(rows, p.band_rows);
 
     int planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1, kernel_rows = FG_MAX(layer.y.kernel, 4);
     auto kernel = kernel_rows == 4 ? (planes == 2 ? head_mma<2, 4> : head_mma<1, 4>)
                                    : (planes == 2 ? head_mma<2, 5> : head_mma<1, 5>);
-    return launch_kernel(kernel, FG_PARTS(p.count * p.strips * p.bands, warp_count), thread_count,
+    return launch_kernel(kernel, FG_PARTS(p.count * p.walks.strips * p.bands, warp_count), thread_count,
                          shared_bytes(planes, kernel_rows, call->packed.pitch), launch.stream, p);
 }

@@ -30,7 +30,8 @@ cudaError_t fg_cuda_prepare_planes(void);
 cudaError_t fg_cuda_prepare_calibration(void);
 cudaError_t fg_cuda_prepare_conv_mma(bool *usable);     /* not below sm_80 */
 cudaError_t fg_cuda_prepare_head_mma(int shared_limit); /* only where conv_mma is usable */
-cudaError_t fg_cuda_prepare_conv_sm90(void);            /* only on sm_90 */
+cudaError_t fg_cuda_prepare_conv_sm90(void);            /* these two only on sm_90 */
+cudaError_t fg_cuda_prepare_head_sm90(void);
 
 /* ---- The first layer's input ---- */
 
@@ -78,6 +79,7 @@ enum {
     FG_HEAD_SHIFTS = 3,       /* input columns that reach one pair of output columns */
     FG_HEAD_MAX_KERNEL = 5,   /* rows and columns of the last layer's kernel */
     FG_HEAD_MAX_CHANNELS = 4, /* of the image */
+    FG_HEAD_SM90_MAX_PITCH = 256,
     FG_MEASURE_PARTS = 128,
 };
 
@@ -144,17 +146,18 @@ typedef struct {
 
     fg_tile_plan tiles; /* conv_sm90; its tables in device memory */
 
-    void *images; /* head_mma */
+    void *images; /* the heads; aligned to 16 bytes */
     fg_pixel_format pixels;
     int multiprocessors;
 } fg_tensor_call;
 
 cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch);
+cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch);
 
-/* The most shared memory that the head needs for an input of this pitch. */
-int fg_cuda_head_shared_bytes(int pitch);
+/* The most shared memory that head_mma needs for an input of this pitch. */
+int fg_cuda_head_mma_shared_bytes(int pitch);
 
 #ifdef __cplusplus
 }

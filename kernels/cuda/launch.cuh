@@ -13,6 +13,11 @@
 constexpr int warp_size = 32;
 constexpr unsigned whole_warp = 0xffffffff;
 
+// The shuffle tells the compiler that the whole warp has one value.
+__device__ inline int warp_index() {
+    return __shfl_sync(whole_warp, threadIdx.x / warp_size, 0);
+}
+
 // For kernels with one thread per item.
 constexpr int item_threads = 256;
 

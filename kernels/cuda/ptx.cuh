@@ -101,6 +101,10 @@ __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
                  : "memory");
 }
 
+__device__ inline void warpgroup_sync(int name) {
+    asm volatile("bar.sync %0, 128;" ::"r"(name) : "memory");
+}
+
 // Makes this thread's writes to shared memory visible to TMA and wgmma.
 __device__ inline void fence_async() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -199,9 +203,21 @@ __device__ inline void wgmma(float (&sum)[128], uint64_t a, uint64_t b, int add)
         PTX_WGMMA("m64n256k16.f32.f16.f16", "1, 1, 0, 0");
 }
 
+// sum[64x40] += a[64 rows] * b[40 rows], over 16 float16 values.
+__device__ inline void wgmma(float (&sum)[20], uint64_t a, uint64_t b) {
+    asm volatile(
+        "wgmma.mma_async.sync.aligned.m64n40k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, "
+        "%10, %11, %12, %13, %14, %15, %16, %17, %18, %19}, %20, %21, 1, 1, 1, 0, 0;"
+        : PTX_16(sum, 0), PTX_4(sum, 16)
+        : "l"(a), "l"(b));
+}
+
 // Keeps the compiler from moving uses of the sums across a wait or a fence.
-__device__ inline void wgmma_pin(float (&sum)[128]) {
-    asm volatile("" : PTX_64(sum, 0), PTX_64(sum, 64)::"memory");
+template <int Count>
+__device__ inline void wgmma_pin(float (&sum)[Count]) {
+#pragma unroll
+    for (float &value : sum)
+        asm volatile("" : "+f"(value)::"memory");
 }
 
 } // namespace ptx

@@ -105,6 +105,8 @@ static void test_channels(suite *tests) {
     for (int channels = 1; channels <= 4; channels++)
         for (int kernel = 3; kernel <= 5; kernel++)
             run(tests, 3, "8,8x8x64,k%d:%d", kernel, channels);
+    for (int channels = 96; channels <= 288; channels += 32)
+        run(tests, 3, "8,2x8x%d,k5:3/sigmoid", channels);
     run(tests, 2, "100,4x4x512,k5:256,k5:128,k5:64,k5:3");
     run(tests, 2, "100,4x4x512,k4:256,k4:128,k4:64,k4:3");
 }
@@ -136,6 +138,7 @@ static void test_counts(suite *tests) {
     tests->group = "counts";
     for (size_t i = 0; i < FG_LENGTH(counts); i++) {
         run(tests, counts[i], "20,1x2x64,k5:64,k5:3");
+        run(tests, counts[i], "20,5x8x32,k5:3"); /* rows of 48 values: Hopper has another head for these */
         run(tests, counts[i], "6+3,2x1x32/leaky,k4:32/leaky,c3:1");
     }
 }

@@ -55,8 +55,9 @@ static bool tally_is_whole(const fg_layer *layer, int *tally, int groups) {
             int y = pixel / layer->out.width;
             int x = pixel % layer->out.width;
             int tap = i % (int)tap_count(layer);
-            bool meets = fg_window_source(layer->kind, layer->y, layer->in.height, y, tap / layer->x.kernel) >= 0 &&
-                         fg_window_source(layer->kind, layer->x, layer->in.width, x, tap % layer->x.kernel) >= 0;
+            bool meets =
+                fg_window_source(layer->kind, layer->y, layer->in.height, y, tap / layer->x.kernel) >= 0 &&
+                fg_window_source(layer->kind, layer->x, layer->in.width, x, tap % layer->x.kernel) >= 0;
             if (*tally_of(layer, tally, y, x, i / (int)tap_count(layer), tap) != (meets ? groups : 0))
                 return false;
         }
@@ -102,8 +103,8 @@ static int failures_of(fg_layer_kind kind, fg_window window, int width, int chan
     int widths[] = {1, 8, fg_tiles_choose_pixels(&layer)};
     for (size_t i = 0; i < FG_LENGTH(widths); i++, ++*tried)
         if (!plan_is_right(&layer, widths[i])) {
-            printf("FAIL kind %d, kernel %d, stride %d, pad %d, width %d, %d channels, units of %d pixels\n", kind,
-                   window.kernel, window.stride, window.pad, width, channels, widths[i]);
+            printf("FAIL kind %d, kernel %d, stride %d, pad %d, width %d, %d channels, units of %d pixels\n",
+                   kind, window.kernel, window.stride, window.pad, width, channels, widths[i]);
             failures++;
         }
     return failures;

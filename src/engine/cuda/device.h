@@ -6,6 +6,7 @@
 
 enum {
     FG_PROBE_IMAGES = 32,
+    FG_STAGE_BYTES = 2 << 20,
 };
 
 /* The events of one batch. Those that only measure are recorded only on a timed device. */
@@ -68,6 +69,7 @@ struct fg_device {
     int probe_count;
     float *probe_images, *scratch;
     float *probe_differences; /* pinned */
+    char *stages[2];          /* pinned: the parameters pass through them */
     uint8_t *probe_flags;
     fg_lane lanes[FG_LANES];
 };

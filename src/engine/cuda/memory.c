@@ -87,6 +87,9 @@ static size_t lay_out_work(fg_device *device, const fg_tile_plan *tiles, block w
 static size_t lay_out_pinned(fg_device *device, block pinned) {
     size_t batch = device->batch;
     device->probe_differences = carve_floats(&pinned, FG_PROBE_IMAGES);
+    for (size_t i = 0; i < FG_LENGTH(device->stages); i++)
+        device->stages[i] =
+            carve(&pinned, FG_MIN(FG_STAGE_BYTES, device->model->parameter_count * sizeof(float)));
     for (fg_lane *lane = device->lanes; lane < device->lanes + FG_LANES; lane++) {
         lane->host_latents = carve_floats(&pinned, batch * (size_t)device->model->latent_size);
         lane->host_labels = carve(&pinned, batch * sizeof *lane->host_labels);

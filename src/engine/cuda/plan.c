@@ -16,7 +16,7 @@ typedef struct {
 
 /* Each returns why its kernel cannot run the step: NULL if it can, "" if it is not meant for such a layer. */
 
-static const char *head_declines(candidate c) {
+static const char *head_mma_declines(candidate c) {
     const fg_layer *layer = &c.step->layer;
     if (!c.last || layer->kind != FG_LAYER_TCONV || layer->out.channels > FG_HEAD_MAX_CHANNELS)
         return "";
@@ -25,9 +25,20 @@ static const char *head_declines(candidate c) {
         return "needs a stride of 2 and a kernel of at most 5";
     if (layer->out.width * layer->out.channels % 2)
         return "needs rows of an even size";
-    if (fg_cuda_head_shared_bytes(fg_pitch(layer->in.channels)) > c.abilities.shared_bytes)
+    if (fg_cuda_head_mma_shared_bytes(fg_pitch(layer->in.channels)) > c.abilities.shared_bytes)
         return "needs fewer input channels";
     return NULL;
+}
+
+static const char *head_sm90_declines(candidate c) {
+    const fg_layer *layer = &c.step->layer;
+    if (head_mma_declines(c))
+        return "";
+    if (c.abilities.family < FG_FAMILY_SM90_SPLIT)
+        return "needs sm_90";
+    if (layer->out.width * layer->out.channels % 16)
+        return "needs rows in multiples of 16 values";
+    return layer->in.channels > FG_HEAD_SM90_MAX_PITCH ? "needs fewer input channels" : NULL;
 }
 
 static const char *mma_declines(candidate c) {
@@ -45,7 +56,8 @@ static const struct {
     fg_tensor_kernel kernel;
     const char *(*declines)(candidate c);
 } kernels[] = {
-    {{"head_mma", fg_cuda_head_mma, .head = true}, head_declines},
+    {{"head_sm90", fg_cuda_head_sm90, .head = true}, head_sm90_declines},
+    {{"head_mma", fg_cuda_head_mma, .head = true}, head_mma_declines},
     {{"conv_sm90", fg_cuda_conv_sm90, .tiled = true}, sm90_declines},
     {{"conv_mma", fg_cuda_conv_mma, .head = false}, mma_declines},
 };
@@ -114,9 +126,10 @@ static void lay_out(fg_step *step, const fg_layer *layer, const fg_step *before)
     };
 }
 
-/* The dense layer is a small share of the work and, in half precision, most of the error. */
+/* A dense layer is a small share of the work and most of the error, so it gets the next better scheme. */
 fg_scheme fg_step_scheme(const fg_step *step, fg_tier tier) {
-    return step->dense || (tier == FG_SCHEME_FP8 && !step->kernel->tiled) ? FG_SCHEME_SPLIT : (fg_scheme)tier;
+    int scheme = FG_MIN(tier + step->dense, FG_SCHEME_SPLIT);
+    return scheme == FG_SCHEME_FP8 && !step->takes_fp8 ? FG_SCHEME_SPLIT : (fg_scheme)scheme;
 }
 
 /* Adds the tier if some step would compute in its scheme. */
@@ -157,16 +170,14 @@ fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *opti
         choose_kernel(step, abilities, i == model->layer_count - 1);
         if (!step->kernel)
             continue;
+        step->takes_fp8 = step->kernel->tiled && abilities.family == FG_FAMILY_SM90;
         lay_out(step, layer, i > 0 ? step - 1 : NULL);
         plan->largest_map = FG_MAX(plan->largest_map, padded_size(step->in.shape));
         if (!step->kernel->head)
             plan->largest_map = FG_MAX(plan->largest_map, padded_size(step->out.shape));
     }
 
-    if (options->precision == FG_PRECISION_FAST)
-        offer_tier(plan, FG_SCHEME_HALF);
-    else if (abilities.family == FG_FAMILY_SM90)
-        offer_tier(plan, FG_SCHEME_FP8);
+    offer_tier(plan, options->precision == FG_PRECISION_FAST ? FG_SCHEME_HALF : FG_SCHEME_FP8);
     offer_tier(plan, FG_SCHEME_SPLIT);
     plan->tiers[plan->tier_count++] = FG_TIER_FLOAT32;
     return FG_OK;

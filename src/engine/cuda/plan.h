@@ -42,6 +42,7 @@ typedef struct {
     /* With a tensor kernel. The pointers are set when memory is reserved. */
     bool linked;    /* it reads the planes that the step before wrote */
     bool activates; /* it applies the layer's activation itself */
+    bool takes_fp8;
     fg_scaled_map in, out;
     fg_packed packed;
     fg_tile_plan tiles;

@@ -5,7 +5,14 @@
 
 #include "shared/philox.h"
 
+#include <omp.h>
 #include <stdio.h>
+#include <string.h>
+
+enum {
+    COPY_THREADS = 4, /* more are no faster */
+    PIECE_BYTES = 64 << 10,
+};
 
 /* Changing the seed changes the last bits of images. */
 static const uint64_t probe_seed = 0x70726f6265;
@@ -97,10 +104,30 @@ static fg_status copy_twin(fg_device *device, const fg_device *twin, fg_error *e
     return FG_OK;
 }
 
+static void copy_in_parallel(char *to, const char *from, size_t bytes, int threads) {
+#pragma omp parallel for num_threads(threads)
+    for (size_t at = 0; at < bytes; at += PIECE_BYTES)
+        memcpy(to + at, from + at, FG_MIN(PIECE_BYTES, bytes - at));
+}
+
+/* The driver would stage pageable memory on one thread, at a fifth of the link's rate. */
+static fg_status upload_parameters(fg_device *device, fg_error *error) {
+    size_t bytes = device->model->parameter_count * sizeof(float);
+    int threads =
+        FG_MIN(device->options.threads > 0 ? device->options.threads : omp_get_max_threads(), COPY_THREADS);
+    for (size_t at = 0; at < bytes; at += FG_STAGE_BYTES) {
+        char *stage = device->stages[at / FG_STAGE_BYTES % FG_LENGTH(device->stages)];
+        size_t size = FG_MIN(FG_STAGE_BYTES, bytes - at);
+        copy_in_parallel(stage, (const char *)device->model->parameters + at, size, threads);
+        FG_CUDA_TRY(cudaStreamSynchronize(device->compute)); /* frees the other stage */
+        FG_CUDA_TRY(cudaMemcpyAsync((char *)device->parameters + at, stage, size, cudaMemcpyHostToDevice,
+                                    device->compute));
+    }
+    return FG_OK;
+}
+
 static fg_status upload(fg_device *device, fg_error *error) {
-    const fg_model *model = device->model;
-    FG_CUDA_TRY(cudaMemcpyAsync(device->parameters, model->parameters, model->parameter_count * sizeof(float),
-                                cudaMemcpyHostToDevice, device->compute));
+    FG_TRY(upload_parameters(device, error));
     if (device->plan.tier_count == 1)
         return FG_OK;
     FG_TRY(run_probe(device, FG_TIER_FLOAT32, error));

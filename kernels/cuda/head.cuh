@@ -1,0 +1,70 @@
+// The head: a last stride-2 transposed convolution to at most four channels, with its activation and the
+// conversion to pixels. It reads far more than it computes, so both its kernels stream their input once.
+//
+// GEMM    M = pixels of one input row, K = 3 neighbouring pixels x the input channels, and N = 8 per kernel
+// row:
+//         the channels of the two output pixels over each input pixel.
+// Rolling Kernel row ky of input row y belongs to output row 2 y + ky - pad. So after each input row the sums
+// of
+//         the first two kernel rows are finished, and the others move up. Nothing is scattered or added in
+//         memory, and where a walk down the image starts does not change the order of any sum.
+#pragma once
+
+#include "cuda/kernels.h"
+#include "cuda/phases.h"
+#include "cuda/ptx.cuh"
+
+constexpr int strip_pixels = 32, slab_pixels = strip_pixels + FG_HEAD_SHIFTS - 1;
+
+// The walks that cover an image: `strips` of 32 input columns, each over input rows `first` to `end` - 1.
+// Those are the rows, in or beyond the map, after which some output row is finished.
+struct Walks {
+    int strips, first, end;
+
+    static Walks of(const fg_layer &layer) {
+        return {FG_PARTS(layer.out.width, 2 * strip_pixels), layer.y.pad >> 1,
+                ((layer.out.height - 1 + layer.y.pad) >> 1) + 1};
+    }
+};
+
+static __device__ __noinline__ float activate_any(fg_activation activation, float x) {
+    return fg_activate(activation, x);
+}
+
+// A lane's sums alternate between two neighbouring values of the output: `n` and the next of the GEMM's
+// eight.
+struct HeadEpilogue {
+    const fg_activation activation;
+    const int n = threadIdx.x % 4 * 2;
+    float multipliers[2], biases[2];
+
+    __device__ explicit HeadEpilogue(const fg_tensor_call &call) : activation(call.layer.activation) {
+        for (int i = 0; i < 2; i++) {
+            multipliers[i] = call.packed.multipliers[(n + i) % call.layer.out.channels];
+            biases[i] = call.packed.biases[(n + i) % call.layer.out.channels];
+        }
+    }
+
+    template <int Count>
+    __device__ void apply(const float *sums, float (&values)[Count]) const {
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            values[i] = fmaf(sums[i], multipliers[i % 2], biases[i % 2]);
+        if (activation.kind == FG_ACTIVATION_TANH)
+#pragma unroll
+            for (float &value : values)
+                value = ptx::tanh_quick(value);
+        else
+#pragma unroll
+            for (float &value : values)
+                value = activate_any(activation, value);
+    }
+};
+
+// Moves the sums up by the `Finished` that were just written.
+template <int Finished, int Count>
+__device__ inline void roll(float *sums) {
+#pragma unroll
+    for (int i = 0; i < Count; i++)
+        sums[i] = i + Finished < Count ? sums[(i + Finished) % Count] : 0;
+}

@@ -1,0 +1,132 @@
+// What Hopper's kernels share: rings of shared-memory slots, and TMA's maps of planes and weights.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx.cuh"
+
+#include <cudaTypedefs.h>
+
+constexpr int warpgroup_size = 128, warpgroup_warps = warpgroup_size / warp_size;
+
+// Operands are columns of 64 channels; a product takes 32 bytes of each.
+constexpr int column_bytes = FG_TILE_CHANNELS * 2, step_bytes = 32;
+
+// A block takes all the shared memory that it can have. The barriers lie at its end.
+constexpr int shared_bytes = 227 << 10, swizzle_bytes = 1024, barriers_offset = shared_bytes - 1024;
+constexpr int slot_barrier_bytes = 16, most_stages = 8, ring_barrier_bytes = most_stages * slot_barrier_bytes;
+
+// One thread's place in a ring of slots.
+struct Ring {
+    uint32_t slots, barriers;
+    int slot_bytes, stages;
+    int stage = 0;
+    uint32_t lap = 0;
+
+    __device__ uint32_t slot() const {
+        return slots + stage * slot_bytes;
+    }
+    __device__ uint32_t full() const {
+        return barriers + stage * slot_barrier_bytes;
+    }
+    __device__ uint32_t empty() const {
+        return full() + slot_barrier_bytes / 2;
+    }
+    __device__ void advance() {
+        if (++stage == stages) {
+            stage = 0;
+            lap ^= 1;
+        }
+    }
+    __device__ void init(int writers, int readers) const {
+        for (Ring ring = *this; ring.lap == 0; ring.advance()) {
+            ptx::barrier_init(ring.full(), writers);
+            ptx::barrier_init(ring.empty(), readers);
+        }
+    }
+    __device__ void fill(const CUtensorMap &map, int c0, int c1, int c2, int c3, int c4) {
+        ptx::barrier_wait(empty(), lap ^ 1);
+        ptx::barrier_arrive_expecting(full(), slot_bytes);
+        ptx::tma_load(slot(), map, full(), c0, c1, c2, c3, c4);
+        advance();
+    }
+    __device__ void await() const {
+        ptx::barrier_wait(full(), lap);
+    }
+};
+
+// The block's ring number `index`, whose slots start at `offset`.
+__device__ inline Ring ring_at(uint32_t shared, int index, int offset, int slot_bytes, int stages) {
+    return {shared + offset, shared + barriers_offset + index * ring_barrier_bytes, slot_bytes, stages};
+}
+
+// One arrival for the whole warp, unless the barrier is 0.
+__device__ inline void arrive_for_warp(uint32_t barrier) {
+    if (barrier && threadIdx.x % warp_size == 0)
+        ptx::barrier_arrive(barrier);
+}
+
+// The driver's function, found through the runtime so that the program does not link libcuda.
+inline PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
+    static void *const function = [] {
+        void *found = nullptr;
+#if CUDART_VERSION >= 12050
+        cudaError_t result =
+            cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
+#else
+        cudaError_t result = cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault);
+#endif
+        return result == cudaSuccess ? found : nullptr;
+    }();
+    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+struct Dimension {
+    int size = 1;
+    size_t stride = 16; // in elements
+    int box = 1;
+};
+
+// Maps of 16-bit elements are operands, and so swizzled. Maps of bytes and floats are images.
+inline cudaError_t encode_map(CUtensorMap &map, void *data, size_t element_bytes,
+                              const Dimension (&dimensions)[5]) {
+    cuuint64_t sizes[5], strides[5];
+    cuuint32_t box[5], steps[5];
+    for (int i = 0; i < 5; i++) {
+        sizes[i] = dimensions[i].size;
+        strides[i] = dimensions[i].stride * element_bytes;
+        box[i] = dimensions[i].box;
+        steps[i] = 1;
+    }
+    bool operand = element_bytes == 2;
+    CUtensorMapDataType type = operand              ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                               : element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                                    : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    CUresult result =
+        map_encoder()(&map, type, 5, data, sizes, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                      operand ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+                      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+// Every `phases`-th column of a feature map from column `phase` on, as (channel, image, x, y, plane).
+inline cudaError_t encode_planes(CUtensorMap &map, fg_planes planes, fg_shape shape, int count, int phase,
+                                 int phases, int box_images, int box_pixels) {
+    size_t pitch = fg_pitch(shape.channels), row = shape.width * pitch;
+    return encode_map(map, planes.data + phase * pitch, sizeof *planes.data,
+                      {{static_cast<int>(pitch), 1, FG_TILE_CHANNELS},
+                       {count, shape.height * row, box_images},
+                       {FG_PARTS(shape.width - phase, phases), phases * pitch, box_pixels},
+                       {shape.height, row},
+                       {2, planes.plane_size}});
+}
+
+// Packed weights as (channel, row, tap, plane, 0).
+inline cudaError_t encode_weights(CUtensorMap &map, const fg_packed &packed, int box_rows, int box_taps = 1) {
+    size_t plane_size = fg_packed_plane_size(packed);
+    return encode_map(map, packed.weights, sizeof *packed.weights,
+                      {{packed.pitch, 1, FG_TILE_CHANNELS},
+                       {packed.rows, static_cast<size_t>(packed.pitch), box_rows},
+                       {packed.taps, plane_size / packed.taps, box_taps},
+                       {FG_SCHEME_COUNT, plane_size},
+                       {}});
+}
