@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Runs facegen beside PyTorch and ONNX Runtime, on the bundled network and on ONNX files, and prints a table.
+"""Prints a table of facegen beside PyTorch and ONNX Runtime, on the bundled network and on ONNX files.
 
-On the CPU all get the same threads, and each peer its best batch size and layout. On a GPU the peer is PyTorch in
-float32, and latents and images stay on the device. Needs PyTorch, onnx and ONNX Runtime."""
+On the CPU all get the same threads, and each peer its best batch size and layout. On a GPU the peer is
+PyTorch in float32, and latents and images stay on the device.
+Needs PyTorch, onnx and ONNX Runtime."""
 
 import argparse
 import io
@@ -37,9 +38,12 @@ def bundled_forms() -> Iterator[Any]:
     layers = load_course(BUNDLED)
     for module in (Plain(layers), SubPixel(layers, fused_relu=False)):
         file: Any = io.BytesIO()
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             example = (torch.zeros(2, LATENT_SIZE),)
-            torch.onnx.export(module.float().eval(), example, file, dynamo=False, input_names=["z"], dynamic_axes={"z": [0]})
+            torch.onnx.export(
+                module.float().eval(), example, file, dynamo=False, input_names=["z"], dynamic_axes={"z": [0]}
+            )
         yield onnx.load_from_string(file.getvalue())
 
 
@@ -91,9 +95,21 @@ def table_row(path: Path, peers: list[str], options: argparse.Namespace) -> list
     on_cpu = options.device == "cpu"
     best: dict[str, float] = {}
     for model in bundled_forms() if path == BUNDLED else [onnx.load(path)]:
-        for peer, rate in peer_rates(at_any_batch(model), "cpu" if on_cpu else f"cuda:{options.device}", options.threads):
+        for peer, rate in peer_rates(
+            at_any_batch(model), "cpu" if on_cpu else f"cuda:{options.device}", options.threads
+        ):
             best[peer] = max(rate, best.get(peer, 0))
-    command = [options.program, "bench", "--json", "--model", path, "--devices", options.device, "--threads", options.threads]
+    command = [
+        options.program,
+        "bench",
+        "--json",
+        "--model",
+        path,
+        "--devices",
+        options.device,
+        "--threads",
+        options.threads,
+    ]
     result = json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
     ours = result["host_images_per_second" if on_cpu else "device_images_per_second"]
     name = "bundled" if path == BUNDLED else path.parent.name if path.stem == "model" else path.stem
@@ -103,7 +119,9 @@ def table_row(path: Path, peers: list[str], options: argparse.Namespace) -> list
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("models", nargs="*", type=Path, help="ONNX files")
     parser.add_argument("--device", default="cpu", help="cpu (the default) or a GPU's number")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="default: %(default)s")

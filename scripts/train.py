@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Trains the bundled architecture on a folder of pictures, and writes a network in the course's format.
 
-Needs PyTorch, NumPy and Pillow, and uses a GPU if there is one. The recipe suits a few thousand pictures: hinge
-loss, a spectrally normalised critic, differentiable augmentation, and a running average of the generator.
+Needs PyTorch, NumPy and Pillow, and uses a GPU if there is one. The recipe suits a few thousand pictures:
+hinge loss, a spectrally normalised critic, differentiable augmentation, and an average of the generator.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def draw_latents(count: int) -> Tensor:
 
 
 def augment(images: Tensor) -> Tensor:
-    """Random brightness, saturation, contrast, shift and a hole, so that the critic cannot learn a small set."""
+    """Random brightness, saturation, contrast, shift and a hole: the critic cannot then learn a small set."""
     count = len(images)
     chance = torch.rand(5, count, 1, 1, 1, device=DEVICE)
     images = images + (chance[0] - 0.5) * 0.6

@@ -12,7 +12,7 @@ TOLERANCE = 3e-4
 
 
 class Graph:
-    """A chain of nodes. `add` feeds the newest value to an operator; arrays among its inputs are constants."""
+    """A chain of nodes. `add` feeds the newest value to an operator; arrays as inputs become constants."""
 
     def __init__(self, *shape, opset=18, seed=0, batch="N", dtype=np.float32):
         self.random = np.random.default_rng(seed)

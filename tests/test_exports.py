@@ -1,12 +1,13 @@
-"""Real exporters: the recipes of docs/your-model.md, run as they are printed there, and the training script."""
+"""Real exporters: the recipes of docs/your-model.md, run as printed there, and the training script."""
 
 import importlib.util
 import re
 import sys
 
-import course_network
 import numpy as np
 import pytest
+
+import course_network
 from conftest import ROOT, Program
 from onnx_models import assert_close, generate, inspect, onnx, runtime_output
 

@@ -4,9 +4,10 @@ import io
 import pickle
 import zipfile
 
-import course_network
 import numpy as np
 import pytest
+
+import course_network
 from conftest import ROOT
 
 DATA = ROOT / "data"

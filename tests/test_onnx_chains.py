@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+
 from onnx_models import Graph, check, runtime_output
 
 CHAINS = int(os.environ.get("FACEGEN_CHAINS", "40"))

@@ -1,8 +1,9 @@
 """The forms that exporters write: each must give the right images, from as few layers as it can."""
 
-import course_network
 import numpy as np
 import pytest
+
+import course_network
 from conftest import ROOT
 from onnx_models import Graph, assert_close, check, generate, inspect, kinds, onnx, runtime_output
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from onnx_models import assert_close, generate, kinds, onnx
 
 # For each: whether its output has the channels first, and the layers that it should come down to.

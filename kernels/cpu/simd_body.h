@@ -59,8 +59,7 @@ INLINE void add_to_sums(const fg_block *block, fg_site site, int index, vector s
     store(to, load(to) + sum);
 }
 
-/* The next block's weights follow this one's. Asking for a few lines at each site hides their trip from L3.
- */
+/* The next block's weights follow this one's. Fetching a few lines at each site hides the trip from L3. */
 INLINE void prefetch_next_block(const fg_block *block, size_t site, int lines) {
     if (site >= 2 * (size_t)FG_BLOCK_CHANNELS)
         return;

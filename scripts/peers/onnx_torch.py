@@ -36,15 +36,21 @@ def resized(attributes: Attributes, x: Any, _: Any, scales: Any, sizes: Any = No
 # Each takes the attributes and then the inputs.
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": lambda _, x, y: x + y,
-    "BatchNormalization": lambda a, x, w, b, mean, variance: functional.batch_norm(x, mean, variance, w, b, eps=a.get("epsilon", 1e-5)),
+    "BatchNormalization": lambda a, x, w, b, mean, variance: functional.batch_norm(
+        x, mean, variance, w, b, eps=a.get("epsilon", 1e-5)
+    ),
     "Cast": lambda _, x: x,
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
     "Conv": lambda a, *inputs: functional.conv2d(*inputs, **window(a)),
-    "ConvTranspose": lambda a, *inputs: functional.conv_transpose2d(*inputs, output_padding=a.get("output_padding", 0), **window(a)),
+    "ConvTranspose": lambda a, *inputs: functional.conv_transpose2d(
+        *inputs, output_padding=a.get("output_padding", 0), **window(a)
+    ),
     "Expand": lambda _, x, shape: x.expand(torch.broadcast_shapes(x.shape, shape)),
     "Gather": lambda _, table, labels: functional.embedding(labels, table),
     "Gemm": lambda a, x, w, b=None: functional.linear(x, w if a.get("transB") else w.T, b),
-    "InstanceNormalization": lambda a, x, w, b: functional.instance_norm(x, weight=w, bias=b, eps=a.get("epsilon", 1e-5)),
+    "InstanceNormalization": lambda a, x, w, b: functional.instance_norm(
+        x, weight=w, bias=b, eps=a.get("epsilon", 1e-5)
+    ),
     "LeakyRelu": lambda a, x: functional.leaky_relu(x, a.get("alpha", 0.01)),
     "MatMul": lambda _, x, w: x @ w,
     "Mul": lambda _, x, y: x * y,
@@ -94,14 +100,18 @@ def trace(model: Any, inputs: dict[str, Any], layout: Any) -> Callable[[], Any]:
         constants = [as_argument(node.op_type, value, device, layout) for value in arguments]
         values[node.output[0]] = OPERATORS[node.op_type](attributes, *constants)
         names = [name if torch.is_tensor(values.get(name)) else None for name in node.input]
-        sources = [(name, None if name else constant) for name, constant in zip(names, constants, strict=True)]
+        sources = [
+            (name, None if name else constant) for name, constant in zip(names, constants, strict=True)
+        ]
         steps.append((OPERATORS[node.op_type], attributes, sources, node.output[0]))
     del values
 
     def run() -> Any:
         live = dict(inputs)
         for function, attributes, sources, output in steps:  # a chain: each value is used once
-            live[output] = function(attributes, *(live.pop(name) if name else constant for name, constant in sources))
+            live[output] = function(
+                attributes, *(live.pop(name) if name else constant for name, constant in sources)
+            )
         return live[model.graph.output[0].name]
 
     return run

@@ -71,8 +71,7 @@ static fg_status submit(fg_device *device, int lane, const fg_batch *batch, void
     return FG_OK;
 }
 
-/* Threads are in different layers at any moment, so each layer gets its share of the batch's time, in turn.
- */
+/* Threads are in different layers at any moment, so each layer in turn gets its share of the time. */
 static void share_out_time(const fg_cpu_plan *plan, fg_span whole, fg_batch_times *times) {
     double seconds[FG_MAX_LAYERS] = {0};
     double total = 0;

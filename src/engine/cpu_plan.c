@@ -79,7 +79,7 @@ fg_status fg_cpu_plan_create(fg_cpu_plan *plan, const fg_model *model, const fg_
     if (!plan_steps(plan))
         return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the model's packed weights");
     choose_batch(plan);
-    int threads = plan->options.threads;
+    int threads = FG_MAX(plan->options.threads, 1);
     plan->workers = calloc((size_t)threads, sizeof(fg_cpu_worker));
     bool allocated = plan->workers != NULL;
     if (allocated) {

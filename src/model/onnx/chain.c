@@ -203,6 +203,8 @@ static fg_status add_identity(fg_chain *chain, fg_shape shape, size_t period, fg
 /* Fills table[position % period] from the constant. False if two elements ask for different entries. */
 static bool tabulate(const fg_tensor *positions, const fg_tensor *constant, double neutral, size_t period,
                      double *table) {
+    if (period == 0)
+        return false;
     for (size_t i = 0; i < period; i++)
         table[i] = NAN;
     for (size_t i = 0; constant && i < positions->size; i++) {

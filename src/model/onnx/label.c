@@ -157,8 +157,7 @@ static fg_status refuse_join(fg_error *error) {
                    "latent, or the output of one dense layer with the same activation)");
 }
 
-/* Where the latent has passed a dense layer already, that layer also takes a one-hot label, to more outputs.
- */
+/* A dense layer that the latent has passed already also takes a one-hot label, to further outputs. */
 static fg_status widen_dense(const fg_model *narrow, const double *outputs, size_t classes, size_t size,
                              fg_model *wide, fg_error *error) {
     const fg_layer *old = &narrow->layers[0];

@@ -1,5 +1,4 @@
-/* Resize, Upsample and Pad. Where they only repeat elements they move positions, and chain.c finds the layer.
- */
+/* Resize, Upsample and Pad. Those that only repeat elements move positions; chain.c finds the layer. */
 #include "model/onnx/operators.h"
 
 #include "cpu/tables.h"

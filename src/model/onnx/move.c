@@ -24,12 +24,12 @@ static void pick_all(const fg_call *call, fg_pick *picks) {
         picks[axis] = fg_pick_whole(&call->result.tensor, axis);
 }
 
-/* A model exported with a fixed batch has that number in its constant shapes. One image is followed instead.
- */
-static fg_status take_shape(const fg_call *call, fg_list *shape) {
+/* A model with a fixed batch has that number in its constant shapes. One image is followed instead. */
+static fg_status take_shape(const fg_call *call, int least_rank, fg_list *shape) {
     *shape = (fg_list){0};
     FG_TRY(fg_call_list(call, 1, "the shape", shape));
-    if ((call->result.chain || call->result.by_class) && shape->count && shape->at[0] == call->import->batch)
+    if ((call->result.chain || call->result.by_class) && shape->count >= least_rank &&
+        shape->at[0] == call->import->batch)
         shape->at[0] = 1;
     return FG_OK;
 }
@@ -50,7 +50,7 @@ fg_status fg_move_dropout(fg_call *call) {
 fg_status fg_move_reshape(fg_call *call) {
     fg_list before = call->result.tensor.shape;
     fg_list shape;
-    FG_TRY(take_shape(call, &shape));
+    FG_TRY(take_shape(call, 1, &shape));
     int inferred = -1;
     for (int axis = 0; axis < shape.count; axis++) {
         if (shape.at[axis] == 0 && axis < before.count && !fg_call_integer(call, "allowzero", 0))
@@ -164,7 +164,7 @@ fg_status fg_move_slice(fg_call *call) {
 fg_status fg_move_expand(fg_call *call) {
     fg_list before = call->result.tensor.shape;
     fg_list shape;
-    FG_TRY(take_shape(call, &shape));
+    FG_TRY(take_shape(call, before.count, &shape));
     FG_TRY(fg_shape_broadcast(before, shape, &shape, call->error));
     fg_pick picks[FG_MAX_RANK];
     for (int axis = 0, old = before.count - shape.count; axis < shape.count; axis++, old++) {

@@ -1,5 +1,4 @@
-/* A TensorProto's values, wherever they are kept: raw, as a list of numbers, or in a file beside the model.
- */
+/* A TensorProto's values, kept raw, as a list of numbers, or in a file beside the model. */
 #ifndef FG_ONNX_STORAGE_H
 #define FG_ONNX_STORAGE_H
 

@@ -241,7 +241,7 @@ fg_status fg_tensor_pick(fg_arena *arena, const fg_tensor *source, int rank, con
 
 fg_status fg_tensor_transpose(fg_arena *arena, const fg_tensor *source, fg_list order, fg_tensor *result,
                               fg_error *error) {
-    fg_pick picks[FG_MAX_RANK];
+    fg_pick picks[FG_MAX_RANK] = {0};
     for (int axis = 0; axis < order.count; axis++)
         picks[axis] = fg_pick_whole(source, (int)order.at[axis]);
     return fg_tensor_pick(arena, source, order.count, picks, result, error);
