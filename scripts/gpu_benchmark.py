@@ -31,7 +31,7 @@ class Setup:
     plot: Path
 
     def output(self, *arguments: object) -> str:
-        command = [str(word) for word in (self.program, *arguments, "--devices", "0")]
+        command = [str(word) for word in (self.program, *arguments, "--devices", "0", "--quiet")]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def bench(self, *arguments: object) -> Any:
@@ -63,7 +63,7 @@ def latents_and_truth(layers: Any, batch: int, checked: int, uniform: bool) -> t
     from peers.networks import LATENT_SIZE, Plain
 
     generator, shape = np.random.default_rng(1), (batch, LATENT_SIZE)
-    latents = np.float32(generator.uniform(-1, 1, shape) if uniform else generator.normal(size=shape))
+    latents = (generator.uniform(-1, 1, shape) if uniform else generator.normal(size=shape)).astype(np.float32)
     reference = torch_form("reference", "float64", Plain(layers))
     return latents, reference.download(reference.run(reference.upload(latents[:checked])))
 
@@ -146,7 +146,7 @@ def delivery(setup: Setup) -> None:
         device, host = result["device_images_per_second"], result["host_images_per_second"]
         link = result["link_bytes_per_second"] / (IMAGE_VALUES * np.dtype(dtype).itemsize)
         summary = json.loads(
-            setup.output("generate", "--discard", "--json", "-q", "--count", int(2 * host), *options)
+            setup.output("generate", "--discard", "--json", "--count", int(2 * host), *options)
         )
         rates = [rounded(rate) for rate in (device, link, host)]
         share = f"**{host / min(device, link):.1%}**"

@@ -10,9 +10,9 @@
 //         memory, and where a walk down the image starts does not change the order of any sum.
 #pragma once
 
-#include "cuda/kernels.h"
 #include "cuda/phases.h"
 #include "cuda/ptx.cuh"
+#include "cuda/rounding.cuh"
 
 constexpr int strip_pixels = 32, slab_pixels = strip_pixels + FG_HEAD_SHIFTS - 1;
 
@@ -27,37 +27,44 @@ struct Walks {
     }
 };
 
-static __device__ __noinline__ float activate_any(fg_activation activation, float x) {
-    return fg_activate(activation, x);
-}
-
 // A lane's sums alternate between two neighbouring values of the output: `n` and the next of the GEMM's
-// eight.
+// eight. Tanh and the sigmoid are both 1 - height / (exp(height x) + 1), of height 2 and 1.
 struct HeadEpilogue {
-    const fg_activation activation;
+    const float height, slope;
     const int n = threadIdx.x % 4 * 2;
     float multipliers[2], biases[2];
 
-    __device__ explicit HeadEpilogue(const fg_tensor_call &call) : activation(call.layer.activation) {
+    __device__ static float height_of(fg_activation activation) {
+        return activation.kind == FG_ACTIVATION_TANH ? 2 : activation.kind == FG_ACTIVATION_SIGMOID;
+    }
+
+    __device__ explicit HeadEpilogue(const fg_tensor_call &call)
+        : height(height_of(call.layer.activation)), slope(call.slope) {
+        constexpr float log2_e = 1.4426950408889634f;
+        const float stretch = height > 0 ? height * log2_e : 1;
         for (int i = 0; i < 2; i++) {
-            multipliers[i] = call.packed.multipliers[(n + i) % call.layer.out.channels];
-            biases[i] = call.packed.biases[(n + i) % call.layer.out.channels];
+            multipliers[i] = stretch * call.packed.multipliers[(n + i) % call.layer.out.channels];
+            biases[i] = stretch * call.packed.biases[(n + i) % call.layer.out.channels];
         }
     }
 
     template <int Count>
-    __device__ void apply(const float *sums, float (&values)[Count]) const {
+    __device__ void scale(const float *sums, float (&values)[Count]) const {
 #pragma unroll
         for (int i = 0; i < Count; i++)
             values[i] = fmaf(sums[i], multipliers[i % 2], biases[i % 2]);
-        if (activation.kind == FG_ACTIVATION_TANH)
+    }
+
+    template <int Count>
+    __device__ void activate(float (&values)[Count]) const {
+        if (height > 0)
 #pragma unroll
             for (float &value : values)
-                value = ptx::tanh_quick(value);
+                value = fmaf(-height, ptx::logistic_quick(value), 1);
         else
 #pragma unroll
             for (float &value : values)
-                value = activate_any(activation, value);
+                value = activate_slope(value, slope);
     }
 };
 

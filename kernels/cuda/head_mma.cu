@@ -124,7 +124,8 @@ struct Writer {
         if (y < 0 || y >= call.layer.out.height)
             return;
         float values[row_values];
-        epilogue.apply(sums[0], values);
+        epilogue.scale(sums[0], values);
+        epilogue.activate(values);
         if (call.pixels.dtype == FG_DTYPE_FLOAT32)
             store<float2>(y, values, [](float value) { return value; });
         else

@@ -12,7 +12,7 @@
 //         barrier, and each consumer warp arrives at its `empty` barrier.
 // Output  Each warpgroup stages its part of two output rows as [row][image][values], in one of two buffers,
 // and
-//         its first thread stores them by TMA.
+//         its first thread stores them by TMA. That happens while the products of the next row run.
 
 #include "cuda/head.cuh"
 #include "cuda/sm90.cuh"
@@ -40,7 +40,7 @@ struct Problem {
     fg_tensor_call call;
     Walks walks;
     int64_t row_count; // of all walks
-    int channel_blocks, planes, slab_stages;
+    int channel_blocks, slab_stages;
 };
 
 // Calls visit(first image, first input column, y, whether to write) for each row of this block's part, and
@@ -60,26 +60,23 @@ __device__ void for_each_row(const Problem &p, Restart restart, Visit visit) {
     }
 }
 
-// Calls visit(channel block, plane) for each slab of a row. The small parts come first.
-template <typename Visit>
-__device__ void for_each_slab(const Problem &p, int y, Visit visit) {
-    if (y >= 0 && y < p.call.layer.in.height)
-        for (int plane = p.planes - 1; plane >= 0; plane--)
-            for (int block = 0; block < p.channel_blocks; block++)
-                visit(block, plane);
+// The channel blocks to read in row y. Each has a slab per plane, the corrections first.
+__device__ int blocks_in_row(const Problem &p, int y) {
+    return y >= 0 && y < p.call.layer.in.height ? p.channel_blocks : 0;
 }
 
+template <int Planes>
 __device__ void produce(const Problem &p, Ring weights, Ring slabs) {
     for (int block = 0; block < p.channel_blocks; block++)
-        for (int plane = 0; plane < p.planes; plane++)
+        for (int plane = 0; plane < Planes; plane++)
             weights.fill(p.weights, block * FG_TILE_CHANNELS, 0, 0, plane * FG_SCHEME_SPLIT, 0);
     const int offset = fg_axis_lowest_offset(fg_axis_x(&p.call.layer));
     for_each_row(
         p, [] {},
         [&](int image, int x, int y, bool) {
-            for_each_slab(p, y, [&](int block, int plane) {
-                slabs.fill(p.in, block * FG_TILE_CHANNELS, image, x + offset, y, plane);
-            });
+            for (int block = 0; block < blocks_in_row(p, y); block++)
+                for (int plane = Planes - 1; plane >= 0; plane--)
+                    slabs.fill(p.in, block * FG_TILE_CHANNELS, image, x + offset, y, plane);
         });
 }
 
@@ -87,16 +84,11 @@ __device__ void produce(const Problem &p, Ring weights, Ring slabs) {
 template <int Steps>
 __device__ void multiply(float (&sums)[sum_count], uint32_t pixels, uint32_t weights) {
     const uint64_t a = ptx::wgmma_operand(pixels), b = ptx::wgmma_operand(weights);
-    ptx::wgmma_pin(sums);
-    ptx::wgmma_fence();
 #pragma unroll
     for (int shift = 0; shift < FG_HEAD_SHIFTS; shift++)
 #pragma unroll
         for (int k = 0; k < Steps * step_bytes; k += step_bytes)
             ptx::wgmma(sums, a + (shift * pixel_bytes + k) / 16, b + (shift * tap_bytes + k) / 16);
-    ptx::wgmma_commit();
-    ptx::wgmma_wait<0>();
-    ptx::wgmma_pin(sums);
 }
 
 // Sums 4 ky + 2 i and the next are two neighbouring values over pixel 2 warp + i of image lane / 4.
@@ -110,10 +102,23 @@ struct Writer {
         (threadIdx.x % warp_size / 4 * consumer_pixels + threadIdx.x / warp_size % warpgroup_warps * 2) *
             pixel_values +
         epilogue.n;
-    int turn = 0;
+    unsigned turn = 0;
+
+    // The rows that wait to be written.
+    bool waiting = false;
+    int image = 0, x = 0, y = 0;
+    float values[finished_count] = {};
+
+    __device__ void take(const float (&sums)[sum_count], int first_image, int strip, int row) {
+        epilogue.scale(sums, values);
+        waiting = true;
+        image = first_image;
+        x = strip + consumer * consumer_pixels;
+        y = row;
+    }
 
     template <typename Pair, typename Convert>
-    __device__ void stage(uint8_t *buffer, const float (&values)[finished_count], Convert convert) const {
+    __device__ void stage(uint8_t *buffer, Convert convert) const {
 #pragma unroll
         for (int i = 0; i < finished_count / 2; i++)
             reinterpret_cast<Pair *>(buffer +
@@ -122,22 +127,22 @@ struct Writer {
     }
 
     // Before the barrier the leader sees the previous rows leave, which frees their buffer for the next.
-    __device__ void write(const float (&sums)[sum_count], int image, int x, int y) {
+    __device__ void write() {
+        if (!waiting)
+            return;
+        waiting = false;
         const fg_layer &layer = p.call.layer;
         const bool leader = threadIdx.x % warpgroup_size == 0;
         uint8_t *buffer = buffers + turn++ % 2 * buffer_bytes;
-        float values[finished_count];
-        epilogue.apply(sums, values);
+        epilogue.activate(values);
         if (epilogue.n < pixel_values && p.call.pixels.dtype == FG_DTYPE_FLOAT32)
-            stage<float2>(buffer, values, [](float value) { return value; });
+            stage<float2>(buffer, [](float value) { return value; });
         else if (epilogue.n < pixel_values)
-            stage<uchar2>(buffer, values,
-                          [&](float value) { return fg_quantize(p.call.pixels.quantizer, value); });
+            stage<uchar2>(buffer, [&](float value) { return fg_quantize(p.call.pixels.quantizer, value); });
         ptx::fence_async();
         if (leader)
             ptx::tma_wait_read<0>();
         ptx::warpgroup_sync(1 + consumer);
-        x += consumer * consumer_pixels;
         if (leader && 2 * x < layer.out.width)
             for (int ky = 0, out_y = 2 * y - layer.y.pad; ky < 2; ky++, out_y++)
                 if (out_y >= 0 && out_y < layer.out.height)
@@ -146,11 +151,36 @@ struct Writer {
     }
 };
 
-template <int Steps>
+template <int Planes, int Steps>
+__device__ void multiply_block(float (&sums)[sum_count], Ring &slabs, uint32_t weights, Writer &writer) {
+    uint32_t empty[Planes];
+    ptx::wgmma_pin(sums);
+#pragma unroll
+    for (int plane = Planes - 1; plane >= 0; plane--, slabs.advance()) {
+        slabs.await();
+        empty[plane] = slabs.empty();
+        ptx::wgmma_fence();
+#pragma unroll
+        for (int weight_plane = Planes - 1 - plane; weight_plane >= 0; weight_plane--)
+            multiply<Steps>(sums, slabs.slot() + writer.consumer * consumer_pixels * pixel_bytes,
+                            weights + weight_plane * weights_bytes);
+        ptx::wgmma_commit();
+    }
+    if constexpr (Planes > 1) {
+        ptx::wgmma_wait<1>();
+        arrive_for_warp(empty[1]);
+    }
+    writer.write();
+    ptx::wgmma_wait<0>();
+    ptx::wgmma_pin(sums);
+    arrive_for_warp(empty[0]);
+}
+
+template <int Planes, int Steps>
 __global__ __launch_bounds__(thread_count, 1) void head_sm90(const __grid_constant__ Problem p) {
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
     const uint32_t shared = ptx::shared_address(memory);
-    const int consumer = warp_index() / warpgroup_warps, weight_sets = p.channel_blocks * p.planes;
+    const int consumer = warp_index() / warpgroup_warps, weight_sets = p.channel_blocks * Planes;
     Ring weights = ring_at(shared, 0, staging_bytes, weights_bytes, weight_sets);
     Ring slabs = ring_at(shared, 1, staging_bytes + weight_sets * weights_bytes, slab_bytes, p.slab_stages);
     if (threadIdx.x == 0) {
@@ -161,7 +191,7 @@ __global__ __launch_bounds__(thread_count, 1) void head_sm90(const __grid_consta
     __syncthreads();
     if (consumer == consumer_count) {
         if (threadIdx.x % warp_size == 0)
-            produce(p, weights, slabs);
+            produce<Planes>(p, weights, slabs);
         return;
     }
 
@@ -172,25 +202,23 @@ __global__ __launch_bounds__(thread_count, 1) void head_sm90(const __grid_consta
     for_each_row(
         p, [&] { roll<sum_count, sum_count>(sums); },
         [&](int image, int x, int y, bool finishes) {
-            for_each_slab(p, y, [&](int block, int plane) {
-                slabs.await();
-                for (int weight_plane = p.planes - 1 - plane; weight_plane >= 0; weight_plane--)
-                    multiply<Steps>(sums, slabs.slot() + consumer * consumer_pixels * pixel_bytes,
-                                    weights.slots + (block * p.planes + weight_plane) * weights_bytes);
-                arrive_for_warp(slabs.empty());
-                slabs.advance();
-            });
+#pragma unroll 1
+            for (int block = 0; block < blocks_in_row(p, y); block++)
+                multiply_block<Planes, Steps>(sums, slabs, weights.slots + block * Planes * weights_bytes,
+                                              writer);
+            writer.write();
             if (finishes)
-                writer.write(sums, image, x, y);
+                writer.take(sums, image, x, y);
             roll<finished_count, sum_count>(sums);
         });
+    writer.write();
     ptx::tma_wait_written();
 }
 
 } // namespace
 
 cudaError_t fg_cuda_prepare_head_sm90() {
-    return prepare_kernels(shared_bytes, head_sm90<2>, head_sm90<4>);
+    return prepare_kernels(shared_bytes, head_sm90<1, 2>, head_sm90<1, 4>, head_sm90<2, 2>, head_sm90<2, 4>);
 }
 
 cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
@@ -201,8 +229,8 @@ cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
     p.row_count =
         static_cast<int64_t>(FG_PARTS(launch.count, images)) * p.walks.strips * (p.walks.end - p.walks.first);
     p.channel_blocks = FG_PARTS(call->packed.pitch, FG_TILE_CHANNELS);
-    p.planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1;
-    p.slab_stages = slab_stages(p.channel_blocks * p.planes);
+    const int planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1;
+    p.slab_stages = slab_stages(p.channel_blocks * planes);
 
     const int row_size = out.width * out.channels;
     CUDA_TRY(encode_planes(p.in, call->in, call->layer.in, launch.count, 0, 1, images, slab_pixels));
@@ -213,7 +241,8 @@ cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
                          {out.height, static_cast<size_t>(row_size)},
                          {},
                          {}}));
-    return launch_kernel(call->packed.pitch < FG_TILE_CHANNELS ? head_sm90<2> : head_sm90<4>,
-                         FG_MIN(p.row_count, call->multiprocessors), thread_count, shared_bytes,
+    auto kernel = call->packed.pitch < FG_TILE_CHANNELS ? (planes == 2 ? head_sm90<2, 2> : head_sm90<1, 2>)
+                                                        : (planes == 2 ? head_sm90<2, 4> : head_sm90<1, 4>);
+    return launch_kernel(kernel, FG_MIN(p.row_count, call->multiprocessors), thread_count, shared_bytes,
                          launch.stream, p);
 }

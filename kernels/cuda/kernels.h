@@ -141,9 +141,9 @@ typedef struct {
     fg_packed packed;
     fg_planes in;
 
-    fg_planes out; /* conv_mma and conv_sm90, which apply max(x, slope x) and no other activation */
-    float slope;
+    float slope; /* the activation is max(x, slope x); only the heads also know tanh and the sigmoid */
 
+    fg_planes out;      /* conv_mma and conv_sm90 */
     fg_tile_plan tiles; /* conv_sm90; its tables in device memory */
 
     void *images; /* the heads; aligned to 16 bytes */

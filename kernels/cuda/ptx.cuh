@@ -10,13 +10,12 @@ __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// 1 - 2 / (exp(2 x) + 1) on the special-function unit: within 3e-7 of tanh.
-__device__ inline float tanh_quick(float x) {
-    constexpr float two_over_ln_2 = 2.8853900817779268f;
+// 1 / (2^x + 1) on the special-function unit, within 2e-7.
+__device__ inline float logistic_quick(float x) {
     float power, reciprocal;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * two_over_ln_2));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(power + 1));
-    return fmaf(-2, reciprocal, 1);
+    return reciprocal;
 }
 
 // Stores without a branch, which keeps the compiler from moving the values' arithmetic into one.

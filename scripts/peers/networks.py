@@ -1,4 +1,4 @@
-"""Generators as plain arrays: a dense layer, then stride-2 transposed convolutions, ReLU between and tanh last."""
+"""Generators as arrays: a dense layer, then stride-2 transposed convolutions; ReLU between, tanh last."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,7 +16,7 @@ LATENT_SIZE = 100
 
 @dataclass(frozen=True)
 class Layer:
-    """Batch norm is folded in. Weights are [latent][y][x][out] for the dense layer, else [ky][kx][in][out]."""
+    """Batch norm is folded in. Weights are [latent][y][x][out] if dense, else [ky][kx][in][out]."""
 
     weights: NDArray[np.float64]
     bias: NDArray[np.float64]

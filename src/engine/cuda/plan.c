@@ -14,6 +14,12 @@ typedef struct {
     bool last;
 } candidate;
 
+/* The epilogue's max(x, slope x) must equal the activation, and must not enlarge a value. */
+static bool is_slope(fg_activation activation) {
+    return activation.kind == FG_ACTIVATION_NONE || activation.kind == FG_ACTIVATION_RELU ||
+           (activation.kind == FG_ACTIVATION_LEAKY_RELU && fabsf(activation.alpha) <= 1);
+}
+
 /* Each returns why its kernel cannot run the step: NULL if it can, "" if it is not meant for such a layer. */
 
 static const char *head_mma_declines(candidate c) {
@@ -23,6 +29,9 @@ static const char *head_mma_declines(candidate c) {
     if (layer->y.stride != 2 || layer->x.stride != 2 || layer->y.dilation != 1 || layer->x.dilation != 1 ||
         layer->y.kernel > FG_HEAD_MAX_KERNEL || layer->x.kernel > FG_HEAD_MAX_KERNEL)
         return "needs a stride of 2 and a kernel of at most 5";
+    if (!is_slope(layer->activation) && layer->activation.kind != FG_ACTIVATION_TANH &&
+        layer->activation.kind != FG_ACTIVATION_SIGMOID)
+        return "needs another activation";
     if (layer->out.width * layer->out.channels % 2)
         return "needs rows of an even size";
     if (fg_cuda_head_mma_shared_bytes(fg_pitch(layer->in.channels)) > c.abilities.shared_bytes)
@@ -98,12 +107,6 @@ static fg_layer as_convolution(fg_layer dense) {
 /* A dense layer can share a map with a convolution only if no padding lies between its pixels. */
 static fg_shape map_shape(const fg_step *step, fg_shape shape) {
     return step->dense && shape.channels % FG_PITCH_UNIT ? flattened(shape) : shape;
-}
-
-/* The epilogue's max(x, slope x) must equal the activation, and must not enlarge a value. */
-static bool is_slope(fg_activation activation) {
-    return activation.kind == FG_ACTIVATION_NONE || activation.kind == FG_ACTIVATION_RELU ||
-           (activation.kind == FG_ACTIVATION_LEAKY_RELU && fabsf(activation.alpha) <= 1);
 }
 
 static size_t padded_size(fg_shape shape) {
