@@ -60,25 +60,18 @@ def test_distribution(run, small, distribution):
 
 
 @pytest.mark.parametrize("distribution", ["uniform", "normal"])
-def test_image_777_alone_and_from_saved_latents(program, run, tmp_path, device, distribution):
-    generate = [
-        "generate",
-        "--devices",
-        device,
-        "--seed",
-        5,
-        "--distribution",
-        distribution,
-        "--truncate",
-        0.7,
-    ]
-    latents, images, _ = run(*generate, "--count", 800)
-    np.testing.assert_array_equal(run(*generate, "--first", 777, "--count", 1)[1], images[[777]])
-    np.testing.assert_array_equal(run(*generate, "--indices", "777,3-5,777")[1], images[[777, 3, 4, 5, 777]])
-    np.save(tmp_path / "saved.npy", latents[600:])
-    np.testing.assert_array_equal(
-        run("generate", "--devices", device, "--latents", "saved.npy")[1], images[600:]
-    )
+def test_image_777_alone_and_from_saved_latents(run, small, tmp_path, device, distribution):
+    """A CPU takes long for 800 faces, so there the small model runs from image 0 and the real one from 760."""
+    for model, first in [(small, 0), (["generate"], 760 if device == "cpu" else 0)]:
+        plain = [*model, "--devices", device]
+        seeded = [*plain, "--seed", 5, "--distribution", distribution, "--truncate", 0.7]
+        latents, images, _ = run(*seeded, "--first", first, "--count", 780 - first)
+        np.testing.assert_array_equal(run(*seeded, "--first", 777, "--count", 1)[1], images[[-3]])
+        np.testing.assert_array_equal(
+            run(*seeded, "--indices", "777,770-771,777")[1], images[[-3, -10, -9, -3]]
+        )
+        np.save(tmp_path / "saved.npy", latents)
+        np.testing.assert_array_equal(run(*plain, "--latents", "saved.npy")[1], images)
 
 
 def test_truncation_scales(run, small):

@@ -54,17 +54,24 @@ FG_INLINE float fg_portable_log(float x) {
 
 /* The normal quantile sqrt(2) erfinv(u), within 2e-6. Divided by u it is smooth in w = -log(1 - u^2), as in
  * Giles, "Approximating the erfinv function"; these are Chebyshev fits on [0, 5] and [5, 16]. */
+FG_INLINE float fg_normal_argument(float u) {
+    return -fg_portable_log(FG_MUL(FG_ADD(1.0f, -u), FG_ADD(1.0f, u)));
+}
+
+/* Right for w < 5, and so for every |u| up to 0.99. */
+FG_INLINE float fg_normal_centre(float u, float w) {
+    const float fit[] = {-1.23599877e-08f, 3.29311582e-08f, 6.5821564e-07f,  -4.89792546e-06f,
+                         -7.01413637e-06f, 0.000308789167f, -0.00177165377f, -0.00590772135f,
+                         0.34880203f,      2.12331343f};
+    return FG_MUL(fg_horner(fit, FG_LENGTH(fit), FG_ADD(w, -2.5f)), u);
+}
+
 FG_INLINE float fg_normal_from_uniform(float u) {
-    const float centre[] = {-1.23599877e-08f, 3.29311582e-08f, 6.5821564e-07f,  -4.89792546e-06f,
-                            -7.01413637e-06f, 0.000308789167f, -0.00177165377f, -0.00590772135f,
-                            0.34880203f,      2.12331343f};
-    const float tails[] = {-5.55499535e-11f, 7.03140379e-10f,  -2.75781264e-09f, -6.25439256e-09f,
-                           4.35163514e-07f,  -1.07188034e-05f, 0.000219914844f,  -0.00503815711f,
-                           0.219342679f,     4.34758377f};
-    float w = -fg_portable_log(FG_MUL(FG_ADD(1.0f, -u), FG_ADD(1.0f, u)));
-    if (w < 5)
-        return FG_MUL(fg_horner(centre, FG_LENGTH(centre), FG_ADD(w, -2.5f)), u);
-    return FG_MUL(fg_horner(tails, FG_LENGTH(tails), FG_ADD(w, -10.5f)), u);
+    const float fit[] = {-5.55499535e-11f, 7.03140379e-10f,  -2.75781264e-09f, -6.25439256e-09f,
+                         4.35163514e-07f,  -1.07188034e-05f, 0.000219914844f,  -0.00503815711f,
+                         0.219342679f,     4.34758377f};
+    float w = fg_normal_argument(u);
+    return w < 5 ? fg_normal_centre(u, w) : FG_MUL(fg_horner(fit, FG_LENGTH(fit), FG_ADD(w, -10.5f)), u);
 }
 
 /* Values 4 * block to 4 * block + 3 of one image's latent. */

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 enum {
-    GROUP = 1024,           /* labels read at once */
+    GROUP = 1024,           /* labels or values handled at once */
     SAVED_VALUES = 1 << 17, /* written at once */
 };
 
@@ -136,8 +136,9 @@ bool fg_latents_seeded(const fg_latents *latents, uint64_t position, size_t coun
     return indices.count >= count && !options->path && !options->labels_path && !options->has_label;
 }
 
+/* Uniform and not yet scaled. */
 static void seed_latent(const fg_latents *latents, uint64_t index, float *values) {
-    fg_seeding seeding = latents->options.seeding;
+    fg_seeding seeding = {latents->options.seeding.seed, FG_DISTRIBUTION_UNIFORM, 1};
     uint32_t blocks = (uint32_t)(latents->size / 4);
     for (uint32_t block = 0; block < blocks; block++)
         fg_seeded_latents(seeding, index, block, values + 4 * (size_t)block);
@@ -148,15 +149,31 @@ static void seed_latent(const fg_latents *latents, uint64_t index, float *values
     }
 }
 
-static fg_status fill_values(const fg_latents *latents, fg_range indices, float *values, fg_error *error) {
-    if (!latents->options.path) {
-        for (size_t i = 0; i < indices.count; i++)
-            seed_latent(latents, indices.first + i, values + i * latents->size);
-        return FG_OK;
+/* Takes every value for a central one, which vectorises, and then mends the few in the tails. */
+static void make_normal(float *values, size_t count) {
+    for (size_t first = 0; first < count; first += GROUP) {
+        float central[GROUP], *group = values + first;
+        size_t size = FG_MIN(GROUP, count - first);
+        for (size_t i = 0; i < size; i++)
+            central[i] = fg_normal_centre(group[i], fg_normal_argument(group[i]));
+        for (size_t i = 0; i < size; i++)
+            group[i] = fabsf(group[i]) <= 0.99f ? central[i] : fg_normal_from_uniform(group[i]);
     }
-    FG_TRY(fg_table_read(&latents->rows, indices.first, (size_t)indices.count, values, error));
-    for (size_t i = 0; i < indices.count * latents->size; i++)
-        values[i] *= latents->options.seeding.scale;
+}
+
+static fg_status fill_values(const fg_latents *latents, fg_range indices, float *values, fg_error *error) {
+    fg_seeding seeding = latents->options.seeding;
+    size_t count = (size_t)indices.count;
+    if (latents->options.path) {
+        FG_TRY(fg_table_read(&latents->rows, indices.first, count, values, error));
+    } else {
+        for (size_t i = 0; i < count; i++)
+            seed_latent(latents, indices.first + i, values + i * latents->size);
+        if (seeding.distribution == FG_DISTRIBUTION_NORMAL)
+            make_normal(values, count * latents->size);
+    }
+    for (size_t i = 0; i < count * latents->size; i++)
+        values[i] *= seeding.scale;
     return FG_OK;
 }
 
