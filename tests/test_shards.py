@@ -186,6 +186,7 @@ def test_sigkill_and_resume_give_an_unbroken_run(program, tmp_path, small, disk)
             wait_until((out / f"a-{shard:03}.npy").exists)
             time.sleep(moments.random() * 0.01)
             process.kill()
+            process.wait()
         kills += process.returncode == -signal.SIGKILL
         for name, content in read_tree(out).items():
             assert ".facegen-" in name or name.endswith(".json") or content == expected[name]

@@ -7,7 +7,7 @@
 
 fg_status fg_bundle_open(const fg_job *job, uint64_t shard, fg_range positions, fg_bundle *bundle,
                          fg_error *error) {
-    *bundle = (fg_bundle){calloc(job->options.name_count + 1, sizeof(fg_sink)), 0, positions.count};
+    *bundle = (fg_bundle){calloc(job->options.name_count + 1, sizeof(fg_sink)), 0, positions};
     if (!bundle->sinks)
         return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
     for (size_t i = 0; i < job->options.name_count; i++) {
@@ -25,25 +25,27 @@ fg_status fg_bundle_open(const fg_job *job, uint64_t shard, fg_range positions, 
     return FG_OK;
 }
 
-fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, fg_images images, fg_error *error) {
-    for (size_t i = 0; i < bundle->sink_count; i++) {
-        fg_sink *sink = &bundle->sinks[i];
-        uint64_t expected = sink->positions.first + sink->positions.count - bundle->images_left;
-        if (images.position != expected || images.count > bundle->images_left)
+fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, const fg_images *pieces, size_t piece_count,
+                          fg_error *error) {
+    for (const fg_images *piece = pieces; piece < pieces + piece_count; piece++) {
+        if (piece->position != bundle->left.first || piece->count > bundle->left.count)
             return FG_FAIL(error, FG_FAILURE,
                            "image %" PRIu64 " reached the writer out of turn (expected %" PRIu64 ")",
-                           images.position, expected);
-        FG_TRY(sink->format->write(sink, crew, images, error));
+                           piece->position, bundle->left.first);
+        for (size_t i = 0; i < bundle->sink_count; i++)
+            FG_TRY(bundle->sinks[i].format->write(&bundle->sinks[i], crew, *piece, error));
+        bundle->left = (fg_range){bundle->left.first + piece->count, bundle->left.count - piece->count};
     }
-    bundle->images_left -= images.count;
+    for (size_t i = 0; i < bundle->sink_count; i++)
+        FG_TRY(fg_sink_settle(&bundle->sinks[i], error));
     return FG_OK;
 }
 
 /* Folders cannot be taken back, so they move once no file can run out of space any more. */
 fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_draft *also, fg_checksum sums[FG_MAX_OUTPUTS],
                            fg_error *error) {
-    if (bundle->sink_count && bundle->images_left)
-        return FG_FAIL(error, FG_FAILURE, "%" PRIu64 " images never reached the writer", bundle->images_left);
+    if (bundle->sink_count && bundle->left.count)
+        return FG_FAIL(error, FG_FAILURE, "%" PRIu64 " images never reached the writer", bundle->left.count);
     fg_draft *drafts[FG_MAX_OUTPUTS + 1] = {also};
     size_t draft_count = also != NULL;
     for (size_t i = 0; i < bundle->sink_count; i++) {

@@ -8,12 +8,15 @@
 typedef struct {
     fg_sink *sinks;
     size_t sink_count;
-    uint64_t images_left;
+    fg_range left; /* the positions still to come */
 } fg_bundle;
 
 fg_status fg_bundle_open(const fg_job *job, uint64_t shard, fg_range positions, fg_bundle *bundle,
                          fg_error *error);
-fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, fg_images images, fg_error *error);
+
+/* Takes its next images, in pieces that need not lie together in memory. */
+fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, const fg_images *pieces, size_t piece_count,
+                          fg_error *error);
 
 /* After the last image. `also` is a further draft to commit with the rest, or NULL. */
 fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_draft *also, fg_checksum sums[FG_MAX_OUTPUTS],

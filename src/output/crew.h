@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     fg_buffer pixels, work, encoded;
-    const uint8_t *result; /* what its last task made: in one of those, or the caller's own images */
+    const uint8_t *result; /* what its last task made: in one of those */
     fg_checksum result_sum;
 } fg_worker;
 

@@ -10,9 +10,6 @@
 #include <stdlib.h>
 
 enum {
-    /* Manifests are rewritten whole, so with very many shards they wait this many times as long as the last
-     * writing took. A kill then costs the few shards that they do not list yet. */
-    MANIFEST_PATIENCE = 50,
     OTHER_THREADS = 2, /* cores left to the threads that drive the GPU and MPI */
 };
 
@@ -32,7 +29,7 @@ struct fg_outputs {
     const char *version;
     fg_manifest manifests[FG_MAX_OUTPUTS];
     bool unsaved;
-    double next_save_seconds;
+    double opened_at, saving_seconds;
 };
 
 static fg_status save_manifests(fg_outputs *outputs, fg_error *error) {
@@ -41,7 +38,7 @@ static fg_status save_manifests(fg_outputs *outputs, fg_error *error) {
         FG_TRY(fg_manifest_write(&outputs->manifests[i], &outputs->job.targets[i], &outputs->plan,
                                  outputs->version, error));
     outputs->unsaved = false;
-    outputs->next_save_seconds = begin + MANIFEST_PATIENCE * (fg_clock_seconds() - begin);
+    outputs->saving_seconds += fg_clock_seconds() - begin;
     return FG_OK;
 }
 
@@ -50,18 +47,29 @@ static void count_bytes(fg_outputs *outputs, const fg_checksum *files) {
         outputs->bytes += files[i].bytes;
 }
 
-fg_status fg_outputs_record(fg_outputs *outputs, const fg_shard_record *record, fg_error *error) {
-    for (size_t i = 0; i < outputs->job.options.name_count; i++)
-        outputs->manifests[i].shards[record->shard] = record->files[i];
-    count_bytes(outputs, record->files);
-    outputs->unsaved = true;
-    if (fg_clock_seconds() >= outputs->next_save_seconds && save_manifests(outputs, error) != FG_OK)
+/* Manifests are rewritten whole, so with very many shards they lag, to keep within 2% of the run's time. A
+ * kill then costs the few shards that they do not list yet. */
+static fg_status save_when_due(fg_outputs *outputs, fg_error *error) {
+    double allowed_seconds = 0.1 + 0.02 * (fg_clock_seconds() - outputs->opened_at);
+    if (outputs->unsaved && outputs->saving_seconds < allowed_seconds &&
+        save_manifests(outputs, error) != FG_OK)
         return FG_FAILURE;
     return FG_OK;
 }
 
-static fg_status record_own_shard(void *outputs, const fg_shard_record *record, fg_error *error) {
-    return fg_outputs_record(outputs, record, error);
+static fg_status note_shard(void *context, const fg_shard_record *record, fg_error *error) {
+    (void)error;
+    fg_outputs *outputs = context;
+    for (size_t i = 0; i < outputs->job.options.name_count; i++)
+        outputs->manifests[i].shards[record->shard] = record->files[i];
+    count_bytes(outputs, record->files);
+    outputs->unsaved = true;
+    return FG_OK;
+}
+
+fg_status fg_outputs_record(fg_outputs *outputs, const fg_shard_record *record, fg_error *error) {
+    FG_TRY(note_shard(outputs, record, error));
+    return save_when_due(outputs, error);
 }
 
 static bool is_finished(const fg_outputs *outputs, uint64_t shard) {
@@ -141,10 +149,9 @@ static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, 
         FG_TRY(fg_draft_open(owner->latents_path, &outputs->latents, error));
     if (!sharded)
         return fg_bundle_open(job, 0, fg_plan_shard(&outputs->plan, 0), &outputs->whole, error);
-    FG_TRY(fg_writer_open(options, record_own_shard, outputs, &outputs->writer, error));
-    FG_TRY(save_manifests(outputs, error));
-    outputs->next_save_seconds = 0; /* the first shard is listed at once */
-    return FG_OK;
+    FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
+    outputs->opened_at = fg_clock_seconds();
+    return save_manifests(outputs, error);
 }
 
 fg_status fg_outputs_open(const fg_output_options *options, const fg_owner_options *owner,
@@ -177,9 +184,12 @@ uint64_t fg_outputs_bytes(const fg_outputs *outputs) {
 }
 
 fg_status fg_outputs_write(fg_outputs *outputs, const fg_chunk *chunk, fg_error *error) {
-    if (outputs->writer)
-        return fg_writer_write(outputs->writer, &outputs->plan, chunk, error);
-    return fg_bundle_write(&outputs->whole, outputs->crew, fg_chunk_images(&outputs->job, chunk), error);
+    if (outputs->writer) {
+        FG_TRY(fg_writer_write(outputs->writer, &outputs->plan, chunk, error));
+        return save_when_due(outputs, error);
+    }
+    fg_images images = fg_chunk_images(&outputs->job, chunk);
+    return fg_bundle_write(&outputs->whole, outputs->crew, &images, 1, error);
 }
 
 /* With shards, `whole` is empty and only the latents are left to name. */

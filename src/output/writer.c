@@ -6,20 +6,17 @@
 #include <stdlib.h>
 
 enum {
-    MOST_PIECES = 1024, /* dealt at once */
+    MOST_PIECES = 64, /* that one shard is dealt at once */
 };
 
 typedef struct {
     fg_bundle bundle;
     fg_range positions; /* of its shard; none if the slot is free */
     fg_shard_record record;
+    fg_images pieces[MOST_PIECES];
+    size_t piece_count;
     bool done;
 } slot;
-
-typedef struct {
-    fg_images images;
-    slot *owner;
-} piece;
 
 struct fg_writer {
     fg_job job;
@@ -27,9 +24,6 @@ struct fg_writer {
     fg_shard_done done;
     void *context;
     slot slots[FG_MAX_OPEN_SHARDS];
-
-    piece pieces[MOST_PIECES];
-    size_t piece_count;
     slot *busy[FG_MAX_OPEN_SHARDS]; /* those that have pieces */
     size_t busy_count;
 };
@@ -66,10 +60,9 @@ static fg_status write_slot(const fg_writer *writer, slot *owner, fg_crew crew, 
     if (!bundle->sinks &&
         fg_bundle_open(&writer->job, owner->record.shard, owner->positions, bundle, error) != FG_OK)
         return FG_FAILURE; /* the path was writable when the run began */
-    for (size_t i = 0; i < writer->piece_count; i++)
-        if (writer->pieces[i].owner == owner)
-            FG_TRY(fg_bundle_write(bundle, crew, writer->pieces[i].images, error));
-    if (bundle->images_left == 0) {
+    FG_TRY(fg_bundle_write(bundle, crew, owner->pieces, owner->piece_count, error));
+    owner->piece_count = 0;
+    if (bundle->left.count == 0) {
         FG_TRY(fg_bundle_commit(bundle, crew, NULL, owner->record.files, error));
         fg_bundle_close(bundle);
         owner->done = true;
@@ -99,7 +92,7 @@ static fg_status write_pieces(fg_writer *writer, fg_error *error) {
         status = status == FG_OK ? noted : status;
         *writer->busy[i] = (slot){0};
     }
-    writer->piece_count = writer->busy_count = 0;
+    writer->busy_count = 0;
     return status;
 }
 
@@ -118,12 +111,9 @@ static slot *claim_slot(fg_writer *writer, const fg_plan *plan, uint64_t shard) 
 }
 
 static void add_piece(fg_writer *writer, slot *owner, fg_images images) {
-    writer->pieces[writer->piece_count++] = (piece){images, owner};
-    size_t i = 0;
-    while (i < writer->busy_count && writer->busy[i] != owner)
-        i++;
-    if (i == writer->busy_count)
+    if (owner->piece_count == 0)
         writer->busy[writer->busy_count++] = owner;
+    owner->pieces[owner->piece_count++] = images;
 }
 
 fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk, fg_error *error) {
@@ -131,7 +121,7 @@ fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk
     for (size_t done = 0; done < chunk->count;) {
         fg_range positions = fg_plan_positions(plan, chunk->step + done, chunk->count - done);
         slot *owner = claim_slot(writer, plan, positions.first / plan->shard_size);
-        if (!owner && writer->piece_count == 0)
+        if (!owner && writer->busy_count == 0)
             return FG_FAIL(error, FG_FAILURE, "more than %d shards were begun at once", FG_MAX_OPEN_SHARDS);
         if (owner) {
             fg_images images = fg_images_part(&writer->job, all, done, (size_t)positions.count);
@@ -139,7 +129,7 @@ fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk
             add_piece(writer, owner, images);
             done += images.count;
         }
-        if (!owner || writer->piece_count == MOST_PIECES || done == chunk->count)
+        if (!owner || owner->piece_count == MOST_PIECES || done == chunk->count)
             FG_TRY(write_pieces(writer, error));
     }
     return FG_OK;
