@@ -1,33 +1,44 @@
-# `make` builds build/facegen and installs nothing. Settings: BUILD, CC, MPICC, NVCC (empty: CPU only),
-# CUDA_ARCHS, CFLAGS, LDFLAGS, SANITIZE (address,undefined or thread), WERROR=1.
+# `make` builds the program and the libraries in build/ and installs nothing; docs/install.md lists the targets.
+# Settings: BUILD, CC, MPICC, NVCC (empty: CPU only), CUDA_ARCHS, CPPFLAGS, CFLAGS, NVCCFLAGS, LDFLAGS,
+# SANITIZE (address,undefined or thread), WERROR=1, PREFIX, DESTDIR.
 
-BUILD ?= build
+# Not from the environment, where conda's compilers put a BUILD of their own.
+BUILD := build
 MPICC ?= mpicc
-CFLAGS ?= -O3 -g1
+OBJCOPY ?= objcopy
 
 .DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+include mk/settings.mk
 include mk/cuda.mk
-include mk/fuzz.mk
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 FG_CPPFLAGS := -Isrc -Ikernels -D_GNU_SOURCE $(CUDA_CPPFLAGS)
 # -ffp-contract=off: latents and pixels must round alike on every machine. Kernels ask for FMA by name.
-FG_CFLAGS := -std=c11 -fopenmp -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno $(WARNINGS) $(SANITIZERS)
+FG_CFLAGS := -std=c11 -O3 -g1 -fopenmp -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
+             $(WARNINGS) $(SANITIZERS)
 FG_LDLIBS := -lz -lm -ldl $(CUDA_LDLIBS)
+COMPILE_FLAGS := $(FG_CPPFLAGS) $(CPPFLAGS) $(FG_CFLAGS) $(CFLAGS)
+LINK_FLAGS := $(FG_CFLAGS) $(CFLAGS) $(LDFLAGS)
+MPI_COMPILER := OMPI_CC=$(call quoted,$(CC)) $(MPICC)
 
 sources = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
+linked = $(filter %.o %.a,$^)
 
-CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT),$(call sources,src/facegen.c src/base src/model src/latents src/engine src/output kernels))
+CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT),\
+                  $(call sources,src/facegen.c src/base src/model src/latents src/engine src/output kernels))
 CORE_OBJECTS := $(call objects,$(CORE_SOURCES) $(CUDA_SOURCES))
-PROGRAM_OBJECTS := $(call objects,$(call sources,src/cli src/cluster))
+CLUSTER_OBJECTS := $(call objects,$(call sources,src/cluster))
+PROGRAM_OBJECTS := $(call objects,$(call sources,src/cli)) $(CLUSTER_OBJECTS)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(call objects,$(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c)))
 
-.PHONY: all parallel seq unit-tests clean
-.SECONDARY:
-all: $(BUILD)/facegen $(BUILD)/libfacegen.so
+.PHONY: all libraries parallel seq unit-tests clean
+all: $(BUILD)/facegen libraries $(BUILD)/facegen.1
+libraries: $(BUILD)/libfacegen.so $(BUILD)/libfacegen.a $(BUILD)/facegen.pc
 unit-tests: $(UNIT_TESTS)
 
 # The course's targets and names. The program acts by the name that it is started under.
@@ -35,37 +46,49 @@ parallel seq: $(BUILD)/facegen
 	ln -sf $< facegen_$@
 	ln -sf $< compare_result
 
-$(BUILD)/facegen: $(PROGRAM_OBJECTS) $(BUILD)/core.a
-	OMPI_CC=$(CC) $(MPICC) $(FG_CFLAGS) $(LDFLAGS) -o $@ $^ $(FG_LDLIBS)
+$(BUILD)/facegen: $(BUILD)/settings/mpi $(PROGRAM_OBJECTS) $(BUILD)/core.a
+	$(MPI_COMPILER) $(LINK_FLAGS) -o $@ $(linked) $(FG_LDLIBS)
 
-# Takes from the core what the public interface needs, and exports none of it.
+# Both libraries take from the core what the public interface needs, and export none of it.
 $(BUILD)/libfacegen.so.1: $(call objects,src/facegen.c) $(BUILD)/core.a
-	$(CC) -shared $(FG_CFLAGS) $(LDFLAGS) -Wl,-soname,$(@F),--exclude-libs,ALL -o $@ $^ $(FG_LDLIBS)
+	$(CC) -shared $(LINK_FLAGS) -Wl,-soname,$(@F),--exclude-libs,ALL -o $@ $(linked) $(FG_LDLIBS)
 
 $(BUILD)/libfacegen.so: $(BUILD)/libfacegen.so.1
 	ln -sf $(<F) $@
 
-$(BUILD)/core.a: $(CORE_OBJECTS)
+# Groups of C++ inline functions are dissolved first: a later link would drop them in favour of the user's.
+$(BUILD)/obj/libfacegen.o: $(call objects,src/facegen.c) $(BUILD)/core.a
+	$(CC) -r -nostdlib -Wl,--force-group-allocation -o $@ $(linked)
+	$(OBJCOPY) --wildcard --keep-global-symbol='facegen_*' $@
+
+$(BUILD)/libfacegen.a: $(BUILD)/obj/libfacegen.o
+$(BUILD)/core.a: $(CORE_OBJECTS) $(BUILD)/settings/link
+$(BUILD)/libfacegen.a $(BUILD)/core.a:
 	rm -f $@
-	$(AR) rcs $@ $^
+	$(AR) rcs $@ $(linked)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(UNIT_SUPPORT) $(BUILD)/core.a
 	@mkdir -p $(@D)
-	$(CC) $(FG_CFLAGS) $(LDFLAGS) -o $@ $^ $(FG_LDLIBS)
+	$(CC) $(LINK_FLAGS) -o $@ $(linked) $(FG_LDLIBS)
 
 $(BUILD)/tests/test_placement: $(call objects,src/cluster/placement.c)
 
 # Only src/cluster is compiled with MPI's headers in reach.
 COMPILER = $(CC)
-$(BUILD)/obj/src/cluster/%: COMPILER = OMPI_CC=$(CC) $(MPICC)
+$(CLUSTER_OBJECTS): COMPILER = $(MPI_COMPILER)
+$(CLUSTER_OBJECTS): $(BUILD)/settings/mpi
 
-$(BUILD)/obj/%.c.o: %.c
+$(BUILD)/obj/%.c.o: %.c $(BUILD)/settings/c
 	@mkdir -p $(@D)
-	$(COMPILER) $(FG_CPPFLAGS) $(CPPFLAGS) $(FG_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(COMPILER) $(COMPILE_FLAGS) -MMD -MP -c -o $@ $<
 
-include mk/lint.mk
+SETTINGS_c := $(call identified,$(CC)) $(COMPILE_FLAGS)
+SETTINGS_mpi := $(call located,$(MPICC)) $(shell $(MPICC) --showme:version 2>&1 | sed 's/^[^ ]*: //')
+SETTINGS_link := $(LDFLAGS) $(FG_LDLIBS) $(CORE_OBJECTS) $(PROGRAM_OBJECTS) $(UNIT_SUPPORT)
+$(foreach name,c mpi link,$(eval $(call watch,$(BUILD),$(name))))
 
 clean:
 	rm -rf $(BUILD) facegen_parallel facegen_seq compare_result
 
+include mk/demo.mk mk/install.mk mk/lint.mk mk/fuzz.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

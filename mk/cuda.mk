@@ -30,7 +30,10 @@ GENCODE = $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(a
           -gencode=arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
 $(BUILD)/obj/kernels/cuda/%_sm90.cu.o: GENCODE = -gencode=arch=compute_90a,code=sm_90a
 
-$(BUILD)/obj/%.cu.o: %.cu
+SETTINGS_cuda := $(call located,$(NVCC)) $(CUDA_VERSION) $(GENCODE) $(NVCCFLAGS) $(WERROR)
+$(eval $(call watch,$(BUILD),cuda))
+
+$(BUILD)/obj/%.cu.o: %.cu $(BUILD)/settings/cuda mk/cuda.mk
 	@mkdir -p $(@D)
 	$(NVCC) -std=c++17 -Ikernels $(GENCODE) -Wno-deprecated-gpu-targets $(if $(WERROR),-Werror=all-warnings) \
 	    -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra$(if $(WERROR),$(comma)-Werror) $(NVCCFLAGS) \

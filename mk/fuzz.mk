@@ -26,7 +26,10 @@ $(FUZZ_BUILD)/parsers.a: $(FUZZ_SOURCES:%.c=$(FUZZ_BUILD)/%.o)
 	rm -f $@
 	$(AR) rcs $@ $^
 
-$(FUZZ_BUILD)/%.o: %.c
+SETTINGS_fuzz := $(call located,$(FUZZ_CC)) $(FUZZ_FLAGS) $(FUZZ_SOURCES)
+$(eval $(call watch,$(FUZZ_BUILD),fuzz))
+
+$(FUZZ_BUILD)/%.o: %.c $(FUZZ_BUILD)/settings/fuzz
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 

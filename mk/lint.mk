@@ -6,7 +6,7 @@ CLANG_TIDY ?= clang-tidy
 python_tool = $(firstword $(wildcard .venv/bin/$(1)) $(1))
 
 FORMATTED = $(sort $(shell find src kernels tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
-SHELL_SCRIPTS = $(wildcard .ci/run scripts/*.sh scripts/*.bash slurm/*.sh slurm/*.sbatch)
+SHELL_SCRIPTS = $(wildcard .ci/run scripts/*.sh scripts/completion/* slurm/*.sh slurm/*.sbatch)
 # The CUDA backend needs the toolkit's headers, so without nvcc it is left out.
 TIDY_TARGETS := $(addprefix tidy/,$(filter-out $(if $(NVCC),,$(CUDA_LEFT_OUT)),$(call sources,src kernels tests)))
 MPI_CPPFLAGS = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))

@@ -1,0 +1,113 @@
+"""The Makefile's handling of settings, and scripts/setup.sh against stand-ins for apt-get, sudo and pip."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from conftest import ROOT
+from packaging_tools import FRESH_MAKE, make, tool
+
+C_OBJECT, MPI_OBJECT, CUDA_OBJECT = "src/base/error.c", "src/cluster/placement.c", "kernels/cuda/input.cu"
+PLAIN = ("NVCC=", "CC=cc", "MPICC=mpicc", "CFLAGS=", "CPPFLAGS=", "SANITIZE=", "WERROR=")
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def compiles(tmp_path):
+    """Whether make compiles a source, given these settings."""
+
+    def run(source, *settings):
+        output = make(f"BUILD={tmp_path}", f"{tmp_path}/obj/{source}.o", *PLAIN, *settings).stdout
+        return output.rstrip().endswith(f" {source}")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "change", ["CFLAGS=-O1", "CPPFLAGS=-DNAME='\"a b\"'", "SANITIZE=undefined", "WERROR=1"]
+)
+def test_changed_flags_rebuild(compiles, change):
+    builds = [compiles(C_OBJECT), compiles(C_OBJECT), compiles(C_OBJECT, change), compiles(C_OBJECT, change)]
+    assert builds == [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("variable", "real", "source"), [("CC", "cc", C_OBJECT), ("MPICC", "mpicc", MPI_OBJECT)]
+)
+def test_another_compiler_rebuilds(compiles, tmp_path, variable, real, source):
+    other = f"{variable}=" + str(script(tmp_path / "other", f'exec {real} "$@"'))
+    assert [compiles(source), compiles(source, other), compiles(source, other)] == [True, True, False]
+
+
+def test_cuda_settings_rebuild(compiles):
+    nvcc = f"NVCC={tool('nvcc').words[0]}"
+    assert compiles(C_OBJECT)
+    assert compiles(C_OBJECT, nvcc)
+    assert [compiles(CUDA_OBJECT, nvcc, f"CUDA_ARCHS={arch}") for arch in (80, 80, 90)] == [True, False, True]
+
+
+def test_install_keeps_the_settings_of_the_last_build(compiles, tmp_path):
+    compiles(C_OBJECT, "CFLAGS=-DLAST='$$1'")
+    plan = make("--dry-run", "install", f"BUILD={tmp_path}").stdout
+    assert "-DLAST='$1'" in plan
+    assert f" {C_OBJECT}\n" not in plan
+    assert ".cu" not in plan
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """The variables of a machine without zlib, whose apt-get notes its arguments and then provides zlib."""
+    for name in ("bin", "include"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "include/zlib.h").write_text("#error not installed\n")
+    provide = f'[ "$1" = update ] || rm {tmp_path}/include/zlib.h'
+    script(tmp_path / "bin/apt-get", f'echo "$@" >>{tmp_path}/apt.log; {provide}')
+    script(tmp_path / "bin/sudo", '[ "$1" = -n ] && shift; exec "$@"')
+    return {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "CPPFLAGS": f"-I{tmp_path}/include", "NVCC": ""}
+
+
+def test_plain_make_names_what_is_missing_and_installs_nothing(machine, tmp_path):
+    plain_make = tool("make", **machine, **FRESH_MAKE)
+    errors = plain_make(f"BUILD={tmp_path}/build", "MPICC=absent-mpicc", status=2).stderr
+    assert "zlib1g-dev" in errors
+    assert "Open MPI (absent-mpicc)" in errors
+    assert not (tmp_path / "apt.log").exists()
+    assert not (tmp_path / "build/obj").exists()
+
+
+def test_setup_installs_just_what_is_missing(machine, tmp_path):
+    for _ in range(2):
+        tool("bash", **machine)("scripts/setup.sh", "build")
+        update, install = (tmp_path / "apt.log").read_text().splitlines()
+        assert update.startswith("update")
+        assert [word for word in install.split() if word.endswith(("-dev", "-bin", "gcc"))] == ["zlib1g-dev"]
+
+
+def test_setup_names_what_it_cannot_install(machine, tmp_path):
+    script(tmp_path / "bin/apt-get", "exit 100")
+    errors = tool("bash", **machine)("scripts/setup.sh", "build", status=2).stderr
+    assert "As root: apt-get install --no-install-recommends zlib1g-dev\n" in errors
+
+
+@pytest.mark.parametrize("has_packages", [True, False])
+def test_without_a_network_the_present_python_is_used(machine, tmp_path, has_packages):
+    for name in ("scripts/setup.sh", "tests/requirements.txt"):
+        (tmp_path / name).parent.mkdir()
+        shutil.copy(ROOT / name, tmp_path / name)
+    # Its .venv has a pip that can fetch nothing.
+    venv = "mkdir -p .venv/bin; exec ln -s /bin/false .venv/bin/python"
+    run = f'exec {sys.executable} {"" if has_packages else "-I -S"} "$@"'
+    python = script(tmp_path / "bin/python3", f'if [ "$2" = venv ]; then {venv}; fi; {run}')
+    result = tool("bash", tmp_path, **machine)("scripts/setup.sh", "test", status=0 if has_packages else 2)
+    if has_packages:
+        assert result.stdout == f"{python}\n"
+    else:
+        assert "Missing Python packages" in result.stderr
+        assert "pytest" in result.stderr.splitlines()[-1]
