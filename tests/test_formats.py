@@ -184,3 +184,8 @@ def test_links_modes_and_neighbours_are_kept(program, tmp_path, small):
     assert (tmp_path / "a.npy").is_symlink() and (tmp_path / "null.txt").is_char_device()
     assert len(np.load(tmp_path / "real")) == 2 and (tmp_path / "real").stat().st_mode & 0o777 == 0o640
     assert sorted(os.listdir(tmp_path / "deep/er")) == [f"{index:09}.png" for index in range(4)]
+
+
+def test_other_outputs_may_lie_in_a_new_folder(program, tmp_path, small):
+    program(*small, "--count", 1, "-o", "out/sheet.png", "-o", "out/", "--save-latents", "out/z.npy")
+    assert sorted(read_tree(tmp_path)) == ["out", "out/000000000.png", "out/sheet.png", "out/z.npy"]

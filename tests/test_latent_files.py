@@ -194,6 +194,12 @@ def test_digits_round_to_the_nearest_float32(latents_of):
     np.testing.assert_array_equal(latents_of("20 " + " ".join(cells)), expected)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_characters_across_the_ends_of_buffers(latents_of, encoding):
+    text = ("600\n" + "\n".join(COURSE.split()[1:] * 200)).replace("-", "\u2212").replace("\n", "\r\n")
+    np.testing.assert_array_equal(latents_of(text.encode(encoding)), np.tile(LATENTS, (200, 1)))
+
+
 def test_lower_count_uses_the_first_rows(program, tmp_path):
     errors = program(*GENERATE, "-", input="2" + COURSE[1:]).stderr
     assert "warning: standard input: holds 3 latents, but its count is 2" in errors

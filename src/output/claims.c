@@ -100,14 +100,30 @@ static fg_status claim_target(census *seen, const fg_target *target, const char 
     return lock_last(seen, name, lock, error);
 }
 
+static bool lies_in(const char *path, const char *folder) {
+    return path && strncmp(path, folder, strlen(folder)) == 0 && path[strlen(folder)] == '/';
+}
+
+/* A new folder of PNGs appears only when it is whole, unless other outputs need it earlier. */
+static bool holds_other_outputs(const fg_job *job, const fg_owner_options *owner, const fg_target *target) {
+    bool holds = lies_in(owner->latents_path, target->before);
+    for (size_t i = 0; i < job->options.name_count; i++)
+        holds |= lies_in(job->targets[i].before, target->before);
+    for (size_t i = 0; i < owner->other_count; i++)
+        holds |= lies_in(owner->others[i], target->before);
+    return holds && !target->digits;
+}
+
 static fg_status claim_all(const fg_job *job, uint64_t shard_count, census *seen, fg_claims *claims,
                            fg_error *error) {
     const fg_owner_options *owner = seen->owner;
     for (size_t i = 0; i < job->options.name_count; i++) {
         const fg_target *target = &job->targets[i];
-        if (target->before[0] && (target->digits || target->format == &fg_folder_format))
-            FG_TRY(make_folders(target->before, claims->made_folders[i].deepest,
-                                &claims->made_folders[i].count, error));
+        const char *path =
+            holds_other_outputs(job, owner, target) ? job->options.names[i].path : target->before;
+        if (*path && (target->digits || target->format == &fg_folder_format))
+            FG_TRY(
+                make_folders(path, claims->made_folders[i].deepest, &claims->made_folders[i].count, error));
     }
     for (size_t i = 0; i < job->options.name_count; i++)
         FG_TRY(claim_target(seen, &job->targets[i], job->options.names[i].path, shard_count,
