@@ -19,8 +19,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from peers.networks import load_course, torch_module
 from PIL import Image
+
+from peers.networks import load_course, torch_module
 
 BATCH = 1000
 PNGS_PER_TASK = 125

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/vfs.h>
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc uses reserved names */
 int open(const char *path, int flags, ...) {
     if ((flags & O_TMPFILE) == O_TMPFILE) {
         errno = EOPNOTSUPP;
@@ -35,3 +36,4 @@ int rename(const char *from, const char *to) {
     }
     return renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

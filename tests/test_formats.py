@@ -8,6 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
+
 from small_models import decode_pngs, read_picture, read_tar, read_tree, save_model
 
 EVERY_FORMAT = [word for name in ["a.txt", "a.npy", "a.npz", "a.tar", "a/", "a.png"] for word in ("-o", name)]

@@ -6,6 +6,7 @@ import textwrap
 
 import numpy as np
 import pytest
+
 from conftest import ROOT
 
 LATENTS = np.float32(np.random.default_rng(1).uniform(-1, 1, (3, 100)).round(6))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from seeded_latents import seeded_latents
 from small_models import read_picture, read_tar, save_model
 
@@ -61,7 +62,7 @@ def test_distribution(run, small, distribution):
 
 @pytest.mark.parametrize("distribution", ["uniform", "normal"])
 def test_image_777_alone_and_from_saved_latents(run, small, tmp_path, device, distribution):
-    """A CPU takes long for 800 faces, so there the small model runs from image 0 and the real one from 760."""
+    """A CPU takes long for 800 faces, so there only the small model starts at image 0."""
     for model, first in [(small, 0), (["generate"], 760 if device == "cpu" else 0)]:
         plain = [*model, "--devices", device]
         seeded = [*plain, "--seed", 5, "--distribution", distribution, "--truncate", 0.7]

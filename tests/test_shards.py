@@ -12,6 +12,7 @@ import zlib
 
 import numpy as np
 import pytest
+
 from conftest import ROOT, Program
 from small_models import read_tree, save_model
 from waiting import namespace, running, wait_until

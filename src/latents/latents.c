@@ -94,9 +94,9 @@ static fg_status prepare(fg_latents *latents, fg_error *error) {
     return match_labels(latents, error);
 }
 
-fg_status fg_latents_open(const fg_latent_options *options, const fg_model *model, fg_latents **result,
+fg_status fg_latents_open(const fg_latent_options *options, const fg_model *model, fg_latents **opened,
                           fg_error *error) {
-    fg_latents *latents = *result = calloc(1, sizeof *latents);
+    fg_latents *latents = *opened = calloc(1, sizeof *latents);
     if (!latents)
         return FG_FAIL(error, FG_FAILURE, "out of memory for the latents");
     latents->options = *options;
@@ -105,7 +105,7 @@ fg_status fg_latents_open(const fg_latent_options *options, const fg_model *mode
     fg_status status = prepare(latents, error);
     if (status != FG_OK) {
         fg_latents_close(latents);
-        *result = NULL;
+        *opened = NULL;
     }
     return status;
 }
@@ -245,7 +245,7 @@ fg_status fg_latents_save(const fg_latents *latents, const fg_draft *draft, fg_e
     char header[FG_NPY_HEADER_BYTES];
     fg_npy_write_header("<f4", (fg_npy_shape){2, {total, latents->size}}, header);
     FG_TRY(fg_draft_write(draft, 0, header, sizeof header, error));
-    float *values = malloc(capacity * row_bytes);
+    float *values = calloc(capacity, row_bytes);
     fg_status status = values ? FG_OK : FG_FAIL(error, FG_FAILURE, "%s: out of memory", draft->path);
     for (uint64_t first = 0; first < total && status == FG_OK; first += capacity) {
         size_t count = (size_t)FG_MIN(capacity, total - first);

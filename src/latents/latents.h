@@ -23,7 +23,7 @@ typedef struct {
 typedef struct fg_latents fg_latents;
 
 /* Needs only the model's sizes, not its parameters. The options' strings must outlive the result. */
-fg_status fg_latents_open(const fg_latent_options *options, const fg_model *model, fg_latents **latents,
+fg_status fg_latents_open(const fg_latent_options *options, const fg_model *model, fg_latents **opened,
                           fg_error *error);
 void fg_latents_close(fg_latents *latents); /* safe on NULL */
 

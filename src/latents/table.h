@@ -31,7 +31,7 @@ static inline fg_status fg_table_read(const fg_table *table, uint64_t first, siz
 }
 
 /* Fills all of the table but `sum`. */
-fg_status fg_table_parse_text(const fg_input *text, fg_table_kind kind, size_t width, fg_table *table,
+fg_status fg_table_parse_text(const fg_input *input, fg_table_kind kind, size_t width, fg_table *table,
                               fg_error *error);
 
 #endif

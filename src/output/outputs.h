@@ -110,7 +110,7 @@ typedef fg_status (*fg_shard_done)(void *context, const fg_shard_record *record,
 
 /* After the owner has opened the outputs, which must be sharded. */
 fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, void *context,
-                         fg_writer **writer, fg_error *error);
+                         fg_writer **opened, fg_error *error);
 
 /* Once all steps of one plan are written, another may follow. */
 fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk, fg_error *error);

@@ -29,8 +29,8 @@ struct fg_writer {
 };
 
 fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, void *context,
-                         fg_writer **result, fg_error *error) {
-    fg_writer *writer = *result = calloc(1, sizeof *writer);
+                         fg_writer **opened, fg_error *error) {
+    fg_writer *writer = *opened = calloc(1, sizeof *writer);
     if (!writer)
         return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
     writer->done = done;
@@ -40,7 +40,7 @@ fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, v
         status = fg_crew_open(writer->job.options.threads, &writer->crew, error);
     if (status != FG_OK) {
         fg_writer_close(writer);
-        *result = NULL;
+        *opened = NULL;
     }
     return status;
 }
