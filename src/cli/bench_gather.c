@@ -2,7 +2,9 @@
 #include "cli/bench_gather.h"
 #include "cluster/cluster.h"
 
-static const char *const buffer_names[] = {"host", "device"};
+static const char *buffer_name(int kind) {
+    return kind == FG_MPI_BUFFERS_HOST ? "host" : "device";
+}
 
 fg_status fg_bench_gather_measure(const fg_options *options, const fg_share *share, const fg_model *model,
                                   fg_bench_gather *gather, fg_error *error) {
@@ -30,7 +32,7 @@ void fg_bench_gather_print(const fg_bench_gather *gather) {
     for (int kind = 0; kind < gather->count; kind++) {
         const fg_gather_rate *rate = &gather->rates[kind];
         printf("%-15s %.2f GB/s from %s buffers, %.0f%% of bare MPI's %.2f GB/s\n", "gather",
-               rate->gather_bytes_per_second / 1e9, buffer_names[kind],
+               rate->gather_bytes_per_second / 1e9, buffer_name(kind),
                100 * rate->gather_bytes_per_second / rate->bare_bytes_per_second,
                rate->bare_bytes_per_second / 1e9);
     }
@@ -41,7 +43,7 @@ void fg_bench_gather_write(const fg_bench_gather *gather, fg_json *json) {
         return;
     fg_json_begin_object(json, "gather");
     for (int kind = 0; kind < gather->count; kind++) {
-        fg_json_begin_object(json, buffer_names[kind]);
+        fg_json_begin_object(json, buffer_name(kind));
         fg_json_integer(json, "chunk_bytes", gather->rates[kind].chunk_bytes);
         fg_json_number(json, "bytes_per_second", gather->rates[kind].gather_bytes_per_second);
         fg_json_number(json, "bare_bytes_per_second", gather->rates[kind].bare_bytes_per_second);

@@ -64,13 +64,13 @@ static fg_status read_request(int count, char **words, request *wanted, fg_error
 }
 
 static fg_status serve(const request *wanted, fg_error *error) {
-    bool prints_only = wanted->version || wanted->options.help;
+    bool prints_only = !wanted->command || wanted->options.help;
     if (fg_cluster_rank() != 0 && (prints_only || !wanted->command->on_every_rank))
         return FG_OK;
     fg_status status = FG_OK;
     if (wanted->version)
         fg_print_version();
-    else if (wanted->options.help)
+    else if (prints_only)
         fg_print_help(wanted->command);
     else
         status = wanted->command->run(&wanted->options, error);

@@ -60,8 +60,8 @@ fg_range_filler fg_run_fill_ranges; /* from the latents of the run that is its c
 fg_status fg_run_fill_slot(fg_run *run, const fg_plan *plan, uint64_t step, fg_slot *slot,
                            fg_range_filler *fill, void *context, fg_error *error);
 
-/* Shows progress, and stops an unfinished job after a signal. */
-fg_status fg_run_watch(void *run, uint64_t delivered, fg_error *error);
+/* Shows progress, and stops an unfinished job after a signal. The context is the run. */
+fg_status fg_run_watch(void *context, uint64_t delivered, fg_error *error);
 
 /* Every rank calls these. */
 fg_status fg_run_gathered(fg_run *run, fg_error *error);

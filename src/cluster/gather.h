@@ -14,9 +14,9 @@ size_t fg_cluster_largest_batch(const fg_model *model, fg_dtype dtype);
 typedef struct fg_gather fg_gather;
 
 /* Every rank calls it, with an engine that has reserved batches no larger than that. With `at_once`, rank 0's
- * buffers are made ready now and not when they are first used. `*gather` is NULL if there is one rank. */
+ * buffers are made ready now and not when they are first used. `*opened` is NULL if there is one rank. */
 fg_status fg_gather_open(fg_engine *engine, const fg_model *model, bool at_once, fg_trace *trace,
-                         fg_gather **gather, fg_error *error);
+                         fg_gather **opened, fg_error *error);
 
 /* Every rank calls it. Rank 0 runs the job on all ranks' devices and learns of any failure. The other ranks
  * use only the job's `watch`, whose failure ends the job on rank 0. `gather` may be NULL. */

@@ -21,7 +21,7 @@ typedef struct {
 } fg_engine_settings;
 
 /* `trace` may be NULL. */
-fg_status fg_engine_open(const fg_device_list *devices, fg_trace *trace, fg_engine **engine, fg_error *error);
+fg_status fg_engine_open(const fg_device_list *devices, fg_trace *trace, fg_engine **opened, fg_error *error);
 
 /* Needs only the model's shapes. The model must outlive the engine. */
 fg_status fg_engine_reserve(fg_engine *engine, const fg_model *model, const fg_engine_settings *settings,
