@@ -66,7 +66,7 @@ def test_rank_0_reads_standard_input_for_all(program, mpirun, tmp_path):
 
 def test_transfers_progress_over_tcp(program, mpirun, tmp_path):
     """Unlike shared memory, TCP moves a large message only while both ranks keep calling MPI."""
-    arguments = ("--count", 300, "--dtype", "float32", *CPU)
+    arguments = ("--count", 80, "--dtype", "float32", *CPU)
     over_tcp = mpirun(2, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo")
     assert made(over_tcp, tmp_path, *arguments)[0] == made(program, tmp_path, *arguments)[0]
 

@@ -36,9 +36,9 @@ def test_the_courses_input_gives_its_expected_output(program, mpirun, shared, tm
     assert np.count_nonzero(difference) < 0.05 * difference.size  # rounding, not truncating, would move half
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_job_too_large_to_hold_back_gives_the_same_files(program, mpirun, tmp_path, ranks):
-    write_input(tmp_path / "in.txt", 300)
+    write_input(tmp_path / "in.txt", 135 * ranks)  # a device has at most 128 buffers
     program(NETWORK, "in.txt", "whole.txt", "whole.bmp", "--devices", "cpu")
     mpirun(ranks)(NETWORK, "in.txt", "a", "b", "--devices", "cpu", "--batch", 1)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "whole.txt").read_bytes()

@@ -9,43 +9,44 @@ from pathlib import Path
 import pytest
 from waiting import children, contents, running, wait_until
 
-JOB = ("generate", "--count", 1500, "--shard-size", 25, "--batch", 10, "-o", "out/%d.npy", "--devices", "cpu")
+SHARDED = ("generate", "--shard-size", 4, "--batch", 2, "--devices", "cpu")
 
 
-def stop_and_resume(run, folder, send, *more):
-    with running(run.start(*JOB, *more, "--json")) as job:
-        wait_until((folder / "out/1.npy").exists)
-        send(job)
-        output, errors = job.communicate(timeout=60)
-    assert (job.returncode, errors.count("--resume makes the rest")) == (75, 1), errors
-    assert json.loads(output)["complete"] is False
-    kept = len(list((folder / "out").glob("*.npy")))
-    summary = json.loads(run(*JOB, *more, "--resume", "--json").stdout)
-    assert summary["images_skipped"] == 25 * kept < 1500
-    return contents(folder / "out")
+def shards(folder):
+    return {int(path.stem): path for path in folder.glob("*.npy")}
 
 
-@pytest.fixture(scope="module")
-def unbroken(executable, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    subprocess.run([executable, *map(str, JOB)], cwd=folder, check=True, timeout=120)
-    return contents(folder / "out")
+def stop_twice(run, program, folder, send, *more):
+    """Stops a long job, resumes it and stops it again."""
+    for _ in range(2):
+        kept = len(shards(folder / "out"))
+        with running(
+            run.start(*SHARDED, "--count", 20000, "-o", "out/%d.npy", "--resume", "--json", *more)
+        ) as job:
+            wait_until(lambda kept=kept: len(shards(folder / "out")) > kept + 1)
+            send(job)
+            output, errors = job.communicate(timeout=60)
+        assert (job.returncode, errors.count("--resume makes the rest")) == (75, 1), errors
+        summary = json.loads(output)
+        assert (summary["complete"], summary["images_skipped"]) == (False, 4 * kept)
+
+    made = shards(folder / "out")
+    assert len(list((folder / "out").iterdir())) == len(made) + 1  # only the manifest besides
+    program(*SHARDED, "--count", 4 * (max(made) + 1), "-o", "unbroken/%d.npy")
+    assert all(path.read_bytes() == (folder / "unbroken" / path.name).read_bytes() for path in made.values())
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
-def test_a_signal_stops_cleanly_even_when_repeated(program, tmp_path, unbroken, number):
-    assert (
-        stop_and_resume(program, tmp_path, lambda job: [job.send_signal(number) for _ in range(2)])
-        == unbroken
-    )
+def test_a_signal_stops_cleanly_even_when_repeated(program, tmp_path, number):
+    stop_twice(program, program, tmp_path, lambda job: [job.send_signal(number) for _ in range(2)])
 
 
 @pytest.mark.parametrize(("writer", "rank"), [("root", -1), ("ranks", -1), ("ranks", 0)])
-def test_a_signal_to_any_one_rank_stops_all(mpirun, tmp_path, unbroken, writer, rank):
+def test_a_signal_to_any_one_rank_stops_all(program, mpirun, tmp_path, writer, rank):
     def send(job):
         os.kill(children(job.pid)[rank], signal.SIGUSR1)
 
-    assert stop_and_resume(mpirun(2), tmp_path, send, "--write", writer) == unbroken
+    stop_twice(mpirun(2), program, tmp_path, send, "--write", writer)
 
 
 def catches(pid, number):
@@ -56,7 +57,7 @@ def catches(pid, number):
 @pytest.mark.parametrize("source", [("--count", 50000), ("--latents", "-")], ids=["computing", "reading"])
 def test_a_stopped_run_without_shards_leaves_the_earlier_file(program, tmp_path, source):
     (tmp_path / "a.npy").write_text("earlier")
-    arguments = ("generate", *source, "-o", "a.npy", "--devices", "cpu", "--verbose")
+    arguments = ("generate", *source, "-o", "a.npy", "--devices", "cpu", "--batch", 2, "--verbose")
     with running(program.start(*arguments, stdin=subprocess.PIPE)) as job:
         wait_until(lambda: catches(job.pid, signal.SIGINT))
         if source[0] == "--count":

@@ -62,7 +62,8 @@ OVER_LOOPBACK = {
 TOOLS = ("slurmctld", "slurmd", "srun", "munged", "mungekey", "ip", "nsenter", MPIRUN)
 CPU = ("--devices", "cpu")
 SMALL = ("--count", 37, *CPU)
-LONG = ("--count", 2000, "--shard-size", 50, "--batch", 10, "-o", "out/%d.npy", *CPU)
+LONG = ("--count", 800, "--shard-size", 20, "-o", "out/%d.npy", *CPU)
+SLOWLY = ("--batch", 1, "--threads", 1)
 SRUN = ("srun", "--kill-on-bad-exit", "--mpi=pmix", "--nodes=2")
 
 
@@ -196,14 +197,14 @@ def test_allocated_gpus_that_do_not_work_are_named(slurm, executable):
 
 def test_a_killed_rank_ends_the_step(slurm, executable, tmp_path):
     noting_pid = ("sh", "-c", 'echo $$ >pid$SLURM_PROCID; exec "$0" "$@"')
-    with running(slurm.start(*SRUN, *noting_pid, executable, "generate", *LONG)) as step:
+    with running(slurm.start(*SRUN, *noting_pid, executable, "generate", *LONG, *SLOWLY)) as step:
         wait_until((tmp_path / "out/1.npy").exists)
         os.kill(int((tmp_path / "pid1").read_text()), signal.SIGKILL)
         assert step.wait(10) not in (0, 75)
 
 
 def test_a_requeued_job_finishes(slurm, program, tmp_path):
-    job = submit(slurm, "requeue.sbatch", *LONG, "--write", "ranks")
+    job = submit(slurm, "requeue.sbatch", *LONG, *SLOWLY, "--write", "ranks")
     wait_until((tmp_path / "out/1.npy").exists)
     slurm("scancel", "--signal=USR1", job)
     wait_until(lambda: job_field(slurm, job, "JobState") in ("PENDING", "FAILED", "COMPLETED"))
