@@ -85,6 +85,17 @@ def test_ranks_write_the_files_that_rank_0_would(program, mpirun, tmp_path, devi
 
 
 @WRITERS
+@pytest.mark.parametrize("labels", [(), ("--labels", "labels.npy")], ids=["default", "file"])
+def test_labels_travel_with_their_latents(program, mpirun, shared, tmp_path, writer, labels):
+    np.save(tmp_path / "labels.npy", np.random.default_rng(0).integers(0, 10, 41))
+    model = ("--model", shared / "onnx/mnist-cwgan-dynamo/model.onnx")
+    arguments = ("generate", *model, "--count", 41, *labels, "--shard-size", 6, "--batch", 4, *CPU)
+    program(*arguments, "-o", "alone/%d.npz")
+    mpirun(2)(*arguments, "-o", "out/%d.npz", "--write", writer)
+    assert contents(tmp_path / "out") == contents(tmp_path / "alone")
+
+
+@WRITERS
 def test_resuming_on_other_ranks_makes_exactly_what_is_missing(program, mpirun, tmp_path, writer):
     """Ranks that each list the finished shards would disagree, and skip some."""
     arguments = ("generate", "--count", 50, "--shard-size", 4, "-o", "out/%d.npy", *CPU)
@@ -248,6 +259,16 @@ def test_a_gpus_images_are_whole_before_they_are_sent(program, mpirun, gpu, tmp_
 def test_every_kind_of_memory_gives_the_same_bytes(program, tmp_path, tuning):
     arguments = ("--count", 3000, "--batch", 200)
     assert made(program, tmp_path, *arguments, tuning)[0] == made(program, tmp_path, *arguments)[0]
+
+
+@pytest.mark.gpu
+@WRITERS
+def test_shards_filled_side_by_side_hold_their_own_images(program, mpirun, tmp_path, writer):
+    """Only a GPU's images are dealt to several open shards."""
+    mpirun(2)("generate", "--count", 20500, "--shard-size", 1000, "--write", writer, "-o", "out/%d.npy")
+    program("generate", "--count", 20500, "-o", "whole.npy")
+    shards = [np.load(tmp_path / f"out/{shard}.npy") for shard in range(21)]
+    assert np.array_equal(np.concatenate(shards), np.load(tmp_path / "whole.npy"))
 
 
 @pytest.mark.gpu
