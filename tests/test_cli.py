@@ -10,8 +10,9 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import ROOT, Program
 from PIL import Image
+
+from conftest import ROOT, Program
 from waiting import running
 
 CPU = ("--devices", "cpu")

@@ -6,6 +6,7 @@ import signal
 
 import numpy as np
 import pytest
+
 from conftest import MPIRUN, Program
 from waiting import children, contents, namespace, running, wait_until
 

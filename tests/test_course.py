@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+
 from conftest import ROOT, Program
 
 NETWORK = ROOT / "data/network.bin"

@@ -9,6 +9,7 @@ from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 import pytest
+
 from conftest import BUILD, ROOT, Program
 
 LIBRARY = BUILD / "libfacegen.so.1"

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from waiting import children, contents, running, wait_until
 
 SHARDED = ("generate", "--shard-size", 4, "--batch", 2, "--devices", "cpu")

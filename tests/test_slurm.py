@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from conftest import MPI_ENVIRONMENT, MPIRUN, ROOT, Program
 from waiting import contents, namespace, running, wait_until
 

@@ -1,6 +1,7 @@
 """Runs each C program of tests/unit, from the top of the checkout."""
 
 import pytest
+
 from conftest import BUILD, ROOT, Program
 
 SKIPPED = 77
