@@ -5,7 +5,12 @@
 # Not from the environment, where conda's compilers put a BUILD of their own.
 BUILD := build
 MPICC ?= mpicc
-OBJCOPY ?= objcopy
+# The compiler knows where its binutils are; conda's keeps them off the PATH.
+binutil = $(or $(shell $(CC) -print-prog-name=$(1) 2>/dev/null),$(1))
+OBJCOPY ?= $(call binutil,objcopy)
+ifeq ($(origin AR),default)
+AR = $(call binutil,ar)
+endif
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:

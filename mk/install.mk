@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/.*define FACEGEN_VERSION "\(.*\)"/\1/p' src/facegen.h)
-installed = $(call quoted,$(DESTDIR)$(PREFIX)/$(1))
+installed = $(call quoted,$(patsubst ~/%,$(HOME)/%,$(DESTDIR)$(PREFIX)/$(1)))
 
 # Each folder of the prefix, with the files that go there.
 FOLDERS := bin lib lib/pkgconfig include share/facegen share/facegen/slurm share/doc/facegen \

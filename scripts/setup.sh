@@ -4,12 +4,12 @@
 # module or from conda. CC, MPICC, NVCC, CPPFLAGS and LDFLAGS mean what they mean to make.
 #
 # Usage: scripts/setup.sh [--check] PURPOSE...
-#   build     make, and the three parts `compiler`, `mpi` and `cuda` (a C++ compiler, if there is an nvcc)
-#   test      what `make test` needs
-#   exports   that, with PyTorch and TensorFlow
-#   lint      the linters
-#   clang     clang with OpenMP, the sanitizers and libFuzzer
-#   slurm     Slurm's daemons, for the tests that start a cluster. Debian also enables them as services.
+#   build          make, and the three parts `compiler`, `mpi` and `cuda` (a C++ compiler, if there is an nvcc)
+#   test           what `make test` needs beyond the build
+#   test-exports   that, with PyTorch and TensorFlow
+#   lint           the linters
+#   clang          clang with OpenMP, the sanitizers and libFuzzer
+#   slurm          Slurm's daemons, for the tests that start a cluster. Debian also enables them as services.
 #
 # Python packages go to .venv. Standard output gets only the path of the Python that has them.
 set -euo pipefail
@@ -106,7 +106,7 @@ probe_test() {
     requirements+=(tests/requirements.txt)
 }
 
-probe_exports() {
+probe_test-exports() {
     probe_test
     requirements+=(tests/requirements-exports.txt)
 }
