@@ -94,7 +94,7 @@ def peer_rates(model: Any, device: str, threads: int) -> Iterator[tuple[str, flo
 def table_row(path: Path, peers: list[str], options: argparse.Namespace) -> list[str]:
     on_cpu = options.device == "cpu"
     best: dict[str, float] = {}
-    for model in bundled_forms() if path == BUNDLED else [onnx.load(path)]:
+    for model in bundled_forms() if path.resolve() == BUNDLED else [onnx.load(path)]:
         for peer, rate in peer_rates(
             at_any_batch(model), "cpu" if on_cpu else f"cuda:{options.device}", options.threads
         ):
@@ -112,7 +112,7 @@ def table_row(path: Path, peers: list[str], options: argparse.Namespace) -> list
     ]
     result = json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
     ours = result["host_images_per_second" if on_cpu else "device_images_per_second"]
-    name = "bundled" if path == BUNDLED else path.parent.name if path.stem == "model" else path.stem
+    name = path.parent.name if path.stem == "model" else path.stem
     theirs = [rounded(best[peer]) if peer in best else "" for peer in peers]
     ratio = f"{ours / max(best.values()):.1f}×" if best else ""
     return [name, *theirs, rounded(ours), ratio, f"{result['max_abs_error']:.1e}"]
@@ -122,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("models", nargs="*", type=Path, help="ONNX files")
+    parser.add_argument("models", nargs="*", type=Path, help="ONNX files (default: the bundled network)")
     parser.add_argument("--device", default="cpu", help="cpu (the default) or a GPU's number")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="default: %(default)s")
     parser.add_argument("--program", type=Path, default=ROOT / "build/facegen")
@@ -133,7 +133,7 @@ def main() -> None:
     peers = ["PyTorch", "ONNX Runtime"] if options.device == "cpu" else ["PyTorch"]
     where = f"--threads {options.threads}" if options.device == "cpu" else f"GPU {options.device}"
     with torch.inference_mode():
-        rows = (table_row(path, peers, options) for path in [BUNDLED, *options.models])
+        rows = (table_row(path, peers, options) for path in options.models or [BUNDLED])
         print_table([f"Images/s, {where}", *peers, "facegen", "Against the best", "Largest error"], rows)
 
 

@@ -141,6 +141,7 @@ static int job_clocks(const tiling *t, const fg_slab *slabs, int slab_count) {
 }
 
 int fg_tiles_choose_pixels(const fg_layer *layer) {
+    fg_slab slabs[MAX_SLABS] = {0};
     int best = 1;
     int64_t best_clocks = INT64_MAX;
     for (int pixels = 1; pixels <= MAX_PIXELS; pixels *= 2) {
@@ -149,8 +150,8 @@ int fg_tiles_choose_pixels(const fg_layer *layer) {
             continue;
         int64_t clocks = 0;
         for (int i = 0; i < FG_PARTS(t.unit_count, FG_TILE_UNITS); i++) {
-            fg_slab slabs[MAX_SLABS];
-            clocks += (int64_t)pixels * job_clocks(&t, slabs, job_at(&t, i, slabs).slab_count);
+            fg_job job = job_at(&t, i, slabs);
+            clocks += (int64_t)pixels * job_clocks(&t, slabs, job.slab_count);
         }
         if (clocks <= best_clocks) {
             best = pixels;
@@ -203,7 +204,7 @@ bool fg_tiles_plan(const fg_layer *layer, int pixels, int batch, int block_count
     int job_count = FG_PARTS(t.unit_count, FG_TILE_UNITS);
     size_t tile_count = (size_t)job_count * (size_t)FG_PARTS(batch, FG_TILE_COLUMNS / pixels);
     size_t slab_count = 0;
-    fg_slab found[MAX_SLABS];
+    fg_slab found[MAX_SLABS] = {0};
     for (int i = 0; i < job_count; i++)
         slab_count += (size_t)job_at(&t, i, found).slab_count;
 
