@@ -12,7 +12,17 @@
 #include <string.h>
 
 #define INLINE TARGET static inline __attribute__((always_inline))
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* sanitizers stop some unrolling, which costs only speed   \
+                                                  */
+#define UNROLLED_FOR _Pragma("clang loop unroll(full)") for
+#else
 #define UNROLLED_FOR _Pragma("GCC unroll 32") for
+#endif
+/* Counts to a limit that is constant even before inlining, which is when clang decides about registers. */
+#define FOR_EACH_SUM(i, count, limit)                                                                        \
+    UNROLLED_FOR (int i = 0; i < (limit); i++)                                                               \
+        if ((i) < (count))
 
 enum {
     LINE_VECTORS = FG_LINE / LANES,
@@ -72,16 +82,16 @@ INLINE void prefetch_next_block(const fg_block *block, size_t site, int lines) {
 INLINE void multiply_sparse_part(const fg_block *block, fg_site site, int lines, int first, int count) {
     const float *in = block->in + site.pixel * block->pixel_stride;
     vector sums[SPARSE_VECTORS];
-    UNROLLED_FOR (int i = 0; i < count; i++)
+    FOR_EACH_SUM (i, count, SPARSE_VECTORS)
         sums[i] = splat(0);
     for (uint64_t mask = block->masks[site.pixel]; mask; mask &= mask - 1) {
         size_t channel = (size_t)__builtin_ctzll(mask);
         const float *weights = block->weights + channel * (size_t)lines * FG_LINE + first * LANES;
         vector value = splat(in[channel]);
-        UNROLLED_FOR (int i = 0; i < count; i++)
+        FOR_EACH_SUM (i, count, SPARSE_VECTORS)
             sums[i] = multiply_add(value, load(weights + i * LANES), sums[i]);
     }
-    UNROLLED_FOR (int i = 0; i < count; i++)
+    FOR_EACH_SUM (i, count, SPARSE_VECTORS)
         add_to_sums(block, site, first + i, sums[i]);
 }
 
@@ -100,11 +110,11 @@ INLINE void multiply_dense_part(const fg_block *block, const float *in[], int li
                                 vector tile[][PANEL_VECTORS]) {
     vector sums[DENSE_PIXELS][DENSE_VECTORS];
     UNROLLED_FOR (int p = 0; p < DENSE_PIXELS; p++)
-        UNROLLED_FOR (int i = 0; i < count; i++)
+        FOR_EACH_SUM (i, count, DENSE_VECTORS)
             sums[p][i] = splat(0);
     const float *weights = block->weights + first * LANES;
     for (int channel = 0; channel < block->channels; channel++, weights += lines * FG_LINE) {
-        UNROLLED_FOR (int i = 0; i < count; i++) {
+        FOR_EACH_SUM (i, count, DENSE_VECTORS) {
             vector weight = load(weights + i * LANES);
             KEEP_IN_REGISTER(weight);
             UNROLLED_FOR (int p = 0; p < DENSE_PIXELS; p++)
@@ -112,7 +122,7 @@ INLINE void multiply_dense_part(const fg_block *block, const float *in[], int li
         }
     }
     UNROLLED_FOR (int p = 0; p < DENSE_PIXELS; p++)
-        UNROLLED_FOR (int i = 0; i < count; i++)
+        FOR_EACH_SUM (i, count, DENSE_VECTORS)
             tile[p][first + i] = sums[p][i];
 }
 
