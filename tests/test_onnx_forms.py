@@ -72,6 +72,10 @@ FORMS = {
         lambda g: g.dense(6, 8, 3, 3).add("Relu").batch_norm(8).tconv(8, 3, **UP),
         ["dense", "affine", "tconv"],
     ),
+    "dense layer on a slice": (
+        lambda g: g.dense(6, 20).add("Relu").add("Slice", [3], [8], [1]).dense(5, 1, 5, 6),
+        ["dense", "gather", "dense"],
+    ),
     "gemm with factors": (
         lambda g: g.add("Gemm", g.normal(6, 25), [0.5], alpha=0.3, beta=2.0).add("Reshape", [-1, 1, 5, 5]),
         ["dense"],

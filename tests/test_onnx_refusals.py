@@ -63,6 +63,7 @@ REFUSALS = {
     "many channels": (lambda: Graph(6).dense(6, 5, 5, 5), ["1 to 4 channels"]),
     "symbolic latent": (lambda: Graph("Z").add("Relu"), ["input 'z'", "fixed sizes"]),
     "old opset": (lambda: Graph(6, opset=5).add("Relu"), ["opset 5"]),
+    "huge map": (lambda: feature_map().add("Resize", "", "", [1, 4, 4000, 4000]), ["Resize", "limit"]),
     "huge constant": (huge_constant, ["ConstantOfShape", "limit"]),
 }
 

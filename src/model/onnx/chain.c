@@ -2,13 +2,8 @@
 
 #include "cpu/tables.h"
 
-enum {
-    POSITIONS_LIMIT_BYTES = 1 << 30,
-    MAX_MAP_SIZE = 1 << 26,
-};
-
 fg_chain fg_chain_start(fg_model *model) {
-    return (fg_chain){.model = model, .positions.limit_bytes = POSITIONS_LIMIT_BYTES};
+    return (fg_chain){.model = model, .positions.limit_bytes = FG_MAX_POSITIONS_BYTES};
 }
 
 static fg_layer *newest(const fg_chain *chain) {
@@ -24,9 +19,6 @@ size_t fg_chain_size(const fg_chain *chain) {
 }
 
 fg_status fg_chain_restart(fg_chain *chain, fg_list shape, fg_value *value, fg_error *error) {
-    if (fg_chain_size(chain) > MAX_MAP_SIZE)
-        return FG_FAIL(error, FG_BAD_INPUT, "a feature map of shape %s (expected at most %d values)",
-                       fg_list_format(shape).text, MAX_MAP_SIZE);
     fg_arena_clear(&chain->positions);
     *value = (fg_value){.chain = chain, .stage = ++chain->stage};
     FG_TRY(fg_tensor_create(&chain->positions, FG_TYPE_INT32, shape, &value->tensor, error));
@@ -51,6 +43,11 @@ static fg_status add_gather(fg_chain *chain, const int32_t *positions, fg_shape 
     FG_TRY(fg_model_add_layer(chain->model, gather, &added, error));
     memcpy(chain->model->parameters + added->weights, positions, fg_shape_size(shape) * sizeof(int32_t));
     return FG_OK;
+}
+
+fg_status fg_chain_gather(fg_value *value, fg_error *error) {
+    FG_TRY(add_gather(value->chain, value->tensor.data, (fg_shape){1, 1, (int)value->tensor.size}, error));
+    return fg_chain_restart(value->chain, value->tensor.shape, value, error);
 }
 
 /* The newest layer that is not AFFINE, if every one after it has a period of 1 or of its channels. */
@@ -246,8 +243,7 @@ fg_status fg_chain_affine(fg_value *value, const fg_tensor *scale, const fg_tens
                 return apply_affine(chain, scales, shifts, periods[i], error);
             }
         }
-        FG_TRY(add_gather(chain, value->tensor.data, (fg_shape){1, 1, (int)value->tensor.size}, error));
-        FG_TRY(fg_chain_restart(chain, value->tensor.shape, value, error));
+        FG_TRY(fg_chain_gather(value, error));
     }
 }
 

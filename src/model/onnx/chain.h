@@ -13,6 +13,7 @@
 
 enum {
     FG_MAX_CLASSES = 1 << 15,
+    FG_MAX_POSITIONS_BYTES = 1 << 30,
 };
 
 typedef struct {
@@ -42,6 +43,9 @@ fg_status fg_chain_arrange(const fg_value *value, bool channels_first, fg_shape 
 
 /* Starts a stage. `value` becomes the newest layer's output, seen as [1, C, H, W] or [1, H, W, C]. */
 fg_status fg_chain_output(fg_chain *chain, bool channels_first, fg_value *value, fg_error *error);
+
+/* Starts a stage with a layer that copies the value's elements, in their own order. */
+fg_status fg_chain_gather(fg_value *value, fg_error *error);
 
 /* value * scale + shift, both of which broadcast to the value's shape. Either may be NULL. */
 fg_status fg_chain_affine(fg_value *value, const fg_tensor *scale, const fg_tensor *shift, fg_error *error);

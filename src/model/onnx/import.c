@@ -6,6 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The memory for feature maps' positions follows the size of the files, so that a small file that declares
+ * huge maps is refused at once. */
+static void limit_positions(fg_import *import) {
+    size_t limit =
+        FG_MIN(((size_t)32 << 20) + 256 * import->graph.storage.file_bytes, FG_MAX_POSITIONS_BYTES);
+    import->latent.positions.limit_bytes = import->label.positions.limit_bytes = limit;
+}
+
 static bool is_named_as_label(fg_wire name) {
     static const char *const words[] = {"label", "class", "cond", "hot"};
     char text[64] = "";
@@ -69,6 +77,7 @@ static fg_status run_nodes(fg_import *import, fg_error *error) {
                             FG_WIRE_TEXT(node->operation));
             return status;
         }
+        limit_positions(import);
     }
     return FG_OK;
 }
@@ -149,6 +158,7 @@ static fg_status finish_output(fg_import *import, fg_error *error) {
 
 static fg_status import_graph(fg_import *import, fg_error *error) {
     fg_value inputs[2];
+    limit_positions(import);
     FG_TRY(start_inputs(import, inputs, error));
     FG_TRY(run_nodes(import, error));
     return finish_output(import, error);

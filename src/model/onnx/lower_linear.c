@@ -15,8 +15,10 @@ enum {
 static fg_status add_dense(fg_call *call, size_t outputs, const size_t strides[2], double factor,
                            fg_list shape) {
     const fg_tensor *matrix = &call->inputs[1]->tensor;
-    const fg_tensor *positions = &call->inputs[0]->tensor;
+    const fg_tensor *positions = &call->result.tensor;
     fg_chain *chain = call->result.chain;
+    if (fg_chain_size(chain) > 2 * positions->size) /* most rows would be zero */
+        FG_TRY(fg_chain_gather(&call->result, call->error));
     fg_layer dense = {
         .kind = FG_LAYER_DENSE, .in = {1, 1, (int)fg_chain_size(chain)}, .out = {1, 1, (int)outputs}};
     fg_layer *added = NULL;

@@ -27,7 +27,7 @@ enum {
 };
 
 enum {
-    BASE_LIMIT_BYTES = 64 << 20,
+    BASE_LIMIT_BYTES = 16 << 20,
     LIMIT_PER_BYTE = 16, /* room to widen and transpose every weight several times */
     MAX_FILES = 1024,
 };
@@ -39,9 +39,15 @@ struct fg_external_file {
     fg_bytes bytes;
 };
 
+static void count_bytes(fg_storage *storage, size_t bytes) {
+    storage->file_bytes += bytes;
+    storage->arena.limit_bytes = BASE_LIMIT_BYTES + LIMIT_PER_BYTE * storage->file_bytes;
+}
+
 fg_storage fg_storage_open(const char *model_path, size_t model_bytes) {
-    return (fg_storage){.model_path = model_path,
-                        .arena.limit_bytes = BASE_LIMIT_BYTES + LIMIT_PER_BYTE * model_bytes};
+    fg_storage storage = {.model_path = model_path};
+    count_bytes(&storage, model_bytes);
+    return storage;
 }
 
 void fg_storage_close(fg_storage *storage) {
@@ -102,7 +108,7 @@ static fg_status find_file(fg_storage *storage, fg_wire location, fg_bytes *byte
         *file = (struct fg_external_file){.next = storage->files, .number = number, .location = location};
         FG_TRY(read_external(storage->model_path, location, &file->bytes, error));
         storage->files = file;
-        storage->arena.limit_bytes += LIMIT_PER_BYTE * file->bytes.size;
+        count_bytes(storage, file->bytes.size);
     }
     *bytes = file->bytes;
     return FG_OK;

@@ -7,6 +7,7 @@
 
 typedef struct {
     const char *model_path;
+    size_t file_bytes;              /* of the model and the files opened so far */
     fg_arena arena;                 /* for everything constant; its limit grows with the bytes read */
     struct fg_external_file *files; /* those opened so far */
 } fg_storage;
