@@ -182,10 +182,20 @@ print(*(requirement for requirement in sys.argv[1:] if not is_present(requiremen
 END
 }
 
+pip_install() {
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check --prefer-binary --retries 1 "$@"
+}
+
 fill_venv() {
-    echo "Installing in .venv: $*"
-    { .venv/bin/python -m pip --version &>/dev/null || python3 -m venv --clear .venv >/dev/null; } &&
-        .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --retries 1 "$@"
+    echo "Installing in .venv: $(lacking .venv/bin/python "$@")"
+    .venv/bin/python -m pip --version &>/dev/null || python3 -m venv --clear .venv >/dev/null || return
+    pip_install "$@" && return
+    # One package that has no release for this Python yet must not keep the others out.
+    pip_install "${ESSENTIAL_PYTHON_PACKAGES[@]}" 2>/dev/null || return
+    for package in $(lacking .venv/bin/python "$@"); do
+        pip_install "$package" 2>/dev/null || true
+    done
+    return 1
 }
 
 # Without a network, a Python with the essential packages runs the tests, and skips those that need others.
