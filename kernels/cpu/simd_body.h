@@ -13,16 +13,16 @@
 
 #define INLINE TARGET static inline __attribute__((always_inline))
 #ifdef __clang__
-#pragma clang diagnostic ignored "-Wpass-failed" /* sanitizers stop some unrolling, which costs only speed   \
-                                                  */
+/* Sanitizers stop some unrolling, which costs only speed. */
+#pragma clang diagnostic ignored "-Wpass-failed"
 #define UNROLLED_FOR _Pragma("clang loop unroll(full)") for
 #else
 #define UNROLLED_FOR _Pragma("GCC unroll 32") for
 #endif
-/* Counts to a limit that is constant even before inlining, which is when clang decides about registers. */
-#define FOR_EACH_SUM(i, count, limit)                                                                        \
+/* Counts `i` to a limit that is constant even before inlining, when clang decides about registers. */
+#define FOR_EACH_SUM(count, limit)                                                                           \
     UNROLLED_FOR (int i = 0; i < (limit); i++)                                                               \
-        if ((i) < (count))
+        if (i < (count))
 
 enum {
     LINE_VECTORS = FG_LINE / LANES,
@@ -64,8 +64,8 @@ TARGET static void find_nonzeros(const float *in, size_t pixels, size_t channels
 }
 
 INLINE void add_to_sums(const fg_block *block, fg_site site, int index, vector sum) {
-    float *to =
-        block->sums + site.target + block->offsets[index / LINE_VECTORS] + index % LINE_VECTORS * LANES;
+    float *to = block->sums + site.target + block->offsets[index / LINE_VECTORS] +
+                (size_t)index % LINE_VECTORS * LANES;
     store(to, load(to) + sum);
 }
 
@@ -75,23 +75,23 @@ INLINE void prefetch_next_block(const fg_block *block, size_t site, int lines) {
         return;
     const float *next = block->weights + (2 * (size_t)block->channels + site) * (size_t)lines * FG_LINE / 2;
     UNROLLED_FOR (int line = 0; line < FG_PARTS(lines, 2); line++)
-        __builtin_prefetch(next + line * FG_LINE, 0, 2);
+        __builtin_prefetch(next + (size_t)line * FG_LINE, 0, 2);
 }
 
 /* One pixel's nonzero channels into `count` of the panel's vectors, from `first` on. */
 INLINE void multiply_sparse_part(const fg_block *block, fg_site site, int lines, int first, int count) {
     const float *in = block->in + site.pixel * block->pixel_stride;
     vector sums[SPARSE_VECTORS];
-    FOR_EACH_SUM (i, count, SPARSE_VECTORS)
+    FOR_EACH_SUM (count, SPARSE_VECTORS)
         sums[i] = splat(0);
     for (uint64_t mask = block->masks[site.pixel]; mask; mask &= mask - 1) {
         size_t channel = (size_t)__builtin_ctzll(mask);
-        const float *weights = block->weights + channel * (size_t)lines * FG_LINE + first * LANES;
+        const float *weights = block->weights + channel * (size_t)lines * FG_LINE + (size_t)first * LANES;
         vector value = splat(in[channel]);
-        FOR_EACH_SUM (i, count, SPARSE_VECTORS)
-            sums[i] = multiply_add(value, load(weights + i * LANES), sums[i]);
+        FOR_EACH_SUM (count, SPARSE_VECTORS)
+            sums[i] = multiply_add(value, load(weights + (size_t)i * LANES), sums[i]);
     }
-    FOR_EACH_SUM (i, count, SPARSE_VECTORS)
+    FOR_EACH_SUM (count, SPARSE_VECTORS)
         add_to_sums(block, site, first + i, sums[i]);
 }
 
@@ -110,19 +110,19 @@ INLINE void multiply_dense_part(const fg_block *block, const float *in[], int li
                                 vector tile[][PANEL_VECTORS]) {
     vector sums[DENSE_PIXELS][DENSE_VECTORS];
     UNROLLED_FOR (int p = 0; p < DENSE_PIXELS; p++)
-        FOR_EACH_SUM (i, count, DENSE_VECTORS)
+        FOR_EACH_SUM (count, DENSE_VECTORS)
             sums[p][i] = splat(0);
-    const float *weights = block->weights + first * LANES;
-    for (int channel = 0; channel < block->channels; channel++, weights += lines * FG_LINE) {
-        FOR_EACH_SUM (i, count, DENSE_VECTORS) {
-            vector weight = load(weights + i * LANES);
+    const float *weights = block->weights + (size_t)first * LANES;
+    for (int channel = 0; channel < block->channels; channel++, weights += (size_t)lines * FG_LINE) {
+        FOR_EACH_SUM (count, DENSE_VECTORS) {
+            vector weight = load(weights + (size_t)i * LANES);
             KEEP_IN_REGISTER(weight);
             UNROLLED_FOR (int p = 0; p < DENSE_PIXELS; p++)
                 sums[p][i] = multiply_add(splat(in[p][channel]), weight, sums[p][i]);
         }
     }
     UNROLLED_FOR (int p = 0; p < DENSE_PIXELS; p++)
-        FOR_EACH_SUM (i, count, DENSE_VECTORS)
+        FOR_EACH_SUM (count, DENSE_VECTORS)
             tile[p][first + i] = sums[p][i];
 }
 
