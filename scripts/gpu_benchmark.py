@@ -63,7 +63,8 @@ def latents_and_truth(layers: Any, batch: int, checked: int, uniform: bool) -> t
     from peers.networks import LATENT_SIZE, Plain
 
     generator, shape = np.random.default_rng(1), (batch, LATENT_SIZE)
-    latents = (generator.uniform(-1, 1, shape) if uniform else generator.normal(size=shape)).astype(np.float32)
+    drawn = generator.uniform(-1, 1, shape) if uniform else generator.normal(size=shape)
+    latents = drawn.astype(np.float32)
     reference = torch_form("reference", "float64", Plain(layers))
     return latents, reference.download(reference.run(reference.upload(latents[:checked])))
 

@@ -1,4 +1,4 @@
-"""The CUDA backend: every kernel family against float64, the promises on the bundled network, and its memory."""
+"""The CUDA backend: every kernel family against float64, the bundled network's promises, and its memory."""
 
 import ctypes
 import json
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
 from conftest import BUILD, ROOT, Program
 
 pytestmark = pytest.mark.gpu
@@ -51,7 +52,8 @@ def test_kernels_meet_the_reference(family, precision, kernel):
 @pytest.mark.slow
 @pytest.mark.parametrize(("family", "precision"), [("sm90", "exact"), ("sm90", "fast"), ("mma", "exact")])
 @pytest.mark.parametrize(
-    ("tool", "cases"), [("memcheck", ""), ("synccheck", "n=257"), ("racecheck", "n=33"), ("initcheck", "kinds")]
+    ("tool", "cases"),
+    [("memcheck", ""), ("synccheck", "n=257"), ("racecheck", "n=33"), ("initcheck", "kinds")],
 )
 def test_compute_sanitizer_is_clean(tool, cases, family, precision):
     if not shutil.which("compute-sanitizer"):

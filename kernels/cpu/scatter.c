@@ -175,16 +175,16 @@ void fg_scatter_pack(const fg_scatter *scatter, const float *parameters, int thr
         scatter->bias[i] = parameters[scatter->layer.bias + i % (size_t)scatter->layer.out.channels];
 }
 
-size_t fg_scatter_pixels(const fg_scatter *scatter) {
+static size_t input_pixels(const fg_scatter *scatter) {
     return (size_t)scatter->layer.in.height * (size_t)scatter->layer.in.width;
 }
 
 size_t fg_scatter_masks(const fg_scatter *scatter) {
-    return fg_scatter_pixels(scatter) * FG_PARTS((size_t)scatter->layer.in.channels, FG_BLOCK_CHANNELS);
+    return input_pixels(scatter) * FG_PARTS((size_t)scatter->layer.in.channels, FG_BLOCK_CHANNELS);
 }
 
 size_t fg_scatter_best_count(const fg_scatter *scatter) {
-    size_t count = FG_MIN(BAND_PIXELS / fg_scatter_pixels(scatter), BAND_SUMS / scatter->sums_size);
+    size_t count = FG_MIN(BAND_PIXELS / input_pixels(scatter), BAND_SUMS / scatter->sums_size);
     return FG_MAX(count, 1);
 }
 
@@ -212,7 +212,7 @@ static size_t list_sites(const fg_scatter *scatter, size_t count, fg_range rows,
 static void multiply_band(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
                           size_t count, fg_range band, const float *in) {
     int channels = scatter->layer.in.channels;
-    size_t pixels = count * fg_scatter_pixels(scatter);
+    size_t pixels = count * input_pixels(scatter);
     fg_block block = {.sites = scratch->sites, .pixel_stride = (size_t)channels, .sums = scratch->sums};
     for (size_t i = 0; i < scatter->panel_count; i++) {
         const fg_panel *panel = &scatter->panels[i];
@@ -235,8 +235,7 @@ void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, const fg_sca
                     size_t count, const float *in, float *out) {
     const fg_layer *layer = &scatter->layer;
     if (scatter->sparse)
-        simd->find_nonzeros(in, count * fg_scatter_pixels(scatter), (size_t)layer->in.channels,
-                            scratch->masks);
+        simd->find_nonzeros(in, count * input_pixels(scatter), (size_t)layer->in.channels, scratch->masks);
     memset(scratch->sums, 0, count * scatter->sums_size * sizeof(float));
     int band_rows = FG_MAX(BAND_PIXELS / layer->in.width, 1);
     for (int y = 0; y < layer->in.height; y += band_rows)

@@ -50,7 +50,6 @@ void fg_scatter_free(fg_scatter *scatter);
 void fg_scatter_pack(const fg_scatter *scatter, const float *parameters, int threads);
 
 /* For one image. */
-size_t fg_scatter_pixels(const fg_scatter *scatter);
 size_t fg_scatter_masks(const fg_scatter *scatter);
 
 /* How many images one call should take, so that each block of weights serves enough pixels. */

@@ -34,7 +34,7 @@ typedef struct {
     fg_pixel_format pixels;
     fg_memory memory;
     size_t batch;         /* images at once; 0: the best known */
-    uint64_t image_count; /* the most that this device will make, so that a small job reserves little; 0: any */
+    uint64_t image_count; /* the most that this device will make, so a small job reserves little; 0: any */
     int threads;          /* of a CPU device; 0: all that OpenMP offers */
     int streams;          /* 1: copies and kernels share one stream */
     const char *kernels;  /* the best family to use: sm90, mma or fp32; avx512, avx2 or portable; NULL: any */

@@ -50,7 +50,8 @@ static float largest_difference(const float *a, const float *b, size_t count) {
     return largest;
 }
 
-static fg_status compare(arithmetic *all, size_t kinds, const fg_model *model, uint64_t count, fg_error *error) {
+static fg_status compare(arithmetic *all, size_t kinds, const fg_model *model, uint64_t count,
+                         fg_error *error) {
     for (size_t i = 0; i < kinds; i++)
         FG_TRY(start(&all[i], model, error));
     for (uint64_t first = 0, next_report = BATCH; first < count; first += BATCH) {
@@ -86,7 +87,8 @@ int main(int count, char **words) {
     }
     fg_status status = fg_model_read("data/network.bin", &model, &error);
     if (status == FG_OK)
-        status = compare(all, FG_LENGTH(all), &model, count > 1 ? strtoull(words[1], NULL, 10) : DEFAULT_COUNT, &error);
+        status = compare(all, FG_LENGTH(all), &model,
+                         count > 1 ? strtoull(words[1], NULL, 10) : DEFAULT_COUNT, &error);
     if (status != FG_OK)
         printf("%s\n", error.message);
     bool kept = status == FG_OK;
