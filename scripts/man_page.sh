@@ -19,10 +19,11 @@ describe() {
         /^Examples:/ { part = "examples"; print ".PP\nExamples:\n.PP\n.EX"; next }
         /^$/         { next }
         part == "options" {
-            match($0, /^  (\\-[a-z], )?[^ ]+( [^ ]+)?/)
-            help = substr($0, RLENGTH + 1)
+            match($0, /\\-\\-[^ ]+ [^ ]*/)
+            end = RSTART + RLENGTH
+            help = substr($0, end)
             sub(/^ +/, "", help)
-            print ".TP\n\\fB" substr($0, 3, RLENGTH - 2) "\\fR\n\\&" help
+            print ".TP\n\\fB" substr($0, 3, end - 3) "\\fR\n\\&" help
             next
         }
         { print }

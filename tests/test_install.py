@@ -95,6 +95,7 @@ def test_the_man_page_holds_all_help(prefix, program):
     assert page.stderr == ""
     text = " ".join(page.stdout.split())
     assert f"facegen {VERSION}" in text
+    assert " -o, --output OUT\n" in page.stdout
     assert "75 stopped by a signal" in text
     for command in COMMANDS:
         for line in (
