@@ -26,7 +26,7 @@ fg_status fg_bundle_open(const fg_job *job, uint64_t shard, fg_range positions, 
 }
 
 fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, const fg_images *pieces, size_t piece_count,
-                          fg_error *error) {
+                          bool more_follow, fg_error *error) {
     for (const fg_images *piece = pieces; piece < pieces + piece_count; piece++) {
         if (piece->position != bundle->left.first || piece->count > bundle->left.count)
             return FG_FAIL(error, FG_FAILURE,
@@ -36,7 +36,7 @@ fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, const fg_images *piec
             FG_TRY(bundle->sinks[i].format->write(&bundle->sinks[i], crew, *piece, error));
         bundle->left = (fg_range){bundle->left.first + piece->count, bundle->left.count - piece->count};
     }
-    for (size_t i = 0; i < bundle->sink_count; i++)
+    for (size_t i = 0; i < bundle->sink_count && !more_follow; i++)
         FG_TRY(fg_sink_settle(&bundle->sinks[i], error));
     return FG_OK;
 }

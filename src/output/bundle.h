@@ -14,9 +14,10 @@ typedef struct {
 fg_status fg_bundle_open(const fg_job *job, uint64_t shard, fg_range positions, fg_bundle *bundle,
                          fg_error *error);
 
-/* Takes its next images, in pieces that need not lie together in memory. */
+/* Takes its next images, in pieces that need not lie together in memory. They must stay there until a call
+ * without `more_follow`. */
 fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, const fg_images *pieces, size_t piece_count,
-                          fg_error *error);
+                          bool more_follow, fg_error *error);
 
 /* After the last image. `also` is a further draft to commit with the rest, or NULL. */
 fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_draft *also, fg_checksum sums[FG_MAX_OUTPUTS],

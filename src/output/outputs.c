@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 enum {
-    OTHER_THREADS = 2, /* cores left to the threads that drive the GPU and MPI */
+    LEAST_THREADS = 3, /* for shards side by side: two cores drive the GPU and MPI */
 };
 
 struct fg_outputs {
@@ -104,8 +104,9 @@ static fg_status make_plan(fg_outputs *outputs, const fg_owner_options *owner, u
     for (uint64_t shard = 0; shard < shard_count; shard++)
         if (!owner->resume || !is_finished(outputs, shard))
             outputs->planned_shards[plan->shard_count++] = shard;
-    size_t threads = (size_t)FG_MAX(job->options.threads - OTHER_THREADS, 1);
-    size_t side_by_side = FG_MIN(FG_MIN(threads, plan->shard_count), FG_MAX_OPEN_SHARDS);
+    /* With more shards than threads, a thread always finds a file that no other is writing. */
+    size_t wanted = job->options.threads < LEAST_THREADS ? 1 : 2 * (size_t)job->options.threads;
+    size_t side_by_side = FG_MIN(FG_MIN(wanted, plan->shard_count), FG_MAX_OPEN_SHARDS);
     if (owner->fast_source && fg_job_gains_from_threads_apart(job, side_by_side))
         plan->open_shards = side_by_side;
     plan->stint = FG_PARTS(FG_BLOCK_BYTES, fg_job_image_bytes(job));
@@ -189,7 +190,7 @@ fg_status fg_outputs_write(fg_outputs *outputs, const fg_chunk *chunk, fg_error 
         return save_when_due(outputs, error);
     }
     fg_images images = fg_chunk_images(&outputs->job, chunk);
-    return fg_bundle_write(&outputs->whole, outputs->crew, &images, 1, error);
+    return fg_bundle_write(&outputs->whole, outputs->crew, &images, 1, false, error);
 }
 
 /* With shards, `whole` is empty and only the latents are left to name. */

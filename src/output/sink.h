@@ -28,7 +28,7 @@ typedef struct {
     fg_staging staging; /* of a folder */
     uint64_t start;     /* of the run in the file */
     fg_checksum sum;
-    struct iovec loans[FG_MOST_LOANS]; /* the end of the run, summed but not yet written */
+    struct iovec loans[FG_MOST_LOANS]; /* what follows the run, not yet written or summed */
     int loan_count;
     size_t loaned_bytes;
     void *state; /* the format's own; freed with the sink */

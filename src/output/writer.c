@@ -1,5 +1,5 @@
-/* Deals chunks to their shards. Where a chunk meets many shards, each gets a thread of its own, so that no
- * two threads wait for one file; where it meets few, all threads encode for one shard after another. */
+/* Deals chunks to their shards. Where a chunk meets many shards, threads take turns at them, one to a shard,
+ * so that none waits for a file; where it meets few, all threads encode for one shard after another. */
 #include "output/bundle.h"
 #include "output/format.h"
 
@@ -7,6 +7,7 @@
 
 enum {
     MOST_PIECES = 64, /* that one shard is dealt at once */
+    TURN_PIECES = 4,  /* that a thread writes before it looks for other work */
 };
 
 typedef struct {
@@ -55,13 +56,17 @@ void fg_writer_close(fg_writer *writer) {
     free(writer);
 }
 
-static fg_status write_slot(const fg_writer *writer, slot *owner, fg_crew crew, fg_error *error) {
+/* Writes the slot's pieces from `first` on, at most `most` of them. */
+static fg_status write_slot(const fg_writer *writer, slot *owner, size_t first, size_t most, fg_crew crew,
+                            fg_error *error) {
     fg_bundle *bundle = &owner->bundle;
+    if (first >= owner->piece_count)
+        return FG_OK;
     if (!bundle->sinks &&
         fg_bundle_open(&writer->job, owner->record.shard, owner->positions, bundle, error) != FG_OK)
         return FG_FAILURE; /* the path was writable when the run began */
-    FG_TRY(fg_bundle_write(bundle, crew, owner->pieces, owner->piece_count, error));
-    owner->piece_count = 0;
+    size_t left = owner->piece_count - first;
+    FG_TRY(fg_bundle_write(bundle, crew, owner->pieces + first, FG_MIN(most, left), left > most, error));
     if (bundle->left.count == 0) {
         FG_TRY(fg_bundle_commit(bundle, crew, NULL, owner->record.files, error));
         fg_bundle_close(bundle);
@@ -70,21 +75,31 @@ static fg_status write_slot(const fg_writer *writer, slot *owner, fg_crew crew, 
     return FG_OK;
 }
 
-static fg_status write_slot_alone(void *context, size_t index, fg_worker *worker, fg_error *error) {
+static fg_status take_turn(void *context, size_t index, fg_worker *worker, fg_error *error) {
     const fg_writer *writer = context;
-    return write_slot(writer, writer->busy[index], (fg_crew){worker, 1}, error);
+    return write_slot(writer, writer->busy[index % writer->busy_count],
+                      index / writer->busy_count * TURN_PIECES, TURN_PIECES, (fg_crew){worker, 1}, error);
+}
+
+static size_t turn_count(const fg_writer *writer) {
+    size_t pieces = 0;
+    for (size_t i = 0; i < writer->busy_count; i++)
+        pieces = FG_MAX(pieces, writer->busy[i]->piece_count);
+    return writer->busy_count * FG_PARTS(pieces, TURN_PIECES);
 }
 
 /* Shards that finished beside a failure are still reported, so that a resumed run keeps them. */
 static fg_status write_pieces(fg_writer *writer, fg_error *error) {
     fg_status status = FG_OK;
     if (fg_job_gains_from_threads_apart(&writer->job, writer->busy_count))
-        status = fg_crew_run(writer->crew, writer->busy_count, write_slot_alone, writer, error);
+        status = fg_crew_run_chained(writer->crew, turn_count(writer), writer->busy_count, take_turn, writer,
+                                     error);
     else
         for (size_t i = 0; i < writer->busy_count && status == FG_OK; i++)
-            status = write_slot(writer, writer->busy[i], writer->crew, error);
+            status = write_slot(writer, writer->busy[i], 0, MOST_PIECES, writer->crew, error);
     for (size_t i = 0; i < writer->busy_count; i++) {
         fg_error later;
+        writer->busy[i]->piece_count = 0;
         if (!writer->busy[i]->done)
             continue;
         fg_status noted =
