@@ -10,13 +10,14 @@ __global__ void input(fg_cuda_source source, float *out, int count, uint8_t *fla
     if (image >= count)
         return;
     const size_t place = source.picks ? source.picks[image] : image;
+    const uint64_t index = source.indices ? source.indices[place] : source.first + place;
     out += static_cast<size_t>(image) * (source.latent_size + source.label_size);
 
     float energy = 0;
     for (int block = lane; 4 * block < source.latent_size; block += warp_size) {
         float values[4];
         if (!source.latents)
-            fg_seeded_latents(source.seeding, source.first + place, block, values);
+            fg_seeded_latents(source.seeding, index, block, values);
         for (int i = 0; i < 4 && 4 * block + i < source.latent_size; i++) {
             float value =
                 source.latents ? source.latents[place * source.latent_size + 4 * block + i] : values[i];
@@ -31,7 +32,7 @@ __global__ void input(fg_cuda_source source, float *out, int count, uint8_t *fla
 
     if (source.class_count == 0)
         return;
-    size_t label = source.labels ? source.labels[place] : (source.first + place) % source.class_count;
+    size_t label = source.labels ? source.labels[place] : index % source.class_count;
     for (int i = lane; i < source.label_size; i += warp_size)
         out[source.latent_size + i] = source.label_table[label * source.label_size + i];
 }

@@ -36,9 +36,10 @@ cudaError_t fg_cuda_prepare_head_sm90(void);
 /* ---- The first layer's input ---- */
 
 typedef struct {
-    const float *latents;  /* NULL: seeded */
-    const int32_t *labels; /* NULL: the image's index modulo the classes */
-    const int32_t *picks;  /* the places in the batch to take; NULL: all, in order */
+    const float *latents;    /* NULL: seeded */
+    const int32_t *labels;   /* NULL: the image's index modulo the classes */
+    const int32_t *picks;    /* the places in the batch to take; NULL: all, in order */
+    const uint64_t *indices; /* NULL: they follow `first` */
     uint64_t first;
     fg_seeding seeding;
     int latent_size, class_count, label_size;

@@ -82,8 +82,10 @@ static uint64_t first_image(const session *s, uint64_t batch_index) {
 static fg_status finish_batch(session *s, bool draining, fg_batch_times *times, fg_error *error) {
     const fg_backend *backend = s->setup->backend;
     for (; !draining && s->submitted < s->finished + FG_LANES; s->submitted++) {
-        fg_batch batch = {s->batch, s->latents, NULL, first_image(s, s->submitted),
-                          seeding_of(s->setup->model)};
+        fg_batch batch = {.count = s->batch,
+                          .latents = s->latents,
+                          .first = first_image(s, s->submitted),
+                          .seeding = seeding_of(s->setup->model)};
         int lane = (int)(s->submitted % FG_LANES);
         FG_TRY(backend->submit(s->device, lane, &batch, s->images[lane], error));
     }

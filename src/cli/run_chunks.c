@@ -56,6 +56,17 @@ static fg_status find_ranges(fg_run *run, const fg_plan *plan, fg_range steps, s
     return FG_OK;
 }
 
+/* Gives the batch its images' indices one by one. Returns whether a device can make them all from those. */
+static bool list_indices(const fg_run *run, size_t range_count, fg_slot *slot) {
+    bool seeded = true;
+    uint64_t *index = slot->indices;
+    for (const fg_range *range = run->ranges; range < run->ranges + range_count; range++)
+        for (uint64_t i = 0; i < range->count; i++)
+            seeded &= fg_latents_seeded(run->latents, range->first + i, 1, index++);
+    slot->batch.indices = slot->indices;
+    return seeded;
+}
+
 fg_status fg_run_fill_slot(fg_run *run, const fg_plan *plan, uint64_t step, fg_slot *slot,
                            fg_range_filler *fill, void *context, fg_error *error) {
     fg_batch *batch = &slot->batch;
@@ -66,6 +77,8 @@ fg_status fg_run_fill_slot(fg_run *run, const fg_plan *plan, uint64_t step, fg_s
     batch->seeding = run->latent_options.seeding;
     bool seeded = run->latents &&
                   fg_latents_seeded(run->latents, batch->first, batch->count, &batch->first) && consecutive;
+    if (run->latents && !seeded)
+        seeded = list_indices(run, range_count, slot);
     bool labelled = run->facts.model.class_count > 0;
     if (seeded && !labelled)
         return FG_OK;

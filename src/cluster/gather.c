@@ -22,7 +22,7 @@ typedef struct {
     fg_slot *slot;
     const address *to;
     fg_order order;
-    MPI_Request sends[3], receive;
+    MPI_Request sends[4], receive;
     bool receiving;
     double begin;
 } transfer;
@@ -63,9 +63,10 @@ static void send_order(fg_slot *slot) {
     transfer *next = &gather->transfers[gather->ordered % gather->transfer_count];
     *next = (transfer){.slot = slot,
                        .to = to,
-                       .order = {to->device, batch->latents != NULL, batch->labels != NULL, slot->position,
-                                 batch->first, batch->count, batch->seeding},
-                       .sends = {MPI_REQUEST_NULL, MPI_REQUEST_NULL, MPI_REQUEST_NULL}};
+                       .order = {to->device, batch->latents != NULL, batch->labels != NULL,
+                                 batch->indices != NULL, slot->position, batch->first, batch->count,
+                                 batch->seeding},
+                       .sends = {MPI_REQUEST_NULL, MPI_REQUEST_NULL, MPI_REQUEST_NULL, MPI_REQUEST_NULL}};
     slot->images = fg_gather_buffer(gather, gather->ordered++);
     fg_timer timer = fg_timer_start(gather->trace, "main", "scatter");
     FG_MPI(MPI_Isend(&next->order, sizeof next->order, MPI_BYTE, to->rank, FG_TAG_ORDER, MPI_COMM_WORLD,
@@ -76,6 +77,9 @@ static void send_order(fg_slot *slot) {
     if (batch->labels)
         FG_MPI(MPI_Isend(batch->labels, (int)batch->count, MPI_INT32_T, to->rank, FG_TAG_LABELS,
                          MPI_COMM_WORLD, &next->sends[2]));
+    if (batch->indices)
+        FG_MPI(MPI_Isend(batch->indices, (int)batch->count, MPI_UINT64_T, to->rank, FG_TAG_INDICES,
+                         MPI_COMM_WORLD, &next->sends[3]));
     fg_timer_stop(timer, slot->position, batch->count);
 }
 

@@ -1,8 +1,8 @@
 /* Scattering a job's chunks from rank 0 and gathering their images there.
  *
- * For each chunk, rank 0 sends an order, followed by its latents and labels if it has any. The rank reports
- * when it has computed the chunk and, unless that failed, sends the images from the device's own buffer.
- * Rank 0 receives them, oldest order first, into a few buffers from which its writer reads. */
+ * For each chunk, rank 0 sends an order, followed by its latents, labels and indices if it has any. The rank
+ * reports when it has computed the chunk and, unless that failed, sends the images from the device's own
+ * buffer. Rank 0 receives them, oldest order first, into a few buffers from which its writer reads. */
 #ifndef FG_CLUSTER_GATHER_H
 #define FG_CLUSTER_GATHER_H
 

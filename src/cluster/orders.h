@@ -8,7 +8,7 @@
 
 typedef struct {
     int device; /* within the rank */
-    bool has_latents, has_labels;
+    bool has_latents, has_labels, has_indices;
     uint64_t position, first;
     size_t count; /* 0: the job is over */
     fg_seeding seeding;

@@ -86,11 +86,15 @@ static void start_order(server *rank, const fg_order *order) {
     if (order->has_labels)
         FG_MPI(MPI_Recv(slot->labels, (int)order->count, MPI_INT32_T, 0, FG_TAG_LABELS, MPI_COMM_WORLD,
                         MPI_STATUS_IGNORE));
+    if (order->has_indices)
+        FG_MPI(MPI_Recv(slot->indices, (int)order->count, MPI_UINT64_T, 0, FG_TAG_INDICES, MPI_COMM_WORLD,
+                        MPI_STATUS_IGNORE));
     fg_timer_stop(timer, order->position, order->count);
     slot->position = order->position;
     slot->batch = (fg_batch){.count = order->count,
                              .latents = order->has_latents ? slot->latents : NULL,
                              .labels = order->has_labels ? slot->labels : NULL,
+                             .indices = order->has_indices ? slot->indices : NULL,
                              .first = order->first,
                              .seeding = order->seeding};
     fg_station_give(station);

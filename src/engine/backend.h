@@ -45,10 +45,15 @@ typedef struct {
 typedef struct {
     size_t count;
     const float *latents;  /* [count][latent_size]; NULL: the device makes them from `seeding` */
-    const int32_t *labels; /* [count], each below class_count; NULL: (first + i) modulo the classes */
-    uint64_t first;        /* index of the first image: for seeded latents, default labels and messages */
+    const int32_t *labels; /* [count], each below class_count; NULL: the image's index modulo the classes */
+    uint64_t first;        /* the first image's index: for seeded latents, default labels and messages */
     fg_seeding seeding;
+    const uint64_t *indices; /* [count]; NULL: they follow `first` */
 } fg_batch;
+
+static inline uint64_t fg_batch_index(const fg_batch *batch, size_t position) {
+    return batch->indices ? batch->indices[position] : batch->first + position;
+}
 
 /* On the scale of fg_clock_seconds. Both are 0 for a step that did not happen. */
 typedef struct {

@@ -101,7 +101,7 @@ static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg
         return FG_FAIL(error, FG_BAD_INPUT,
                        "image %" PRIu64
                        " holds NaN or infinity: its latent or the model's weights overflow float32",
-                       batch->first + broken);
+                       fg_batch_index(batch, broken));
     return FG_OK;
 }
 

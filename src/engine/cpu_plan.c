@@ -129,10 +129,10 @@ static void write_input(const fg_model *model, const fg_batch *batch, size_t pos
         memcpy(input, batch->latents + position * size, size * sizeof(float));
     /* The last block may run over, into the next input or the spare line. */
     for (size_t i = 0; !batch->latents && i < size; i += 4)
-        fg_seeded_latents(batch->seeding, batch->first + position, (uint32_t)(i / 4), input + i);
+        fg_seeded_latents(batch->seeding, fg_batch_index(batch, position), (uint32_t)(i / 4), input + i);
     if (model->class_count) {
         size_t label = batch->labels ? (size_t)batch->labels[position]
-                                     : (batch->first + position) % (size_t)model->class_count;
+                                     : fg_batch_index(batch, position) % (size_t)model->class_count;
         memcpy(input + size, fg_model_label_row(model, label), (size_t)model->label_size * sizeof(float));
     }
 }

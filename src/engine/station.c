@@ -13,7 +13,8 @@ fg_status fg_station_create(fg_station *station, fg_capacity capacity, int laten
         /* Never touched, and so free of cost, when the device makes its own latents. */
         slot->latents = malloc(capacity.batch * (size_t)latent_size * sizeof *slot->latents);
         slot->labels = malloc(capacity.batch * sizeof *slot->labels);
-        complete = slot->latents && slot->labels;
+        slot->indices = malloc(capacity.batch * sizeof *slot->indices);
+        complete = slot->latents && slot->labels && slot->indices;
     }
     return complete ? FG_OK
                     : FG_FAIL(error, FG_FAILURE, "out of memory for batches of %zu latents", capacity.batch);
@@ -23,6 +24,7 @@ void fg_station_free(fg_station *station) {
     for (int i = 0; station->slots && i < station->capacity.slot_count; i++) {
         free(station->slots[i].latents);
         free(station->slots[i].labels);
+        free(station->slots[i].indices);
     }
     free(station->slots);
     station->slots = NULL;

@@ -34,6 +34,7 @@ typedef struct {
     fg_batch batch;
     float *latents; /* room for a full batch of each, to which `batch` may point */
     int32_t *labels;
+    uint64_t *indices;
     void *images;
     fg_outcome outcome;
     _Atomic fg_slot_state state;

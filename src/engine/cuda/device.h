@@ -24,12 +24,14 @@ typedef struct {
     /* In device memory. */
     float *latents;
     int32_t *labels;
+    uint64_t *indices;
     uint8_t *flags;
     void *images;
 
     /* Pinned. */
     float *host_latents;
     int32_t *host_labels, *picks;
+    uint64_t *host_indices;
     uint8_t *host_flags;
 
     cudaEvent_t events[FG_EVENT_COUNT];

@@ -48,6 +48,8 @@ static fg_status upload(fg_device *device, fg_lane *lane, fg_error *error) {
                              batch->count * (size_t)device->model->latent_size * sizeof(float), stream));
     FG_CUDA_TRY(
         upload_array(lane->labels, lane->host_labels, batch->labels, batch->count * sizeof(int32_t), stream));
+    FG_CUDA_TRY(upload_array(lane->indices, lane->host_indices, batch->indices,
+                             batch->count * sizeof(uint64_t), stream));
     FG_CUDA_TRY(prefetch(device, lane, false, stream));
     FG_CUDA_TRY(mark(lane, FG_EVENT_UPLOADED, stream));
     FG_CUDA_TRY(cudaStreamWaitEvent(device->compute, lane->events[FG_EVENT_UPLOADED], 0));
@@ -75,6 +77,7 @@ static fg_chain chain_of(const fg_device *device, const fg_lane *lane, int tier_
         .tier = device->plan.tiers[tier_place],
         .source = {.latents = batch->latents ? lane->latents : NULL,
                    .labels = batch->labels ? lane->labels : NULL,
+                   .indices = batch->indices ? lane->indices : NULL,
                    .first = batch->first,
                    .seeding = batch->seeding},
         .count = (int)batch->count,
@@ -141,7 +144,7 @@ static fg_status repair(fg_device *device, fg_lane *lane, fg_error *error) {
             return FG_FAIL(error, FG_BAD_INPUT,
                            "image %" PRIu64
                            " holds NaN or infinity: its latent or the model overflows float32",
-                           lane->batch.first + (uint64_t)lane->picks[0]);
+                           fg_batch_index(&lane->batch, (size_t)lane->picks[0]));
         FG_TRY(fg_cuda_find_tier(device, &place, error));
         FG_TRY(remake(device, lane, place, count, error));
     }
@@ -158,7 +161,7 @@ static fg_status read_times(fg_device *device, const fg_lane *lane, fg_batch_tim
         FG_CUDA_TRY(cudaEventElapsedTime(&ago_ms, lane->events[i], device->anchor));
         at[i] = now - 1e-3 * ago_ms;
     }
-    bool uploaded = lane->batch.latents || lane->batch.labels;
+    bool uploaded = lane->batch.latents || lane->batch.labels || lane->batch.indices;
     times->upload = uploaded ? (fg_span){at[FG_EVENT_UPLOADING], at[FG_EVENT_UPLOADED]} : (fg_span){0, 0};
     for (int i = 0; i < layer_count; i++)
         times->layers[i] = (fg_span){at[FG_EVENT_LAYER + i],

@@ -73,6 +73,7 @@ static size_t lay_out_work(fg_device *device, const fg_tile_plan *tiles, block w
     for (fg_lane *lane = device->lanes; lane < device->lanes + FG_LANES; lane++) {
         lane->latents = carve_floats(&work, batch * (size_t)device->model->latent_size);
         lane->labels = carve(&work, batch * sizeof *lane->labels);
+        lane->indices = carve(&work, batch * sizeof *lane->indices);
         lane->flags = carve(&work, FG_ROUND_UP(batch, FG_TILE_COLUMNS));
         lane->images = carve(&work, batch * device->image_bytes);
     }
@@ -93,6 +94,7 @@ static size_t lay_out_pinned(fg_device *device, block pinned) {
     for (fg_lane *lane = device->lanes; lane < device->lanes + FG_LANES; lane++) {
         lane->host_latents = carve_floats(&pinned, batch * (size_t)device->model->latent_size);
         lane->host_labels = carve(&pinned, batch * sizeof *lane->host_labels);
+        lane->host_indices = carve(&pinned, batch * sizeof *lane->host_indices);
         lane->picks = carve(&pinned, batch * sizeof *lane->picks);
         lane->host_flags = carve(&pinned, batch);
     }
