@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -125,19 +126,45 @@ def bundled(setup: Setup) -> None:
     )
 
 
-def other_networks(setup: Setup) -> None:
+def export(setup: Setup, layers: Any) -> Path:
     import torch
 
-    from peers.networks import LATENT_SIZE, random_network, torch_module
+    from peers.networks import LATENT_SIZE, torch_module
+
+    path = setup.scratch / "generator.onnx"
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(torch_module(layers), (torch.zeros(1, LATENT_SIZE),), path, dynamo=False)
+    return path
+
+
+def other_networks(setup: Setup) -> None:
+    from peers.networks import random_network
 
     for channels, batch, checked in (
         ([512, 256, 128, 64, 3], 4096, 64),
         ([1024, 512, 256, 128, 64, 32, 3], 512, 16),
     ):
-        layers, model = random_network(channels, kernel=4), setup.scratch / "random.onnx"
-        torch.onnx.export(torch_module(layers), (torch.zeros(1, LATENT_SIZE),), model, dynamo=False)
+        layers = random_network(channels, kernel=4)
         print(f"Channels {channels}, kernel 4:\n")
-        compare_with_peers(setup, layers, model, batch, checked)
+        compare_with_peers(setup, layers, export(setup, layers), batch, checked)
+
+
+def through_onnx(setup: Setup) -> None:
+    from peers.networks import load_course, random_network
+
+    def row(name: str, layers: Any, *direct: object) -> list[str]:
+        models = direct, ("--model", export(setup, layers))
+        rates = [setup.bench(*model)["device_images_per_second"] for model in models]
+        return [name, *map(rounded, rates), f"{rates[1] / rates[0]:.1%}"]
+
+    tutorial = "100,4x4x512,k4:256,k4:128,k4:64,k4:3"
+    print_table(
+        ["`exact`, on the device", "Built directly", "From ONNX", "Ratio"],
+        [
+            row("The bundled network", load_course(BUNDLED), "--model", BUNDLED),
+            row("The tutorial's DCGAN", random_network([512, 256, 128, 64, 3], 4), "--layers", tutorial),
+        ],
+    )
 
 
 def delivery(setup: Setup) -> None:
@@ -236,7 +263,8 @@ def sweep(setup: Setup) -> None:
 
 
 SECTIONS: dict[str, Callable[[Setup], None]] = {
-    section.__name__: section for section in (course, delivery, techniques, bundled, other_networks, sweep)
+    section.__name__: section
+    for section in (course, delivery, techniques, bundled, other_networks, through_onnx, sweep)
 }
 
 
