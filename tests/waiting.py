@@ -45,7 +45,8 @@ def namespace(kind, setup):
         answer = holder.stdout.readline().strip()
         if answer != "ready":
             pytest.skip(f"cannot set up a {kind} namespace: {answer}")
-        yield ["nsenter", f"--{kind}", "--target", holder.pid], Path(f"/proc/{holder.pid}/root")
+        # Without --root, entering a mount namespace would leave a chroot.
+        yield ["nsenter", f"--{kind}", "--root", "--target", holder.pid], Path(f"/proc/{holder.pid}/root")
 
 
 def contents(folder):
