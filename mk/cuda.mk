@@ -33,10 +33,11 @@ $(BUILD)/obj/kernels/cuda/%_sm90.cu.o: GENCODE = -gencode=arch=compute_90a,code=
 SETTINGS_cuda := $(call located,$(NVCC)) $(CUDA_VERSION) $(GENCODE) $(NVCCFLAGS) $(WERROR)
 $(eval $(call watch,$(BUILD),cuda))
 
+# -fno-gnu-unique: such symbols cannot be made local in the static library.
 $(BUILD)/obj/%.cu.o: %.cu $(BUILD)/settings/cuda mk/cuda.mk
 	@mkdir -p $(@D)
 	$(NVCC) -std=c++17 -Ikernels $(GENCODE) -Wno-deprecated-gpu-targets $(if $(WERROR),-Werror=all-warnings) \
-	    -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra$(if $(WERROR),$(comma)-Werror) $(NVCCFLAGS) \
+	    -Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique,-Wall,-Wextra$(if $(WERROR),$(comma)-Werror) $(NVCCFLAGS) \
 	    -MMD -MP -MF $(@:.o=.d) -c -o $@ $<
 comma := ,
 endif
