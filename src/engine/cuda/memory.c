@@ -192,6 +192,8 @@ fg_status fg_cuda_reserve(fg_device *device, const fg_model *model, const fg_dev
     if (result != cudaSuccess)
         return fg_cuda_failure(device, result, "cudaMalloc", error);
     lay_out_weights(device, (block){device->weights_block, 0});
+    /* A twin copies the whole block, with the gaps between its parts. */
+    FG_CUDA_TRY(cudaMemsetAsync(device->weights_block, 0, device->weights_bytes, device->compute));
 
     FG_TRY(reserve_work(device, error));
     FG_CUDA_TRY(

@@ -17,13 +17,18 @@ enum {
 /* Changing the seed changes the last bits of images. */
 static const uint64_t probe_seed = 0x70726f6265;
 
-/* The probe's largest error that a tier may have. For `exact` it leaves room under the promised 3e-4 for the
- * worst of many millions of images; half precision is only kept from making another picture. */
+/* What a tier's error must stay under. For FP8, whose errors come within reach of the promised 3e-4, the
+ * error is a forecast for the worst of 10^8 images. For the others it is the probe's largest: the split
+ * scheme is within a few times float32's own error, and half precision is only kept from making another
+ * picture. */
 static const float tolerances[] = {
     [FG_SCHEME_HALF] = 2e-2f,
-    [FG_SCHEME_FP8] = 1e-4f,
+    [FG_SCHEME_FP8] = 2.7e-4f,
     [FG_SCHEME_SPLIT] = 1e-4f,
 };
+
+/* Images' largest errors follow an extreme-value law, by which one in 10^8 lies so far above the mean. */
+static const double forecast_deviations = 14;
 
 /* Errors grow with the latent, so the probe vouches for FP8 only up to this multiple of its own energy. */
 static const float energy_margin = 1.5f;
@@ -60,6 +65,22 @@ static fg_status run_probe(fg_device *device, fg_tier tier, fg_error *error) {
     return fg_cuda_run_chain(device, &chain, error);
 }
 
+/* From each probe image's largest error. Infinity if any is. */
+static float tier_error(fg_tier tier, const float *errors, int count) {
+    double sum = 0;
+    double squares = 0;
+    float largest = 0;
+    for (int i = 0; i < count; i++) {
+        sum += errors[i];
+        squares += (double)errors[i] * errors[i];
+        largest = FG_MAX(largest, errors[i]);
+    }
+    if (tier != FG_SCHEME_FP8 || isinf(largest))
+        return largest;
+    double variance = (squares - sum * sum / count) / FG_MAX(count - 1, 1);
+    return (float)(sum / count + forecast_deviations * sqrt(FG_MAX(variance, 0)));
+}
+
 static fg_status try_tier(fg_device *device, int place, fg_error *error) {
     FG_TRY(run_probe(device, device->plan.tiers[place], error));
     fg_launch launch = {.stream = device->compute, .count = device->probe_count};
@@ -67,8 +88,8 @@ static fg_status try_tier(fg_device *device, int place, fg_error *error) {
                                 (int)fg_shape_size(fg_model_image(device->model)), device->probe_differences,
                                 launch));
     FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
-    for (int i = 0; i < device->probe_count; i++)
-        device->probe.errors[place] = FG_MAX(device->probe.errors[place], device->probe_differences[i]);
+    device->probe.errors[place] =
+        tier_error(device->plan.tiers[place], device->probe_differences, device->probe_count);
     device->probe.tried[place] = true;
     return FG_OK;
 }
@@ -159,10 +180,10 @@ void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choic
         snprintf(choice->reason, sizeof choice->reason, "%s",
                  *step->declined ? step->declined : "the only one");
     else if (place > 0)
-        snprintf(choice->reason, sizeof choice->reason, "%s%sprobe rejected %s, which is off by %.1e",
+        snprintf(choice->reason, sizeof choice->reason, "%s%sprobe rejected %s, for an error of %.1e",
                  step->declined, separator, fg_tier_name(device->plan.tiers[place - 1]),
                  device->probe.errors[place - 1]);
     else
-        snprintf(choice->reason, sizeof choice->reason, "%s%sthe probe is within %.1e of float32",
-                 step->declined, separator, device->probe.errors[place]);
+        snprintf(choice->reason, sizeof choice->reason, "%s%sprobe accepted an error of %.1e", step->declined,
+                 separator, device->probe.errors[place]);
 }
