@@ -49,11 +49,15 @@ def test_kernels_meet_the_reference(family, precision, kernel):
     assert kernel in run_kernel_test(family, precision)
 
 
+SANITIZED = [("sm90", "exact"), ("sm90", "fast"), ("mma", "exact")]
+TOOLS = [("memcheck", ""), ("synccheck", "n=257"), ("racecheck", "n=33")]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("family", "precision"), [("sm90", "exact"), ("sm90", "fast"), ("mma", "exact")])
 @pytest.mark.parametrize(
-    ("tool", "cases"),
-    [("memcheck", ""), ("synccheck", "n=257"), ("racecheck", "n=33"), ("initcheck", "kinds")],
+    ("tool", "cases", "family", "precision"),
+    # initcheck does not see what TMA stores, so it cannot judge Hopper's kernels.
+    [(*tool, *target) for tool in TOOLS for target in SANITIZED] + [("initcheck", "kinds", "mma", "exact")],
 )
 def test_compute_sanitizer_is_clean(tool, cases, family, precision):
     if not shutil.which("compute-sanitizer"):
