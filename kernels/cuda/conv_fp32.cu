@@ -1,10 +1,9 @@
 // Convolutions and transposed convolutions of any shape in float32, on any GPU.
 //
 // GEMM    gather.cuh's, one group at a time, in steps of 16 input channels.
-// Tiles   128 rows x 64 channels; 32 x 64 where those would be too few to fill the GPU; 256 x 4 where a group
-// has
-//         few channels. A thread holds 4 channels of 8, 2 or 1 rows, and sums in the same order in each.
-//         Shared memory has the inputs as [channel][row] and the weights as [channel][output].
+// Tiles   128 rows x 64 channels; 32 x 64 where those would be too few to fill the GPU; 256 x 4 where a
+//         group has few channels. A thread holds 4 channels of 8, 2 or 1 rows, and sums in the same order in
+//         each. Shared memory has the inputs as [channel][row] and the weights as [channel][output].
 // Warps   All alike: each loads the next step into registers, multiplies this one, then stores the next.
 
 #include "cuda/gather.cuh"

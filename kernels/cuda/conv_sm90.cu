@@ -1,25 +1,21 @@
 // Convolutions and transposed convolutions on Hopper: wgmma, TMA and one persistent block per multiprocessor.
 //
 // GEMM     M = 64 output channels (the weights), N = 256 columns (pixels x images), K = 64 input channels of
-// one
-//          tap. tiles.h defines units, slabs, jobs and tiles; the kernel only walks those tables.
+//          one tap. tiles.h defines units, slabs, jobs and tiles; the kernel only walks those tables.
 // Layout   A slab is [pixel][image][64 channels]: 128 swizzled bytes a column. A tap that reads s pixels
-// further
-//          along is the same slab s * images columns later, so one load serves every tap of an input row.
-//          TMA fills what lies outside the map with zeros, and clips the stores.
-// Passes   A tile sums its scheme's corrections first and the high parts last: the tensor cores truncate, and
-//          the FP8 ones keep fewer bits, so small terms must not be added to a large sum.
+//          further along is the same slab s * images columns later, so one load serves every tap of an input
+//          row. TMA fills what lies outside the map with zeros, and clips the stores.
+// Passes   A tile sums its scheme's corrections first and the high parts last: the tensor cores truncate,
+//          and the FP8 ones keep fewer bits, so small terms must not be added to a large sum.
 // Warps    Warpgroup 0 moves data: warp 0 loads slabs, warps 1 and 2 the weights of one consumer each, and
-// warp 3
-//          stores. Warpgroups 1 and 2 consume one unit each.
+//          warp 3 stores. Warpgroups 1 and 2 consume one unit each.
 // Rings    A slot's `full` barrier is completed by TMA. Its `empty` barrier takes one arrival from each warp
 //          that reads it, once that warp's products on the slot have finished.
 // Output   Scaled, activated and rounded in registers, then transposed to [column][64 channels] in pieces of
-// 64
-//          columns. Both units pass through one staging ring, the first unit first; that puts the consumers
-//          out of step, so that one multiplies while the other stores. Consumer warps fill a slot, and the
-//          storing warp empties it for the unit that is next to use it: each unit has its own barriers on the
-//          ring.
+//          64 columns. Both units pass through one staging ring, the first unit first; that puts the
+//          consumers out of step, so that one multiplies while the other stores. Consumer warps fill a slot,
+//          and the storing warp empties it for the unit that is next to use it: each unit has its own
+//          barriers on the ring.
 
 #include "cuda/phases.h"
 #include "cuda/rounding.cuh"

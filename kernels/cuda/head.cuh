@@ -2,12 +2,10 @@
 // conversion to pixels. It reads far more than it computes, so both its kernels stream their input once.
 //
 // GEMM    M = pixels of one input row, K = 3 neighbouring pixels x the input channels, and N = 8 per kernel
-// row:
-//         the channels of the two output pixels over each input pixel.
-// Rolling Kernel row ky of input row y belongs to output row 2 y + ky - pad. So after each input row the sums
-// of
-//         the first two kernel rows are finished, and the others move up. Nothing is scattered or added in
-//         memory, and where a walk down the image starts does not change the order of any sum.
+//         row: the channels of the two output pixels over each input pixel.
+// Rolling Kernel row ky of input row y belongs to output row 2 y + ky - pad. So after each input row the
+//         sums of the first two kernel rows are finished, and the others move up. Nothing is scattered or
+//         added in memory, and where a walk down the image starts does not change the order of any sum.
 #pragma once
 
 #include "cuda/phases.h"

@@ -2,8 +2,7 @@
 //
 // Tiles   A warp walks down one strip of one image, or a band of its rows where the batch is small.
 // Warps   Independent. Each fills its own ring by cp.async, a stage being 34 pixels x 32 channels of each
-// plane
-//         in mma.cuh's layout. The block shares one copy of the weights.
+//         plane in mma.cuh's layout. The block shares one copy of the weights.
 
 #include "cuda/head.cuh"
 #include "cuda/launch.cuh"

@@ -1,18 +1,14 @@
 // The head (head.cuh) on Hopper: wgmma, TMA and one persistent block per multiprocessor.
 //
 // Tiles   A block walks down a strip of 8 images at once. The rows of all such walks form one sequence, of
-// which
-//         each block takes an equal part.
+//         which each block takes an equal part.
 // Layout  A slab is [34 pixels][8 images][64 channels] of one input row and plane, so a shift by a pixel
-// skips one
-//         swizzled group of eight. All the weights stay in shared memory as [channel
-//         block][plane][shift][row].
+//         skips one swizzled group of eight. All the weights stay in shared memory as
+//         [channel block][plane][shift][row].
 // Warps   Warpgroups 0 to 3 take 8 pixels each: M = 64, N = 40. One more warp loads. TMA completes a slab's
-// `full`
-//         barrier, and each consumer warp arrives at its `empty` barrier.
+//         `full` barrier, and each consumer warp arrives at its `empty` barrier.
 // Output  Each warpgroup stages its part of two output rows as [row][image][values], in one of two buffers,
-// and
-//         its first thread stores them by TMA. That happens while the products of the next row run.
+//         and its first thread stores them by TMA. That happens while the products of the next row run.
 
 #include "cuda/head.cuh"
 #include "cuda/sm90.cuh"

@@ -1,8 +1,7 @@
 // How a scaled float32 value becomes the 16-bit parts of each scheme, for activations and weights alike.
 //
-// An FP8 element is two e4m3 values. An activation holds (a / 32, 64 low(a)) and a weight (32 low(w), w /
-// 64), so their dot product is a low(w) + low(a) w on the scale of high(a) high(w), and can share its
-// accumulator.
+// An FP8 element is two e4m3 values: (a / 32, 64 low(a)) for an activation and (32 low(w), w / 64) for a
+// weight. Their dot product, a low(w) + low(a) w, is on the scale of high(a) high(w) and can share its sum.
 #pragma once
 
 #include "cuda/kernels.h"

@@ -1,5 +1,5 @@
-/* Opens a job's model, latents and outputs, so that whatever is wrong with them shows before the long work.
- */
+/* Opens a job's model, latents and outputs, so that whatever is wrong with them shows before the
+ * long work. */
 #include "cli/run.h"
 #include "cli/signals.h"
 #include "facegen.h"

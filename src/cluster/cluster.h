@@ -32,8 +32,8 @@ fg_status fg_cluster_agree(fg_status status, fg_error *error);
 /* Rank 0's bytes go once to each node, and from there to the node's other ranks. */
 void fg_cluster_broadcast(void *data, size_t bytes);
 
-/* Joins each rank's `count` items, in the order of the ranks, on rank 0, which frees them. Others get NULL.
- */
+/* Joins each rank's `count` items, in the order of the ranks, on rank 0, which frees them. Others
+ * get NULL. */
 void *fg_cluster_collect(const void *items, int count, size_t item_bytes, int *total);
 
 /* Replaces each value by its sum over the ranks. */

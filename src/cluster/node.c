@@ -108,8 +108,8 @@ fg_status fg_node_share(const char *names, fg_share *share, fg_error *error) {
         keep_own_gpus(share, &view);
     count_job(share);
 
-    /* The two kinds of device round differently, so an image's bytes would depend on who happened to make it.
-     */
+    /* The two kinds of device round differently, so an image's bytes would depend on who happened to
+     * make it. */
     if (share->no_gpu.message[0] && share->job_gpus > 0)
         status = FG_FAIL(error, FG_FAILURE, "has no GPU although other ranks do: %s", share->no_gpu.message);
     return fg_cluster_agree(status, error);

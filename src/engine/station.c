@@ -51,8 +51,8 @@ void fg_station_update(fg_station *station) {
     }
 }
 
-/* Twice the fastest station's time for a full chunk, so that stations of about one speed all get full ones.
- */
+/* Twice the fastest station's time for a full chunk, so that stations of about one speed all get
+ * full ones. */
 static size_t chunk_size(const fg_station *station, const fg_station *fastest) {
     double full = (double)station->capacity.batch;
     if (station->images_per_second == 0)

@@ -1,5 +1,5 @@
-/* Makes sure, before any image is computed, that every path of a run can be written and is this run's alone.
- */
+/* Makes sure, before any image is computed, that every path of a run can be written and is this
+ * run's alone. */
 #ifndef FG_OUTPUT_CLAIMS_H
 #define FG_OUTPUT_CLAIMS_H
 

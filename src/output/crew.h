@@ -45,8 +45,8 @@ fg_status fg_crew_run(fg_crew crew, size_t count, fg_task *task, void *context, 
 fg_status fg_crew_run_chained(fg_crew crew, size_t count, size_t chains, fg_task *task, void *context,
                               fg_error *error);
 
-/* As fg_crew_run, and follows each task by `in_order`, on the same worker, one at a time in order of index.
- */
+/* As fg_crew_run, and follows each task by `in_order`, on the same worker, one at a time in order
+ * of index. */
 fg_status fg_crew_run_ordered(fg_crew crew, size_t count, fg_task *task, fg_task *in_order, void *context,
                               fg_error *error);
 

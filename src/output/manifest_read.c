@@ -176,8 +176,8 @@ static fg_status read_pass(const char *path, fg_bytes file, member_reader *read_
                    path, line, json.expected);
 }
 
-/* The version decides what the rest means, and shard_count how many shards there can be: hence three passes.
- */
+/* The version decides what the rest means, and shard_count how many shards there can be: hence
+ * three passes. */
 static fg_status parse(const char *path, fg_bytes file, fg_manifest *manifest, fg_error *error) {
     heading found = {.version = 0};
     FG_TRY(read_pass(path, file, read_heading, &found, error));

@@ -14,8 +14,8 @@ uint64_t fg_plan_steps(const fg_plan *plan) {
     return last * plan->shard_size + fg_plan_shard(plan, plan->shards[last]).count;
 }
 
-/* Full shards go in groups of about equal size, whose members take turns. A short last shard follows alone.
- */
+/* Full shards go in groups of about equal size, whose members take turns. A short last shard
+ * follows alone. */
 fg_range fg_plan_positions(const fg_plan *plan, uint64_t step, uint64_t limit) {
     uint64_t size = plan->shard_size, full_shards = fg_plan_steps(plan) / size;
     uint64_t member = step / size, offset = step % size, end = size;

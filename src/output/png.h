@@ -1,5 +1,5 @@
-/* Encodes PNG, whole or in strips of rows that threads make apart. Each call returns the end of its output.
- */
+/* Encodes PNG, whole or in strips of rows that threads make apart. Each call returns the end of
+ * its output. */
 #ifndef FG_OUTPUT_PNG_H
 #define FG_OUTPUT_PNG_H
 

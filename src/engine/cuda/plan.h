@@ -1,5 +1,5 @@
-/* Which kernel each layer gets on a GPU, and in which arithmetic. Follows from shapes alone; calls no CUDA.
- */
+/* Which kernel each layer gets on a GPU, and in which arithmetic. Follows from shapes alone; calls
+ * no CUDA. */
 #ifndef FG_ENGINE_CUDA_PLAN_H
 #define FG_ENGINE_CUDA_PLAN_H
 

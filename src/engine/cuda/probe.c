@@ -1,6 +1,6 @@
 /* Loading a model. A probe of fixed latents runs in float32; it sets the scales, and it is the reference that
- * a tier must meet before it makes any image. So scales and tiers follow from the model, never from a batch.
- */
+ * a tier must meet before it makes any image. So scales and tiers follow from the model, never from
+ * a batch. */
 #include "engine/cuda/device.h"
 
 #include "shared/philox.h"
