@@ -1,6 +1,5 @@
-/* The selection picks source latents, from the seeded sequence or a file's rows. Each gives one image or,
- * with
- * --interpolate, starts a walk to the next. */
+/* The selection picks source latents, from the seeded sequence or a file's rows. Each gives one image, or
+ * starts a walk to the next if they are interpolated. */
 #include "latents/latents.h"
 
 #include "base/selection.h"
