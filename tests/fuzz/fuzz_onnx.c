@@ -3,17 +3,26 @@
 #include "fuzz.h"
 #include "model/reference.h"
 
+#include <string.h>
+
 enum {
     LARGEST_MAP = 1 << 10,
     MOST_PARAMETERS = 1 << 12,
 };
+
+/* A few bytes of Tile or Expand can validly ask for a gigabyte, which takes the time of a hundred thousand
+ * other inputs. So large allocations fail here, and the paths for that get tested instead. */
+const char *__asan_default_options(void) { /* NOLINT: the sanitizer chose the name */
+    return "max_allocation_size_mb=24:allocator_may_return_null=1";
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static float latent[LARGEST_MAP];
     static double image[LARGEST_MAP];
     fg_model model;
     fg_error error = {""};
-    if (!fuzz_accepted(fg_model_read(fuzz_file(data, size), &model, &error), &error))
+    fg_status status = fg_model_read(fuzz_file(data, size), &model, &error);
+    if ((status == FG_FAILURE && strstr(error.message, "memory")) || !fuzz_accepted(status, &error))
         return 0;
     if (fg_model_largest_map(&model) <= LARGEST_MAP && model.parameter_count <= MOST_PARAMETERS)
         fuzz_accepted(fg_model_reference(&model, 1, latent, NULL, image, &error), &error);
