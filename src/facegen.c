@@ -198,7 +198,7 @@ int facegen_generate_seeded(facegen_engine *engine, uint64_t seed, uint64_t firs
     if (first > FG_MAX_INDEX || count > FG_MAX_INDEX - first)
         return FG_FAIL(&last_error, FG_BAD_INPUT, "first: found %" PRIu64 " (expected indices below 2^63)",
                        first);
-    fg_seeding seeding = {seed, engine->model->distribution, 1};
+    fg_seeding seeding = fg_model_seeding(engine->model, seed);
     return generate(engine, (fg_batch){.count = count, .labels = labels, .first = first, .seeding = seeding},
                     images, images_bytes);
 }

@@ -17,7 +17,7 @@ __global__ void input(fg_cuda_source source, float *out, int count, uint8_t *fla
     for (int block = lane; 4 * block < source.latent_size; block += warp_size) {
         float values[4];
         if (!source.latents)
-            fg_seeded_latents(source.seeding, index, block, values);
+            fg_seeded_block(source.seeding, index, block, values);
         for (int i = 0; i < 4 && 4 * block + i < source.latent_size; i++) {
             float value =
                 source.latents ? source.latents[place * source.latent_size + 4 * block + i] : values[i];

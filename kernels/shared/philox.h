@@ -75,7 +75,7 @@ FG_INLINE float fg_normal_from_uniform(float u) {
 }
 
 /* Values 4 * block to 4 * block + 3 of one image's latent. */
-FG_INLINE void fg_seeded_latents(fg_seeding seeding, uint64_t image, uint32_t block, float values[4]) {
+FG_INLINE void fg_seeded_block(fg_seeding seeding, uint64_t image, uint32_t block, float values[4]) {
     uint32_t words[4] = {block, 0, (uint32_t)image, (uint32_t)(image >> 32)};
     fg_philox(seeding.seed, words);
     for (int i = 0; i < 4; i++) {
@@ -83,6 +83,18 @@ FG_INLINE void fg_seeded_latents(fg_seeding seeding, uint64_t image, uint32_t bl
         if (seeding.distribution == FG_DISTRIBUTION_NORMAL)
             value = fg_normal_from_uniform(value);
         values[i] = FG_MUL(value, seeding.scale);
+    }
+}
+
+/* One image's whole latent. */
+FG_INLINE void fg_seeded_latent(fg_seeding seeding, uint64_t image, size_t size, float *values) {
+    uint32_t blocks = (uint32_t)(size / 4);
+    for (uint32_t block = 0; block < blocks; block++)
+        fg_seeded_block(seeding, image, block, values + 4 * (size_t)block);
+    if (size % 4) {
+        float rest[4];
+        fg_seeded_block(seeding, image, blocks, rest);
+        memcpy(values + 4 * (size_t)blocks, rest, size % 4 * sizeof *values);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "base/npy.h"
 
+#include "base/half.h"
 #include "shared/portable.h"
 
 #include <inttypes.h>
@@ -141,14 +142,6 @@ uint64_t fg_npy_width(const fg_npy *array) {
     return width;
 }
 
-static float from_half(uint64_t bits) {
-    int exponent = (int)(bits >> 10 & 31), fraction = (int)(bits & 1023);
-    float size = ldexpf((float)(exponent ? fraction + 1024 : fraction), FG_MAX(exponent, 1) - 25);
-    if (exponent == 31)
-        size = fraction ? NAN : INFINITY;
-    return bits >> 15 ? -size : size;
-}
-
 static float convert(const fg_npy *array, const uint8_t *item) {
     union {
         uint64_t bits;
@@ -164,7 +157,7 @@ static float convert(const fg_npy *array, const uint8_t *item) {
     if (array->kind == 'i')
         return (float)((int64_t)(value.bits << unused_bits) >> unused_bits);
     if (array->item_bytes == 2)
-        return from_half(value.bits);
+        return fg_float_from_half((uint16_t)value.bits);
     return array->item_bytes == 4 ? value.single : (float)value.twice;
 }
 

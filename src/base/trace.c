@@ -1,17 +1,11 @@
 /* Records spans in one fixed array. */
 #include "base/trace.h"
 #include "base/clock.h"
+#include "base/nvtx.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#if defined(FG_CUDA_VERSION) && __has_include(<nvtx3/nvToolsExt.h>)
-#include <nvtx3/nvToolsExt.h>
-#else
-#define nvtxRangePushA(name) (void)(name)
-#define nvtxRangePop() (void)0
-#endif
 
 struct fg_trace {
     atomic_size_t offered;

@@ -1,6 +1,7 @@
 #include "cli/bench_measure.h"
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "model/reference.h"
 #include "shared/philox.h"
 
@@ -26,16 +27,8 @@ typedef struct {
     double load_seconds;
 } session;
 
-static fg_seeding seeding_of(const fg_model *model) {
-    return (fg_seeding){0, model->distribution, 1};
-}
-
 static void make_latent(const fg_model *model, uint64_t image, float *latent) {
-    for (int i = 0; i < model->latent_size; i += 4) {
-        float values[4];
-        fg_seeded_latents(seeding_of(model), image, (uint32_t)i / 4, values);
-        memcpy(latent + i, values, (size_t)FG_MIN(model->latent_size - i, 4) * sizeof(float));
-    }
+    fg_seeded_latent(fg_model_seeding(model, 0), image, (size_t)model->latent_size, latent);
 }
 
 static void close_session(session *s) {
@@ -85,7 +78,7 @@ static fg_status finish_batch(session *s, bool draining, fg_batch_times *times, 
         fg_batch batch = {.count = s->batch,
                           .latents = s->latents,
                           .first = first_image(s, s->submitted),
-                          .seeding = seeding_of(s->setup->model)};
+                          .seeding = fg_model_seeding(s->setup->model, 0)};
         int lane = (int)(s->submitted % FG_LANES);
         FG_TRY(backend->submit(s->device, lane, &batch, s->images[lane], error));
     }
@@ -97,17 +90,6 @@ static fg_status finish_batch(session *s, bool draining, fg_batch_times *times, 
         for (size_t at = 0; at < s->batch * s->image_bytes; at += PAGE_BYTES)
             (void)((volatile const char *)s->images[lane])[at];
     return FG_OK;
-}
-
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left;
-    double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static double median(double values[PARTS]) {
-    qsort(values, PARTS, sizeof *values, ascending);
-    return values[PARTS / 2];
 }
 
 /* Whole turns of the lanes: a blocking copy makes batches finish in bursts. */
@@ -129,7 +111,7 @@ static fg_status sustain(session *s, fg_bench_rate *rate, fg_error *error) {
     FG_TRY(run_for(s, warm_up_share * s->setup->seconds, rates, error));
     for (int part = 0; part < PARTS; part++)
         FG_TRY(run_for(s, s->setup->seconds / PARTS, &rates[part], error));
-    rate->median = median(rates);
+    rate->median = fg_median(rates, PARTS);
     rate->lowest = rates[0];
     rate->highest = rates[PARTS - 1];
     return FG_OK;
@@ -146,7 +128,7 @@ static fg_status time_layers(session *s, fg_bench_result *result, fg_error *erro
             seconds[i][part] = times.layers[i].end - times.layers[i].begin;
     }
     for (int i = 0; i < layer_count; i++) {
-        result->layer_seconds[i] = median(seconds[i]) / (double)s->batch;
+        result->layer_seconds[i] = fg_median(seconds[i], PARTS) / (double)s->batch;
         s->setup->backend->explain(s->device, i, &result->kernels[i]);
     }
     return FG_OK;
@@ -250,7 +232,7 @@ static fg_status measure_link(const session *from, const session *to, double *by
         FG_TRY(from->setup->backend->copy(from->device, to->images[0], from->images[0], bytes, error));
         rates[part] = (double)bytes / (fg_clock_seconds() - start);
     }
-    *bytes_per_second = median(rates);
+    *bytes_per_second = fg_median(rates, PARTS);
     return FG_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Runs the real gather on devices that finish every batch at once, beside the plainest MPI that could do. */
 #include "cluster/gather_rate.h"
 #include "base/clock.h"
+#include "base/median.h"
 #include "cluster/orders.h"
 
 #include <stdlib.h>
@@ -89,14 +90,8 @@ static void agree_on_chunks(test_bed *bed) {
     bed->chunks = FG_MAX(2 * (uint64_t)fg_cluster_size(), FG_MIN(1000, WARMING_BYTES / bed->chunk_bytes));
 }
 
-static int compare_times(const void *left, const void *right) {
-    return (*(const double *)left > *(const double *)right) -
-           (*(const double *)left < *(const double *)right);
-}
-
 static double median_rate(const test_bed *bed, double seconds[ROUNDS]) {
-    qsort(seconds, ROUNDS, sizeof *seconds, compare_times);
-    return (double)bed->chunks * (double)bed->chunk_bytes / seconds[ROUNDS / 2];
+    return (double)bed->chunks * (double)bed->chunk_bytes / fg_median(seconds, ROUNDS);
 }
 
 static fg_status measure(test_bed *bed, const fg_model *model, double seconds, fg_gather_rate *rate,

@@ -127,9 +127,8 @@ static void write_input(const fg_model *model, const fg_batch *batch, size_t pos
     size_t size = (size_t)model->latent_size;
     if (batch->latents)
         memcpy(input, batch->latents + position * size, size * sizeof(float));
-    /* The last block may run over, into the next input or the spare line. */
-    for (size_t i = 0; !batch->latents && i < size; i += 4)
-        fg_seeded_latents(batch->seeding, fg_batch_index(batch, position), (uint32_t)(i / 4), input + i);
+    else
+        fg_seeded_latent(batch->seeding, fg_batch_index(batch, position), size, input);
     if (model->class_count) {
         size_t label = batch->labels ? (size_t)batch->labels[position]
                                      : fg_batch_index(batch, position) % (size_t)model->class_count;

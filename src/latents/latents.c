@@ -135,19 +135,6 @@ bool fg_latents_seeded(const fg_latents *latents, uint64_t position, size_t coun
     return indices.count >= count && !options->path && !options->labels_path && !options->has_label;
 }
 
-/* Uniform and not yet scaled. */
-static void seed_latent(const fg_latents *latents, uint64_t index, float *values) {
-    fg_seeding seeding = {latents->options.seeding.seed, FG_DISTRIBUTION_UNIFORM, 1};
-    uint32_t blocks = (uint32_t)(latents->size / 4);
-    for (uint32_t block = 0; block < blocks; block++)
-        fg_seeded_latents(seeding, index, block, values + 4 * (size_t)block);
-    if (latents->size % 4) {
-        float rest[4];
-        fg_seeded_latents(seeding, index, blocks, rest);
-        memcpy(values + 4 * (size_t)blocks, rest, latents->size % 4 * sizeof *values);
-    }
-}
-
 /* Takes every value for a central one, which vectorises, and then mends the few in the tails. */
 static void make_normal(float *values, size_t count) {
     for (size_t first = 0; first < count; first += GROUP) {
@@ -166,8 +153,9 @@ static fg_status fill_values(const fg_latents *latents, fg_range indices, float 
     if (latents->options.path) {
         FG_TRY(fg_table_read(&latents->rows, indices.first, count, values, error));
     } else {
+        fg_seeding uniform = {seeding.seed, FG_DISTRIBUTION_UNIFORM, 1};
         for (size_t i = 0; i < count; i++)
-            seed_latent(latents, indices.first + i, values + i * latents->size);
+            fg_seeded_latent(uniform, indices.first + i, latents->size, values + i * latents->size);
         if (seeding.distribution == FG_DISTRIBUTION_NORMAL)
             make_normal(values, count * latents->size);
     }

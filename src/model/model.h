@@ -43,6 +43,11 @@ static inline fg_shape fg_model_image(const fg_model *model) {
     return model->layers[model->layer_count - 1].out;
 }
 
+/* A seed's latents, as the model expects them. */
+static inline fg_seeding fg_model_seeding(const fg_model *model, uint64_t seed) {
+    return (fg_seeding){seed, model->distribution, 1};
+}
+
 /* Values that the first layer reads. */
 static inline size_t fg_model_input_size(const fg_model *model) {
     return (size_t)model->latent_size + (size_t)model->label_size;

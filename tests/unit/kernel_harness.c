@@ -71,12 +71,10 @@ static void scale_map(trial *run) {
 static void write_input(trial *run, size_t image) {
     size_t size = (size_t)run->model.latent_size;
     float factor = is_scaled_latent(run, image) ? run->test->factor : 1;
-    float values[4] = {0};
-    for (size_t i = 0; i < size; i++) {
-        if (i % 4 == 0)
-            fg_seeded_latents(seeding, FIRST_IMAGE + image, (uint32_t)(i / 4), values);
-        run->latents[image * size + i] = values[i % 4] * factor;
-    }
+    float *latent = run->latents + image * size;
+    fg_seeded_latent(seeding, FIRST_IMAGE + image, size, latent);
+    for (size_t i = 0; i < size; i++)
+        latent[i] *= factor;
     if (run->labels)
         run->labels[image] = (int32_t)((FIRST_IMAGE + image) % (size_t)run->model.class_count);
 }

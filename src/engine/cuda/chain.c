@@ -1,12 +1,7 @@
 /* Launches a model's layers one after another, converting maps where float32 and tensor kernels meet. */
 #include "engine/cuda/device.h"
 
-#if __has_include(<nvtx3/nvToolsExt.h>)
-#include <nvtx3/nvToolsExt.h>
-#else
-#define nvtxRangePushA(name) (void)(name)
-#define nvtxRangePop() (void)0
-#endif
+#include "base/nvtx.h"
 
 /* The map in flight, and the buffer that the next kernel writes. */
 typedef struct {

@@ -33,10 +33,6 @@ static const double forecast_deviations = 14;
 /* Errors grow with the latent, so the probe vouches for FP8 only up to this multiple of its own energy. */
 static const float energy_margin = 1.5f;
 
-static fg_seeding probe_seeding(const fg_model *model) {
-    return (fg_seeding){probe_seed, model->distribution, 1};
-}
-
 static float largest_energy(const fg_device *device) {
     float largest = 0;
     for (int image = 0; image < device->probe_count; image++) {
@@ -44,7 +40,8 @@ static float largest_energy(const fg_device *device) {
         float values[4] = {0};
         for (int i = 0; i < device->model->latent_size; i++) {
             if (i % 4 == 0)
-                fg_seeded_latents(probe_seeding(device->model), (uint64_t)image, (uint32_t)i / 4, values);
+                fg_seeded_block(fg_model_seeding(device->model, probe_seed), (uint64_t)image, (uint32_t)i / 4,
+                                values);
             energy += values[i % 4] * values[i % 4];
         }
         largest = FG_MAX(largest, energy);
@@ -55,7 +52,7 @@ static float largest_energy(const fg_device *device) {
 static fg_status run_probe(fg_device *device, fg_tier tier, fg_error *error) {
     fg_chain chain = {
         .tier = tier,
-        .source = {.seeding = probe_seeding(device->model)},
+        .source = {.seeding = fg_model_seeding(device->model, probe_seed)},
         .count = device->probe_count,
         .pixels = {.dtype = FG_DTYPE_FLOAT32},
         .images = tier == FG_TIER_FLOAT32 ? device->probe_reference : device->probe_images,

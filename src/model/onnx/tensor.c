@@ -1,5 +1,6 @@
 #include "model/onnx/tensor.h"
 
+#include "base/half.h"
 #include "model/model.h"
 
 #include <inttypes.h>
@@ -105,15 +106,6 @@ static void copy_element(void *to, const void *from, size_t bytes) {
         memcpy(to, from, bytes);
 }
 
-static double from_half(unsigned bits) {
-    int exponent = (int)(bits >> 10 & 31);
-    unsigned fraction = bits & 1023;
-    double magnitude = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
-    if (exponent == 31)
-        magnitude = fraction ? NAN : INFINITY;
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 double fg_tensor_at(const fg_tensor *tensor, size_t index) {
     size_t bytes = fg_type_bytes(tensor->type);
     element value = {.i64 = 0};
@@ -124,7 +116,7 @@ double fg_tensor_at(const fg_tensor *tensor, size_t index) {
     case FG_TYPE_DOUBLE:
         return value.f64;
     case FG_TYPE_FLOAT16:
-        return from_half(value.u16);
+        return fg_float_from_half(value.u16);
     case FG_TYPE_BFLOAT16:
         return (element){.u32 = (uint32_t)value.u16 << 16}.f32;
     case FG_TYPE_INT8:
