@@ -77,7 +77,8 @@ static line_place place_line(const fg_scatter *scatter, size_t line) {
 }
 
 /* Widens `range` to the inputs that reach the output through any of the taps `first` to `last`. */
-static void include_taps(fg_range *range, fg_window window, int in_size, int out_size, int first, int last) {
+static void include_taps(fg_interval *range, fg_window window, int in_size, int out_size, int first,
+                         int last) {
     int lowest = window.pad - last * window.dilation;
     int beyond = window.pad - first * window.dilation + out_size;
     range->first = FG_MIN(range->first, FG_PARTS(FG_MAX(lowest, 0), window.stride));
@@ -189,7 +190,7 @@ size_t fg_scatter_best_count(const fg_scatter *scatter) {
 }
 
 /* The order of the sites within an image fixes the order of additions, so it depends on the layer alone. */
-static size_t list_sites(const fg_scatter *scatter, size_t count, fg_range rows, fg_range columns,
+static size_t list_sites(const fg_scatter *scatter, size_t count, fg_interval rows, fg_interval columns,
                          fg_site *sites) {
     const fg_layer *layer = &scatter->layer;
     size_t step_y = (size_t)layer->y.stride * scatter->sums_row;
@@ -210,13 +211,13 @@ static size_t list_sites(const fg_scatter *scatter, size_t count, fg_range rows,
 }
 
 static void multiply_band(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
-                          size_t count, fg_range band, const float *in) {
+                          size_t count, fg_interval band, const float *in) {
     int channels = scatter->layer.in.channels;
     size_t pixels = count * input_pixels(scatter);
     fg_block block = {.sites = scratch->sites, .pixel_stride = (size_t)channels, .sums = scratch->sums};
     for (size_t i = 0; i < scatter->panel_count; i++) {
         const fg_panel *panel = &scatter->panels[i];
-        fg_range rows = {FG_MAX(band.first, panel->rows.first), FG_MIN(band.end, panel->rows.end)};
+        fg_interval rows = {FG_MAX(band.first, panel->rows.first), FG_MIN(band.end, panel->rows.end)};
         block.site_count = list_sites(scatter, count, rows, panel->columns, scratch->sites);
         block.lines = panel->lines;
         block.offsets = panel->offsets;
@@ -239,7 +240,7 @@ void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, const fg_sca
     memset(scratch->sums, 0, count * scatter->sums_size * sizeof(float));
     int band_rows = FG_MAX(BAND_PIXELS / layer->in.width, 1);
     for (int y = 0; y < layer->in.height; y += band_rows)
-        multiply_band(scatter, simd, scratch, count, (fg_range){y, y + band_rows}, in);
+        multiply_band(scatter, simd, scratch, count, (fg_interval){y, y + band_rows}, in);
     for (size_t image = 0; image < count; image++) {
         const float *sums = scratch->sums + image * scatter->sums_size + scatter->crop;
         for (int y = 0; y < layer->out.height; y++, sums += scatter->sums_row, out += output_row(scatter))

@@ -12,10 +12,10 @@
 
 typedef struct {
     int first, end;
-} fg_range;
+} fg_interval;
 
 typedef struct {
-    fg_range rows, columns; /* the input pixels that reach the output through this panel */
+    fg_interval rows, columns; /* the input pixels that reach the output through this panel */
     int lines;
     uint32_t offsets[FG_PANEL_LINES];
 } fg_panel;

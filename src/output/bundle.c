@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-fg_status fg_bundle_open(const fg_job *job, uint64_t shard, fg_range positions, fg_bundle *bundle,
+fg_status fg_bundle_open(const fg_output_job *job, uint64_t shard, fg_range positions, fg_bundle *bundle,
                          fg_error *error) {
     *bundle = (fg_bundle){calloc(job->options.name_count + 1, sizeof(fg_sink)), 0, positions};
     if (!bundle->sinks)

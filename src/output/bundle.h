@@ -11,7 +11,7 @@ typedef struct {
     fg_range left; /* the positions still to come */
 } fg_bundle;
 
-fg_status fg_bundle_open(const fg_job *job, uint64_t shard, fg_range positions, fg_bundle *bundle,
+fg_status fg_bundle_open(const fg_output_job *job, uint64_t shard, fg_range positions, fg_bundle *bundle,
                          fg_error *error);
 
 /* Takes its next images, in pieces that need not lie together in memory. They must stay there until a call

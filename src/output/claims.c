@@ -105,7 +105,8 @@ static bool lies_in(const char *path, const char *folder) {
 }
 
 /* A new folder of PNGs appears only when it is whole, unless other outputs need it earlier. */
-static bool holds_other_outputs(const fg_job *job, const fg_owner_options *owner, const fg_target *target) {
+static bool holds_other_outputs(const fg_output_job *job, const fg_owner_options *owner,
+                                const fg_target *target) {
     bool holds = lies_in(owner->latents_path, target->before);
     for (size_t i = 0; i < job->options.name_count; i++)
         holds |= lies_in(job->targets[i].before, target->before);
@@ -114,7 +115,7 @@ static bool holds_other_outputs(const fg_job *job, const fg_owner_options *owner
     return holds && !target->digits;
 }
 
-static fg_status claim_all(const fg_job *job, uint64_t shard_count, census *seen, fg_claims *claims,
+static fg_status claim_all(const fg_output_job *job, uint64_t shard_count, census *seen, fg_claims *claims,
                            fg_error *error) {
     const fg_owner_options *owner = seen->owner;
     for (size_t i = 0; i < job->options.name_count; i++) {
@@ -138,7 +139,7 @@ static fg_status claim_all(const fg_job *job, uint64_t shard_count, census *seen
     return FG_OK;
 }
 
-fg_status fg_claims_take(const fg_job *job, const fg_owner_options *owner, uint64_t shard_count,
+fg_status fg_claims_take(const fg_output_job *job, const fg_owner_options *owner, uint64_t shard_count,
                          fg_claims *claims, fg_error *error) {
     census seen = {owner, calloc(2 * job->options.name_count + 1 + owner->other_count, PATH_MAX), 0};
     if (!seen.paths)

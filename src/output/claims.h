@@ -16,7 +16,7 @@ typedef struct {
 } fg_claims;
 
 /* Makes the folders that shards and folders of PNGs go into, checks each path and locks the outputs. */
-fg_status fg_claims_take(const fg_job *job, const fg_owner_options *owner, uint64_t shard_count,
+fg_status fg_claims_take(const fg_output_job *job, const fg_owner_options *owner, uint64_t shard_count,
                          fg_claims *claims, fg_error *error);
 
 /* Also removes the folders that it made, if they are still empty. */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 fg_status fg_crew_open(int count, fg_crew *crew, fg_error *error) {
-    fg_worker *workers = calloc((size_t)count, sizeof *workers);
+    fg_crew_member *workers = calloc((size_t)count, sizeof *workers);
     if (!workers)
         return FG_FAIL(error, FG_FAILURE, "out of memory for %d writing threads", count);
     *crew = (fg_crew){workers, count};

@@ -18,10 +18,10 @@ typedef struct {
     fg_buffer pixels, work, encoded;
     const uint8_t *result; /* what its last task made: in one of those */
     fg_checksum result_sum;
-} fg_worker;
+} fg_crew_member;
 
 typedef struct {
-    fg_worker *workers;
+    fg_crew_member *workers;
     int count;
 } fg_crew;
 
@@ -31,12 +31,12 @@ void fg_crew_close(fg_crew *crew); /* safe on all zero */
 /* Makes room, without keeping the contents. */
 fg_status fg_buffer_reserve(fg_buffer *buffer, size_t size, fg_error *error);
 
-static inline void fg_worker_deliver(fg_worker *worker, const void *data, size_t size) {
+static inline void fg_crew_deliver(fg_crew_member *worker, const void *data, size_t size) {
     worker->result = data;
     worker->result_sum = fg_checksum_of(data, size);
 }
 
-typedef fg_status fg_task(void *context, size_t index, fg_worker *worker, fg_error *error);
+typedef fg_status fg_task(void *context, size_t index, fg_crew_member *worker, fg_error *error);
 
 /* Runs `task` for each index below `count`, in parallel, until one fails. */
 fg_status fg_crew_run(fg_crew crew, size_t count, fg_task *task, void *context, fg_error *error);

@@ -21,7 +21,7 @@ struct fg_format {
     bool raw; /* its cost is the writing, not the encoding */
 
     /* Refuses a file of `count` images that cannot work. The caller puts the path before the message. */
-    fg_status (*measure)(const fg_job *job, uint64_t count, fg_size_estimate *size, fg_error *error);
+    fg_status (*measure)(const fg_output_job *job, uint64_t count, fg_size_estimate *size, fg_error *error);
 
     fg_status (*begin)(fg_sink *sink, fg_error *error); /* may be NULL */
 

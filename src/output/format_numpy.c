@@ -7,11 +7,11 @@ enum {
     LABEL_GROUP = 1024,
 };
 
-static size_t image_bytes(const fg_job *job) {
+static size_t image_bytes(const fg_output_job *job) {
     return fg_shape_size(job->options.image) * fg_dtype_bytes(job->options.dtype);
 }
 
-static fg_status measure(const fg_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
+static fg_status measure(const fg_output_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
     (void)error;
     double bytes = FG_NPY_HEADER_BYTES + (double)count * (double)image_bytes(job);
     *size = (fg_size_estimate){bytes, bytes};
@@ -32,9 +32,9 @@ static fg_status begin_npy(fg_sink *sink, fg_error *error) {
     return fg_sink_append(sink, header, sizeof header, error);
 }
 
-static fg_status pass_on(const fg_sink *sink, fg_images images, fg_worker *worker, fg_error *error) {
+static fg_status pass_on(const fg_sink *sink, fg_images images, fg_crew_member *worker, fg_error *error) {
     (void)error;
-    fg_worker_deliver(worker, images.values, images.count * image_bytes(sink->job));
+    fg_crew_deliver(worker, images.values, images.count * image_bytes(sink->job));
     return FG_OK;
 }
 

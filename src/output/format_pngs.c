@@ -19,7 +19,7 @@ typedef struct {
 
 _Static_assert(sizeof(tar_header) == TAR_BLOCK, "a header fills one block");
 
-static fg_status check_pngs(const fg_job *job, fg_error *error) {
+static fg_status check_pngs(const fg_output_job *job, fg_error *error) {
     if (job->options.image.channels > 4)
         return FG_FAIL(error, FG_BAD_INPUT, "PNG cannot hold %d channels (use .npy or .npz)",
                        job->options.image.channels);
@@ -34,14 +34,16 @@ static fg_status check_pngs(const fg_job *job, fg_error *error) {
     return FG_OK;
 }
 
-static fg_status measure_folder(const fg_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
+static fg_status measure_folder(const fg_output_job *job, uint64_t count, fg_size_estimate *size,
+                                fg_error *error) {
     double pixels = (double)fg_shape_size(job->options.image);
     *size =
         (fg_size_estimate){(double)count * pixels / FG_PNG_BEST_RATIO, (double)count * (pixels + DISK_BLOCK)};
     return check_pngs(job, error);
 }
 
-static fg_status measure_tar(const fg_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
+static fg_status measure_tar(const fg_output_job *job, uint64_t count, fg_size_estimate *size,
+                             fg_error *error) {
     double pixels = (double)fg_shape_size(job->options.image);
     double framing = job->options.labelled ? 3 * TAR_BLOCK : TAR_BLOCK;
     *size = (fg_size_estimate){(double)count * (framing + FG_MAX(pixels / FG_PNG_BEST_RATIO, TAR_BLOCK)),
@@ -49,20 +51,21 @@ static fg_status measure_tar(const fg_job *job, uint64_t count, fg_size_estimate
     return check_pngs(job, error);
 }
 
-static fg_status reserve(const fg_sink *sink, size_t count, fg_worker *worker, fg_error *error) {
+static fg_status reserve(const fg_sink *sink, size_t count, fg_crew_member *worker, fg_error *error) {
     fg_shape image = sink->job->options.image;
     FG_TRY(fg_buffer_reserve(&worker->work, fg_png_work_bytes(image), error));
     return fg_buffer_reserve(&worker->encoded, count * (fg_png_bound(image) + 4 * (size_t)TAR_BLOCK), error);
 }
 
-static uint8_t *put_png(const fg_sink *sink, fg_images images, size_t i, fg_worker *worker, uint8_t *to) {
+static uint8_t *put_png(const fg_sink *sink, fg_images images, size_t i, fg_crew_member *worker,
+                        uint8_t *to) {
     fg_shape image = sink->job->options.image;
     return fg_png_encode((const uint8_t *)images.values + i * fg_shape_size(image), image, worker->work.data,
                          to);
 }
 
 /* Frames the data that already lies between the block at `member` and `end`. */
-static uint8_t *close_member(const fg_job *job, uint64_t position, const char *ending, uint8_t *member,
+static uint8_t *close_member(const fg_output_job *job, uint64_t position, const char *ending, uint8_t *member,
                              uint8_t *end) {
     size_t size = (size_t)(end - member) - TAR_BLOCK, padding = FG_ROUND_UP(size, TAR_BLOCK) - size;
     tar_header header = {.mode = "0000644",
@@ -71,7 +74,7 @@ static uint8_t *close_member(const fg_job *job, uint64_t position, const char *e
                          .time = "00000000000",
                          .type = '0',
                          .magic = {'u', 's', 't', 'a', 'r', '\0', '0', '0'}};
-    fg_job_image_name(job, position, ending, header.name);
+    fg_output_job_image_name(job, position, ending, header.name);
     snprintf(header.size, sizeof header.size, "%011" PRIo32, (uint32_t)size);
     memset(header.checksum, ' ', sizeof header.checksum);
     unsigned sum = 0;
@@ -83,7 +86,8 @@ static uint8_t *close_member(const fg_job *job, uint64_t position, const char *e
     return end + padding;
 }
 
-static fg_status encode_members(const fg_sink *sink, fg_images images, fg_worker *worker, fg_error *error) {
+static fg_status encode_members(const fg_sink *sink, fg_images images, fg_crew_member *worker,
+                                fg_error *error) {
     FG_TRY(reserve(sink, images.count, worker, error));
     uint8_t *to = worker->encoded.data;
     for (size_t i = 0; i < images.count; i++) {
@@ -94,7 +98,7 @@ static fg_status encode_members(const fg_sink *sink, fg_images images, fg_worker
         uint8_t *end = put_png(sink, images, i, worker, to + TAR_BLOCK);
         to = close_member(sink->job, images.position + i, ".png", to, end);
     }
-    fg_worker_deliver(worker, worker->encoded.data, (size_t)(to - worker->encoded.data));
+    fg_crew_deliver(worker, worker->encoded.data, (size_t)(to - worker->encoded.data));
     return FG_OK;
 }
 
@@ -109,12 +113,12 @@ static fg_status finish_tar(fg_sink *sink, fg_crew crew, fg_error *error) {
 }
 
 /* A folder's checksum is that of its files in the order of the images. */
-static fg_status save_files(const fg_sink *sink, fg_images images, fg_worker *worker, fg_error *error) {
+static fg_status save_files(const fg_sink *sink, fg_images images, fg_crew_member *worker, fg_error *error) {
     FG_TRY(reserve(sink, 1, worker, error));
     worker->result_sum = (fg_checksum){0};
     for (size_t i = 0; i < images.count; i++) {
         char name[FG_IMAGE_NAME_BYTES];
-        fg_job_image_name(sink->job, images.position + i, ".png", name);
+        fg_output_job_image_name(sink->job, images.position + i, ".png", name);
         uint8_t *png = worker->encoded.data;
         size_t size = (size_t)(put_png(sink, images, i, worker, png) - png);
         FG_TRY(fg_staging_write(&sink->staging, name, png, size, error));

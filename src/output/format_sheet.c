@@ -27,7 +27,7 @@ typedef struct {
 typedef fg_status band_writer(fg_sink *sink, fg_crew crew, fg_error *error);
 
 /* A square, or a row for each walk. */
-static grid choose_grid(const fg_job *job, uint64_t count) {
+static grid choose_grid(const fg_output_job *job, uint64_t count) {
     uint64_t steps = job->options.walk_steps;
     if (steps)
         return (grid){steps, FG_PARTS(count, steps)};
@@ -36,7 +36,7 @@ static grid choose_grid(const fg_job *job, uint64_t count) {
     return (grid){side, side};
 }
 
-static fg_shape sheet_shape(const fg_job *job, grid tiles) {
+static fg_shape sheet_shape(const fg_output_job *job, grid tiles) {
     fg_shape image = job->options.image;
     return (fg_shape){image.height * (int)tiles.rows, image.width * (int)tiles.columns, image.channels};
 }
@@ -45,7 +45,7 @@ static size_t bmp_row_bytes(fg_shape shape) {
     return FG_ROUND_UP(3 * (size_t)shape.width, 4);
 }
 
-static fg_status check_sheet(const fg_job *job, uint64_t count, int pixel_bytes, double *bytes,
+static fg_status check_sheet(const fg_output_job *job, uint64_t count, int pixel_bytes, double *bytes,
                              fg_error *error) {
     const fg_output_options *options = &job->options;
     grid tiles = choose_grid(job, count);
@@ -65,7 +65,8 @@ static fg_status check_sheet(const fg_job *job, uint64_t count, int pixel_bytes,
     return FG_OK;
 }
 
-static fg_status measure_png(const fg_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
+static fg_status measure_png(const fg_output_job *job, uint64_t count, fg_size_estimate *size,
+                             fg_error *error) {
     int channels = job->options.image.channels;
     if (channels > 4)
         return FG_FAIL(error, FG_BAD_INPUT, "a sheet cannot hold %d channels (use .npy or .npz)", channels);
@@ -74,7 +75,8 @@ static fg_status measure_png(const fg_job *job, uint64_t count, fg_size_estimate
     return FG_OK;
 }
 
-static fg_status measure_bmp(const fg_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
+static fg_status measure_bmp(const fg_output_job *job, uint64_t count, fg_size_estimate *size,
+                             fg_error *error) {
     int channels = job->options.image.channels;
     if (channels != 1 && channels != 3)
         return FG_FAIL(error, FG_BAD_INPUT, "BMP cannot hold %d channels (use .png or .npy)", channels);
@@ -98,10 +100,10 @@ typedef struct {
     fg_images images;
 } placing;
 
-static fg_status place_tile(void *context, size_t index, fg_worker *worker, fg_error *error) {
+static fg_status place_tile(void *context, size_t index, fg_crew_member *worker, fg_error *error) {
     (void)worker, (void)error;
     const placing *work = context;
-    const fg_job *job = work->sink->job;
+    const fg_output_job *job = work->sink->job;
     sheet *state = work->sink->state;
     size_t height = (size_t)job->options.image.height, width = state->row_bytes / state->tiles.columns;
     uint8_t *corner =
@@ -142,7 +144,7 @@ typedef struct {
     fg_png_sum sums[MOST_STRIPS];
 } stripping;
 
-static fg_status encode_strip(void *context, size_t index, fg_worker *worker, fg_error *error) {
+static fg_status encode_strip(void *context, size_t index, fg_crew_member *worker, fg_error *error) {
     stripping *work = context;
     const sheet *state = work->sink->state;
     size_t top = index * work->strip_rows, rows_left = (size_t)work->sink->job->options.image.height - top;
@@ -154,11 +156,11 @@ static fg_status encode_strip(void *context, size_t index, fg_worker *worker, fg
     FG_TRY(fg_buffer_reserve(&worker->work, fg_png_work_bytes(strip.shape), error));
     FG_TRY(fg_buffer_reserve(&worker->encoded, fg_png_bound(strip.shape), error));
     uint8_t *end = fg_png_encode_strip(strip, &work->sums[index], worker->work.data, worker->encoded.data);
-    fg_worker_deliver(worker, worker->encoded.data, (size_t)(end - worker->encoded.data));
+    fg_crew_deliver(worker, worker->encoded.data, (size_t)(end - worker->encoded.data));
     return FG_OK;
 }
 
-static fg_status append_strip(void *context, size_t index, fg_worker *worker, fg_error *error) {
+static fg_status append_strip(void *context, size_t index, fg_crew_member *worker, fg_error *error) {
     stripping *work = context;
     sheet *state = work->sink->state;
     state->sum = fg_png_sum_join(state->sum, work->sums[index]);

@@ -49,7 +49,7 @@ static uint8_t *put_values(const float *values, size_t count, uint8_t *to) {
     return to;
 }
 
-static fg_status encode(const fg_sink *sink, fg_images images, fg_worker *worker, fg_error *error) {
+static fg_status encode(const fg_sink *sink, fg_images images, fg_crew_member *worker, fg_error *error) {
     size_t size = fg_shape_size(sink->job->options.image);
     FG_TRY(fg_buffer_reserve(&worker->encoded, images.count * (size * LONGEST_VALUE + 1), error));
     uint8_t *to = worker->encoded.data;
@@ -58,11 +58,11 @@ static fg_status encode(const fg_sink *sink, fg_images images, fg_worker *worker
             to = put_values((const float *)images.values + image * size + i, FG_MIN(GROUP, size - i), to);
         *to++ = '\n';
     }
-    fg_worker_deliver(worker, worker->encoded.data, (size_t)(to - worker->encoded.data));
+    fg_crew_deliver(worker, worker->encoded.data, (size_t)(to - worker->encoded.data));
     return FG_OK;
 }
 
-static fg_status measure(const fg_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
+static fg_status measure(const fg_output_job *job, uint64_t count, fg_size_estimate *size, fg_error *error) {
     (void)error;
     double values = (double)count * (double)fg_shape_size(job->options.image);
     *size = (fg_size_estimate){values * SHORTEST_VALUE, values * (SHORTEST_VALUE + 1)};

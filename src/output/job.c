@@ -85,7 +85,7 @@ fg_status fg_output_check(const fg_output_options *options, fg_dtype *arriving, 
 }
 
 /* An image is named by its index. Those of walks have none, and are counted from the first walk's start. */
-static fg_status choose_names(fg_job *job, fg_error *error) {
+static fg_status choose_names(fg_output_job *job, fg_error *error) {
     const fg_output_options *options = &job->options;
     fg_range range = {options->first, options->image_count};
     if (options->walk_steps && __builtin_mul_overflow(options->first, options->walk_steps, &range.first))
@@ -95,8 +95,8 @@ static fg_status choose_names(fg_job *job, fg_error *error) {
     return FG_OK;
 }
 
-fg_status fg_job_open(const fg_output_options *options, fg_job *job, fg_error *error) {
-    *job = (fg_job){.options = *options};
+fg_status fg_output_job_open(const fg_output_options *options, fg_output_job *job, fg_error *error) {
+    *job = (fg_output_job){.options = *options};
     job->options.threads = options->threads > 0 ? options->threads : omp_get_max_threads();
     job->options.shard_size = options->name_count ? options->shard_size : 0;
     FG_TRY(fg_output_check(options, &job->arriving, error));
@@ -105,19 +105,19 @@ fg_status fg_job_open(const fg_output_options *options, fg_job *job, fg_error *e
     return choose_names(job, error);
 }
 
-void fg_job_close(fg_job *job) {
+void fg_output_job_close(fg_output_job *job) {
     fg_selection_free(&job->names);
 }
 
-bool fg_job_gains_from_threads_apart(const fg_job *job, size_t shard_count) {
+bool fg_output_job_gains_from_threads_apart(const fg_output_job *job, size_t shard_count) {
     bool raw = true;
     for (size_t i = 0; i < job->options.name_count; i++)
         raw &= job->targets[i].format->raw;
     return shard_count > 1 && (raw || 2 * shard_count > (size_t)job->options.threads);
 }
 
-void fg_job_image_name(const fg_job *job, uint64_t position, const char *ending,
-                       char name[FG_IMAGE_NAME_BYTES]) {
+void fg_output_job_image_name(const fg_output_job *job, uint64_t position, const char *ending,
+                              char name[FG_IMAGE_NAME_BYTES]) {
     snprintf(name, FG_IMAGE_NAME_BYTES, "%0*" PRIu64 "%s", job->name_digits,
              fg_selection_at(&job->names, position).first, ending);
 }

@@ -24,22 +24,22 @@ typedef struct {
     fg_dtype arriving;
     fg_selection names; /* the number in each image's name */
     int name_digits;
-} fg_job;
+} fg_output_job;
 
-fg_status fg_job_open(const fg_output_options *options, fg_job *job, fg_error *error);
-void fg_job_close(fg_job *job); /* safe on all zero */
+fg_status fg_output_job_open(const fg_output_options *options, fg_output_job *job, fg_error *error);
+void fg_output_job_close(fg_output_job *job); /* safe on all zero */
 
 /* Of one image as it arrives. */
-static inline size_t fg_job_image_bytes(const fg_job *job) {
+static inline size_t fg_output_job_image_bytes(const fg_output_job *job) {
     return fg_shape_size(job->options.image) * fg_dtype_bytes(job->arriving);
 }
 
 /* Whether so many shards are written faster by a thread each than by all threads, one after another. */
-bool fg_job_gains_from_threads_apart(const fg_job *job, size_t shard_count);
+bool fg_output_job_gains_from_threads_apart(const fg_output_job *job, size_t shard_count);
 
 /* "000000777.png" */
-void fg_job_image_name(const fg_job *job, uint64_t position, const char *ending,
-                       char name[FG_IMAGE_NAME_BYTES]);
+void fg_output_job_image_name(const fg_output_job *job, uint64_t position, const char *ending,
+                              char name[FG_IMAGE_NAME_BYTES]);
 
 void fg_target_path(const fg_target *target, uint64_t shard, char path[PATH_MAX]);
 

@@ -14,7 +14,7 @@ enum {
 };
 
 struct fg_outputs {
-    fg_job job;
+    fg_output_job job;
     fg_crew crew;
     fg_claims claims;
     fg_plan plan;
@@ -81,7 +81,7 @@ static bool is_finished(const fg_outputs *outputs, uint64_t shard) {
 
 static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *owner, uint64_t shard_count,
                                   fg_error *error) {
-    const fg_job *job = &outputs->job;
+    const fg_output_job *job = &outputs->job;
     uint64_t struck_out = 0;
     for (size_t i = 0; i < job->options.name_count; i++)
         FG_TRY(fg_resume_manifest(job, owner, &job->targets[i], shard_count, &outputs->manifests[i], error));
@@ -96,7 +96,7 @@ static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *o
 
 static fg_status make_plan(fg_outputs *outputs, const fg_owner_options *owner, uint64_t shard_count,
                            fg_error *error) {
-    const fg_job *job = &outputs->job;
+    const fg_output_job *job = &outputs->job;
     fg_plan *plan = &outputs->plan;
     plan->shards = outputs->planned_shards = calloc(shard_count, sizeof *plan->shards);
     if (!plan->shards)
@@ -107,9 +107,9 @@ static fg_status make_plan(fg_outputs *outputs, const fg_owner_options *owner, u
     /* With more shards than threads, a thread always finds a file that no other is writing. */
     size_t wanted = job->options.threads < LEAST_THREADS ? 1 : 2 * (size_t)job->options.threads;
     size_t side_by_side = FG_MIN(FG_MIN(wanted, plan->shard_count), FG_MAX_OPEN_SHARDS);
-    if (owner->fast_source && fg_job_gains_from_threads_apart(job, side_by_side))
+    if (owner->fast_source && fg_output_job_gains_from_threads_apart(job, side_by_side))
         plan->open_shards = side_by_side;
-    plan->stint = FG_PARTS(FG_BLOCK_BYTES, fg_job_image_bytes(job));
+    plan->stint = FG_PARTS(FG_BLOCK_BYTES, fg_output_job_image_bytes(job));
     return FG_OK;
 }
 
@@ -131,8 +131,8 @@ static fg_status check_options(const fg_outputs *outputs, const fg_owner_options
 
 static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, const fg_owner_options *owner,
                          fg_error *error) {
-    fg_job *job = &outputs->job;
-    FG_TRY(fg_job_open(options, job, error));
+    fg_output_job *job = &outputs->job;
+    FG_TRY(fg_output_job_open(options, job, error));
     bool sharded = job->options.shard_size != 0;
     outputs->version = owner->version;
     outputs->plan.image_count = options->image_count;
@@ -223,6 +223,6 @@ void fg_outputs_close(fg_outputs *outputs) {
         free(outputs->manifests[i].shards);
     free(outputs->planned_shards);
     fg_crew_close(&outputs->crew);
-    fg_job_close(&outputs->job);
+    fg_output_job_close(&outputs->job);
     free(outputs);
 }

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* Only what decides this output's bytes, so that adding another output to a run changes nothing. */
-static void describe(const fg_job *job, const fg_target *target, fg_settings *settings) {
+static void describe(const fg_output_job *job, const fg_target *target, fg_settings *settings) {
     const fg_output_options *options = &job->options;
     bool bytes = fg_format_dtype(target->format, options) == FG_DTYPE_UINT8;
     fg_settings_add(settings, "count", "%" PRIu64, options->image_count);
@@ -62,7 +62,7 @@ static fg_status take_over(const char *path, const fg_manifest *earlier, bool re
     return FG_OK;
 }
 
-fg_status fg_resume_manifest(const fg_job *job, const fg_owner_options *owner, const fg_target *target,
+fg_status fg_resume_manifest(const fg_output_job *job, const fg_owner_options *owner, const fg_target *target,
                              uint64_t shard_count, fg_manifest *manifest, fg_error *error) {
     char path[PATH_MAX];
     fg_target_manifest_path(target, path);
@@ -95,7 +95,7 @@ static bool add_file(const char *path, uint64_t most_bytes, uint8_t *buffer, fg_
 }
 
 typedef struct {
-    const fg_job *job;
+    const fg_output_job *job;
     const fg_target *target;
     const fg_plan *plan;
     fg_checksum *shards;
@@ -112,7 +112,7 @@ static bool is_intact(const verifying *work, uint64_t shard, uint8_t *buffer) {
         char *name = stpcpy(path + strlen(path), "/");
         fg_range positions = fg_plan_shard(work->plan, shard);
         for (uint64_t i = 0; readable && i < positions.count; i++) {
-            fg_job_image_name(work->job, positions.first + i, ".png", name);
+            fg_output_job_image_name(work->job, positions.first + i, ".png", name);
             readable = add_file(path, expected.bytes, buffer, &sum);
         }
     } else {
@@ -122,7 +122,7 @@ static bool is_intact(const verifying *work, uint64_t shard, uint8_t *buffer) {
     return readable && sum.bytes == expected.bytes && sum.crc == expected.crc;
 }
 
-static fg_status verify_shard(void *context, size_t shard, fg_worker *worker, fg_error *error) {
+static fg_status verify_shard(void *context, size_t shard, fg_crew_member *worker, fg_error *error) {
     verifying *work = context;
     FG_TRY(fg_buffer_reserve(&worker->work, FG_BLOCK_BYTES, error));
     if (work->shards[shard].bytes && !is_intact(work, shard, worker->work.data)) {
@@ -132,8 +132,8 @@ static fg_status verify_shard(void *context, size_t shard, fg_worker *worker, fg
     return FG_OK;
 }
 
-fg_status fg_resume_verify(const fg_job *job, const fg_target *target, const fg_plan *plan, fg_crew crew,
-                           fg_manifest *manifest, uint64_t *struck_out, fg_error *error) {
+fg_status fg_resume_verify(const fg_output_job *job, const fg_target *target, const fg_plan *plan,
+                           fg_crew crew, fg_manifest *manifest, uint64_t *struck_out, fg_error *error) {
     verifying work = {job, target, plan, manifest->shards, 0};
     fg_status status = fg_crew_run(crew, (size_t)manifest->shard_count, verify_shard, &work, error);
     *struck_out += work.struck_out;

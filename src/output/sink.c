@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-fg_status fg_sink_append_result(fg_sink *sink, const fg_worker *worker, fg_error *error) {
+fg_status fg_sink_append_result(fg_sink *sink, const fg_crew_member *worker, fg_error *error) {
     if (sink->draft.open)
         FG_TRY(fg_draft_write(&sink->draft, sink->start + sink->sum.bytes, worker->result,
                               (size_t)worker->result_sum.bytes, error));
@@ -57,18 +57,18 @@ fg_status fg_sink_allocate(fg_sink *sink, size_t size, fg_error *error) {
                : FG_FAIL(error, FG_FAILURE, "%s: out of memory for %zu bytes", sink->draft.path, size);
 }
 
-fg_images fg_chunk_images(const fg_job *job, const fg_chunk *chunk) {
+fg_images fg_chunk_images(const fg_output_job *job, const fg_chunk *chunk) {
     return (fg_images){chunk->step, chunk->count, chunk->images,
                        job->options.labelled ? chunk->labels : NULL};
 }
 
-fg_images fg_images_part(const fg_job *job, fg_images images, size_t first, size_t count) {
+fg_images fg_images_part(const fg_output_job *job, fg_images images, size_t first, size_t count) {
     return (fg_images){images.position + first, FG_MIN(count, images.count - first),
-                       (const uint8_t *)images.values + first * fg_job_image_bytes(job),
+                       (const uint8_t *)images.values + first * fg_output_job_image_bytes(job),
                        images.labels ? images.labels + first : NULL};
 }
 
-void fg_copy_pixels(const fg_job *job, const void *values, size_t first, size_t count, uint8_t *to) {
+void fg_copy_pixels(const fg_output_job *job, const void *values, size_t first, size_t count, uint8_t *to) {
     if (job->arriving == FG_DTYPE_UINT8) {
         memcpy(to, (const uint8_t *)values + first, count);
         return;
@@ -87,9 +87,9 @@ typedef struct {
     fg_encoder *encode;
 } encoding;
 
-static fg_status encode_block(void *context, size_t block, fg_worker *worker, fg_error *error) {
+static fg_status encode_block(void *context, size_t block, fg_crew_member *worker, fg_error *error) {
     const encoding *work = context;
-    const fg_job *job = work->sink->job;
+    const fg_output_job *job = work->sink->job;
     fg_images images = fg_images_part(job, work->images, block * work->block_images, work->block_images);
     if (fg_format_dtype(work->sink->format, &job->options) != job->arriving) {
         size_t size = images.count * fg_shape_size(job->options.image);
@@ -100,14 +100,14 @@ static fg_status encode_block(void *context, size_t block, fg_worker *worker, fg
     return work->encode(work->sink, images, worker, error);
 }
 
-static fg_status append_block(void *context, size_t block, fg_worker *worker, fg_error *error) {
+static fg_status append_block(void *context, size_t block, fg_crew_member *worker, fg_error *error) {
     (void)block;
     return fg_sink_append_result(((encoding *)context)->sink, worker, error);
 }
 
 fg_status fg_sink_encode(fg_sink *sink, fg_crew crew, fg_images images, fg_encoder *encode, fg_error *error) {
     size_t least_cost = sink->format->raw ? 1 : 1024; /* tiny images grow when they are encoded */
-    size_t block_images = FG_PARTS(FG_BLOCK_BYTES, FG_MAX(fg_job_image_bytes(sink->job), least_cost));
+    size_t block_images = FG_PARTS(FG_BLOCK_BYTES, FG_MAX(fg_output_job_image_bytes(sink->job), least_cost));
     encoding work = {sink, images, block_images, encode};
     return fg_crew_run_ordered(crew, FG_PARTS(images.count, block_images), encode_block, append_block, &work,
                                error);

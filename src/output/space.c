@@ -17,7 +17,7 @@ typedef struct {
     size_t count;
 } budget;
 
-static fg_status measure(const fg_job *job, size_t output, uint64_t count, fg_size_estimate *size,
+static fg_status measure(const fg_output_job *job, size_t output, uint64_t count, fg_size_estimate *size,
                          fg_error *error) {
     fg_status status = job->targets[output].format->measure(job, count, size, error);
     if (status != FG_OK)
@@ -25,7 +25,7 @@ static fg_status measure(const fg_job *job, size_t output, uint64_t count, fg_si
     return status;
 }
 
-fg_status fg_space_check_formats(const fg_job *job, const fg_plan *plan, fg_error *error) {
+fg_status fg_space_check_formats(const fg_output_job *job, const fg_plan *plan, fg_error *error) {
     for (size_t i = 0; i < job->options.name_count; i++) {
         fg_size_estimate size;
         FG_TRY(measure(job, i, fg_plan_shard(plan, 0).count, &size, error));
@@ -66,7 +66,7 @@ static double replaced_bytes(const fg_target *target, const fg_plan *plan) {
     return bytes;
 }
 
-static fg_status charge_output(budget *all, const fg_job *job, size_t output, const fg_plan *plan,
+static fg_status charge_output(budget *all, const fg_output_job *job, size_t output, const fg_plan *plan,
                                fg_error *error) {
     uint64_t shard_images = fg_plan_shard(plan, 0).count;
     fg_size_estimate size;
@@ -80,7 +80,7 @@ static fg_status charge_output(budget *all, const fg_job *job, size_t output, co
     return FG_OK;
 }
 
-fg_status fg_space_check_disks(const fg_job *job, const fg_owner_options *owner, const fg_plan *plan,
+fg_status fg_space_check_disks(const fg_output_job *job, const fg_owner_options *owner, const fg_plan *plan,
                                fg_error *warning, fg_error *error) {
     budget all = {.count = 0};
     for (size_t i = 0; i < job->options.name_count; i++)

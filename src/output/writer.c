@@ -20,7 +20,7 @@ typedef struct {
 } slot;
 
 struct fg_writer {
-    fg_job job;
+    fg_output_job job;
     fg_crew crew;
     fg_shard_done done;
     void *context;
@@ -36,7 +36,7 @@ fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, v
         return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
     writer->done = done;
     writer->context = context;
-    fg_status status = fg_job_open(options, &writer->job, error);
+    fg_status status = fg_output_job_open(options, &writer->job, error);
     if (status == FG_OK)
         status = fg_crew_open(writer->job.options.threads, &writer->crew, error);
     if (status != FG_OK) {
@@ -52,7 +52,7 @@ void fg_writer_close(fg_writer *writer) {
     for (size_t i = 0; i < FG_MAX_OPEN_SHARDS; i++)
         fg_bundle_close(&writer->slots[i].bundle);
     fg_crew_close(&writer->crew);
-    fg_job_close(&writer->job);
+    fg_output_job_close(&writer->job);
     free(writer);
 }
 
@@ -75,7 +75,7 @@ static fg_status write_slot(const fg_writer *writer, slot *owner, size_t first, 
     return FG_OK;
 }
 
-static fg_status take_turn(void *context, size_t index, fg_worker *worker, fg_error *error) {
+static fg_status take_turn(void *context, size_t index, fg_crew_member *worker, fg_error *error) {
     const fg_writer *writer = context;
     return write_slot(writer, writer->busy[index % writer->busy_count],
                       index / writer->busy_count * TURN_PIECES, TURN_PIECES, (fg_crew){worker, 1}, error);
@@ -91,7 +91,7 @@ static size_t turn_count(const fg_writer *writer) {
 /* Shards that finished beside a failure are still reported, so that a resumed run keeps them. */
 static fg_status write_pieces(fg_writer *writer, fg_error *error) {
     fg_status status = FG_OK;
-    if (fg_job_gains_from_threads_apart(&writer->job, writer->busy_count))
+    if (fg_output_job_gains_from_threads_apart(&writer->job, writer->busy_count))
         status = fg_crew_run_chained(writer->crew, turn_count(writer), writer->busy_count, take_turn, writer,
                                      error);
     else

@@ -55,7 +55,7 @@ static fg_status compare(arithmetic *all, size_t kinds, const fg_model *model, u
     for (size_t i = 0; i < kinds; i++)
         FG_TRY(start(&all[i], model, error));
     for (uint64_t first = 0, next_report = BATCH; first < count; first += BATCH) {
-        fg_batch batch = {.count = BATCH, .first = first, .seeding = {0, model->distribution, 1}};
+        fg_batch batch = {.count = BATCH, .first = first, .seeding = fg_model_seeding(model, 0)};
         for (size_t i = 0; i < kinds; i++)
             FG_TRY(gpu->submit(all[i].device, 0, &batch, all[i].images, error));
         for (size_t i = 0; i < kinds; i++) {
