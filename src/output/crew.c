@@ -60,9 +60,9 @@ fg_status fg_crew_run_chained(fg_crew crew, size_t count, size_t chains, fg_task
     outcome shared = {FG_OK, error};
     char links[chains]; /* only their addresses matter */
     (void)links;
+    /* Not `single`: libgomp leaks its table of dependencies when a thread of the pool makes the tasks. */
 #pragma omp parallel num_threads(crew.count)
-#pragma omp single
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && omp_get_thread_num() == 0; i++) {
 #pragma omp task depend(inout : links[i % chains])
         attempt(task, context, i, crew, &shared);
     }
