@@ -263,9 +263,12 @@ def test_bundled_network_as_onnx_has_the_course_files_layers_and_images(program,
         graph.add("Relu").add("ConvTranspose", weights, arrays[f"bias{layer + 1}"], **UP)
         graph.add("Slice", [0, 0], [-1, -1], [2, 3])
     path = graph.add("Tanh").save(program.folder)
-    assert (
-        inspect(program, path, device=device)["layers"] == inspect(program, course, device=device)["layers"]
+    # The reason for a kernel quotes the probe, whose latents follow each model's own distribution.
+    from_onnx, from_course = (
+        [layer | {"reason": ""} for layer in inspect(program, model, device=device)["layers"]]
+        for model in (path, course)
     )
+    assert from_onnx == from_course
     latents = np.clip(graph.latents(), -1, 1)
     images = [generate(program, model, latents, device=device) for model in (path, course)]
     assert_close(*images, channels_first=False)

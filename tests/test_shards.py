@@ -295,10 +295,14 @@ def test_memory_does_not_grow_with_the_count(program, tmp_path, source):
 
 
 @pytest.mark.slow
-def test_memory_on_a_gpu(program, tmp_path, gpu):
-    run = ["generate", "--devices", gpu, "--shard-size", 10_000, "-o", "out/%d.npy", "--count"]
+@pytest.mark.parametrize("source", ["seed", "npy"])
+def test_memory_on_a_gpu(program, tmp_path, gpu, source):
+    run = ["generate", "--devices", gpu, "--shard-size", 10_000, "-o", "out/%d.npy"]
     peaks = []
-    for count in [150_000, 1_500_000]:
-        peaks.append(peak_kilobytes(program, *run, count))
+    for count in [10_000, 100_000, 1_000_000]:
+        np.lib.format.open_memmap(tmp_path / "given.npy", "w+", "f4", (count, 100))
+        latents = ["--count", count] if source == "seed" else ["--latents", "given.npy"]
+        peaks.append(peak_kilobytes(program, *run, *latents))
         shutil.rmtree(tmp_path / "out")
-    assert peaks[1] < 1.2 * peaks[0] and peaks[1] < 2 << 20
+    print("Peak kilobytes:", peaks)
+    assert peaks[1] < 1.2 * peaks[0] and peaks[2] < 1.2 * peaks[1] and peaks[2] < 2 << 20

@@ -10,8 +10,6 @@ enum {
     PAGE_BYTES = 4096,
     MAX_RING_BYTES = 1200 << 20, /* leaves room for rank 0's other buffers within 2 GiB for each GPU */
     SPARE_SLOTS = 3,             /* besides the lanes: one queued, one being written, one next for that */
-    /* Pinning a buffer takes as long as filling it some 25 times, so a short job gets smaller ones. */
-    CHUNKS_OF_A_SHORT_JOB = 32,
     SMALLEST_BATCH = 256,
 };
 
@@ -32,8 +30,9 @@ fg_capacity fg_engine_capacity(const fg_engine_settings *settings, size_t batch,
     uint64_t share = FG_PARTS(images, (uint64_t)settings->job_devices);
     if (settings->device.batch == 0 && !settings->lends_no_buffers)
         batch = FG_MIN(batch, FG_MAX(1, MAX_RING_BYTES / slots / image_bytes));
+    /* A short job still goes through every slot, so that its stages overlap. */
     if (settings->device.batch == 0 && images > 0)
-        batch = FG_MIN(batch, FG_ROUND_UP(FG_PARTS(share, CHUNKS_OF_A_SHORT_JOB), SMALLEST_BATCH));
+        batch = FG_MIN(batch, FG_ROUND_UP(FG_PARTS(share, slots), SMALLEST_BATCH));
     if (settings->largest_batch > 0)
         batch = FG_MIN(batch, settings->largest_batch);
     if (images > 0) {

@@ -221,6 +221,13 @@ static void rings_are_bounded_and_fit_the_job(void) {
     settings.device.image_count = 1000;
     fg_capacity course = fg_engine_capacity(&settings, 1 << 16, FG_LANES, image_bytes);
     EXPECT(course.slot_count >= FG_LANES && course.batch * (size_t)course.slot_count < 1100);
+
+    /* Once a job fills the ring, a longer one takes no more memory. */
+    for (settings.device.image_count = 12288; settings.device.image_count < FG_MAX_IMAGES;
+         settings.device.image_count *= 10) {
+        fg_capacity job = fg_engine_capacity(&settings, 2048, FG_LANES, image_bytes);
+        EXPECT(job.batch == 2048 && job.slot_count == endless.slot_count);
+    }
 }
 
 int main(void) {

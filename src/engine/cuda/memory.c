@@ -5,11 +5,13 @@
 
 enum {
     ALIGNMENT = 1024,
-    MOST_BATCH = 8192,        /* larger batches are no faster */
-    BATCH_BYTES = 128 << 20,  /* of images: the caller pins several batches */
-    BATCH_VALUES = 1 << 29,   /* of the largest map */
-    LEAST_BATCH = 256,        /* one tile of the widest kind */
-    BATCHES_IN_SMALL_JOB = 16 /* so that copies overlap kernels, and little is pinned */
+    MOST_BATCH = 8192, /* larger batches are no faster */
+    /* A job pins a ring of batches, which takes as long as filling it some 25 times. A small ring starts
+     * sooner, and has its full size already in a job of some 10,000 images. */
+    MOST_JOB_BATCH = 2048,
+    BATCH_BYTES = 128 << 20, /* of images */
+    BATCH_VALUES = 1 << 29,  /* of the largest map */
+    LEAST_BATCH = 256,       /* one tile of the widest kind */
 };
 
 /* Hands out parts of one allocation. With no base it only adds up their sizes. */
@@ -106,9 +108,9 @@ static size_t choose_batch(const fg_device *device) {
     size_t batch = options->batch;
     if (batch == 0) {
         batch = FG_MIN(BATCH_BYTES / device->image_bytes, BATCH_VALUES / device->plan.largest_map);
-        batch = FG_MIN(batch, MOST_BATCH);
-        if (options->image_count)
-            batch = FG_MIN(batch, FG_MAX(options->image_count / BATCHES_IN_SMALL_JOB, LEAST_BATCH));
+        batch = FG_MIN(batch, options->image_count ? MOST_JOB_BATCH : MOST_BATCH);
+        if (options->image_count) /* enough batches that copies overlap kernels */
+            batch = FG_MIN(batch, FG_MAX(options->image_count / (FG_LANES + 1), LEAST_BATCH));
         if (batch > LEAST_BATCH)
             batch -= batch % LEAST_BATCH;
     }
