@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs facegen beside its peers on one GPU, and prints the tables of REPORT.md.
 
-The peers need PyTorch, JAX and onnx, and the plot Matplotlib. All sections take about five minutes."""
+The peers need PyTorch, JAX and onnx, and the plot Matplotlib. Each section takes up to a few minutes."""
 
 import argparse
 import json
@@ -21,7 +21,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 BUNDLED = ROOT / "data" / "network.bin"
 IMAGE_VALUES = 64 * 64 * 3
-SWEEP_BATCHES = [1, 8, 64, 512, 4096]
+SWEEP_BATCHES = [1, 16, 256, 2048, 8192]
 PRECISIONS = [("exact", "float32", "float32"), ("fast", "uint8", "float16")]  # with its dtype and its peers
 
 
@@ -238,18 +238,21 @@ def sweep(setup: Setup) -> None:
 
     layers = load_course(BUNDLED)
     latents, truth = latents_and_truth(layers, max(SWEEP_BATCHES), 1, uniform=True)
-    series = {
-        f"facegen {precision}": [
-            setup.bench("--precision", precision, "--batch", batch, "--check", 1)["device_images_per_second"]
-            for batch in SWEEP_BATCHES
-        ]
-        for precision, _, _ in PRECISIONS
-    }
-    for form in eager_forms(layers, "float32")[0], eager_forms(layers, "float16")[1]:
-        series[form.name] = [measure_peer(form, latents[:batch], truth)[0] for batch in SWEEP_BATCHES]
-    print_table(
-        ["Batch", *map(str, SWEEP_BATCHES)], ([name, *map(rounded, rates)] for name, rates in series.items())
-    )
+    series: dict[str, list[float]] = {}
+
+    def row(name: str, rates: Iterable[float]) -> list[str]:
+        series[name] = list(rates)
+        return [name, *map(rounded, series[name])]
+
+    def rows() -> Iterable[list[str]]:
+        for precision, _, _ in PRECISIONS:
+            options = ["--precision", precision, "--check", 1, "--batch"]
+            results = (setup.bench(*options, batch) for batch in SWEEP_BATCHES)
+            yield row(f"facegen {precision}", (result["device_images_per_second"] for result in results))
+        for form in eager_forms(layers, "float32")[0], eager_forms(layers, "float16")[1]:
+            yield row(form.name, (measure_peer(form, latents[:batch], truth)[0] for batch in SWEEP_BATCHES))
+
+    print_table(["Batch", *map(str, SWEEP_BATCHES)], rows())
 
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
