@@ -37,7 +37,7 @@ $(eval $(call watch,$(BUILD),cuda))
 $(BUILD)/obj/%.cu.o: %.cu $(BUILD)/settings/cuda mk/cuda.mk
 	@mkdir -p $(@D)
 	$(NVCC) -std=c++17 -Ikernels $(GENCODE) -Wno-deprecated-gpu-targets $(if $(WERROR),-Werror=all-warnings) \
-	    -Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique,-Wall,-Wextra$(if $(WERROR),$(comma)-Werror) $(NVCCFLAGS) \
-	    -MMD -MP -MF $(@:.o=.d) -c -o $@ $<
+	    -Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique,-Wall,-Wextra,-Wno-psabi$(if $(WERROR),$(comma)-Werror) \
+	    $(NVCCFLAGS) -MMD -MP -MF $(@:.o=.d) -c -o $@ $<
 comma := ,
 endif

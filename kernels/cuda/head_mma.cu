@@ -175,7 +175,7 @@ __device__ void multiply(float (&sums)[KernelRows][m_tiles][4], uint32_t slab, u
 }
 
 template <int Planes, int KernelRows>
-__global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const __grid_constant__ Problem p) {
+__global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const GRID_CONSTANT Problem p) {
 #if __CUDA_ARCH__ >= 800
     constexpr int ring_bytes = stage_count * Reader<Planes>::stage_bytes, lead_in = (KernelRows - 1) / 2;
     extern __shared__ __align__(128) uint8_t memory[];
