@@ -16,7 +16,7 @@ SETUP = $(foreach name,$(REMEMBERED_TOOLS) CPPFLAGS LDFLAGS,$(name)=$(call quote
 remembered = $(call quoted,$(1) := $(subst $$,$$$$,$(2)))
 
 # New settings are first checked, so that a missing compiler or library gets a clear message.
-CHECK_c = $(SETUP) --check compiler
+CHECK_c = $(SETUP) --check compiler cuda
 CHECK_mpi = $(SETUP) --check compiler mpi
 CHECK_cuda = $(SETUP) --check cuda
 define REMEMBER

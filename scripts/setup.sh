@@ -76,9 +76,16 @@ probe_mpi() {
     fi
 }
 
+has_cuda_12() {
+    local release
+    release=$(sh -c "$NVCC --version" 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
+    complaint="${release:+it is $release; }make NVCC= builds for the CPU only"
+    ((${release%%.*} + 0 >= 12))
+}
+
 probe_cuda() {
     [[ $NVCC ]] || return 0
-    need "the CUDA toolkit ($NVCC)" "" has "${NVCC%% *}"
+    need "CUDA 12 or later ($NVCC)" "" has_cuda_12
     need "a C++ compiler for nvcc" g++ has "${CXX:-g++}"
 }
 

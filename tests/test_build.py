@@ -82,6 +82,14 @@ def test_plain_make_names_what_is_missing_and_installs_nothing(machine, tmp_path
     assert not (tmp_path / "build/obj").exists()
 
 
+def test_an_old_cuda_is_named(tmp_path):
+    nvcc = script(tmp_path / "nvcc", 'echo "Cuda compilation tools, release 11.8, V11.8.89"')
+    errors = tool("make", **FRESH_MAKE)(f"BUILD={tmp_path}/build", f"NVCC={nvcc}", status=2).stderr
+    assert "CUDA 12 or later" in errors
+    assert "it is 11.8; make NVCC= builds for the CPU only" in errors
+    assert not (tmp_path / "build/obj").exists()
+
+
 def test_setup_installs_just_what_is_missing(machine, tmp_path):
     for _ in range(2):
         tool("bash", **machine)("scripts/setup.sh", "build")
