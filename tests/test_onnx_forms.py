@@ -190,6 +190,17 @@ def label_as_a_channel(graph):
     return graph.tconv(9, 1, **UP).add("Tanh")
 
 
+def label_times_the_latent(graph):
+    return dcgan(graph.add("Mul", graph.node("Gather", graph.normal(5, 6), graph.input("y", np.int64))))
+
+
+def part_of_a_label_times_the_latent(graph):
+    row = graph.node("Gather", graph.normal(5, 4), graph.input("y", np.int64))
+    part = graph.node("Slice", graph.node("MatMul", row, graph.normal(4, 9)), [7], [1], [1], [-1])
+    graph.last = graph.node("Mul", part, "z")
+    return dcgan(graph)
+
+
 LABELS = np.array([4, 0, 2, 2, 1, 3])
 
 
@@ -201,6 +212,8 @@ LABELS = np.array([4, 0, 2, 2, 1, 3])
         (one_hot_vector_as_first_input, np.eye(5, dtype=np.float32)[LABELS]),
         (label_through_its_own_layers, LABELS.astype(np.float32)[:, None]),
         (label_as_a_channel, LABELS),
+        (label_times_the_latent, LABELS),
+        (part_of_a_label_times_the_latent, LABELS),
     ],
 )
 def test_label(program, device, build, label_input):

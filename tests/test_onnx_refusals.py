@@ -26,6 +26,10 @@ def late_label():
     return graph.add("Concat", graph.node("Gather", graph.normal(3, 17), graph.input("y", np.int64)), axis=1)
 
 
+def label_times(graph, size):
+    return graph.add("Mul", graph.node("Gather", graph.normal(3, size), graph.input("y", np.int64)))
+
+
 def three_inputs():
     graph = Graph(6)
     return graph.add("Concat", graph.input("y", np.float32, 3), graph.input("noise", np.float32, 3), axis=1)
@@ -52,6 +56,8 @@ REFUSALS = {
     "residual": (residual, ["node 3", "Add", "branches"]),
     "gate": (gated, ["node 3", "Mul", "branches"]),
     "late label": (late_label, ["Concat", "joins too late"]),
+    "label times a layer": (lambda: label_times(Graph(6).dense(6, 6), 6), ["Mul", "the latent itself"]),
+    "short label times": (lambda: label_times(Graph(6), 1), ["Mul", "[1, 1]", "[1, 6]"]),
     "three inputs": (three_inputs, ["'noise'", "third input"]),
     "channels": (lambda: feature_map().conv(5, 3), ["Conv", "[3, 5, 3, 3]", "[1, 4, 5, 5]"]),
     "stride": (lambda: feature_map().conv(4, 3, strides=[0, 1]), ["Conv", "strides", "[0, 1]"]),

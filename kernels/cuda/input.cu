@@ -33,8 +33,10 @@ __global__ void input(fg_cuda_source source, float *out, int count, uint8_t *fla
     if (source.class_count == 0)
         return;
     size_t label = source.labels ? source.labels[place] : index % source.class_count;
+    const float *row = source.label_table + label * source.label_size;
+    __syncwarp(); // other lanes wrote the latent
     for (int i = lane; i < source.label_size; i += warp_size)
-        out[source.latent_size + i] = source.label_table[label * source.label_size + i];
+        out[source.latent_size + i] = row[i] * (source.label_multiplies ? out[i] : 1);
 }
 
 } // namespace

@@ -43,6 +43,7 @@ typedef struct {
     uint64_t first;
     fg_seeding seeding;
     int latent_size, class_count, label_size;
+    bool label_multiplies; /* each value of the row by the latent's */
     const float *label_table;
     float energy_limit; /* flags a latent with a larger sum of squares */
 } fg_cuda_source;

@@ -132,7 +132,9 @@ static void write_input(const fg_model *model, const fg_batch *batch, size_t pos
     if (model->class_count) {
         size_t label = batch->labels ? (size_t)batch->labels[position]
                                      : fg_batch_index(batch, position) % (size_t)model->class_count;
-        memcpy(input + size, fg_model_label_row(model, label), (size_t)model->label_size * sizeof(float));
+        const float *row = fg_model_label_row(model, label);
+        for (size_t i = 0; i < (size_t)model->label_size; i++)
+            input[size + i] = row[i] * (model->label_multiplies ? input[i] : 1);
     }
 }
 

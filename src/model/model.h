@@ -22,9 +22,10 @@ typedef struct {
     float low, high;              /* the range of its output values */
 
     /* A conditional model's first layer reads the latent followed by the label's row of a table. */
-    int class_count;    /* 0: the model takes no label */
-    int label_size;     /* values in a row */
-    size_t label_table; /* offset of [class_count][label_size] in the parameters */
+    int class_count;       /* 0: the model takes no label */
+    int label_size;        /* values in a row */
+    bool label_multiplies; /* the row is as long as the latent, and is read multiplied by it */
+    size_t label_table;    /* offset of [class_count][label_size] in the parameters */
 
     int layer_count;
     fg_layer layers[FG_MAX_LAYERS];

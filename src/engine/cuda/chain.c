@@ -90,6 +90,7 @@ static fg_status run_input(fg_device *device, const fg_chain *chain, progress *a
     source.latent_size = model->latent_size;
     source.class_count = model->class_count;
     source.label_size = model->label_size;
+    source.label_multiplies = model->label_multiplies;
     source.label_table = device->parameters + model->label_table;
     source.energy_limit = chain->tier == FG_SCHEME_FP8 ? device->probe.energy_limit : INFINITY;
     FG_CUDA_TRY(fg_cuda_input(&source, at->current, at->launch));

@@ -204,3 +204,44 @@ fg_status fg_label_join(fg_import *import, size_t *offset, fg_error *error) {
     fg_model_free(&narrow);
     return status;
 }
+
+static bool is_bare_latent(const fg_value *value) {
+    const fg_model *model = value->chain->model;
+    bool bare = model->layer_count == 0 && value->tensor.size == (size_t)model->latent_size;
+    for (size_t i = 0; bare && i < value->tensor.size; i++)
+        bare = fg_tensor_integer(&value->tensor, i) == (int64_t)i;
+    return bare;
+}
+
+/* As in ACGAN. The product takes the place of the label's row, after the latent. */
+fg_status fg_label_multiply(fg_call *call) {
+    fg_import *import = call->import;
+    int second = call->inputs[1]->chain == &import->latent;
+    const fg_value *latent = call->inputs[second];
+    const fg_tensor *label = &call->inputs[!second]->tensor;
+    size_t size = latent->tensor.size;
+    fg_list shape;
+    FG_TRY(fg_shape_broadcast(latent->tensor.shape, label->shape, &shape, call->error));
+    if (!is_bare_latent(latent))
+        return FG_REFUSE(call, "the label joins too late (expected it to multiply the latent itself)");
+    if (label->size != size || (size_t)fg_list_product(shape, 0, shape.count) != size)
+        return FG_REFUSE(call, "the label's shape is %s (expected the latent's, %s)",
+                         fg_list_format(label->shape).text, fg_list_format(latent->tensor.shape).text);
+
+    size_t classes = (size_t)import->label_model.class_count;
+    double *outputs = NULL;
+    float *table = NULL;
+    FG_TRY(evaluate_classes(import, &outputs, call->error));
+    FG_TRY(add_table(import->latent.model, classes, size, &table, call->error));
+    for (size_t row = 0; row < classes; row++, outputs += fg_chain_size(&import->label))
+        for (size_t i = 0; i < size; i++)
+            *table++ = (float)outputs[fg_tensor_integer(label, i)];
+    import->latent.model->label_multiplies = true;
+    import->label.stage++;
+
+    call->result = *latent;
+    FG_TRY(fg_tensor_create(fg_call_arena(call), FG_TYPE_INT32, shape, &call->result.tensor, call->error));
+    for (size_t i = 0; i < size; i++)
+        fg_tensor_set(&call->result.tensor, i, (double)(size + i));
+    return FG_OK;
+}

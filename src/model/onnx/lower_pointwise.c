@@ -52,6 +52,8 @@ fg_status fg_lower_arithmetic(fg_call *call) {
         return fg_fold_elementwise(call);
     if (variant == FG_FOLD_NEG)
         return fg_chain_affine(&call->result, &negate, NULL, call->error);
+    if (variant == FG_FOLD_MUL && call->inputs[0]->chain && call->inputs[0]->chain != call->result.chain)
+        return fg_label_multiply(call);
     fg_tensor constant;
     FG_TRY(take_constant(call, !map, &constant));
     if (variant == FG_FOLD_DIV || (variant == FG_FOLD_SUB && map == 0))

@@ -107,7 +107,7 @@ fg_status fg_move_along(fg_call *call, int axis, int64_t count, fg_source_functi
                         const void *context);
 
 /* label.c */
-fg_operator_function fg_label_embed, fg_label_one_hot, fg_label_equal;
+fg_operator_function fg_label_embed, fg_label_one_hot, fg_label_equal, fg_label_multiply;
 
 /* Starts the label's chain from a second input: a class number, or a one-hot vector. */
 fg_status fg_label_input(fg_import *import, fg_list shape, size_t size, fg_value *value, fg_error *error);
