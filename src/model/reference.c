@@ -16,7 +16,7 @@ static bool make_image(const fg_model *model, const float *latent, size_t label,
         in[i] = latent[i];
     for (int i = 0; i < model->label_size; i++)
         in[model->latent_size + i] =
-            fg_model_label_row(model, label)[i] * (model->label_multiplies ? in[i] : 1);
+            fg_model_label_row(model, label)[i] * (model->label_multiplies ? (double)latent[i] : 1);
     for (int i = 0; i < model->layer_count; i++) {
         fg_reference_layer(&model->layers[i], model->parameters, in, out);
         double *free_map = in;
