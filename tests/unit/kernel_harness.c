@@ -85,7 +85,7 @@ static fg_status prepare(trial *run) {
     if (has_scaled_map(run))
         scale_map(run);
     run->image_size = fg_shape_size(fg_model_image(&run->model));
-    run->latents = malloc(count * (size_t)run->model.latent_size * sizeof(float));
+    run->latents = calloc(count * (size_t)run->model.latent_size, sizeof(float));
     run->labels = run->model.class_count ? malloc(count * sizeof(int32_t)) : NULL;
     run->expected = malloc(count * run->image_size * sizeof(double));
     run->images = malloc(count * run->image_size * sizeof(float));
