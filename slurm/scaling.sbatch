@@ -13,6 +13,7 @@
 #SBATCH --gres=gpu:4
 #SBATCH --time=00:30:00
 set -eu
+export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring} # With Slurm 22.05's default, a rank can crash in MPI_Init.
 
 readonly folder=scaling-$SLURM_JOB_ID
 mkdir -p "$folder"

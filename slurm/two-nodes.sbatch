@@ -12,6 +12,7 @@
 #SBATCH --gres=gpu:4
 #SBATCH --time=00:30:00
 set -eu
+export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring} # With Slurm 22.05's default, a rank can crash in MPI_Init.
 
 # Without --kill-on-bad-exit, srun may wait for a dead rank until the time limit.
 # Slurm 22.05 and 23.02 do not pass --cpus-per-task on to srun.

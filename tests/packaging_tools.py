@@ -19,3 +19,9 @@ def tool(name, folder=ROOT, **variables):
 
 def make(*arguments, **settings):
     return tool("make", **FRESH_MAKE)(*arguments, **settings)
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path

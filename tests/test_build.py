@@ -7,16 +7,10 @@ import sys
 import pytest
 
 from conftest import ROOT
-from packaging_tools import FRESH_MAKE, make, tool
+from packaging_tools import FRESH_MAKE, make, script, tool
 
 C_OBJECT, MPI_OBJECT, CUDA_OBJECT = "src/base/error.c", "src/cluster/placement.c", "kernels/cuda/input.cu"
 PLAIN = ("NVCC=", "CC=cc", "MPICC=mpicc", "CFLAGS=", "CPPFLAGS=", "SANITIZE=", "WERROR=")
-
-
-def script(path, body):
-    path.write_text(f"#!/bin/sh\n{body}\n")
-    path.chmod(0o755)
-    return path
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 from conftest import MPI_ENVIRONMENT, MPIRUN, ROOT, Program
+from packaging_tools import script
 from waiting import contents, namespace, running, wait_until
 
 pytestmark = pytest.mark.mpi
@@ -65,7 +66,7 @@ CPU = ("--devices", "cpu")
 SMALL = ("--count", 37, *CPU)
 LONG = ("--count", 800, "--shard-size", 20, "-o", "out/%d.npy", *CPU)
 SLOWLY = ("--batch", 1, "--threads", 1)
-SRUN = ("srun", "--kill-on-bad-exit", "--mpi=pmix", "--nodes=2")
+SRUN = ("env", "SLURM_PMIX_FENCE=ring", "srun", "--kill-on-bad-exit", "--mpi=pmix", "--nodes=2")
 
 
 def write_settings(home):
@@ -115,8 +116,8 @@ def slurm(cluster, tmp_path):
     wait_until(lambda: not cluster("squeue", "-h").stdout)
 
 
-def submit(slurm, script, *arguments, **settings):
-    command = ("sbatch", "--parsable", "--output=log", ROOT / "slurm" / script)
+def submit(slurm, name, *arguments, **settings):
+    command = ("sbatch", "--parsable", "--output=log", ROOT / "slurm" / name)
     return slurm(*command, *arguments, **settings).stdout.strip()
 
 
@@ -138,9 +139,9 @@ def expected(program, tmp_path):
     return (tmp_path / "expected.npy").read_bytes()
 
 
-@pytest.mark.parametrize(("script", "devices"), [("one-node.sbatch", 1), ("two-nodes.sbatch", 2)])
-def test_batch_scripts(slurm, tmp_path, expected, script, devices):
-    log = finish(slurm, submit(slurm, script, *SMALL, "-o", "a $b 'c'.npy"))
+@pytest.mark.parametrize(("name", "devices"), [("one-node.sbatch", 1), ("two-nodes.sbatch", 2)])
+def test_batch_scripts(slurm, tmp_path, expected, name, devices):
+    log = finish(slurm, submit(slurm, name, *SMALL, "-o", "a $b 'c'.npy"))
     assert f"on {devices} x CPU" in log
     assert (tmp_path / "a $b 'c'.npy").read_bytes() == expected
 
@@ -149,6 +150,13 @@ def test_the_scaling_script(slurm):
     log = finish(slurm, submit(slurm, "scaling.sbatch", *CPU, env={"IMAGES_PER_GPU": "4"}))
     rows = re.findall(r"^ +(\d+) +(\d+) +[1-9]\d*  (?:compute|transfer)$", log, re.MULTILINE)
     assert rows == [("1", "1"), ("1", "2"), ("1", "4"), ("2", "8")], log
+
+
+@pytest.mark.parametrize("name", ["two-nodes.sbatch", "requeue.sbatch", "scaling.sbatch"])
+def test_scripts_choose_the_barrier_that_holds(slurm, tmp_path, name):
+    reporter = script(tmp_path / "reporter", 'echo "fence=$SLURM_PMIX_FENCE" >&2')
+    log = finish(slurm, submit(slurm, name, env={"FACEGEN": str(reporter)}))
+    assert set(re.findall(r"fence=(\w*)", log)) == {"ring"}
 
 
 def test_the_courses_salloc_and_mpirun(slurm, program, tmp_path):
