@@ -23,7 +23,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-ROOT = Path(__file__).resolve().parent.parent
+from gpu_benchmark import BUNDLED, ROOT, print_table
+
 IMAGE_SHAPE = (64, 64, 3)
 IMAGE_BYTES = 64 * 64 * 3
 CORES = len(os.sched_getaffinity(0))
@@ -82,7 +83,7 @@ class Bench:
         alone = self.image_alone(shard["first"] + shard["count"] - 1, precision)
         require(np.load(path, mmap_mode="r")[-1].tobytes() == alone, f"the last image of {path}")
 
-    def shard_row(self, count: int, precision: str, repeats: int) -> str:
+    def shard_row(self, count: int, precision: str, repeats: int) -> list[str]:
         job = ["--count", count, "--precision", precision]
         delivered, copied, written, whole = [], [], [], []
         for repeat in range(repeats):
@@ -97,14 +98,12 @@ class Bench:
                 self.check_shards(count, precision)
             self.clear()
         share = statistics.median(written) / min(statistics.median(delivered), statistics.median(copied))
-        rates = " | ".join(summary(values, ",.0f") for values in (delivered, copied, written))
-        return f"| {precision} | {rates} | {share:.0%} | {statistics.median(whole):.2f} s |"
+        rates = [summary(values, ",.0f") for values in (delivered, copied, written)]
+        return [precision, *rates, f"{share:.0%}", f"{statistics.median(whole):.2f} s"]
 
-    def process_row(self, count: int, ending: str, repeats: int) -> str:
+    def process_row(self, count: int, ending: str, repeats: int) -> list[str]:
         path = self.folder / f"samples.{ending}"
-        theirs, _ = run(
-            [sys.executable, ROOT / "scripts/bulk_torch.py", ROOT / "data/network.bin", count, path]
-        )
+        theirs, _ = run([sys.executable, ROOT / "scripts/bulk_torch.py", BUNDLED, count, path])
         their_bytes = path.stat().st_size
         last_image(path, count)
         ours = []
@@ -112,10 +111,10 @@ class Bench:
             self.clear()
             ours.append(self.generate("--count", count, "-o", path)[0])
         require(last_image(path, count) == self.image_alone(count - 1), f"the last image of {path}")
-        sizes = f"{their_bytes / 1e6:.0f} MB | {path.stat().st_size / 1e6:.0f} MB"
+        sizes = [f"{size / 1e6:.0f} MB" for size in (their_bytes, path.stat().st_size)]
         self.clear()
         ratio = theirs / statistics.median(ours)
-        return f"| {ending} | {theirs:.2f} | {summary(ours, '.2f')} | {ratio:.1f}× | {sizes} |"
+        return [ending, f"{theirs:.2f}", summary(ours, ".2f"), f"{ratio:.1f}×", *sizes]
 
 
 def last_image(path: Path, count: int) -> bytes:
@@ -149,19 +148,19 @@ def main() -> None:
         if options.only != "processes":
             bench.dd_rate(options.shard_images)  # a virtual machine's memory is slow when first touched
             print(f"{options.shard_images:,} images to 100 npy shards: images/s after start-up (range)\n")
-            print(f"| Precision | Delivered | {CORES} × dd | Written | Of the lower limit | Whole process |")
-            print("| --- " * 6 + "|")
-            for precision in options.precision:
-                print(bench.shard_row(options.shard_images, precision, options.repeats), flush=True)
+            print_table(
+                ["Precision", "Delivered", f"{CORES} × dd", "Written", "Of the lower limit", "Whole process"],
+                (bench.shard_row(options.shard_images, name, options.repeats) for name in options.precision),
+            )
         if options.only != "shards":
             run(
                 [sys.executable, "-c", "import torch"]
             )  # so that it starts from the page cache, as facegen does
-            print(f"\n{options.process_images:,} images, exact: seconds of the whole process\n")
-            print("| Format | PyTorch | facegen | Ratio | PyTorch's file | facegen's file |")
-            print("| --- " * 6 + "|")
-            for ending in ["npz", "tar"]:
-                print(bench.process_row(options.process_images, ending, options.repeats), flush=True)
+            print(f"{options.process_images:,} images, exact: seconds of the whole process\n")
+            print_table(
+                ["Format", "PyTorch", "facegen", "Ratio", "PyTorch's file", "facegen's file"],
+                (bench.process_row(options.process_images, end, options.repeats) for end in ("npz", "tar")),
+            )
 
 
 if __name__ == "__main__":
