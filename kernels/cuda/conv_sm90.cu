@@ -93,7 +93,7 @@ __device__ void for_each_pass(const Problem &p, Visit visit) {
 }
 
 __device__ void produce_slabs(const Problem &p, Ring ring) {
-    ptx::wait_for_earlier_kernel();
+    ptx::wait_for_earlier_kernel(); // only this warp need wait: every store follows from a slab
     for_each_tile(p, [&](const fg_job &job, int image, int) {
         for_each_pass(p, [&](int plane, int, auto) {
             for_each_slab(p, job, [&](const fg_slab &slab, int channel) {
@@ -381,5 +381,6 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
     auto kernel = call->out.scheme == FG_SCHEME_HALF  ? conv_sm90<FG_SCHEME_HALF>
                   : call->out.scheme == FG_SCHEME_FP8 ? conv_sm90<FG_SCHEME_FP8>
                                                       : conv_sm90<FG_SCHEME_SPLIT>;
-    return launch_early(kernel, plan.block_count, thread_count, launch.stream, p);
+    return launch_kernel<Start::early>(kernel, plan.block_count, thread_count, shared_bytes, launch.stream,
+                                       p);
 }

@@ -241,5 +241,6 @@ cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
                          {}}));
     auto kernel = call->packed.pitch < FG_TILE_CHANNELS ? (planes == 2 ? head_sm90<2, 2> : head_sm90<1, 2>)
                                                         : (planes == 2 ? head_sm90<2, 4> : head_sm90<1, 4>);
-    return launch_early(kernel, FG_MIN(p.row_count, call->multiprocessors), thread_count, launch.stream, p);
+    return launch_kernel<Start::early>(kernel, FG_MIN(p.row_count, call->multiprocessors), thread_count,
+                                       shared_bytes, launch.stream, p);
 }

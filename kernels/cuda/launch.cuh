@@ -29,15 +29,21 @@ __device__ inline unsigned item_index() {
     return blockIdx.x * item_threads + threadIdx.x;
 }
 
+// An `early` block starts as soon as a multiprocessor is free, and sets up and loads weights while the layer
+// before still runs. It must wait for that layer before it reads or writes a map.
+enum class Start {
+    in_order,
+    early
+};
+
 // Unlike <<<...>>>, this reports only its own error, not one left over from an earlier call.
-template <typename... Parameters, typename... Arguments>
+template <Start start = Start::in_order, typename... Parameters, typename... Arguments>
 cudaError_t launch_kernel(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, size_t shared_bytes,
                           cudaStream_t stream, Arguments &&...arguments) {
-    cudaLaunchConfig_t config = {};
-    config.gridDim = blocks;
-    config.blockDim = threads;
-    config.dynamicSmemBytes = shared_bytes;
-    config.stream = stream;
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {blocks, threads, shared_bytes, stream, &early, start == Start::early};
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

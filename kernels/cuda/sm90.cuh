@@ -65,18 +65,6 @@ __device__ inline void arrive_for_warp(uint32_t barrier) {
         ptx::barrier_arrive(barrier);
 }
 
-// A block starts as soon as a multiprocessor is free, and sets up and loads weights while the layer before
-// still runs. Its loader of slabs must wait for that layer. All that it writes to a map follows from a slab.
-template <typename Problem>
-cudaError_t launch_early(void (*kernel)(Problem), unsigned blocks, unsigned threads, cudaStream_t stream,
-                         const Problem &problem) {
-    cudaLaunchAttribute early = {};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config = {blocks, threads, shared_bytes, stream, &early, 1};
-    return cudaLaunchKernelEx(&config, kernel, problem);
-}
-
 // The driver's function, found through the runtime so that the program does not link libcuda.
 inline PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
     static void *const function = [] {
