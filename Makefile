@@ -33,11 +33,12 @@ sources = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
 linked = $(filter %.o %.a,$^)
 
-CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT),\
-                  $(call sources,src/facegen.c src/base src/model src/latents src/engine src/output kernels))
+# The program alone needs these folders. The rest of src/ goes into the libraries too.
+PROGRAM_FOLDERS := $(wildcard src/cli src/job src/bench src/cluster)
+CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT) $(addsuffix /%,$(PROGRAM_FOLDERS)),$(call sources,src kernels))
 CORE_OBJECTS := $(call objects,$(CORE_SOURCES) $(CUDA_SOURCES))
 CLUSTER_OBJECTS := $(call objects,$(call sources,src/cluster))
-PROGRAM_OBJECTS := $(call objects,$(call sources,src/cli)) $(CLUSTER_OBJECTS)
+PROGRAM_OBJECTS := $(call objects,$(call sources,$(PROGRAM_FOLDERS)))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(call objects,$(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c)))
 

@@ -3,12 +3,12 @@
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
 
 ifeq ($(NVCC),)
-CUDA_LEFT_OUT := src/engine/cuda/%
+CUDA_LEFT_OUT := src/backend/cuda/%
 ifeq ($(MAKELEVEL)$(filter clean uninstall dist,$(MAKECMDGOALS)),0)
 $(info No nvcc: building a CPU-only program. For GPUs, put nvcc on PATH or pass NVCC=/path/to/nvcc.)
 endif
 else
-CUDA_LEFT_OUT := src/engine/cuda_absent.c
+CUDA_LEFT_OUT := src/backend/cuda_absent.c
 CUDA_SOURCES := $(wildcard kernels/cuda/*.cu)
 
 # Code for the first architecture of a generation runs on the whole generation; PTX serves later ones.

@@ -1,7 +1,7 @@
 /* The public interface: checks what callers pass, then runs the same engine and pipeline as the program. */
 #include "facegen.h"
-#include "engine/pipeline.h"
-#include "model/open.h"
+#include "import/open.h"
+#include "runtime/pipeline.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -40,7 +40,7 @@ int facegen_model_load(const char *path, facegen_model **model) {
     facegen_model *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the model");
-    fg_status status = fg_model_read(path ? path : bundled, &loaded->model, &last_error);
+    fg_status status = fg_model_read(path ? path : bundled, NULL, &loaded->model, &last_error);
     if (status == FG_OK)
         *model = loaded;
     else

@@ -81,8 +81,8 @@ static void include_taps(fg_interval *range, fg_window window, int in_size, int 
                          int last) {
     int lowest = window.pad - last * window.dilation;
     int beyond = window.pad - first * window.dilation + out_size;
-    range->first = FG_MIN(range->first, FG_PARTS(FG_MAX(lowest, 0), window.stride));
-    range->end = FG_MAX(range->end, FG_MIN(in_size, FG_PARTS(FG_MAX(beyond, 0), window.stride)));
+    range->first = FG_MIN(range->first, FG_CEIL_DIV(FG_MAX(lowest, 0), window.stride));
+    range->end = FG_MAX(range->end, FG_MIN(in_size, FG_CEIL_DIV(FG_MAX(beyond, 0), window.stride)));
 }
 
 static fg_panel lay_out_panel(const fg_scatter *scatter, size_t first_line, int lines) {
@@ -115,7 +115,7 @@ bool fg_scatter_create(fg_scatter *scatter, const fg_layer *layer, bool sparse) 
     size_t channels = (size_t)as.out.channels;
     *scatter = (fg_scatter){.layer = as, .flipped = layer->kind == FG_LAYER_CONV, .sparse = sparse};
     scatter->run_taps = as.x.dilation == 1 ? as.x.kernel : 1;
-    scatter->run_lines = (int)FG_PARTS((size_t)scatter->run_taps * channels, FG_LINE);
+    scatter->run_lines = (int)FG_CEIL_DIV((size_t)scatter->run_taps * channels, FG_LINE);
     scatter->sums_row = sums_side(as.x, as.in.width, as.out.width) * channels;
     scatter->sums_size =
         FG_ROUND_UP(sums_side(as.y, as.in.height, as.out.height) * scatter->sums_row, FG_LINE) + FG_LINE;
@@ -123,7 +123,7 @@ bool fg_scatter_create(fg_scatter *scatter, const fg_layer *layer, bool sparse) 
     scatter->crop = sums_position(scatter, as.y.pad, as.x.pad);
 
     size_t lines = (size_t)(as.y.kernel * as.x.kernel / scatter->run_taps) * (size_t)scatter->run_lines;
-    scatter->panel_count = FG_PARTS(lines, FG_PANEL_LINES);
+    scatter->panel_count = FG_CEIL_DIV(lines, FG_PANEL_LINES);
     scatter->panels = malloc(scatter->panel_count * sizeof(fg_panel));
     scatter->weights = fg_allocate_lines(lines * FG_LINE * (size_t)as.in.channels);
     scatter->bias = fg_allocate_lines(output_row(scatter));
@@ -181,7 +181,7 @@ static size_t input_pixels(const fg_scatter *scatter) {
 }
 
 size_t fg_scatter_masks(const fg_scatter *scatter) {
-    return input_pixels(scatter) * FG_PARTS((size_t)scatter->layer.in.channels, FG_BLOCK_CHANNELS);
+    return input_pixels(scatter) * FG_CEIL_DIV((size_t)scatter->layer.in.channels, FG_BLOCK_CHANNELS);
 }
 
 size_t fg_scatter_best_count(const fg_scatter *scatter) {
@@ -196,7 +196,8 @@ static size_t list_sites(const fg_scatter *scatter, size_t count, fg_interval ro
     size_t step_y = (size_t)layer->y.stride * scatter->sums_row;
     size_t step_x = (size_t)layer->x.stride * (size_t)layer->out.channels;
     /* A load that straddles a recent store waits for it. Keep such pixels apart. */
-    int gap = step_x % FG_LINE ? (int)FG_MIN(FG_PARTS((size_t)scatter->run_lines * FG_LINE, step_x), 16) : 1;
+    int gap =
+        step_x % FG_LINE ? (int)FG_MIN(FG_CEIL_DIV((size_t)scatter->run_lines * FG_LINE, step_x), 16) : 1;
     fg_site *site = sites;
     for (size_t image = 0; image < count; image++)
         for (int y = rows.first; y < rows.end; y++) {

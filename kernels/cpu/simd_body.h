@@ -74,7 +74,7 @@ INLINE void prefetch_next_block(const fg_block *block, size_t site, int lines) {
     if (site >= 2 * (size_t)FG_BLOCK_CHANNELS)
         return;
     const float *next = block->weights + (2 * (size_t)block->channels + site) * (size_t)lines * FG_LINE / 2;
-    UNROLLED_FOR (int line = 0; line < FG_PARTS(lines, 2); line++)
+    UNROLLED_FOR (int line = 0; line < FG_CEIL_DIV(lines, 2); line++)
         __builtin_prefetch(next + (size_t)line * FG_LINE, 0, 2);
 }
 

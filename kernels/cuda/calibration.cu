@@ -52,8 +52,8 @@ __device__ float combined_peak(const float *parts, int part_count, int columns, 
 }
 
 dim3 peak_blocks(size_t rows, int columns) {
-    return dim3(FG_PARTS(columns, warp_size),
-                FG_MIN(FG_PARTS(rows, 4 * peak_rows), size_t{FG_MEASURE_PARTS}));
+    return dim3(FG_CEIL_DIV(columns, warp_size),
+                FG_MIN(FG_CEIL_DIV(rows, 4 * peak_rows), size_t{FG_MEASURE_PARTS}));
 }
 
 __global__ void activation_peaks(float *values, size_t rows, int channels, fg_activation activation,

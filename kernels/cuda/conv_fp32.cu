@@ -23,13 +23,13 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer,
                                                           float *__restrict__ out, int count) {
     constexpr int thread_rows = Rows * Columns / thread_columns / thread_count;
     constexpr int input_loads = Rows * step / thread_count,
-                  weight_loads = FG_PARTS(step * Columns, thread_count);
+                  weight_loads = FG_CEIL_DIV(step * Columns, thread_count);
     __shared__ Row rows[Rows];
     __shared__ __align__(16) float inputs[step][Rows + 4], weights[step][Columns];
 
     const int in_channels = layer.in.channels / layer.groups,
               out_channels = layer.out.channels / layer.groups;
-    const int group_blocks = FG_PARTS(out_channels, Columns);
+    const int group_blocks = FG_CEIL_DIV(out_channels, Columns);
     const Gather g(layer, Rows, layer.groups * group_blocks);
     const int group = g.column_block / group_blocks, first_column = g.column_block % group_blocks * Columns;
     const int thread = threadIdx.x;
@@ -100,7 +100,7 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer,
 
 unsigned block_count(const fg_layer &layer, int count, int rows, int columns) {
     return Gather::block_count(layer, count, rows,
-                               layer.groups * FG_PARTS(layer.out.channels / layer.groups, columns));
+                               layer.groups * FG_CEIL_DIV(layer.out.channels / layer.groups, columns));
 }
 
 template <int Rows, int Columns>

@@ -31,7 +31,7 @@ __global__ __launch_bounds__(thread_count, 2) void conv_mma(fg_tensor_call call,
     __shared__ Row rows[tile_rows];
     const uint32_t shared = ptx::shared_address(memory);
     const fg_packed &packed = call.packed;
-    const Gather g(call.layer, tile_rows, FG_PARTS(packed.rows, tile_columns));
+    const Gather g(call.layer, tile_rows, FG_CEIL_DIV(packed.rows, tile_columns));
     const int thread = threadIdx.x, warp = thread / warp_size, lane = thread % warp_size;
     const int first_column = g.column_block * tile_columns;
     rows[thread] = g.row(thread, count);
@@ -135,8 +135,8 @@ cudaError_t fg_cuda_prepare_conv_mma(bool *usable) {
 
 cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch) {
     int planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1;
-    unsigned blocks =
-        Gather::block_count(call->layer, launch.count, tile_rows, FG_PARTS(call->packed.rows, tile_columns));
+    unsigned blocks = Gather::block_count(call->layer, launch.count, tile_rows,
+                                          FG_CEIL_DIV(call->packed.rows, tile_columns));
     return launch_kernel(planes == 2 ? conv_mma<2> : conv_mma<1>, blocks, thread_count, shared_bytes(planes),
                          launch.stream, *call, launch.count, launch.flags);
 }

@@ -360,7 +360,7 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
     p.slope = call->slope;
     p.scheme = call->in.scheme;
     p.count = launch.count;
-    p.channel_blocks = FG_PARTS(packed.pitch, FG_TILE_CHANNELS);
+    p.channel_blocks = FG_CEIL_DIV(packed.pitch, FG_TILE_CHANNELS);
     p.out_pitch = packed.rows;
     p.images = FG_TILE_COLUMNS / plan.pixels;
     p.slab_bytes = fg_slab_bytes(plan.pixels, plan.halo);

@@ -19,7 +19,8 @@ struct Gather {
     static unsigned block_count(const fg_layer &layer, int count, int tile_rows, int column_blocks) {
         fg_axis y = fg_axis_y(&layer), x = fg_axis_x(&layer);
         unsigned rows = count * fg_phase_size(y, 0) * fg_phase_size(x, 0);
-        return FG_PARTS(rows, tile_rows) * FG_MIN(y.phases, y.out) * FG_MIN(x.phases, x.out) * column_blocks;
+        return FG_CEIL_DIV(rows, tile_rows) * FG_MIN(y.phases, y.out) * FG_MIN(x.phases, x.out) *
+               column_blocks;
     }
 
     __device__ Gather(const fg_layer &layer, int tile_rows, int column_blocks)

@@ -20,7 +20,7 @@ struct Walks {
     int strips, first, end;
 
     static Walks of(const fg_layer &layer) {
-        return {FG_PARTS(layer.out.width, 2 * strip_pixels), layer.y.pad >> 1,
+        return {FG_CEIL_DIV(layer.out.width, 2 * strip_pixels), layer.y.pad >> 1,
                 ((layer.out.height - 1 + layer.y.pad) >> 1) + 1};
     }
 };

@@ -21,7 +21,7 @@ struct Problem {
 };
 
 constexpr int m_tiles = strip_pixels / 16, row_values = 4 * m_tiles;
-constexpr int copy_pixels = warp_size / row_chunks, slab_copies = FG_PARTS(slab_pixels, copy_pixels);
+constexpr int copy_pixels = warp_size / row_chunks, slab_copies = FG_CEIL_DIV(slab_pixels, copy_pixels);
 
 // One warp's share: output comes from input rows `begin` to `end` - 1 of one strip of one image.
 struct Task {
@@ -233,13 +233,13 @@ cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch) {
     p.walks = Walks::of(layer);
     int rows = p.walks.end - p.walks.first;
     int wanted_bands =
-        FG_PARTS(call->multiprocessors * wanted_warps_per_multiprocessor, p.count * p.walks.strips);
-    p.band_rows = FG_MAX(FG_PARTS(rows, wanted_bands), least_band_rows);
-    p.bands = FG_PARTS(rows, p.band_rows);
+        FG_CEIL_DIV(call->multiprocessors * wanted_warps_per_multiprocessor, p.count * p.walks.strips);
+    p.band_rows = FG_MAX(FG_CEIL_DIV(rows, wanted_bands), least_band_rows);
+    p.bands = FG_CEIL_DIV(rows, p.band_rows);
 
     int planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1, kernel_rows = FG_MAX(layer.y.kernel, 4);
     auto kernel = kernel_rows == 4 ? (planes == 2 ? head_mma<2, 4> : head_mma<1, 4>)
                                    : (planes == 2 ? head_mma<2, 5> : head_mma<1, 5>);
-    return launch_kernel(kernel, FG_PARTS(p.count * p.walks.strips * p.bands, warp_count), thread_count,
+    return launch_kernel(kernel, FG_CEIL_DIV(p.count * p.walks.strips * p.bands, warp_count), thread_count,
                          shared_bytes(planes, kernel_rows, call->packed.pitch), launch.stream, p);
 }

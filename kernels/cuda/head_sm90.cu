@@ -224,9 +224,9 @@ cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
     Problem p = {};
     p.call = *call;
     p.walks = Walks::of(call->layer);
-    p.row_count =
-        static_cast<int64_t>(FG_PARTS(launch.count, images)) * p.walks.strips * (p.walks.end - p.walks.first);
-    p.channel_blocks = FG_PARTS(call->packed.pitch, FG_TILE_CHANNELS);
+    p.row_count = static_cast<int64_t>(FG_CEIL_DIV(launch.count, images)) * p.walks.strips *
+                  (p.walks.end - p.walks.first);
+    p.channel_blocks = FG_CEIL_DIV(call->packed.pitch, FG_TILE_CHANNELS);
     const int planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1;
     p.slab_stages = slab_stages(p.channel_blocks * planes);
 

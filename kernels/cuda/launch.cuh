@@ -22,7 +22,7 @@ __device__ inline int warp_index() {
 constexpr int item_threads = 256;
 
 inline unsigned item_blocks(size_t items) {
-    return static_cast<unsigned>(FG_PARTS(items, item_threads));
+    return static_cast<unsigned>(FG_CEIL_DIV(items, item_threads));
 }
 
 __device__ inline unsigned item_index() {

@@ -32,7 +32,7 @@ FG_INLINE fg_axis fg_axis_x(const fg_layer *layer) {
 
 /* Outputs in the phase. */
 FG_INLINE int fg_phase_size(fg_axis axis, int phase) {
-    return FG_PARTS(axis.out - phase, axis.phases);
+    return FG_CEIL_DIV(axis.out - phase, axis.phases);
 }
 
 /* The phase's first tap from `tap` on; the kernel's size if there is none. */
@@ -52,7 +52,7 @@ FG_INLINE int fg_axis_lowest_offset(fg_axis axis) {
     if (!axis.transposed)
         return -axis.window.pad;
     int spread = axis.window.pad - (axis.window.kernel - 1) * axis.window.dilation;
-    return spread > 0 ? FG_PARTS(spread, axis.phases) : spread / axis.phases;
+    return spread > 0 ? FG_CEIL_DIV(spread, axis.phases) : spread / axis.phases;
 }
 
 #endif

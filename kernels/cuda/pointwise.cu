@@ -55,7 +55,7 @@ __device__ double sum_rows(double value) {
 
 __global__ void instance_norm(fg_layer layer, const float *__restrict__ parameters,
                               const float *__restrict__ in, float *__restrict__ out) {
-    const int channels = layer.in.channels, blocks = FG_PARTS(channels, warp_size);
+    const int channels = layer.in.channels, blocks = FG_CEIL_DIV(channels, warp_size);
     const int channel = blockIdx.x % blocks * warp_size + threadIdx.x,
               pixels = layer.in.height * layer.in.width;
     const size_t first = blockIdx.x / blocks * fg_shape_size(layer.in) + channel;
@@ -99,7 +99,7 @@ cudaError_t fg_cuda_prepare_pointwise() {
 cudaError_t fg_cuda_pointwise(const fg_layer *layer, const float *parameters, const float *in, float *out,
                               fg_launch launch) {
     if (layer->kind == FG_LAYER_INSTANCE_NORM)
-        return launch_kernel(instance_norm, launch.count * FG_PARTS(layer->in.channels, warp_size),
+        return launch_kernel(instance_norm, launch.count * FG_CEIL_DIV(layer->in.channels, warp_size),
                              dim3(warp_size, norm_rows), 0, launch.stream, *layer, parameters, in, out);
     size_t total = launch.count * fg_shape_size(layer->out);
     return launch_kernel(pointwise, item_blocks(total), item_threads, 0, launch.stream, *layer, parameters,

@@ -115,7 +115,7 @@ inline cudaError_t encode_planes(CUtensorMap &map, fg_planes planes, fg_shape sh
     return encode_map(map, planes.data + phase * pitch, sizeof *planes.data,
                       {{static_cast<int>(pitch), 1, FG_TILE_CHANNELS},
                        {count, shape.height * row, box_images},
-                       {FG_PARTS(shape.width - phase, phases), phases * pitch, box_pixels},
+                       {FG_CEIL_DIV(shape.width - phase, phases), phases * pitch, box_pixels},
                        {shape.height, row},
                        {2, planes.plane_size}});
 }

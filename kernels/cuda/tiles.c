@@ -70,8 +70,8 @@ const char *fg_tiles_decline(const fg_layer *layer) {
 static tiling tiling_of(const fg_layer *layer, int pixels) {
     tiling t = {.layer = layer, .y = fg_axis_y(layer), .x = fg_axis_x(layer), .pixels = pixels};
     t.halo = pixels == 1 ? 0 : column_halo(t.x);
-    t.channel_blocks = FG_PARTS(layer->out.channels, FG_TILE_CHANNELS);
-    t.unit_count = FG_PARTS(fg_phase_size(t.x, 0), pixels) * t.y.out * t.x.phases * t.channel_blocks;
+    t.channel_blocks = FG_CEIL_DIV(layer->out.channels, FG_TILE_CHANNELS);
+    t.unit_count = FG_CEIL_DIV(fg_phase_size(t.x, 0), pixels) * t.y.out * t.x.phases * t.channel_blocks;
     return t;
 }
 
@@ -149,7 +149,7 @@ int fg_tiles_choose_pixels(const fg_layer *layer) {
         if (fg_slab_bytes(pixels, t.halo) > FG_TILE_MAX_SLAB_BYTES)
             continue;
         int64_t clocks = 0;
-        for (int i = 0; i < FG_PARTS(t.unit_count, FG_TILE_UNITS); i++) {
+        for (int i = 0; i < FG_CEIL_DIV(t.unit_count, FG_TILE_UNITS); i++) {
             fg_job job = job_at(&t, i, slabs);
             clocks += (int64_t)pixels * job_clocks(&t, slabs, job.slab_count);
         }
@@ -201,8 +201,8 @@ static void deal(const tiling *t, const job_cost *costs, int job_count, int batc
 
 bool fg_tiles_plan(const fg_layer *layer, int pixels, int batch, int block_count, fg_tile_plan *plan) {
     tiling t = tiling_of(layer, pixels);
-    int job_count = FG_PARTS(t.unit_count, FG_TILE_UNITS);
-    size_t tile_count = (size_t)job_count * (size_t)FG_PARTS(batch, FG_TILE_COLUMNS / pixels);
+    int job_count = FG_CEIL_DIV(t.unit_count, FG_TILE_UNITS);
+    size_t tile_count = (size_t)job_count * (size_t)FG_CEIL_DIV(batch, FG_TILE_COLUMNS / pixels);
     size_t slab_count = 0;
     fg_slab found[MAX_SLABS] = {0};
     for (int i = 0; i < job_count; i++)

@@ -17,9 +17,9 @@
 #define FG_ADD(a, b) ((a) + (b))
 #endif
 
-/* How many parts of `size` cover `count`, and `count` raised to a multiple of `size`. */
-#define FG_PARTS(count, size) (((count) + (size)-1) / (size))
-#define FG_ROUND_UP(count, size) (FG_PARTS(count, size) * (size))
+/* `count` divided by `size` and rounded up, and `count` raised to a multiple of `size`. */
+#define FG_CEIL_DIV(count, size) (((count) + (size)-1) / (size))
+#define FG_ROUND_UP(count, size) (FG_CEIL_DIV(count, size) * (size))
 #define FG_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define FG_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define FG_LENGTH(array) (sizeof(array) / sizeof((array)[0]))

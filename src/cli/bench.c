@@ -1,11 +1,11 @@
 /* `facegen bench`: the rates, error and layer times of one device. */
 #include "base/json.h"
+#include "bench/measure.h"
 #include "cli/bench_gather.h"
-#include "cli/bench_measure.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
 #include "cluster/cluster.h"
-#include "model/synthetic.h"
+#include "import/synthetic.h"
 
 #include <stdio.h>
 
@@ -34,10 +34,10 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info, 
     fg_json_begin_array(&json, "layers");
     for (int i = 0; i < model->layer_count; i++) {
         fg_json_begin_object(&json, NULL);
-        fg_json_string(&json, "kind", fg_layer_name(&model->layers[i]));
+        fg_json_string(&json, "kind", fg_model_layer_kind(model, i));
         fg_json_string(&json, "kernel", result->kernels[i].kernel);
         fg_json_number(&json, "seconds_per_image", result->layer_seconds[i]);
-        fg_json_number(&json, "flops_per_image", fg_layer_flops(&model->layers[i]));
+        fg_json_number(&json, "flops_per_image", fg_model_layer_flops(model, i));
         fg_json_end_object(&json);
     }
     fg_json_end_array(&json);
@@ -60,9 +60,9 @@ static void print_text(const fg_bench_setup *setup, const fg_device_info *info, 
     printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
     printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
     for (int i = 0; i < setup->model->layer_count; i++) {
-        const fg_layer *layer = &setup->model->layers[i];
-        printf("%5d  %-14s %-22s %12.1f %10.0f\n", i, fg_layer_name(layer), result->kernels[i].kernel,
-               1e9 * result->layer_seconds[i], fg_layer_flops(layer) / result->layer_seconds[i] / 1e9);
+        printf("%5d  %-14s %-22s %12.1f %10.0f\n", i, fg_model_layer_kind(setup->model, i),
+               result->kernels[i].kernel, 1e9 * result->layer_seconds[i],
+               fg_model_layer_flops(setup->model, i) / result->layer_seconds[i] / 1e9);
     }
 }
 

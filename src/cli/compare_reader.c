@@ -1,6 +1,6 @@
 #include "cli/compare_reader.h"
 
-#include "model/model.h"
+#include "graph/model.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

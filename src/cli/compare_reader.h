@@ -2,8 +2,8 @@
 #ifndef FG_CLI_COMPARE_READER_H
 #define FG_CLI_COMPARE_READER_H
 
-#include "base/cells.h"
 #include "base/npy.h"
+#include "input/cells.h"
 
 /* All zero is closed. */
 typedef struct {

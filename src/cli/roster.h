@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "cluster/node.h"
-#include "engine/engine.h"
+#include "runtime/engine.h"
 
 typedef struct {
     int rank, threads;

@@ -128,7 +128,7 @@ fg_status fg_run_job(const fg_options *options, bool for_course, fg_error *error
     fg_run run = {.options = options, .for_course = for_course, .started_at = fg_clock_seconds()};
     fg_status status = run_stages(&run, error);
     fg_outputs_close(run.outputs);
-    fg_draft_close(&run.trace_file);
+    fg_atomic_file_close(&run.trace_file);
     fg_latents_close(run.latents);
     fg_gather_close(run.gather);
     fg_engine_close(run.engine);

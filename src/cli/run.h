@@ -5,7 +5,7 @@
 #include "cli/messages.h"
 #include "cli/setup.h"
 #include "cluster/gather.h"
-#include "latents/latents.h"
+#include "input/latents.h"
 #include "output/outputs.h"
 
 /* What rank 0 learns from the files and tells the others. */
@@ -32,7 +32,7 @@ typedef struct {
     char model_path[PATH_MAX];
     fg_latents *latents;
     fg_outputs *outputs;
-    fg_draft trace_file;
+    fg_atomic_file trace_file;
 
     fg_range *ranges; /* scratch: where a chunk's images lie */
     size_t range_room;

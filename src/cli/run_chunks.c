@@ -13,7 +13,7 @@ fg_status fg_run_fill_ranges(void *context, const fg_range *ranges, size_t range
                              int32_t *labels, fg_error *error) {
     const fg_run *run = context;
     size_t size = (size_t)run->facts.model.latent_size;
-    size_t parts = FG_MIN((size_t)run->share.threads, FG_PARTS(range_count, PIECES_PER_THREAD));
+    size_t parts = FG_MIN((size_t)run->share.threads, FG_CEIL_DIV(range_count, PIECES_PER_THREAD));
     fg_status status = FG_OK;
 #pragma omp parallel for num_threads(parts) if (latents != NULL)
     for (size_t part = 0; part < parts; part++) {

@@ -31,7 +31,7 @@ static void deal(void *context, size_t wanted, fg_hand *hand) {
     dealt_run *job = context;
     const fg_plan *plan = &job->run->facts.plan;
     /* Hands shrink towards the end, so that the ranks finish together. */
-    size_t fair = FG_PARTS(plan->shard_count - job->dealt, (size_t)fg_cluster_size());
+    size_t fair = FG_CEIL_DIV(plan->shard_count - job->dealt, (size_t)fg_cluster_size());
     for (hand->count = 0; hand->count < FG_MIN(wanted, fair); hand->count++)
         hand->shards[hand->count] = plan->shards[job->dealt++];
 }
@@ -48,7 +48,7 @@ static fg_status record_shard(void *context, const fg_shard_record *record, fg_e
 /* Enough shards to write side by side, and to fill a batch. */
 static size_t wanted_shards(const fg_run *run) {
     const fg_plan *plan = &run->facts.plan;
-    size_t for_batch = FG_PARTS(fg_engine_station(run->engine, 0)->capacity.batch, plan->shard_size);
+    size_t for_batch = FG_CEIL_DIV(fg_engine_station(run->engine, 0)->capacity.batch, plan->shard_size);
     return FG_MIN((size_t)FG_MAX_HAND, FG_MAX(for_batch, plan->open_shards));
 }
 

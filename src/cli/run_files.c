@@ -99,8 +99,8 @@ static fg_status open_outputs(fg_run *run, fg_error *error) {
     FG_TRY(fg_outputs_open(&run->output_options, &owner, &run->outputs, error));
     fg_signals_defer();
     if (options->trace)
-        FG_TRY(fg_draft_open(options->trace, &run->trace_file, error));
-    const fg_draft *saved = fg_outputs_latents(run->outputs);
+        FG_TRY(fg_atomic_file_open(options->trace, &run->trace_file, error));
+    const fg_atomic_file *saved = fg_outputs_latents(run->outputs);
     return saved ? fg_latents_save(run->latents, saved, error) : FG_OK;
 }
 

@@ -4,7 +4,7 @@
 
 #include "cli/options.h"
 #include "cluster/node.h"
-#include "model/open.h"
+#include "import/open.h"
 
 /* Reads `name`, or the bundled network if it is NULL, and applies --range and --image-shape. `path` gets the
  * file's name. The caller frees the model, also after a failure. */

@@ -15,7 +15,7 @@ void fg_run_show_placement(const fg_run *run) {
     for (int i = 0; i < run->facts.model.layer_count; i++) {
         fg_kernel_choice choice;
         fg_engine_explain(run->engine, 0, i, &choice);
-        fprintf(stderr, "layer %d, %s: %s (%s)\n", i, fg_layer_name(&run->facts.model.layers[i]),
+        fprintf(stderr, "layer %d, %s: %s (%s)\n", i, fg_model_layer_kind(&run->facts.model, i),
                 choice.kernel, choice.reason);
     }
     free(roster.entries);
@@ -78,7 +78,7 @@ static void print_files(const fg_run *run) {
     }
     if (output->shard_size > 0)
         fprintf(stderr, ": %s of %s shards", fg_text_of_count(run->facts.plan.shard_count).text,
-                fg_text_of_count(FG_PARTS(output->image_count, output->shard_size)).text);
+                fg_text_of_count(FG_CEIL_DIV(output->image_count, output->shard_size)).text);
     if (output->name_count > 0)
         fprintf(stderr, " (%s).\n", fg_text_of_bytes(fg_outputs_bytes(run->outputs)).text);
 }

@@ -74,7 +74,7 @@ static void write_rank(void *context, int rank, const fg_trace_event *events, si
     file->cut_short |= count == FG_MAX_TRACE_EVENTS;
 }
 
-static FILE *open_stream(const fg_draft *draft) {
+static FILE *open_stream(const fg_atomic_file *draft) {
     int descriptor = dup(draft->descriptor);
     FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (!stream && descriptor >= 0)
@@ -106,6 +106,6 @@ fg_status fg_run_write_trace(fg_run *run, fg_error *error) {
     if (file.cut_short)
         fg_say(run->options, "warning", "the trace holds only the first %d spans of each rank",
                FG_MAX_TRACE_EVENTS);
-    fg_draft *draft = &run->trace_file;
-    return fg_drafts_commit(&draft, 1, error);
+    fg_atomic_file *draft = &run->trace_file;
+    return fg_atomic_files_commit(&draft, 1, error);
 }

@@ -3,8 +3,8 @@
 #ifndef FG_CLUSTER_DEALER_H
 #define FG_CLUSTER_DEALER_H
 
-#include "engine/pipeline.h"
 #include "output/outputs.h"
+#include "runtime/pipeline.h"
 
 enum {
     FG_MAX_HAND = 64,

@@ -6,7 +6,7 @@
 #ifndef FG_CLUSTER_GATHER_H
 #define FG_CLUSTER_GATHER_H
 
-#include "engine/pipeline.h"
+#include "runtime/pipeline.h"
 
 /* The most images in a chunk that travels, so that no count of MPI's can overflow. */
 size_t fg_cluster_largest_batch(const fg_model *model, fg_dtype dtype);

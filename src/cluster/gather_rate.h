@@ -2,7 +2,7 @@
 #ifndef FG_CLUSTER_GATHER_RATE_H
 #define FG_CLUSTER_GATHER_RATE_H
 
-#include "engine/devices.h"
+#include "runtime/devices.h"
 
 typedef struct {
     size_t chunk_bytes;

@@ -2,7 +2,7 @@
 #ifndef FG_CLUSTER_NODE_H
 #define FG_CLUSTER_NODE_H
 
-#include "engine/devices.h"
+#include "runtime/devices.h"
 
 typedef struct {
     fg_device_list devices;

@@ -3,7 +3,7 @@
 #ifndef FG_CLUSTER_PLACEMENT_H
 #define FG_CLUSTER_PLACEMENT_H
 
-#include "engine/devices.h"
+#include "runtime/devices.h"
 
 /* The GPUs that one rank sees, by ordinal. */
 typedef struct {

@@ -18,7 +18,7 @@ fg_status fg_bundle_open(const fg_output_job *job, uint64_t shard, fg_range posi
         char path[PATH_MAX];
         fg_target_path(&job->targets[i], shard, path);
         FG_TRY(sink->format == &fg_folder_format ? fg_staging_open(path, &sink->staging, error)
-                                                 : fg_draft_open(path, &sink->draft, error));
+                                                 : fg_atomic_file_open(path, &sink->draft, error));
         if (sink->format->begin)
             FG_TRY(sink->format->begin(sink, error));
     }
@@ -37,11 +37,11 @@ fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, fg_images images, fg_
 }
 
 /* Folders cannot be taken back, so they move once no file can run out of space any more. */
-fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_draft *also, fg_checksum sums[FG_MAX_OUTPUTS],
-                           fg_error *error) {
+fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_atomic_file *also,
+                           fg_checksum sums[FG_MAX_OUTPUTS], fg_error *error) {
     if (bundle->sink_count && bundle->left.count)
         return FG_FAIL(error, FG_FAILURE, "%" PRIu64 " images never reached the writer", bundle->left.count);
-    fg_draft *drafts[FG_MAX_OUTPUTS + 1] = {also};
+    fg_atomic_file *drafts[FG_MAX_OUTPUTS + 1] = {also};
     size_t draft_count = also != NULL;
     for (size_t i = 0; i < bundle->sink_count; i++) {
         fg_sink *sink = &bundle->sinks[i];
@@ -52,16 +52,16 @@ fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_draft *also, fg_c
         sums[i] = sink->sum;
     }
     for (size_t i = 0; i < draft_count; i++)
-        FG_TRY(fg_draft_seal(drafts[i], error));
+        FG_TRY(fg_atomic_file_seal(drafts[i], error));
     for (size_t i = 0; i < bundle->sink_count; i++)
         if (bundle->sinks[i].staging.open)
             FG_TRY(fg_staging_commit(&bundle->sinks[i].staging, error));
-    return fg_drafts_commit(drafts, draft_count, error);
+    return fg_atomic_files_commit(drafts, draft_count, error);
 }
 
 void fg_bundle_close(fg_bundle *bundle) {
     for (size_t i = 0; i < bundle->sink_count; i++) {
-        fg_draft_close(&bundle->sinks[i].draft);
+        fg_atomic_file_close(&bundle->sinks[i].draft);
         fg_staging_close(&bundle->sinks[i].staging);
         free(bundle->sinks[i].state);
     }

@@ -18,8 +18,8 @@ fg_status fg_bundle_open(const fg_output_job *job, uint64_t shard, fg_range posi
 fg_status fg_bundle_write(fg_bundle *bundle, fg_crew crew, fg_images images, fg_error *error);
 
 /* After the last image. `also` is a further draft to commit with the rest, or NULL. */
-fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_draft *also, fg_checksum sums[FG_MAX_OUTPUTS],
-                           fg_error *error);
+fg_status fg_bundle_commit(fg_bundle *bundle, fg_crew crew, fg_atomic_file *also,
+                           fg_checksum sums[FG_MAX_OUTPUTS], fg_error *error);
 void fg_bundle_close(fg_bundle *bundle);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef FG_OUTPUT_LOCK_H
 #define FG_OUTPUT_LOCK_H
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 
 /* All zero is not held. */
 typedef struct {

@@ -20,7 +20,7 @@ struct fg_outputs {
     fg_claims claims;
     fg_plan plan;
     uint64_t *planned_shards;
-    fg_draft latents;
+    fg_atomic_file latents;
     uint64_t bytes;
     fg_error warning;
 
@@ -110,8 +110,8 @@ static fg_status make_plan(fg_outputs *outputs, const fg_owner_options *owner, u
     size_t side_by_side = FG_MIN(FG_MIN(wanted, plan->shard_count), FG_MAX_OPEN_SHARDS);
     if (owner->fast_source && fg_output_job_gains_from_threads_apart(job, side_by_side))
         plan->open_shards = side_by_side;
-    plan->stint = FG_PARTS(fg_output_job_is_raw(job) ? RAW_STINT_BYTES : FG_BLOCK_BYTES,
-                           fg_output_job_image_bytes(job));
+    plan->stint = FG_CEIL_DIV(fg_output_job_is_raw(job) ? RAW_STINT_BYTES : FG_BLOCK_BYTES,
+                              fg_output_job_image_bytes(job));
     return FG_OK;
 }
 
@@ -140,7 +140,7 @@ static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, 
     outputs->plan.image_count = options->image_count;
     outputs->plan.shard_size =
         sharded ? FG_MIN(options->shard_size, options->image_count) : options->image_count;
-    uint64_t shard_count = FG_PARTS(options->image_count, outputs->plan.shard_size);
+    uint64_t shard_count = FG_CEIL_DIV(options->image_count, outputs->plan.shard_size);
     FG_TRY(check_options(outputs, owner, shard_count, error));
     FG_TRY(fg_crew_open(job->options.threads, &outputs->crew, error));
     FG_TRY(fg_claims_take(job, owner, shard_count, &outputs->claims, error));
@@ -149,7 +149,7 @@ static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, 
     FG_TRY(make_plan(outputs, owner, shard_count, error));
     FG_TRY(fg_space_check_disks(job, owner, &outputs->plan, &outputs->warning, error));
     if (owner->latents_path)
-        FG_TRY(fg_draft_open(owner->latents_path, &outputs->latents, error));
+        FG_TRY(fg_atomic_file_open(owner->latents_path, &outputs->latents, error));
     if (!sharded)
         return fg_bundle_open(job, 0, fg_plan_shard(&outputs->plan, 0), &outputs->whole, error);
     FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
@@ -178,7 +178,7 @@ const fg_plan *fg_outputs_plan(const fg_outputs *outputs) {
     return &outputs->plan;
 }
 
-const fg_draft *fg_outputs_latents(const fg_outputs *outputs) {
+const fg_atomic_file *fg_outputs_latents(const fg_outputs *outputs) {
     return outputs->latents.open ? &outputs->latents : NULL;
 }
 
@@ -218,7 +218,7 @@ void fg_outputs_close(fg_outputs *outputs) {
         return;
     fg_writer_close(outputs->writer);
     fg_bundle_close(&outputs->whole);
-    fg_draft_close(&outputs->latents);
+    fg_atomic_file_close(&outputs->latents);
     fg_error ignored;
     if (outputs->unsaved)
         (void)save_manifests(outputs, &ignored); /* if it fails, a resumed run makes those shards again */

@@ -6,8 +6,8 @@
 #ifndef FG_OUTPUT_OUTPUTS_H
 #define FG_OUTPUT_OUTPUTS_H
 
+#include "base/atomic_file.h"
 #include "base/crc32.h"
-#include "base/draft.h"
 #include "base/settings.h"
 #include "output/plan.h"
 #include "shared/layer.h"
@@ -90,7 +90,7 @@ const char *fg_outputs_warning(const fg_outputs *outputs);
 const fg_plan *fg_outputs_plan(const fg_outputs *outputs);
 
 /* Where fg_latents_save should write, or NULL. It is committed with the rest. */
-const fg_draft *fg_outputs_latents(const fg_outputs *outputs);
+const fg_atomic_file *fg_outputs_latents(const fg_outputs *outputs);
 
 fg_status fg_outputs_write(fg_outputs *outputs, const fg_chunk *chunk, fg_error *error);
 

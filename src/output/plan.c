@@ -22,7 +22,7 @@ fg_range fg_plan_positions(const fg_plan *plan, uint64_t step, uint64_t limit) {
     if (member >= full_shards) {
         end = fg_plan_shard(plan, plan->shards[member]).count;
     } else if (plan->open_shards > 1) {
-        uint64_t group_size = FG_PARTS(full_shards, FG_PARTS(full_shards, plan->open_shards));
+        uint64_t group_size = FG_CEIL_DIV(full_shards, FG_CEIL_DIV(full_shards, plan->open_shards));
         uint64_t leader = member - member % group_size, members = FG_MIN(group_size, full_shards - leader);
         uint64_t in_group = step - leader * size;
         uint64_t start = in_group / (members * plan->stint) * plan->stint;

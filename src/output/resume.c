@@ -116,7 +116,7 @@ static bool is_intact(const verifying *work, uint64_t shard, uint8_t *buffer) {
             readable = add_file(path, expected.bytes, buffer, &sum);
         }
     } else {
-        fg_draft_sweep(path);
+        fg_atomic_file_sweep(path);
         readable = add_file(path, expected.bytes, buffer, &sum);
     }
     return readable && sum.bytes == expected.bytes && sum.crc == expected.crc;

@@ -6,8 +6,8 @@
 
 fg_status fg_sink_append_result(fg_sink *sink, const fg_crew_member *worker, fg_error *error) {
     if (sink->draft.open)
-        FG_TRY(fg_draft_write(&sink->draft, sink->start + sink->sum.bytes, worker->result,
-                              (size_t)worker->result_sum.bytes, error));
+        FG_TRY(fg_atomic_file_write(&sink->draft, sink->start + sink->sum.bytes, worker->result,
+                                    (size_t)worker->result_sum.bytes, error));
     sink->sum = fg_checksum_join(sink->sum, worker->result_sum);
     return FG_OK;
 }
@@ -20,7 +20,7 @@ fg_status fg_sink_append(fg_sink *sink, const void *data, size_t size, fg_error 
         uint64_t offset = sink->start + sink->sum.bytes;
         const uint8_t *from = (const uint8_t *)data + done;
         part = FG_MIN(stride - offset % stride, size - done);
-        FG_TRY(fg_draft_write(&sink->draft, offset, from, part, error));
+        FG_TRY(fg_atomic_file_write(&sink->draft, offset, from, part, error));
         sink->sum = fg_checksum_add(sink->sum, from, part);
     }
     return FG_OK;
@@ -29,7 +29,7 @@ fg_status fg_sink_append(fg_sink *sink, const void *data, size_t size, fg_error 
 fg_status fg_sink_prepend(fg_sink *sink, const void *data, size_t size, fg_error *error) {
     sink->start -= size;
     sink->sum = fg_checksum_join(fg_checksum_of(data, size), sink->sum);
-    return fg_draft_write(&sink->draft, sink->start, data, size, error);
+    return fg_atomic_file_write(&sink->draft, sink->start, data, size, error);
 }
 
 fg_status fg_sink_allocate(fg_sink *sink, size_t size, fg_error *error) {
@@ -89,8 +89,9 @@ static fg_status append_block(void *context, size_t block, fg_crew_member *worke
 
 fg_status fg_sink_encode(fg_sink *sink, fg_crew crew, fg_images images, fg_encoder *encode, fg_error *error) {
     size_t least_cost = sink->format->raw ? 1 : 1024; /* tiny images grow when they are encoded */
-    size_t block_images = FG_PARTS(FG_BLOCK_BYTES, FG_MAX(fg_output_job_image_bytes(sink->job), least_cost));
+    size_t block_images =
+        FG_CEIL_DIV(FG_BLOCK_BYTES, FG_MAX(fg_output_job_image_bytes(sink->job), least_cost));
     encoding work = {sink, images, block_images, encode};
-    return fg_crew_run_ordered(crew, FG_PARTS(images.count, block_images), encode_block, append_block, &work,
-                               error);
+    return fg_crew_run_ordered(crew, FG_CEIL_DIV(images.count, block_images), encode_block, append_block,
+                               &work, error);
 }

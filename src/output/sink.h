@@ -23,9 +23,9 @@ typedef struct {
     const fg_output_job *job;
     const fg_format *format;
     fg_range positions;
-    fg_draft draft;     /* of a file */
-    fg_staging staging; /* of a folder */
-    uint64_t start;     /* of the run in the file */
+    fg_atomic_file draft; /* of a file */
+    fg_staging staging;   /* of a folder */
+    uint64_t start;       /* of the run in the file */
     fg_checksum sum;
     void *state; /* the format's own; freed with the sink */
 } fg_sink;

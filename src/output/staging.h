@@ -2,7 +2,7 @@
 #ifndef FG_OUTPUT_STAGING_H
 #define FG_OUTPUT_STAGING_H
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 
 /* All zero is closed. */
 typedef struct {

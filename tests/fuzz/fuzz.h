@@ -3,7 +3,7 @@
 #define FG_TESTS_FUZZ_H
 
 #include "base/error.h"
-#include "latents/table.h"
+#include "input/table.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,7 +1,7 @@
 /* Model files: the protobuf reader, folding and lowering. A small model that loads is also run, which shows
  * whether its layers stay inside their arrays. */
+#include "backend/reference/reference.h"
 #include "fuzz.h"
-#include "model/reference.h"
 
 #include <string.h>
 
@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static double image[LARGEST_MAP];
     fg_model model;
     fg_error error = {""};
-    fg_status status = fg_model_read(fuzz_file(data, size), &model, &error);
+    fg_status status = fg_model_read(fuzz_file(data, size), NULL, &model, &error);
     if ((status == FG_FAILURE && strstr(error.message, "memory")) || !fuzz_accepted(status, &error))
         return 0;
     if (fg_model_largest_map(&model) <= LARGEST_MAP && model.parameter_count <= MOST_PARAMETERS)

@@ -1,7 +1,7 @@
 #include "kernel_harness.h"
 
-#include "model/reference.h"
-#include "model/synthetic.h"
+#include "backend/reference/reference.h"
+#include "import/synthetic.h"
 #include "shared/philox.h"
 
 #include <stdio.h>
@@ -112,7 +112,10 @@ static fg_status start_device(trial *run, int which) {
     };
     size_t batch = 0;
     FG_TRY(backend->open(0, &run->devices[which], run->error));
-    FG_TRY(backend->reserve(run->devices[which], &run->model, &options, &batch, run->error));
+    fg_batch_limits limits;
+    FG_TRY(backend->plan(run->devices[which], &run->model, &options, &limits, run->error));
+    batch = options.batch;
+    FG_TRY(backend->reserve(run->devices[which], batch, run->error));
     if (batch < options.batch)
         return FG_FAIL(run->error, FG_FAILURE, "the device takes %zu images (expected %zu)", batch,
                        options.batch);

@@ -2,7 +2,7 @@
 #ifndef FG_TESTS_KERNEL_HARNESS_H
 #define FG_TESTS_KERNEL_HARNESS_H
 
-#include "engine/backend.h"
+#include "backend/backend.h"
 
 typedef struct {
     const fg_backend *backend;

@@ -4,7 +4,7 @@
  *
  * The float64 reference would take days for millions, so the yardstick is the split scheme, which
  * test_kernels and tests/test_gpu.py hold to the reference and to float32. */
-#include "engine/backend.h"
+#include "backend/backend.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,7 +32,10 @@ static fg_status start(arithmetic *a, const fg_model *model, fg_error *error) {
     a->options.pixels.dtype = FG_DTYPE_FLOAT32;
     a->options.batch = BATCH;
     FG_TRY(gpu->open(0, &a->device, error));
-    FG_TRY(gpu->reserve(a->device, model, &a->options, &batch, error));
+    fg_batch_limits limits;
+    FG_TRY(gpu->plan(a->device, model, &a->options, &limits, error));
+    batch = a->options.batch;
+    FG_TRY(gpu->reserve(a->device, batch, error));
     FG_TRY(gpu->load(a->device, NULL, error));
     return gpu->allocate(a->device, BATCH * fg_shape_size(fg_model_image(model)) * sizeof(float),
                          (void **)&a->images, error);
@@ -85,7 +88,7 @@ int main(int count, char **words) {
         printf("needs a GPU: %s\n", error.message);
         return SKIPPED;
     }
-    fg_status status = fg_model_read("data/network.bin", &model, &error);
+    fg_status status = fg_model_read("data/network.bin", NULL, &model, &error);
     if (status == FG_OK)
         status = compare(all, FG_LENGTH(all), &model,
                          count > 1 ? strtoull(words[1], NULL, 10) : DEFAULT_COUNT, &error);

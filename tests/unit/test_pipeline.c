@@ -1,7 +1,7 @@
 /* The engine and the pipeline on a stand-in for a GPU: it has lanes, writes a batch's images only when it is
  * waited for, and can be slow, short of memory or broken. Each image is its own index. */
-#include "engine/pipeline.h"
-#include "model/synthetic.h"
+#include "import/synthetic.h"
+#include "runtime/pipeline.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,10 +45,16 @@ static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
     return FG_OK;
 }
 
-static fg_status reserve(fg_device *device, const fg_model *model, const fg_device_options *options,
-                         size_t *batch, fg_error *error) {
+static fg_status plan(fg_device *device, const fg_model *model, const fg_device_options *options,
+                      fg_batch_limits *limits, fg_error *error) {
     (void)model, (void)options, (void)error;
-    *batch = device->batch = device->kind == SHORT_OF_MEMORY ? 5 : BATCH;
+    *limits = (fg_batch_limits){BATCH, device->kind == SHORT_OF_MEMORY ? 5 : BATCH, 1};
+    return FG_OK;
+}
+
+static fg_status reserve(fg_device *device, size_t batch, fg_error *error) {
+    (void)error;
+    device->batch = batch;
     return FG_OK;
 }
 
@@ -159,6 +165,7 @@ static fg_status run_on(fg_engine *engine, trial *test) {
 
 static fg_status run(trial *test) {
     const fg_backend backend = {.open = open_device,
+                                .plan = plan,
                                 .reserve = reserve,
                                 .load = load,
                                 .allocate = fg_cpu_backend.allocate,

@@ -16,7 +16,7 @@ static size_t tap_count(const fg_layer *layer) {
 }
 
 static size_t channel_blocks(const fg_layer *layer) {
-    return (size_t)FG_PARTS(layer->out.channels, FG_TILE_CHANNELS);
+    return (size_t)FG_CEIL_DIV(layer->out.channels, FG_TILE_CHANNELS);
 }
 
 static int *tally_of(const fg_layer *layer, int *tally, int y, int x, int block, int tap) {
@@ -69,7 +69,7 @@ static bool plan_is_right(const fg_layer *layer, int pixels) {
     int *tally = calloc(fg_shape_size(layer->out) * tap_count(layer), sizeof *tally);
     bool right = fg_tiles_plan(layer, pixels, BATCH, BLOCKS, &plan) && tally && plan.starts[0] == 0;
     int images = FG_TILE_COLUMNS / pixels;
-    int groups = FG_PARTS(BATCH, images);
+    int groups = FG_CEIL_DIV(BATCH, images);
     int64_t group_sum = 0;
     for (int i = 0; right && i < plan.starts[BLOCKS]; i++) {
         const fg_job *job = &plan.jobs[plan.tiles[i].job];

@@ -1,0 +1,136 @@
+/* The CUDA backend: finding, opening and closing GPUs. */
+#include "backend/cuda/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    HOPPER = 90,
+};
+
+fg_status fg_cuda_failure(const fg_device *device, cudaError_t result, const char *call, fg_error *error) {
+    return FG_FAIL(error, FG_FAILURE, "GPU %d: %.*s failed: %s (CUDA error %d)", device->ordinal,
+                   (int)strcspn(call, "("), call, cudaGetErrorString(result), (int)result);
+}
+
+static fg_status count_devices(int *count, fg_error *error) {
+    int driver = 0;
+    *count = 0;
+    if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0)
+        return FG_FAIL(error, FG_OK, "no NVIDIA driver is installed");
+    cudaError_t result = cudaGetDeviceCount(count);
+    if (result == cudaSuccess)
+        return FG_OK;
+    *count = 0;
+    return FG_FAIL(error, FG_OK, "%s (CUDA error %d; the driver is for CUDA %d.%d, this program for %s)",
+                   cudaGetErrorString(result), (int)result, driver / 1000, driver % 1000 / 10,
+                   FG_CUDA_VERSION);
+}
+
+static fg_status device_info(int ordinal, fg_device_info *info, fg_error *error) {
+    struct cudaDeviceProp properties;
+    cudaError_t result = cudaGetDeviceProperties(&properties, ordinal);
+    if (result != cudaSuccess)
+        return FG_FAIL(error, FG_FAILURE, "GPU %d: %s (CUDA error %d)", ordinal, cudaGetErrorString(result),
+                       (int)result);
+    snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, properties.name);
+    memcpy(info->uuid, properties.uuid.bytes, sizeof info->uuid);
+    info->architecture = 10 * properties.major + properties.minor;
+    info->family = info->architecture == HOPPER ? "sm90" : properties.major >= 8 ? "mma" : "fp32";
+    info->memory_bytes = properties.totalGlobalMem;
+    return FG_OK;
+}
+
+static fg_status prepare_kernels(fg_device *device, fg_error *error) {
+    fg_gpu_abilities *abilities = &device->abilities;
+    int major = 0;
+    int minor = 0;
+    bool mma = false;
+    FG_CUDA_TRY(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device->ordinal));
+    FG_CUDA_TRY(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device->ordinal));
+    FG_CUDA_TRY(
+        cudaDeviceGetAttribute(&abilities->multiprocessors, cudaDevAttrMultiProcessorCount, device->ordinal));
+    FG_CUDA_TRY(cudaDeviceGetAttribute(&abilities->shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                       device->ordinal));
+    FG_CUDA_TRY(fg_cuda_prepare_input());
+    FG_CUDA_TRY(fg_cuda_prepare_conv_fp32());
+    FG_CUDA_TRY(fg_cuda_prepare_pointwise());
+    FG_CUDA_TRY(fg_cuda_prepare_conv_mma(&mma));
+    if (!mma)
+        return FG_OK;
+    abilities->family = FG_FAMILY_MMA;
+    FG_CUDA_TRY(fg_cuda_prepare_planes());
+    FG_CUDA_TRY(fg_cuda_prepare_calibration());
+    FG_CUDA_TRY(fg_cuda_prepare_head_mma(abilities->shared_bytes));
+    if (10 * major + minor != HOPPER)
+        return FG_OK;
+    abilities->family = FG_FAMILY_SM90;
+    FG_CUDA_TRY(fg_cuda_prepare_conv_sm90());
+    FG_CUDA_TRY(fg_cuda_prepare_head_sm90());
+    return FG_OK;
+}
+
+static fg_status start_device(fg_device *device, fg_error *error) {
+    FG_CUDA_TRY(cudaSetDevice(device->ordinal));
+    FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->compute, cudaStreamNonBlocking));
+    FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->upload, cudaStreamNonBlocking));
+    FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->download, cudaStreamNonBlocking));
+    FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->spare, cudaStreamNonBlocking));
+    FG_CUDA_TRY(cudaEventCreate(&device->anchor));
+    return prepare_kernels(device, error);
+}
+
+/* Results are not checked here: after a failure these calls fail too, and there is no one left to tell. */
+static void close_device(fg_device *device) {
+    if (!device)
+        return;
+    cudaStream_t streams[] = {device->upload, device->compute, device->download, device->spare};
+    if (cudaSetDevice(device->ordinal) == cudaSuccess) {
+        for (size_t i = 0; i < FG_LENGTH(streams) && streams[i]; i++)
+            (void)cudaStreamSynchronize(streams[i]);
+        for (size_t i = 0; i < FG_LENGTH(streams); i++)
+            if (streams[i])
+                (void)cudaStreamDestroy(streams[i]);
+        for (int lane = 0; lane < FG_LANES; lane++)
+            for (int i = 0; i < FG_EVENT_COUNT && device->lanes[lane].events[i]; i++)
+                (void)cudaEventDestroy(device->lanes[lane].events[i]);
+        if (device->anchor)
+            (void)cudaEventDestroy(device->anchor);
+        (void)cudaFree(device->weights_block);
+        (void)cudaFree(device->work_block);
+        (void)cudaFreeHost(device->pinned_block);
+    }
+    free(device);
+}
+
+static fg_status open_device(int ordinal, fg_device **opened, fg_error *error) {
+    *opened = NULL;
+    fg_device *device = calloc(1, sizeof *device);
+    if (!device)
+        return FG_FAIL(error, FG_FAILURE, "GPU %d: out of host memory", ordinal);
+    device->ordinal = ordinal;
+    fg_status status = start_device(device, error);
+    if (status == FG_OK)
+        *opened = device;
+    else
+        close_device(device);
+    return status;
+}
+
+const fg_backend fg_cuda_backend = {
+    .name = "cuda",
+    .count = count_devices,
+    .info = device_info,
+    .open = open_device,
+    .plan = fg_cuda_plan,
+    .reserve = fg_cuda_reserve,
+    .load = fg_cuda_load,
+    .allocate = fg_cuda_allocate,
+    .release = fg_cuda_release,
+    .copy = fg_cuda_copy,
+    .submit = fg_cuda_submit,
+    .wait = fg_cuda_wait,
+    .explain = fg_cuda_explain,
+    .close = close_device,
+};

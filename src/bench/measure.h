@@ -1,0 +1,34 @@
+/* The measurements of `facegen bench`, on one device. */
+#ifndef FG_BENCH_MEASURE_H
+#define FG_BENCH_MEASURE_H
+
+#include "backend/backend.h"
+
+typedef struct {
+    const fg_backend *backend;
+    int ordinal;
+    const fg_model *model;
+    fg_device_options options;
+    double seconds;      /* of each sustained run */
+    size_t checked;      /* images of each run that are compared with the float64 reference */
+    bool upload_latents; /* instead of making them on the device */
+} fg_bench_setup;
+
+/* Images a second, over equal parts of one sustained run. */
+typedef struct {
+    double median, lowest, highest;
+} fg_bench_rate;
+
+typedef struct {
+    size_t batch;
+    fg_bench_rate device, host;
+    double link_bytes_per_second; /* a bare copy from the device to the host; 0 on the CPU */
+    double load_seconds;
+    double max_abs_error;
+    double layer_seconds[FG_MAX_LAYERS]; /* per image */
+    fg_kernel_choice kernels[FG_MAX_LAYERS];
+} fg_bench_result;
+
+fg_status fg_bench_measure(const fg_bench_setup *setup, fg_bench_result *result, fg_error *error);
+
+#endif
