@@ -178,8 +178,8 @@ static fg_status generate(const facegen_engine *handle, fg_batch whole, void *im
         return FG_FAIL(&last_error, FG_BAD_INPUT, "images: the address is not aligned for float32");
     FG_TRY(check_inputs(handle->model, whole));
     request call = {handle, whole, images};
-    fg_job job = {.context = &call, .count = whole.count, .fill = fill_slot};
-    fg_job_result result;
+    fg_workload job = {.context = &call, .count = whole.count, .fill = fill_slot};
+    fg_pipeline_result result;
     return fg_pipeline_run(handle->engine, NULL, &job, &result, &last_error);
 }
 

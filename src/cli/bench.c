@@ -1,11 +1,11 @@
 /* `facegen bench`: the rates, error and layer times of one device. */
 #include "base/json.h"
+#include "bench/gather.h"
 #include "bench/measure.h"
-#include "cli/bench_gather.h"
 #include "cli/commands.h"
-#include "cli/setup.h"
 #include "cluster/cluster.h"
 #include "import/synthetic.h"
+#include "job/devices.h"
 
 #include <stdio.h>
 
@@ -68,23 +68,25 @@ static void print_text(const fg_bench_setup *setup, const fg_device_info *info, 
 
 static fg_status get_model(const fg_options *options, fg_model *model, fg_error *error) {
     char path[PATH_MAX];
-    if (options->layers && options->model)
+    if (options->layers && options->job.input.model)
         return FG_FAIL(error, FG_BAD_INPUT, "--layers and --model both name a model (expected one of them)");
     return options->layers ? fg_model_synthesize(options->layers, 0, model, error)
-                           : fg_setup_model(options, options->model, model, path, error);
+                           : fg_inputs_read_model(&options->job.input, model, path, error);
 }
 
-static fg_status measure(const fg_options *options, const fg_share *share, const fg_model *model,
+static fg_status measure(const fg_options *options, const fg_resources *resources, const fg_model *model,
                          fg_error *error) {
+    fg_dtype dtype = (fg_dtype)options->job.output.dtype;
     fg_bench_gather gather;
-    FG_TRY(fg_bench_gather_measure(options, share, model, &gather, error));
+    FG_TRY(fg_bench_gather_measure(&options->job.device, resources, model, dtype, options->seconds, &gather,
+                                   error));
     if (fg_cluster_rank() != 0)
         return FG_OK;
     fg_bench_setup setup = {
-        .backend = share->devices.ids[0].backend,
-        .ordinal = share->devices.ids[0].ordinal,
+        .backend = resources->devices.ids[0].backend,
+        .ordinal = resources->devices.ids[0].ordinal,
         .model = model,
-        .options = fg_setup_device(options, model, (fg_dtype)options->dtype, share->threads),
+        .options = fg_device_options_for(&options->job.device, resources, model, dtype),
         .seconds = options->seconds,
         .checked = (size_t)options->check,
         .upload_latents = options->upload_latents,
@@ -98,13 +100,15 @@ static fg_status measure(const fg_options *options, const fg_share *share, const
 }
 
 fg_status fg_command_bench(const fg_options *options, fg_error *error) {
-    fg_share share;
-    FG_TRY(fg_setup_share(options, &share, error));
+    fg_resources resources;
+    FG_TRY(fg_find_resources(&options->job.device, &resources, error));
     fg_model model = {0};
     fg_status status =
         fg_cluster_agree(fg_cluster_rank() == 0 ? get_model(options, &model, error) : FG_OK, error);
     if (status == FG_OK)
-        status = measure(options, &share, &model, error);
+        status = fg_cluster_broadcast_model(&model, error);
+    if (status == FG_OK)
+        status = measure(options, &resources, &model, error);
     fg_model_free(&model);
     return status;
 }

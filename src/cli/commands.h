@@ -16,7 +16,7 @@ typedef struct {
     unsigned bit;        /* FG_FOR_ */
     fg_command_function *run;
     bool on_every_rank; /* otherwise rank 0 runs it while the others wait */
-    int least_operands, most_operands;
+    int min_operands, max_operands;
     const char *usage, *summary, *examples;
 } fg_command;
 

@@ -4,10 +4,11 @@
 
 fg_status fg_command_course(const fg_options *options, fg_error *error) {
     const char *const *files = options->operands.words;
-    fg_options job = *options;
-    job.model = files[0];
-    job.latents = files[1];
-    job.outputs = (fg_words){2, {files[2], files[3]}};
-    job.quantize = FG_QUANTIZE_TRUNCATE;
-    return fg_run_job(&job, true, error);
+    fg_options course = *options;
+    course.job.for_course = true;
+    course.job.input.model = files[0];
+    course.job.input.latents = files[1];
+    course.job.output.names = (fg_words){2, {files[2], files[3]}};
+    course.job.output.quantize = FG_QUANTIZE_TRUNCATE;
+    return fg_run_job(&course, error);
 }

@@ -28,9 +28,10 @@ void fg_print_help(const fg_command *command) {
         return;
     }
     printf("Usage: facegen %s\n\n%s\n\nOptions:\n", command->usage, command->summary);
-    for (size_t i = 0; i < fg_option_count; i++)
-        if (fg_option_table[i].help && (fg_option_table[i].commands & command->bit))
-            print_option(&fg_option_table[i]);
+    for (const fg_option *const *table = fg_option_tables; *table; table++)
+        for (const fg_option *option = *table; option->name; option++)
+            if (option->help && (option->commands & command->bit))
+                print_option(option);
     printf("\nExamples:\n%s", command->examples);
 }
 

@@ -1,18 +1,17 @@
 /* facegen inspect: a model's layers, the devices that a job would get, and the kernel of each layer. */
 #include "cli/commands.h"
-#include "cli/messages.h"
-#include "cli/roster.h"
-#include "cli/setup.h"
+#include "cli/progress.h"
 #include "cluster/cluster.h"
+#include "job/device_report.h"
 
 #include <stdlib.h>
 
 typedef struct {
     char path[PATH_MAX];
     fg_model model;
-    fg_share share;
+    fg_resources resources;
     fg_engine *engine;
-    fg_roster roster;
+    fg_device_report report;
 } inspection;
 
 static const char *const activations[] = {"none", "relu", "leaky_relu", "elu", "tanh", "sigmoid"};
@@ -48,11 +47,11 @@ static void print_text(const inspection *found) {
            text_of_shape(fg_model_image(model)).text, (double)model->low, (double)model->high,
            fg_text_of_bytes(model->parameter_count * sizeof(float)).text, fg_model_flops(model) / 1e6);
     printf("  #  %-14s %-12s %-12s %-10s %8s  kernel on %s\n", "layer", "input", "output", "activation",
-           "MFLOP", found->roster.entries[0].label);
+           "MFLOP", found->report.entries[0].label);
     for (int i = 0; i < model->layer_count; i++)
         print_layer(found, i);
     puts("\nDevices:");
-    fg_roster_print(&found->roster, stdout);
+    fg_device_report_print(&found->report, stdout);
     printf("\nMPI: %s, %s\n", fg_cluster_library(),
            fg_cluster_is_cuda_aware() ? "CUDA-aware" : "not CUDA-aware");
 }
@@ -96,28 +95,27 @@ static void print_json(const inspection *found) {
     for (int i = 0; i < model->layer_count; i++)
         write_layer(found, i, &json);
     fg_json_end_array(&json);
-    fg_roster_write(&found->roster, false, &json);
+    fg_device_report_write(&found->report, false, &json);
     fg_json_string(&json, "mpi", fg_cluster_library());
     fg_json_boolean(&json, "mpi_cuda_aware", fg_cluster_is_cuda_aware());
     fg_json_end_object(&json);
 }
 
 static fg_status read_model(const fg_options *options, inspection *found, fg_error *error) {
-    if (options->model && options->operands.count > 0)
+    fg_input_settings input = options->job.input;
+    if (input.model && options->operands.count > 0)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: --model already names a model", options->operands.words[0]);
-    const char *name = options->operands.count > 0 ? options->operands.words[0] : options->model;
-    return fg_cluster_rank() == 0 ? fg_setup_model(options, name, &found->model, found->path, error) : FG_OK;
+    if (options->operands.count > 0)
+        input.model = options->operands.words[0];
+    return fg_cluster_rank() == 0 ? fg_inputs_read_model(&input, &found->model, found->path, error) : FG_OK;
 }
 
 /* Every rank's devices reserve, which shows that they work, but only rank 0's need the weights. */
 static fg_status start_devices(const fg_options *options, inspection *found, fg_error *error) {
-    fg_cluster_broadcast(&found->model, sizeof found->model);
-    if (fg_cluster_rank() != 0)
-        found->model.parameters = NULL;
-    fg_engine_settings settings = {
-        .device = fg_setup_device(options, &found->model, FG_DTYPE_UINT8, found->share.threads),
-        .lends_no_buffers = true};
-    FG_TRY(fg_engine_open(&found->share.devices, NULL, &found->engine, error));
+    fg_engine_settings settings = {.device = fg_device_options_for(&options->job.device, &found->resources,
+                                                                   &found->model, FG_DTYPE_UINT8),
+                                   .lends_no_buffers = true};
+    FG_TRY(fg_engine_open(&found->resources.devices, NULL, &found->engine, error));
     FG_TRY(fg_engine_reserve(found->engine, &found->model, &settings, error));
     if (fg_cluster_rank() == 0)
         fg_engine_begin_load(found->engine);
@@ -126,10 +124,11 @@ static fg_status start_devices(const fg_options *options, inspection *found, fg_
 
 static fg_status inspect(const fg_options *options, inspection *found, fg_error *error) {
     FG_TRY(fg_cluster_agree(read_model(options, found, error), error));
-    FG_TRY(fg_setup_share(options, &found->share, error));
+    FG_TRY(fg_cluster_broadcast_model(&found->model, error));
+    FG_TRY(fg_find_resources(&options->job.device, &found->resources, error));
     FG_TRY(fg_cluster_agree(start_devices(options, found, error), error));
-    found->roster = fg_roster_collect(&found->share, found->engine);
-    if (found->roster.entries)
+    found->report = fg_device_report_collect(&found->resources, found->engine);
+    if (found->report.entries)
         (options->json ? print_json : print_text)(found);
     return FG_OK;
 }
@@ -137,7 +136,7 @@ static fg_status inspect(const fg_options *options, inspection *found, fg_error 
 fg_status fg_command_inspect(const fg_options *options, fg_error *error) {
     inspection found = {0};
     fg_status status = inspect(options, &found, error);
-    free(found.roster.entries);
+    free(found.report.entries);
     fg_engine_close(found.engine);
     fg_model_free(&found.model);
     return status;

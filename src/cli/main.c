@@ -1,7 +1,8 @@
 /* Picks the command, reads its options, joins the other ranks and reports the outcome once. */
 #include "cli/commands.h"
-#include "cli/signals.h"
 #include "cluster/cluster.h"
+#include "job/log.h"
+#include "job/signals.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -32,16 +33,16 @@ static const fg_command *find_command(const char *program, const char *word, int
 }
 
 static fg_status check_operands(const fg_command *command, const fg_words *operands, fg_error *error) {
-    if (operands->count >= command->least_operands && operands->count <= command->most_operands)
+    if (operands->count >= command->min_operands && operands->count <= command->max_operands)
         return FG_OK;
     if (!command->name && operands->count > 0 && !strpbrk(operands->words[0], "./"))
         return FG_FAIL(error, FG_BAD_INPUT, "%s: unknown command (facegen --help lists them)",
                        operands->words[0]);
-    if (operands->count > command->most_operands)
+    if (operands->count > command->max_operands)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: unexpected argument (usage: facegen %s)",
-                       operands->words[command->most_operands], command->usage);
+                       operands->words[command->max_operands], command->usage);
     return FG_FAIL(error, FG_BAD_INPUT, "found %d of %d arguments (usage: facegen %s)", operands->count,
-                   command->least_operands, command->usage);
+                   command->min_operands, command->usage);
 }
 
 static fg_status read_request(int count, char **words, request *wanted, fg_error *error) {
@@ -59,7 +60,7 @@ static fg_status read_request(int count, char **words, request *wanted, fg_error
     wanted->command = command;
     FG_TRY(fg_options_parse(command->bit, count - skipped, words + skipped, &wanted->options, error));
     if (is(program, "facegen_seq"))
-        wanted->options.devices = "cpu";
+        wanted->options.job.device.names = "cpu";
     return wanted->options.help ? FG_OK : check_operands(command, &wanted->options.operands, error);
 }
 
@@ -85,6 +86,7 @@ int main(int argc, char **argv) {
     request wanted = {0};
     fg_error error = {""};
     fg_status status = read_request(argc - 1, argv + 1, &wanted, &error);
+    fg_log_set_quiet(wanted.options.quiet);
     if (wanted.command && (wanted.command->bit & (FG_FOR_COURSE | FG_FOR_GENERATE)))
         fg_signals_catch();
     status = fg_cluster_join(status, &error);

@@ -14,19 +14,18 @@ static bool is_named(const char *name, const char *word, size_t length) {
 }
 
 static const fg_option *find_option(const char *word, size_t length) {
-    for (const fg_option *option = fg_option_table; option < fg_option_table + fg_option_count; option++)
-        if (is_named(option->name, word, length) || is_named(option->short_name, word, length))
-            return option;
+    for (const fg_option *const *table = fg_option_tables; *table; table++)
+        for (const fg_option *option = *table; option->name; option++)
+            if (is_named(option->name, word, length) || is_named(option->short_name, word, length))
+                return option;
     return NULL;
 }
 
-static uint64_t given_bit(const fg_option *option) {
-    return UINT64_C(1) << (option - fg_option_table);
-}
-
 bool fg_option_given(const fg_options *options, const char *name) {
-    const fg_option *option = find_option(name, strlen(name));
-    return option && (options->given & given_bit(option));
+    for (int i = 0; i < options->given_count; i++)
+        if (strcmp(options->given[i]->name, name) == 0)
+            return true;
+    return false;
 }
 
 /* Both readers take one number that ends at `end`, and step past that. */
@@ -37,7 +36,7 @@ static bool read_whole(const fg_option *option, const char **text, char end, uin
     errno = 0;
     *value = strtoull(*text, &rest, 10);
     *text = rest + 1;
-    return errno == 0 && *rest == end && *value >= option->least && *value <= option->most;
+    return errno == 0 && *rest == end && *value >= option->min && *value <= option->max;
 }
 
 static bool read_real(const char **text, char end, double *value) {
@@ -91,6 +90,8 @@ static bool store(const fg_option *option, const char *text, void *field) {
     case FG_OPTION_RANGE:
         return read_real(&text, ',', reals) && read_real(&text, '\0', reals + 1) &&
                (float)reals[0] < (float)reals[1];
+    case FG_OPTION_CUSTOM:
+        return option->parse(text, field);
     default:
         *(const char **)field = text;
         return true;
@@ -100,7 +101,7 @@ static bool store(const fg_option *option, const char *text, void *field) {
 static fg_status refuse_value(const fg_option *option, const char *text, fg_error *error) {
     fg_error expected;
     if (option->kind == FG_OPTION_INT || option->kind == FG_OPTION_UINT64)
-        fg_error_set(&expected, "a whole number from %" PRIu64 " to %" PRIu64, option->least, option->most);
+        fg_error_set(&expected, "a whole number from %" PRIu64 " to %" PRIu64, option->min, option->max);
     else if (option->kind == FG_OPTION_REAL)
         fg_error_set(&expected, "a number, 0 or more");
     else if (option->kind == FG_OPTION_RANGE)
@@ -113,7 +114,8 @@ static fg_status refuse_value(const fg_option *option, const char *text, fg_erro
 /* `text` is NULL where the option has no value. */
 static fg_status apply(const fg_option *option, const char *text, fg_options *options, fg_error *error) {
     void *field = (char *)options + option->field;
-    options->given |= given_bit(option);
+    if (!fg_option_given(options, option->name) && options->given_count < FG_MAX_OPTIONS)
+        options->given[options->given_count++] = option;
     if (option->kind == FG_OPTION_FLAG) {
         *(bool *)field = true;
         return text ? FG_FAIL(error, FG_BAD_INPUT, "%s: takes no value, found '%s'", option->name, text)
@@ -128,13 +130,11 @@ static fg_status apply(const fg_option *option, const char *text, fg_options *op
 
 fg_status fg_options_parse(unsigned command, int word_count, char **words, fg_options *options,
                            fg_error *error) {
-    *options = (fg_options){.distribution = FG_NOT_GIVEN,
-                            .label = FG_NOT_GIVEN,
-                            .truncate = 1,
-                            .devices = "auto",
-                            .seconds = 1,
-                            .check = 16,
-                            .tolerance = 1e-3};
+    *options = (fg_options){
+        .job = {.input = fg_input_defaults, .output = fg_output_defaults, .device.names = "auto"},
+        .seconds = 1,
+        .check = 16,
+        .tolerance = 1e-3};
     bool only_operands = false;
     for (int i = 0; i < word_count; i++) {
         const char *word = words[i];

@@ -1,16 +1,12 @@
-/* The command line. A new option is a field here and an entry in option_table.c. */
+/* The command line. An option is a field of a settings struct and a row in one of three tables:
+ * options_input.c, options_output.c, and option_table.c for the rest. */
 #ifndef FG_CLI_OPTIONS_H
 #define FG_CLI_OPTIONS_H
 
-#include "base/error.h"
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "job/job.h"
 
 enum {
-    FG_MAX_WORDS = 16, /* outputs of one run, and operands */
-    FG_NOT_GIVEN = -1,
+    FG_MAX_OPTIONS = 128, /* of all tables */
 };
 
 /* Each command has a bit, by which an option says where it applies. */
@@ -20,49 +16,15 @@ enum {
     FG_FOR_COMPARE = 1 << 2,
     FG_FOR_INSPECT = 1 << 3,
     FG_FOR_BENCH = 1 << 4,
+    FG_FOR_ANY_MODEL = FG_FOR_GENERATE | FG_FOR_INSPECT | FG_FOR_BENCH,
 };
 
-typedef enum {
-    FG_WRITE_ROOT,
-    FG_WRITE_RANKS,
-} fg_write_mode;
-
-typedef enum {
-    FG_MPI_BUFFERS_HOST,
-    FG_MPI_BUFFERS_DEVICE,
-} fg_mpi_buffers;
-
-typedef struct {
-    int count;
-    const char *words[FG_MAX_WORDS];
-} fg_words;
+typedef struct fg_option fg_option;
 
 /* What was not given is NULL, false or 0, unless a default is noted. */
 typedef struct {
-    fg_words operands, outputs;
-
-    const char *model; /* NULL: the bundled network */
-    double range[2];
-    int image_shape[3];
-
-    const char *latents, *indices, *labels, *save_latents;
-    uint64_t count, first, seed, interpolate;
-    int distribution; /* fg_distribution; default FG_NOT_GIVEN */
-    int label;        /* default FG_NOT_GIVEN */
-    double truncate;  /* default 1 */
-
-    const char *devices; /* default "auto" */
-    const char *kernels;
-    int precision; /* fg_precision */
-    int memory;    /* fg_memory */
-    int batch, threads, streams;
-    int mpi_buffers; /* fg_mpi_buffers */
-
-    int dtype;    /* fg_dtype */
-    int quantize; /* fg_quantize_rule */
-    int write;    /* fg_write_mode */
-    uint64_t shard_size;
-    bool resume, discard;
+    fg_words operands;
+    fg_job_settings job;
 
     const char *layers;
     double seconds; /* default 1 */
@@ -71,10 +33,10 @@ typedef struct {
 
     double tolerance; /* default 1e-3 */
 
-    const char *trace;
     bool quiet, verbose, json, help;
 
-    uint64_t given; /* a bit for each entry of the table */
+    int given_count;
+    const fg_option *given[FG_MAX_OPTIONS];
 } fg_options;
 
 typedef enum {
@@ -82,26 +44,40 @@ typedef enum {
     FG_OPTION_TEXT,   /* const char * */
     FG_OPTION_WORDS,  /* fg_words: the option may be repeated */
     FG_OPTION_CHOICE, /* int: the position of the word in `value`, which reads "a|b|c" */
-    FG_OPTION_INT,    /* int, from `least` to `most` */
-    FG_OPTION_UINT64, /* uint64_t, from `least` to `most` */
+    FG_OPTION_INT,    /* int, from `min` to `max` */
+    FG_OPTION_UINT64, /* uint64_t, from `min` to `max` */
     FG_OPTION_REAL,   /* double, finite and not negative */
     FG_OPTION_RANGE,  /* double[2], rising */
-    FG_OPTION_SHAPE,  /* int[3], from `least` to `most` */
+    FG_OPTION_SHAPE,  /* int[3], from `min` to `max` */
+    FG_OPTION_CUSTOM, /* whatever `parse` stores */
 } fg_option_kind;
 
-typedef struct {
+struct fg_option {
     const char *name;  /* "--model" */
     const char *value; /* its name in the help; NULL for a flag */
     fg_option_kind kind;
     size_t field;      /* offset in fg_options */
     unsigned commands; /* FG_FOR_ bits */
     const char *help;  /* NULL: hidden */
-    uint64_t least, most;
+    uint64_t min, max;
     const char *short_name;
-} fg_option;
+    bool (*parse)(const char *text, void *field); /* returns whether the text is valid */
+};
 
-extern const fg_option fg_option_table[];
-extern const size_t fg_option_count;
+/* The `kind` and `field` of a row. */
+#define FG_FIELD(kind, name) FG_OPTION_##kind, offsetof(fg_options, name)
+
+/* Each table ends with a row whose `name` is NULL. The list of tables, in the order of the help, ends with
+ * NULL. */
+extern const fg_option fg_input_option_table[], fg_output_option_table[];
+extern const fg_option *const fg_option_tables[];
+
+extern const fg_input_settings fg_input_defaults;
+extern const fg_output_settings fg_output_defaults;
+
+/* Both refuse options of `generate` that are missing or contradict each other. */
+fg_status fg_check_input_options(const fg_options *options, fg_error *error);
+fg_status fg_check_output_options(const fg_options *options, fg_error *error);
 
 /* Reads the words after the command's name. `command` is its FG_FOR_ bit. */
 fg_status fg_options_parse(unsigned command, int word_count, char **words, fg_options *options,

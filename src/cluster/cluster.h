@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/trace.h"
+#include "graph/model.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -27,10 +28,13 @@ bool fg_cluster_speaks(void);
 /* Every rank calls it. All get the status and message of the lowest rank that failed, or FG_OK. */
 fg_status fg_cluster_agree(fg_status status, fg_error *error);
 
-/* Every rank calls these four. */
+/* Every rank calls these five. */
 
 /* Rank 0's bytes go once to each node, and from there to the node's other ranks. */
 void fg_cluster_broadcast(void *data, size_t bytes);
+
+/* Gives the other ranks rank 0's model, without its parameters. All get the same status. */
+fg_status fg_cluster_broadcast_model(fg_model *model, fg_error *error);
 
 /* Joins each rank's `count` items, in the order of the ranks, on rank 0, which frees them. Others
  * get NULL. */

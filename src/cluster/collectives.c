@@ -20,6 +20,22 @@ void fg_cluster_broadcast(void *data, size_t bytes) {
     broadcast_within(fg_node_ranks(), data, bytes);
 }
 
+fg_status fg_cluster_broadcast_model(fg_model *model, fg_error *error) {
+    if (fg_cluster_size() == 1)
+        return FG_OK;
+    bool sends = fg_cluster_rank() == 0;
+    void *bytes = NULL;
+    size_t size = 0;
+    FG_TRY(fg_cluster_agree(sends ? fg_model_serialize(model, &bytes, &size, error) : FG_OK, error));
+    fg_cluster_broadcast(&size, sizeof size);
+    if (!sends)
+        bytes = fg_mpi_allocate(size, 1);
+    fg_cluster_broadcast(bytes, size);
+    fg_status status = sends ? FG_OK : fg_model_deserialize(bytes, size, model, error);
+    free(bytes);
+    return fg_cluster_agree(status, error);
+}
+
 void *fg_cluster_collect(const void *items, int count, size_t item_bytes, int *total) {
     int ranks = fg_cluster_size();
     *total = count;

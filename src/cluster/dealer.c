@@ -67,17 +67,20 @@ static void send_latents(fg_dealer *dealer, int rank, size_t range_count) {
     FG_MPI(MPI_Recv(ranges, (int)(range_count * sizeof *ranges), MPI_BYTE, rank, FG_TAG_DETAILS,
                     MPI_COMM_WORLD, MPI_STATUS_IGNORE));
     size_t images = count_images(ranges, range_count);
-    size_t latent_bytes = (size_t)dealer->latent_size * sizeof(float);
-    float *latents = fg_mpi_allocate(images, latent_bytes);
-    int32_t *labels = fg_mpi_allocate(images, sizeof *labels);
+    size_t latent_bytes = (size_t)dealer->row_size * sizeof(float);
+    fg_rows rows = {fg_mpi_allocate(images, latent_bytes), fg_mpi_allocate(images, sizeof *rows.labels),
+                    fg_mpi_allocate(images, sizeof *rows.indices)};
     fg_error error;
-    note(dealer,
-         dealer->services.fill(dealer->services.context, ranges, range_count, latents, labels, &error),
-         &error);
-    FG_MPI(MPI_Send(latents, (int)(images * latent_bytes), MPI_BYTE, rank, FG_TAG_LATENTS, MPI_COMM_WORLD));
-    FG_MPI(MPI_Send(labels, (int)(images * sizeof *labels), MPI_BYTE, rank, FG_TAG_LABELS, MPI_COMM_WORLD));
-    free(labels);
-    free(latents);
+    note(dealer, dealer->services.fill(dealer->services.context, ranges, range_count, rows, &error), &error);
+    FG_MPI(
+        MPI_Send(rows.latents, (int)(images * latent_bytes), MPI_BYTE, rank, FG_TAG_LATENTS, MPI_COMM_WORLD));
+    FG_MPI(MPI_Send(rows.labels, (int)(images * sizeof *rows.labels), MPI_BYTE, rank, FG_TAG_LABELS,
+                    MPI_COMM_WORLD));
+    FG_MPI(MPI_Send(rows.indices, (int)(images * sizeof *rows.indices), MPI_BYTE, rank, FG_TAG_INDICES,
+                    MPI_COMM_WORLD));
+    free(rows.indices);
+    free(rows.labels);
+    free(rows.latents);
     free(ranges);
 }
 
@@ -128,16 +131,17 @@ void fg_dealer_record(fg_dealer *dealer, const fg_shard_record *record) {
     call(dealer, (request){.kind = RECORD, .record = *record});
 }
 
-fg_status fg_dealer_fill(fg_dealer *dealer, const fg_range *ranges, size_t range_count, float *latents,
-                         int32_t *labels, fg_error *error) {
+fg_status fg_dealer_fill(fg_dealer *dealer, const fg_range *ranges, size_t range_count, fg_rows rows,
+                         fg_error *error) {
     if (fg_cluster_rank() == 0)
-        return dealer->services.fill(dealer->services.context, ranges, range_count, latents, labels, error);
+        return dealer->services.fill(dealer->services.context, ranges, range_count, rows, error);
     size_t images = count_images(ranges, range_count);
     send_request(&(request){.kind = FILL, .count = range_count});
     FG_MPI(
         MPI_Send(ranges, (int)(range_count * sizeof *ranges), MPI_BYTE, 0, FG_TAG_DETAILS, MPI_COMM_WORLD));
-    receive(latents, images * (size_t)dealer->latent_size * sizeof *latents, FG_TAG_LATENTS);
-    receive(labels, images * sizeof *labels, FG_TAG_LABELS);
+    receive(rows.latents, images * (size_t)dealer->row_size * sizeof *rows.latents, FG_TAG_LATENTS);
+    receive(rows.labels, images * sizeof *rows.labels, FG_TAG_LABELS);
+    receive(rows.indices, images * sizeof *rows.indices, FG_TAG_INDICES);
     await_answer(dealer);
     return verdict(dealer, error);
 }
@@ -156,15 +160,15 @@ fg_status fg_dealer_tell(fg_dealer *dealer, uint64_t written, fg_error *error) {
     return verdict(dealer, error);
 }
 
-fg_status fg_dealer_run(fg_dealer *dealer, fg_engine *engine, const fg_job *job, fg_job_result *result,
-                        fg_error *error) {
+fg_status fg_dealer_run(fg_dealer *dealer, fg_engine *engine, const fg_workload *job,
+                        fg_pipeline_result *result, fg_error *error) {
     fg_remote others = {.context = dealer, .poll = answer_request, .idle = fg_mpi_idle};
     fg_status status = fg_pipeline_run(engine, fg_cluster_rank() == 0 ? &others : NULL, job, result, error);
     dealer->written = result->delivered;
     return status;
 }
 
-fg_status fg_dealer_leave(fg_dealer *dealer, const fg_job *job, fg_status status, fg_error *error) {
+fg_status fg_dealer_leave(fg_dealer *dealer, const fg_workload *job, fg_status status, fg_error *error) {
     tell_news(dealer);
     call(dealer, (request){.kind = status == FG_OK ? LEAVE : LEAVE_FAILED});
     for (double busy_at = 0; fg_cluster_rank() == 0 && dealer->ranks_left < fg_cluster_size();) {

@@ -20,8 +20,8 @@ typedef struct {
 typedef struct {
     void *context;
     void (*deal)(void *context, size_t wanted, fg_hand *hand);
-    fg_status (*fill)(void *context, const fg_range *ranges, size_t range_count, float *latents,
-                      int32_t *labels, fg_error *error);
+    fg_status (*fill)(void *context, const fg_range *ranges, size_t range_count, fg_rows rows,
+                      fg_error *error);
     fg_status (*record)(void *context, const fg_shard_record *record, fg_error *error);
 } fg_dealer_services;
 
@@ -29,7 +29,7 @@ typedef struct {
  * with a failure. */
 typedef struct {
     fg_dealer_services services;
-    int latent_size;
+    int row_size;
 
     uint64_t written, told; /* images of this rank */
     uint64_t delivered;     /* on rank 0: images of all ranks */
@@ -41,8 +41,8 @@ typedef struct {
 } fg_dealer;
 
 fg_status fg_dealer_ask(fg_dealer *dealer, size_t wanted, fg_hand *hand, fg_error *error);
-fg_status fg_dealer_fill(fg_dealer *dealer, const fg_range *ranges, size_t range_count, float *latents,
-                         int32_t *labels, fg_error *error);
+fg_status fg_dealer_fill(fg_dealer *dealer, const fg_range *ranges, size_t range_count, fg_rows rows,
+                         fg_error *error);
 void fg_dealer_record(fg_dealer *dealer,
                       const fg_shard_record *record); /* the next call tells of a failure */
 
@@ -50,11 +50,11 @@ void fg_dealer_record(fg_dealer *dealer,
 fg_status fg_dealer_tell(fg_dealer *dealer, uint64_t written, fg_error *error);
 
 /* Runs this rank's job, while rank 0 answers the others. */
-fg_status fg_dealer_run(fg_dealer *dealer, fg_engine *engine, const fg_job *job, fg_job_result *result,
-                        fg_error *error);
+fg_status fg_dealer_run(fg_dealer *dealer, fg_engine *engine, const fg_workload *job,
+                        fg_pipeline_result *result, fg_error *error);
 
 /* Every rank calls it last, with how its part went. Rank 0 goes on answering, and calling the job's `watch`,
  * until all have left. */
-fg_status fg_dealer_leave(fg_dealer *dealer, const fg_job *job, fg_status status, fg_error *error);
+fg_status fg_dealer_leave(fg_dealer *dealer, const fg_workload *job, fg_status status, fg_error *error);
 
 #endif

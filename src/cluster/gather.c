@@ -29,7 +29,7 @@ typedef struct {
 
 struct fg_gather {
     fg_remote remote;
-    int latent_size;
+    int row_size;
     size_t image_bytes;
     fg_trace *trace;
 
@@ -48,7 +48,7 @@ struct fg_gather {
 
 size_t fg_cluster_largest_batch(const fg_model *model, fg_dtype dtype) {
     size_t image_bytes = fg_shape_size(fg_model_image(model)) * fg_dtype_bytes(dtype);
-    size_t input_bytes = (size_t)model->latent_size * sizeof(float) + sizeof(fg_range);
+    size_t input_bytes = (size_t)model->row_size * sizeof(float) + sizeof(fg_range);
     return FG_MAX(1, MAX_MESSAGE_BYTES / FG_MAX(image_bytes, input_bytes));
 }
 
@@ -72,7 +72,7 @@ static void send_order(fg_slot *slot) {
     FG_MPI(MPI_Isend(&next->order, sizeof next->order, MPI_BYTE, to->rank, FG_TAG_ORDER, MPI_COMM_WORLD,
                      &next->sends[0]));
     if (batch->latents)
-        FG_MPI(MPI_Isend(batch->latents, (int)batch->count * gather->latent_size, MPI_FLOAT, to->rank,
+        FG_MPI(MPI_Isend(batch->latents, (int)batch->count * gather->row_size, MPI_FLOAT, to->rank,
                          FG_TAG_LATENTS, MPI_COMM_WORLD, &next->sends[1]));
     if (batch->labels)
         FG_MPI(MPI_Isend(batch->labels, (int)batch->count, MPI_INT32_T, to->rank, FG_TAG_LABELS,
@@ -152,7 +152,7 @@ static fg_status create_stations(fg_gather *gather, fg_error *error) {
     for (int i = 0; i < remote->station_count; i++) {
         const address *at = &gather->addresses[i];
         remote->stations[i] = (fg_station){.submit = send_order, .owner = gather, .error = &gather->error};
-        FG_TRY(fg_station_create(&remote->stations[i], at->capacity, gather->latent_size, error));
+        FG_TRY(fg_station_create(&remote->stations[i], at->capacity, gather->row_size, error));
         gather->first_stations[at->rank] = i - at->device;
         gather->transfer_count += (uint64_t)at->capacity.slot_count;
         gather->buffer_bytes = FG_MAX(gather->buffer_bytes, at->capacity.batch * gather->image_bytes);
@@ -184,7 +184,7 @@ fg_status fg_gather_open(fg_engine *engine, const fg_model *model, bool at_once,
     fg_gather *gather = *opened = fg_mpi_allocate(1, sizeof *gather);
     gather->remote =
         (fg_remote){.context = gather, .poll = poll_ranks, .idle = fg_mpi_idle, .release = release_oldest};
-    gather->latent_size = model->latent_size;
+    gather->row_size = model->row_size;
     gather->image_bytes = fg_engine_image_bytes(engine);
     gather->trace = trace;
 
@@ -200,11 +200,11 @@ fg_status fg_gather_open(fg_engine *engine, const fg_model *model, bool at_once,
     return fg_cluster_agree(status, error);
 }
 
-fg_status fg_gather_run(fg_gather *gather, fg_engine *engine, const fg_job *job, fg_job_result *result,
-                        fg_error *error) {
-    *result = (fg_job_result){0};
+fg_status fg_gather_run(fg_gather *gather, fg_engine *engine, const fg_workload *job,
+                        fg_pipeline_result *result, fg_error *error) {
+    *result = (fg_pipeline_result){0};
     if (gather && fg_cluster_rank() != 0) {
-        fg_serve(engine, gather->latent_size, job);
+        fg_serve(engine, gather->row_size, job);
         return FG_OK;
     }
     fg_status status = fg_pipeline_run(engine, gather ? &gather->remote : NULL, job, result, error);

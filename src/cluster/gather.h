@@ -20,8 +20,8 @@ fg_status fg_gather_open(fg_engine *engine, const fg_model *model, bool at_once,
 
 /* Every rank calls it. Rank 0 runs the job on all ranks' devices and learns of any failure. The other ranks
  * use only the job's `watch`, whose failure ends the job on rank 0. `gather` may be NULL. */
-fg_status fg_gather_run(fg_gather *gather, fg_engine *engine, const fg_job *job, fg_job_result *result,
-                        fg_error *error);
+fg_status fg_gather_run(fg_gather *gather, fg_engine *engine, const fg_workload *job,
+                        fg_pipeline_result *result, fg_error *error);
 
 /* On rank 0: for how long images were on their way. */
 double fg_gather_seconds(const fg_gather *gather);

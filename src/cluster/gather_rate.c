@@ -37,8 +37,8 @@ typedef struct {
 } test_bed;
 
 static fg_status time_gather(const test_bed *bed, double *seconds, fg_error *error) {
-    fg_job job = {.count = bed->chunks * bed->batch, .fill = fill_nothing};
-    fg_job_result result;
+    fg_workload job = {.count = bed->chunks * bed->batch, .fill = fill_nothing};
+    fg_pipeline_result result;
     FG_MPI(MPI_Barrier(MPI_COMM_WORLD));
     double begin = fg_clock_seconds();
     fg_status status = fg_gather_run(bed->gather, bed->engine, &job, &result, error);

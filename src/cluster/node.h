@@ -13,9 +13,9 @@ typedef struct {
     fg_error no_gpu;           /* why "auto" fell back to the CPU; else empty */
     bool shares_gpu;           /* "auto" gave two ranks of this node one GPU */
     int ranks_on_one_core;     /* in the job: bound to a single core although their node has more to give */
-} fg_share;
+} fg_resources;
 
 /* Every rank calls it, and all get the same status. `names` is the value of --devices. */
-fg_status fg_node_share(const char *names, fg_share *share, fg_error *error);
+fg_status fg_node_divide(const char *names, fg_resources *resources, fg_error *error);
 
 #endif

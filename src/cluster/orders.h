@@ -21,7 +21,7 @@ typedef struct {
 } fg_report;
 
 /* Computes rank 0's orders until it says that the job is over. */
-void fg_serve(fg_engine *engine, int latent_size, const fg_job *job);
+void fg_serve(fg_engine *engine, int row_size, const fg_workload *job);
 
 /* For the benchmark: rank 0's buffer for the chunk with this number. */
 void *fg_gather_buffer(const fg_gather *gather, uint64_t turn);

@@ -13,8 +13,8 @@ typedef struct {
 /* A station's `given`, `computed` and `released` count the chunks ordered, reported and sent. */
 typedef struct {
     fg_engine *engine;
-    int latent_size;
-    const fg_job *job;
+    int row_size;
+    const fg_workload *job;
     shipment (*shipments)[FG_MAX_SLOTS];
     fg_status own_status; /* from the job's `watch` */
     fg_error own_error;
@@ -81,27 +81,27 @@ static void start_order(server *rank, const fg_order *order) {
     fg_slot *slot = fg_station_slot(station, station->given);
     fg_timer timer = fg_timer_start(rank->job->trace, "main", "scatter");
     if (order->has_latents)
-        FG_MPI(MPI_Recv(slot->latents, (int)order->count * rank->latent_size, MPI_FLOAT, 0, FG_TAG_LATENTS,
+        FG_MPI(MPI_Recv(slot->rows.latents, (int)order->count * rank->row_size, MPI_FLOAT, 0, FG_TAG_LATENTS,
                         MPI_COMM_WORLD, MPI_STATUS_IGNORE));
     if (order->has_labels)
-        FG_MPI(MPI_Recv(slot->labels, (int)order->count, MPI_INT32_T, 0, FG_TAG_LABELS, MPI_COMM_WORLD,
+        FG_MPI(MPI_Recv(slot->rows.labels, (int)order->count, MPI_INT32_T, 0, FG_TAG_LABELS, MPI_COMM_WORLD,
                         MPI_STATUS_IGNORE));
     if (order->has_indices)
-        FG_MPI(MPI_Recv(slot->indices, (int)order->count, MPI_UINT64_T, 0, FG_TAG_INDICES, MPI_COMM_WORLD,
-                        MPI_STATUS_IGNORE));
+        FG_MPI(MPI_Recv(slot->rows.indices, (int)order->count, MPI_UINT64_T, 0, FG_TAG_INDICES,
+                        MPI_COMM_WORLD, MPI_STATUS_IGNORE));
     fg_timer_stop(timer, order->position, order->count);
     slot->position = order->position;
     slot->batch = (fg_batch){.count = order->count,
-                             .latents = order->has_latents ? slot->latents : NULL,
-                             .labels = order->has_labels ? slot->labels : NULL,
-                             .indices = order->has_indices ? slot->indices : NULL,
+                             .latents = order->has_latents ? slot->rows.latents : NULL,
+                             .labels = order->has_labels ? slot->rows.labels : NULL,
+                             .indices = order->has_indices ? slot->rows.indices : NULL,
                              .first = order->first,
                              .seeding = order->seeding};
     fg_station_give(station);
 }
 
-void fg_serve(fg_engine *engine, int latent_size, const fg_job *job) {
-    server rank = {.engine = engine, .latent_size = latent_size, .job = job};
+void fg_serve(fg_engine *engine, int row_size, const fg_workload *job) {
+    server rank = {.engine = engine, .row_size = row_size, .job = job};
     rank.shipments = fg_mpi_allocate((size_t)fg_engine_device_count(engine), sizeof *rank.shipments);
     bool over = false;
     bool sending = false;

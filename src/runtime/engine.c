@@ -77,7 +77,7 @@ static fg_status reserve_device(fg_worker *worker, fg_error *error) {
     batch = FG_MIN(settings->device.batch ? settings->device.batch : limits.fastest, limits.largest);
     fg_capacity capacity = fg_engine_capacity(settings, batch, worker->lanes, engine->image_bytes);
     FG_TRY(worker->id.backend->reserve(worker->device, capacity.batch, error));
-    FG_TRY(fg_station_create(&worker->station, capacity, engine->model->latent_size, error));
+    FG_TRY(fg_station_create(&worker->station, capacity, engine->model->row_size, error));
     return settings->lends_no_buffers ? FG_OK : allocate_ring(worker, error);
 }
 

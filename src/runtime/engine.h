@@ -7,8 +7,8 @@
 
 #include "base/trace.h"
 #include "runtime/bell.h"
+#include "runtime/device_queue.h"
 #include "runtime/devices.h"
-#include "runtime/station.h"
 
 typedef struct fg_engine fg_engine;
 

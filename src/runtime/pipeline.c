@@ -8,9 +8,9 @@
 #include <string.h>
 
 typedef struct {
-    const fg_job *job;
+    const fg_workload *job;
     const fg_remote *remote;
-    fg_job_result *result;
+    fg_pipeline_result *result;
     fg_bell *bell;
 
     fg_station **stations; /* this rank's come first */
@@ -38,7 +38,7 @@ static fg_slot **place_of(const pipeline *line, uint64_t turn) {
 
 static void *deliver_chunks(void *argument) {
     pipeline *line = argument;
-    const fg_job *job = line->job;
+    const fg_workload *job = line->job;
     uint64_t turn = 0;
     bool lingering = false; /* the chunk before this one */
     for (fg_bell_wait(&line->inbox); !line->quitting; fg_bell_wait(&line->inbox)) {
@@ -68,7 +68,7 @@ static void note(pipeline *line, fg_status status, const fg_error *error) {
 }
 
 static void give_chunk(pipeline *line, fg_station *station, size_t images) {
-    const fg_job *job = line->job;
+    const fg_workload *job = line->job;
     fg_slot *slot = fg_station_slot(station, station->given);
     slot->position = line->ungiven.first;
     slot->batch = (fg_batch){.count = FG_MIN(images, line->ungiven.count)};
@@ -159,7 +159,7 @@ static void wait_for_news(pipeline *line, double *busy_at) {
 }
 
 static void direct(pipeline *line) {
-    const fg_job *job = line->job;
+    const fg_workload *job = line->job;
     for (double busy_at = fg_clock_seconds();; wait_for_news(line, &busy_at)) {
         collect_arrivals(line);
         release_delivered(line);
@@ -202,16 +202,16 @@ static fg_status direct_with_courier(pipeline *line, fg_error *error) {
     return line->status;
 }
 
-fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_job *job,
-                          fg_job_result *result, fg_error *error) {
+fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_workload *job,
+                          fg_pipeline_result *result, fg_error *error) {
     pipeline line = {.job = job,
                      .remote = remote,
                      .result = result,
                      .bell = fg_engine_bell(engine),
                      .ungiven = {0, job->count},
-                     .holding = job->holds_back,
+                     .holding = job->defers_delivery,
                      .error = error};
-    *result = (fg_job_result){.arrived_at = fg_clock_seconds()};
+    *result = (fg_pipeline_result){.arrived_at = fg_clock_seconds()};
     fg_status status = list_stations(&line, engine, error);
     if (status == FG_OK)
         status = direct_with_courier(&line, error);

@@ -23,9 +23,9 @@ typedef struct {
     /* Told often how many images have been delivered. Any status but FG_OK ends the job. May be NULL. */
     fg_status (*watch)(void *context, uint64_t delivered, fg_error *error);
 
-    bool holds_back; /* delivers nothing while the buffers can take more, so that arrival comes first */
+    bool defers_delivery; /* delivers nothing while the buffers can take more, so that arrival comes first */
     fg_trace *trace;
-} fg_job;
+} fg_workload;
 
 /* The other ranks. They cannot ring a bell, so the pipeline polls while they take part. */
 typedef struct {
@@ -44,10 +44,10 @@ typedef struct {
     uint64_t delivered;
     double arrived_at; /* when the last image reached this process */
     double fill_seconds, deliver_seconds;
-} fg_job_result;
+} fg_pipeline_result;
 
 /* `remote` may be NULL. Whatever the status, no chunk is on its way afterwards. */
-fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_job *job,
-                          fg_job_result *result, fg_error *error);
+fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_workload *job,
+                          fg_pipeline_result *result, fg_error *error);
 
 #endif

@@ -5,8 +5,8 @@
 
 #include "base/trace.h"
 #include "runtime/bell.h"
+#include "runtime/device_queue.h"
 #include "runtime/devices.h"
-#include "runtime/station.h"
 
 #include <pthread.h>
 

@@ -98,7 +98,7 @@ static void close_device(fg_device *device) {
 typedef struct {
     int kinds[4], device_count;
     uint64_t count;
-    bool holds_back;
+    bool defers_delivery;
     char fails_in; /* 'f'ill, 'd'eliver or 'w'atch */
 
     const fg_slot *lingering;
@@ -123,7 +123,7 @@ static void expect_images(const fg_slot *slot, uint64_t end) {
 /* Now and then it is slow, so that chunks queue up and a slot that was freed too soon is filled again. */
 static fg_status deliver(void *context, const fg_slot *slot, bool may_linger, fg_error *error) {
     trial *test = context;
-    EXPECT(!test->holds_back || (test->filled == test->count && busy_lanes == 0));
+    EXPECT(!test->defers_delivery || (test->filled == test->count && busy_lanes == 0));
     if (slot->position / BATCH % 4 >= 2)
         usleep(1000);
     if (test->lingering)
@@ -146,11 +146,13 @@ static fg_status watch(void *context, uint64_t delivered, fg_error *error) {
 static fg_model model;
 
 static fg_status run_on(fg_engine *engine, trial *test) {
-    fg_engine_settings settings = {
-        .device.pixels.dtype = FG_DTYPE_FLOAT32, .image_count = test->count, .holds_all = test->holds_back};
-    fg_job job = {
-        test, test->count, .fill = fill, .deliver = deliver, .watch = watch, .holds_back = test->holds_back};
-    fg_job_result result;
+    fg_engine_settings settings = {.device.pixels.dtype = FG_DTYPE_FLOAT32,
+                                   .image_count = test->count,
+                                   .holds_all = test->defers_delivery};
+    fg_workload job = {test,           test->count,
+                       .fill = fill,   .deliver = deliver,
+                       .watch = watch, .defers_delivery = test->defers_delivery};
+    fg_pipeline_result result;
     packings = 0;
     FG_TRY(fg_engine_reserve(engine, &model, &settings, &test->error));
     fg_engine_begin_load(engine);
@@ -191,8 +193,8 @@ static void any_count_arrives_in_order(void) {
         for (int devices = 1; devices <= 4; devices++) {
             EXPECT(run(&(trial){{SOUND, SOUND, SHORT_OF_MEMORY, SOUND}, devices, .count = counts[i]}) ==
                    FG_OK);
-            EXPECT(run(&(trial){{SOUND}, devices, .count = FG_MIN(counts[i], 200), .holds_back = true}) ==
-                   FG_OK);
+            EXPECT(run(&(trial){
+                       {SOUND}, devices, .count = FG_MIN(counts[i], 200), .defers_delivery = true}) == FG_OK);
         }
 }
 

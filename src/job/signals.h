@@ -1,7 +1,7 @@
 /* SIGINT, SIGTERM and SIGUSR1 ask a job to stop. Launchers repeat them, so a second one means no more than
  * the first. Outputs survive even SIGKILL, so stopping cleanly only saves work and tidies up. */
-#ifndef FG_CLI_SIGNALS_H
-#define FG_CLI_SIGNALS_H
+#ifndef FG_JOB_SIGNALS_H
+#define FG_JOB_SIGNALS_H
 
 #include "base/error.h"
 

@@ -1,10 +1,10 @@
 /* Collects and prints who has which device. */
-#include "cli/roster.h"
+#include "job/device_report.h"
 #include "cluster/cluster.h"
 
 #include <unistd.h>
 
-static void describe(fg_device_id id, const fg_station *station, fg_roster_entry *entry) {
+static void describe(fg_device_id id, const fg_station *station, fg_device_report_entry *entry) {
     fg_error unused;
     entry->rank = fg_cluster_rank();
     entry->is_gpu = !fg_is_cpu(id);
@@ -19,15 +19,15 @@ static void describe(fg_device_id id, const fg_station *station, fg_roster_entry
         entry->info = (fg_device_info){.name = "unknown device"};
 }
 
-fg_roster fg_roster_collect(const fg_share *share, fg_engine *engine) {
-    fg_roster_entry own[FG_MAX_DEVICES] = {0};
-    for (int i = 0; i < share->devices.count; i++) {
-        describe(share->devices.ids[i], fg_engine_station(engine, i), &own[i]);
-        own[i].threads = share->threads;
+fg_device_report fg_device_report_collect(const fg_resources *resources, fg_engine *engine) {
+    fg_device_report_entry own[FG_MAX_DEVICES] = {0};
+    for (int i = 0; i < resources->devices.count; i++) {
+        describe(resources->devices.ids[i], fg_engine_station(engine, i), &own[i]);
+        own[i].threads = resources->threads;
     }
-    fg_roster roster;
-    roster.entries = fg_cluster_collect(own, share->devices.count, sizeof *own, &roster.count);
-    return roster;
+    fg_device_report report;
+    report.entries = fg_cluster_collect(own, resources->devices.count, sizeof *own, &report.count);
+    return report;
 }
 
 /* As nvidia-smi writes it. */
@@ -38,9 +38,9 @@ static void format_uuid(const uint8_t *uuid, char text[48]) {
             snprintf(text, 4, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", uuid[i]);
 }
 
-void fg_roster_print(const fg_roster *roster, FILE *stream) {
-    for (int i = 0; i < roster->count; i++) {
-        const fg_roster_entry *entry = &roster->entries[i];
+void fg_device_report_print(const fg_device_report *report, FILE *stream) {
+    for (int i = 0; i < report->count; i++) {
+        const fg_device_report_entry *entry = &report->entries[i];
         char uuid[48];
         format_uuid(entry->info.uuid, uuid);
         fprintf(stream, "rank %d on %s, %d thread%s: %s, %s", entry->rank, entry->host, entry->threads,
@@ -52,10 +52,10 @@ void fg_roster_print(const fg_roster *roster, FILE *stream) {
     }
 }
 
-void fg_roster_write(const fg_roster *roster, bool with_work, fg_json *json) {
+void fg_device_report_write(const fg_device_report *report, bool with_work, fg_json *json) {
     fg_json_begin_array(json, "devices");
-    for (int i = 0; i < roster->count; i++) {
-        const fg_roster_entry *entry = &roster->entries[i];
+    for (int i = 0; i < report->count; i++) {
+        const fg_device_report_entry *entry = &report->entries[i];
         char uuid[48];
         format_uuid(entry->info.uuid, uuid);
         fg_json_begin_object(json, NULL);

@@ -1,8 +1,9 @@
 /* Writes every rank's trace as one file in the Trace Event format, which Perfetto opens.
  * A rank is a process there, and each row a thread. */
 #include "base/json.h"
-#include "cli/run.h"
 #include "cluster/cluster.h"
+#include "job/log.h"
+#include "job/stages.h"
 
 #include <errno.h>
 #include <string.h>
@@ -74,24 +75,24 @@ static void write_rank(void *context, int rank, const fg_trace_event *events, si
     file->cut_short |= count == FG_MAX_TRACE_EVENTS;
 }
 
-static FILE *open_stream(const fg_atomic_file *draft) {
-    int descriptor = dup(draft->descriptor);
+static FILE *open_stream(const fg_atomic_file *file) {
+    int descriptor = dup(file->descriptor);
     FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (!stream && descriptor >= 0)
         close(descriptor);
     return stream;
 }
 
-fg_status fg_run_write_trace(fg_run *run, fg_error *error) {
+fg_status fg_job_write_trace(fg_job *job, fg_error *error) {
     bool writes = fg_cluster_rank() == 0;
-    FILE *stream = writes ? open_stream(&run->trace_file) : NULL;
-    timeline file = {.json = {.stream = stream, .indented_depth = 2}, .origin = run->started_at};
+    FILE *stream = writes ? open_stream(&job->trace_file) : NULL;
+    timeline file = {.json = {.stream = stream, .indented_depth = 2}, .origin = job->started_at};
     if (stream) {
         fg_json_begin_object(&file.json, NULL);
         fg_json_string(&file.json, "displayTimeUnit", "ms");
         fg_json_begin_array(&file.json, "traceEvents");
     }
-    fg_cluster_collect_traces(run->trace, write_rank, &file);
+    fg_cluster_collect_traces(job->trace, write_rank, &file);
     if (!writes)
         return FG_OK;
     bool written = stream != NULL;
@@ -102,10 +103,9 @@ fg_status fg_run_write_trace(fg_run *run, fg_error *error) {
         written &= fclose(stream) == 0;
     }
     if (!written)
-        return FG_FAIL(error, FG_FAILURE, "%s: %s", run->options->trace, strerror(errno));
+        return FG_FAIL(error, FG_FAILURE, "%s: %s", job->settings->trace, strerror(errno));
     if (file.cut_short)
-        fg_say(run->options, "warning", "the trace holds only the first %d spans of each rank",
-               FG_MAX_TRACE_EVENTS);
-    fg_atomic_file *draft = &run->trace_file;
-    return fg_atomic_files_commit(&draft, 1, error);
+        fg_log_warning("the trace holds only the first %d spans of each rank", FG_MAX_TRACE_EVENTS);
+    fg_atomic_file *finished = &job->trace_file;
+    return fg_atomic_files_commit(&finished, 1, error);
 }

@@ -1,29 +1,27 @@
 /* Measures and prints the gather from each kind of buffer that this MPI can send from. */
-#include "cli/bench_gather.h"
+#include "bench/gather.h"
 #include "cluster/cluster.h"
 
 static const char *buffer_name(int kind) {
     return kind == FG_MPI_BUFFERS_HOST ? "host" : "device";
 }
 
-fg_status fg_bench_gather_measure(const fg_options *options, const fg_share *share, const fg_model *model,
+fg_status fg_bench_gather_measure(const fg_device_settings *settings, const fg_resources *resources,
+                                  const fg_model *model, fg_dtype dtype, double seconds,
                                   fg_bench_gather *gather, fg_error *error) {
     *gather = (fg_bench_gather){0};
-    FG_TRY(fg_cluster_agree(fg_setup_check_buffers(options, error), error));
+    FG_TRY(fg_cluster_agree(fg_check_mpi_buffers(settings, error), error));
     if (fg_cluster_size() == 1)
         return FG_OK;
-    fg_model shapes = *model;
-    shapes.parameters = NULL;
-    fg_cluster_broadcast(&shapes, sizeof shapes);
     double unaware = !fg_cluster_is_cuda_aware();
     fg_cluster_sum(&unaware, 1);
-    gather->count = unaware == 0 && share->job_gpus == share->job_devices ? 2 : 1;
-    fg_device_options device = fg_setup_device(options, &shapes, (fg_dtype)options->dtype, share->threads);
+    gather->count = unaware == 0 && resources->job_gpus == resources->job_devices ? 2 : 1;
+    fg_device_options device = fg_device_options_for(settings, resources, model, dtype);
     for (int kind = 0; kind < gather->count; kind++) {
         if (kind == FG_MPI_BUFFERS_DEVICE)
             device.memory = FG_MEMORY_DEVICE;
-        FG_TRY(fg_gather_measure(share->devices.ids[0], &shapes, &device, options->seconds,
-                                 &gather->rates[kind], error));
+        FG_TRY(fg_gather_measure(resources->devices.ids[0], model, &device, seconds, &gather->rates[kind],
+                                 error));
     }
     return FG_OK;
 }

@@ -1,9 +1,9 @@
 /* Decides which station gets the next chunk, and how large it is. */
-#include "runtime/station.h"
+#include "runtime/device_queue.h"
 
 #include <stdlib.h>
 
-fg_status fg_station_create(fg_station *station, fg_capacity capacity, int latent_size, fg_error *error) {
+fg_status fg_station_create(fg_station *station, fg_capacity capacity, int row_size, fg_error *error) {
     station->capacity = capacity;
     station->slots = calloc((size_t)capacity.slot_count, sizeof *station->slots);
     bool complete = station->slots != NULL;
@@ -11,10 +11,10 @@ fg_status fg_station_create(fg_station *station, fg_capacity capacity, int laten
         fg_slot *slot = &station->slots[i];
         slot->station = station;
         /* Never touched, and so free of cost, when the device makes its own latents. */
-        slot->latents = malloc(capacity.batch * (size_t)latent_size * sizeof *slot->latents);
-        slot->labels = malloc(capacity.batch * sizeof *slot->labels);
-        slot->indices = malloc(capacity.batch * sizeof *slot->indices);
-        complete = slot->latents && slot->labels && slot->indices;
+        slot->rows.latents = malloc(capacity.batch * (size_t)row_size * sizeof *slot->rows.latents);
+        slot->rows.labels = malloc(capacity.batch * sizeof *slot->rows.labels);
+        slot->rows.indices = malloc(capacity.batch * sizeof *slot->rows.indices);
+        complete = slot->rows.latents && slot->rows.labels && slot->rows.indices;
     }
     return complete ? FG_OK
                     : FG_FAIL(error, FG_FAILURE, "out of memory for batches of %zu latents", capacity.batch);
@@ -22,9 +22,9 @@ fg_status fg_station_create(fg_station *station, fg_capacity capacity, int laten
 
 void fg_station_free(fg_station *station) {
     for (int i = 0; station->slots && i < station->capacity.slot_count; i++) {
-        free(station->slots[i].latents);
-        free(station->slots[i].labels);
-        free(station->slots[i].indices);
+        free(station->slots[i].rows.latents);
+        free(station->slots[i].rows.labels);
+        free(station->slots[i].rows.indices);
     }
     free(station->slots);
     station->slots = NULL;

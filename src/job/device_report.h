@@ -1,6 +1,6 @@
 /* The devices of all ranks, for --verbose, `inspect` and the closing summary. */
-#ifndef FG_CLI_ROSTER_H
-#define FG_CLI_ROSTER_H
+#ifndef FG_JOB_DEVICE_REPORT_H
+#define FG_JOB_DEVICE_REPORT_H
 
 #include "base/json.h"
 #include "cluster/node.h"
@@ -14,20 +14,20 @@ typedef struct {
     size_t batch;
     uint64_t images;
     double busy_seconds, download_seconds;
-} fg_roster_entry;
+} fg_device_report_entry;
 
 typedef struct {
     int count;
-    fg_roster_entry *entries; /* NULL but on rank 0, which frees them */
-} fg_roster;
+    fg_device_report_entry *entries; /* NULL but on rank 0, which frees them */
+} fg_device_report;
 
 /* Every rank calls it, once its engine has reserved. */
-fg_roster fg_roster_collect(const fg_share *share, fg_engine *engine);
+fg_device_report fg_device_report_collect(const fg_resources *resources, fg_engine *engine);
 
 /* A line for each device. */
-void fg_roster_print(const fg_roster *roster, FILE *stream);
+void fg_device_report_print(const fg_device_report *report, FILE *stream);
 
 /* The member "devices". `with_work` adds what each one did. */
-void fg_roster_write(const fg_roster *roster, bool with_work, fg_json *json);
+void fg_device_report_write(const fg_device_report *report, bool with_work, fg_json *json);
 
 #endif

@@ -1,12 +1,9 @@
-/* What the program says on standard error besides its one error. Only rank 0 speaks, and not with --quiet. */
-#ifndef FG_CLI_MESSAGES_H
-#define FG_CLI_MESSAGES_H
+/* A job's progress on standard error, and numbers in words. */
+#ifndef FG_CLI_PROGRESS_H
+#define FG_CLI_PROGRESS_H
 
-#include "cli/options.h"
-
-/* `kind` is "note" or "warning". */
-void fg_say(const fg_options *options, const char *kind, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+#include <stdbool.h>
+#include <stdint.h>
 
 typedef struct {
     char text[32];
@@ -23,8 +20,8 @@ typedef struct {
     double begin, due;
 } fg_progress;
 
-fg_progress fg_progress_start(const fg_options *options, uint64_t total);
-void fg_progress_update(fg_progress *progress, uint64_t done);
+fg_progress fg_progress_start(uint64_t total);
+void fg_progress_update(void *context, uint64_t done); /* the context is the fg_progress */
 void fg_progress_finish(fg_progress *progress);
 
 #endif

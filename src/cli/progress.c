@@ -1,27 +1,12 @@
-/* Notes, warnings and progress. */
-#include "cli/messages.h"
+/* Progress, and numbers in words. */
+#include "cli/progress.h"
 #include "base/clock.h"
-#include "cluster/cluster.h"
+#include "job/log.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-
-static bool may_speak(const fg_options *options) {
-    return !options->quiet && fg_cluster_rank() == 0;
-}
-
-void fg_say(const fg_options *options, const char *kind, const char *format, ...) {
-    char text[2 * sizeof(fg_error)];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (may_speak(options))
-        fprintf(stderr, "facegen: %s: %s\n", kind, text);
-}
 
 fg_short_text fg_text_of_count(uint64_t count) {
     char digits[24];
@@ -62,9 +47,9 @@ static const double redraw_seconds = 0.2;
 static const double first_line_seconds = 10;
 static const double line_seconds = 60;
 
-fg_progress fg_progress_start(const fg_options *options, uint64_t total) {
+fg_progress fg_progress_start(uint64_t total) {
     fg_progress progress = {.total = total,
-                            .shown = may_speak(options),
+                            .shown = fg_log_is_shown(),
                             .on_terminal = isatty(STDERR_FILENO),
                             .begin = fg_clock_seconds()};
     progress.due = progress.begin + (progress.on_terminal ? redraw_seconds : first_line_seconds);
@@ -82,7 +67,8 @@ static void draw_bar(double share, const char *text) {
     fflush(stderr);
 }
 
-void fg_progress_update(fg_progress *progress, uint64_t done) {
+void fg_progress_update(void *context, uint64_t done) {
+    fg_progress *progress = context;
     double now = fg_clock_seconds();
     if (!progress->shown || done == 0 || now < progress->due)
         return;

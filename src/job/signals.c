@@ -1,5 +1,5 @@
 /* Notes the signals that stop a job, and sees to it that the job does stop. */
-#include "cli/signals.h"
+#include "job/signals.h"
 #include "cluster/cluster.h"
 
 #include <signal.h>

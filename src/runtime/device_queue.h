@@ -2,8 +2,8 @@
  * carries one chunk of the job at a time.
  * Chunks shrink on slow stations until they take about as long as on the fastest. Since images leave in
  * order, a slow station with full chunks would keep all the others waiting. */
-#ifndef FG_RUNTIME_STATION_H
-#define FG_RUNTIME_STATION_H
+#ifndef FG_RUNTIME_DEVICE_QUEUE_H
+#define FG_RUNTIME_DEVICE_QUEUE_H
 
 #include "backend/backend.h"
 
@@ -26,15 +26,20 @@ typedef struct {
     double download_seconds; /* known on timed devices only */
 } fg_outcome;
 
+/* What a device is told about each image of a chunk. */
+typedef struct {
+    float *latents; /* [count][row_size] */
+    int32_t *labels;
+    uint64_t *indices;
+} fg_rows;
+
 typedef struct fg_station fg_station;
 
 typedef struct {
     fg_station *station;
     uint64_t position; /* of its first image among the job's */
     fg_batch batch;
-    float *latents; /* room for a full batch of each, to which `batch` may point */
-    int32_t *labels;
-    uint64_t *indices;
+    fg_rows rows; /* room for a full batch, to which `batch` may point */
     void *images;
     fg_outcome outcome;
     _Atomic fg_slot_state state;
@@ -61,7 +66,7 @@ struct fg_station {
 };
 
 /* Allocates the ring, but no room for images. */
-fg_status fg_station_create(fg_station *station, fg_capacity capacity, int latent_size, fg_error *error);
+fg_status fg_station_create(fg_station *station, fg_capacity capacity, int row_size, fg_error *error);
 void fg_station_free(fg_station *station);
 
 static inline fg_slot *fg_station_slot(const fg_station *station, uint64_t turn) {

@@ -1,0 +1,58 @@
+/* Joins the pipeline to the inputs at one end and to rank 0's outputs at the other. */
+#include "job/signals.h"
+#include "job/stages.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_RANGE_IMAGES = 64, /* ranges are cut to this, so that threads can share a long one */
+};
+
+fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, size_t count,
+                             size_t *range_count, fg_error *error) {
+    if (count > job->range_capacity) {
+        free(job->ranges);
+        job->ranges = malloc(count * sizeof *job->ranges);
+        job->range_capacity = job->ranges ? count : 0;
+    }
+    if (!job->ranges)
+        return FG_FAIL(error, FG_FAILURE, "out of memory for a batch's positions");
+    *range_count = 0;
+    for (uint64_t done = 0; done < count;) {
+        fg_range range = fg_plan_positions(plan, offset + done, FG_MIN(count - done, MAX_RANGE_IMAGES));
+        job->ranges[(*range_count)++] = range;
+        done += range.count;
+    }
+    return FG_OK;
+}
+
+fg_status fg_job_watch(void *context, uint64_t delivered, fg_error *error) {
+    fg_job *job = context;
+    job->progress(job->progress_context, delivered);
+    return delivered < job->image_count ? fg_signals_check(error) : FG_OK;
+}
+
+static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
+    fg_job *job = context;
+    size_t range_count = 0;
+    FG_TRY(fg_job_find_ranges(job, &job->plan, slot->position, slot->batch.count, &range_count, error));
+    slot->batch.seeding = job->inputs.options.seeding;
+    return fg_inputs_fill_slot(job, job->ranges, range_count, slot, error);
+}
+
+static fg_status write_slot(void *context, const fg_slot *slot, bool may_linger, fg_error *error) {
+    fg_job *job = context;
+    fg_chunk chunk = {slot->position, slot->batch.count, slot->images, slot->rows.labels, may_linger};
+    return fg_outputs_write(job->outputs.files, &chunk, error);
+}
+
+fg_status fg_job_write_on_root(fg_job *job, fg_error *error) {
+    fg_workload work = {.context = job,
+                        .count = job->image_count,
+                        .fill = fill_slot,
+                        .deliver = job->settings->output.discard ? NULL : write_slot,
+                        .watch = fg_job_watch,
+                        .defers_delivery = job->defers_writing,
+                        .trace = job->trace};
+    return fg_gather_run(job->gather, job->engine, &work, &job->result, error);
+}

@@ -1,0 +1,41 @@
+/* A job's output files. */
+#ifndef FG_JOB_OUTPUTS_H
+#define FG_JOB_OUTPUTS_H
+
+#include "base/words.h"
+#include "output/outputs.h"
+
+typedef enum {
+    FG_WRITE_ROOT,
+    FG_WRITE_RANKS,
+} fg_write_mode;
+
+/* What the user did not give is NULL, false or 0. */
+typedef struct {
+    fg_words names;
+    const char *save_latents;
+    int dtype;    /* fg_dtype */
+    int quantize; /* fg_quantize_rule */
+    int write;    /* fg_write_mode */
+    uint64_t shard_size;
+    bool resume, discard;
+} fg_output_settings;
+
+typedef struct {
+    fg_output_options options;
+    fg_pixel_format pixels; /* in which images leave the devices */
+    fg_outputs *files;      /* on rank 0 */
+} fg_job_outputs;
+
+typedef struct fg_job fg_job;
+
+/* On every rank, before any file is read. */
+fg_status fg_job_check_outputs(fg_job *job, fg_error *error);
+
+/* On every rank, once it has the model and the number of images. Completes `options` and `pixels`. */
+fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *error);
+
+/* On rank 0, after that. */
+fg_status fg_job_open_outputs(fg_job *job, fg_error *error);
+
+#endif

@@ -1,0 +1,19 @@
+/* What job.c calls in the other files of this folder. */
+#ifndef FG_JOB_STAGES_H
+#define FG_JOB_STAGES_H
+
+#include "job/job.h"
+
+/* Lists in job->ranges the positions of `count` images of the plan, from `offset` on. */
+fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, size_t count,
+                             size_t *range_count, fg_error *error);
+
+/* Shows progress, and stops an unfinished job after a signal. The context is the job. */
+fg_status fg_job_watch(void *context, uint64_t delivered, fg_error *error);
+
+/* Every rank calls these. */
+fg_status fg_job_write_on_root(fg_job *job, fg_error *error);
+fg_status fg_job_write_on_ranks(fg_job *job, fg_error *error);
+fg_status fg_job_write_trace(fg_job *job, fg_error *error);
+
+#endif
