@@ -1,6 +1,6 @@
 # `make` builds the program and the libraries in build/ and installs nothing; docs/install.md lists the targets.
 # Settings: BUILD, CC, MPICC, NVCC (empty: CPU only), CUDA_ARCHS, CPPFLAGS, CFLAGS, NVCCFLAGS, LDFLAGS,
-# SANITIZE (address,undefined or thread), WERROR=1, PREFIX, DESTDIR.
+# JPEG_LIBS (empty: no JPEG), SANITIZE (address,undefined or thread), WERROR=1, PREFIX, DESTDIR.
 
 # Not from the environment, where conda's compilers put a BUILD of their own.
 BUILD := build
@@ -16,7 +16,7 @@ endif
 .DELETE_ON_ERROR:
 .SECONDARY:
 include mk/settings.mk
-include mk/cuda.mk
+include mk/cuda.mk mk/jpeg.mk
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -24,7 +24,7 @@ FG_CPPFLAGS := -Isrc -Ikernels -D_GNU_SOURCE $(CUDA_CPPFLAGS)
 # -ffp-contract=off: latents and pixels must round alike on every machine. Kernels ask for FMA by name.
 FG_CFLAGS := -std=c11 -O3 -g1 -fopenmp -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
              $(WARNINGS) $(SANITIZERS)
-FG_LDLIBS := -lz -lm -ldl $(CUDA_LDLIBS)
+FG_LDLIBS := $(JPEG_LIBS) -lz -lm -ldl $(CUDA_LDLIBS)
 COMPILE_FLAGS := $(FG_CPPFLAGS) $(CPPFLAGS) $(FG_CFLAGS) $(CFLAGS)
 LINK_FLAGS := $(FG_CFLAGS) $(CFLAGS) $(LDFLAGS)
 MPI_COMPILER := OMPI_CC=$(call quoted,$(CC)) $(MPICC)
@@ -35,7 +35,7 @@ linked = $(filter %.o %.a,$^)
 
 # The program alone needs these folders. The rest of src/ goes into the libraries too.
 PROGRAM_FOLDERS := $(wildcard src/cli src/job src/bench src/cluster)
-CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT) $(addsuffix /%,$(PROGRAM_FOLDERS)),$(call sources,src kernels))
+CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT) $(JPEG_LEFT_OUT) $(addsuffix /%,$(PROGRAM_FOLDERS)),$(call sources,src kernels))
 CORE_OBJECTS := $(call objects,$(CORE_SOURCES) $(CUDA_SOURCES))
 CLUSTER_OBJECTS := $(call objects,$(call sources,src/cluster))
 PROGRAM_OBJECTS := $(call objects,$(call sources,$(PROGRAM_FOLDERS)))
