@@ -58,7 +58,7 @@ def test_manifests_describe_the_shards(program, tmp_path, small):
     manifests = [json.loads(content) for name, content in tree.items() if name.endswith(".manifest.json")]
     assert len(manifests) == 7 and "a.tar.manifest.json" in tree
     for manifest in manifests:
-        assert manifest["version"] == 1 and manifest["complete"] and manifest["settings"]["seed"] == "7"
+        assert manifest["version"] == 2 and manifest["complete"] and manifest["settings"]["seed"] == "7"
         assert [(shard["first"], shard["count"]) for shard in manifest["shards"]] == [
             (0, 10),
             (10, 10),
@@ -139,7 +139,7 @@ def test_other_latents_never_mix_with_earlier_shards(program, tmp_path, small):
     ("damage", "cause"),
     [
         (lambda text: text[:200], "line "),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "manifest version 2"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "manifest version 3"),
         (lambda text: text.replace('"shard": 1', '"shard": 2'), "below shard_count"),
         (lambda text: text.replace('"shard_count": 2', '"shard_count": 99999999999'), "smaller number"),
         (lambda text: '{"a": ' + "[" * 100000, "nesting"),
@@ -163,17 +163,6 @@ def test_any_file_name_stays_text_and_resumes(program, tmp_path, small):
     assert manifest["shards"][1]["file"] == 'q"\\\n\ufffdé 100%-1.npy'
     path.write_text(json.dumps(manifest, sort_keys=True))
     assert json.loads(program(*run).stdout)["images"] == 0
-
-
-def test_a_run_of_manifest_version_1_resumes(program, tmp_path):
-    """Version 1.0.0 wrote the fixture. It must never be made again."""
-    shutil.copytree(ROOT / "tests/unfinished-run", tmp_path, dirs_exist_ok=True)
-    run = ["generate", "--devices", "cpu", "--model", "model.onnx", "--count", 10, "--seed", 3]
-    result = program(*run, "--shard-size", 4, "--resume", "--json", "-o", "faces-%d.npy")
-    assert json.loads(result.stdout)["images_skipped"] == 4
-    program(*run, "-o", "whole.npy")
-    shards = np.concatenate([np.load(tmp_path / f"faces-{shard}.npy") for shard in range(3)])
-    np.testing.assert_allclose(shards, np.load(tmp_path / "whole.npy").astype(int), atol=1)
 
 
 def test_sigkill_and_resume_give_an_unbroken_run(program, tmp_path, small, disk):

@@ -21,3 +21,8 @@ const char *fg_settings_find(const fg_settings *settings, const char *name) {
             return settings->items[i].value;
     return NULL;
 }
+
+bool fg_settings_has(const fg_settings *settings, const char *name, const char *value) {
+    const char *found = fg_settings_find(settings, name);
+    return found && strcmp(found, value) == 0;
+}

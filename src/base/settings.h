@@ -2,10 +2,11 @@
 #ifndef FG_BASE_SETTINGS_H
 #define FG_BASE_SETTINGS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum {
-    FG_MAX_SETTINGS = 32,
+    FG_MAX_SETTINGS = 64,
 };
 
 typedef struct {
@@ -24,5 +25,7 @@ void fg_settings_add(fg_settings *settings, const char *name, const char *format
 
 /* NULL if it is not there. */
 const char *fg_settings_find(const fg_settings *settings, const char *name);
+
+bool fg_settings_has(const fg_settings *settings, const char *name, const char *value);
 
 #endif

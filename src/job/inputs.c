@@ -1,5 +1,4 @@
 /* Opens a job's model, latents and labels, and fills each chunk's rows from them. */
-#include "facegen.h"
 #include "import/open.h"
 #include "job/job.h"
 #include "job/log.h"
@@ -10,31 +9,20 @@ enum {
     RANGES_PER_THREAD = 4,
 };
 
-static int load_model(const fg_input_settings *settings, const char *path, facegen_model **model) {
-    const int *sides = settings->image_shape;
-    int status = facegen_model_load(path, model);
-    if (status == FACEGEN_OK && sides[0] > 0)
-        status = facegen_model_set_image_shape(*model, sides[0], sides[1], sides[2]);
-    if (status == FACEGEN_OK && settings->range[0] < settings->range[1])
-        status = facegen_model_set_range(*model, (float)settings->range[0], (float)settings->range[1]);
-    return status;
-}
-
 fg_status fg_inputs_read_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
                                fg_error *error) {
     if (settings->model)
         snprintf(path, PATH_MAX, "%s", settings->model);
     else
         FG_TRY(fg_model_find_bundled(path, error));
-    facegen_model *loaded = NULL;
-    fg_status status = (fg_status)load_model(settings, settings->model ? settings->model : path, &loaded);
-    if (status == FG_OK) {
-        *model = loaded->model;
-        loaded->model = (fg_model){0};
-    }
-    facegen_model_free(loaded);
-    return status == FG_OK ? fg_model_check_image(model, error)
-                           : FG_FAIL(error, status, "%s", facegen_last_error());
+    fg_model_options options = {.wants_fingerprint = settings->wants_fingerprint};
+    FG_TRY(fg_model_read(settings->model ? settings->model : path, &options, model, error));
+    const int *sides = settings->image_shape;
+    if (sides[0] > 0)
+        FG_TRY(fg_model_set_image(model, (fg_shape){sides[0], sides[1], sides[2]}, error));
+    if (settings->range[0] < settings->range[1])
+        FG_TRY(fg_model_set_range(model, (float)settings->range[0], (float)settings->range[1], error));
+    return fg_model_check_image(model, error);
 }
 
 static fg_latent_options latent_options(const fg_input_settings *settings, const fg_model *model) {
@@ -55,7 +43,9 @@ static fg_latent_options latent_options(const fg_input_settings *settings, const
 
 fg_status fg_inputs_open(fg_job *job, fg_error *error) {
     fg_job_inputs *inputs = &job->inputs;
-    FG_TRY(fg_inputs_read_model(&job->settings->input, &job->model, inputs->model_path, error));
+    fg_input_settings settings = job->settings->input;
+    settings.wants_fingerprint = job->settings->output.shard_size > 0;
+    FG_TRY(fg_inputs_read_model(&settings, &job->model, inputs->model_path, error));
     inputs->options = latent_options(&job->settings->input, &job->model);
     FG_TRY(fg_latents_open(&inputs->options, &job->model, &inputs->latents, error));
     if (fg_latents_warning(inputs->latents))

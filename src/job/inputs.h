@@ -17,6 +17,7 @@ typedef struct {
     const char *model; /* NULL: the bundled network */
     double range[2];
     int image_shape[3];
+    bool wants_fingerprint; /* not the user's: fg_inputs_open sets it for a job with manifests */
 
     const char *latents, *indices, *labels;
     uint64_t count, first, seed, interpolate;

@@ -2,6 +2,7 @@
 #include "facegen.h"
 #include "job/job.h"
 #include "job/log.h"
+#include "job/sample_images.h"
 #include "job/signals.h"
 
 #include <inttypes.h>
@@ -45,19 +46,15 @@ fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *e
     return FG_OK;
 }
 
-/* Of the model as read, so that it covers an ONNX file's external data and ignores its name. */
-static uint32_t checksum_of(const fg_model *model) {
-    uint32_t crc = fg_crc32(0, model->parameters, model->parameter_count * sizeof *model->parameters);
-    const size_t unpadded_bytes = offsetof(fg_layer, activation) + sizeof(fg_activation);
-    for (int i = 0; i < model->layer_count; i++)
-        crc = fg_crc32(crc, &model->layers[i], unpadded_bytes);
-    return crc;
+static fg_status make_images(void *job, uint64_t position, size_t count, float *values, fg_error *error) {
+    return fg_job_sample_images(job, position, count, values, error);
 }
 
 static void describe_run(const fg_job *job, fg_settings *settings) {
     static const char *const precisions[] = {"exact", "fast", "fp32"};
     int gpus = job->resources.job_gpus;
-    fg_settings_add(settings, "model", "crc32 %08" PRIx32, checksum_of(&job->model));
+    fg_settings_add(settings, "model", "of %" PRIu64 " bytes, crc32 %08" PRIx32, job->model.source_bytes,
+                    job->model.source_crc32);
     fg_settings_add(settings, "precision", "%s", precisions[job->settings->device.precision]);
     fg_settings_add(settings, "device", "%s",
                     gpus == 0                            ? "cpu"
@@ -78,7 +75,9 @@ fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
                               .input_count = FG_LENGTH(inputs),
                               .others = &settings->trace,
                               .other_count = 1,
-                              .version = facegen_version()};
+                              .version = facegen_version(),
+                              .make_images = make_images,
+                              .context = job};
     if (outputs->options.shard_size > 0)
         describe_run(job, &owner.settings);
     FG_TRY(fg_outputs_open(&outputs->options, &owner, &outputs->files, error));

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "output/bundle.h"
 #include "output/claims.h"
+#include "output/manifest_v1.h"
 #include "output/resume.h"
 #include "output/space.h"
 
@@ -84,11 +85,17 @@ static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *o
                                   fg_error *error) {
     const fg_output_job *job = &outputs->job;
     uint64_t struck_out = 0;
-    for (size_t i = 0; i < job->options.name_count; i++)
-        FG_TRY(fg_resume_manifest(job, owner, &job->targets[i], shard_count, &outputs->manifests[i], error));
-    for (size_t i = 0; i < job->options.name_count && owner->resume; i++)
-        FG_TRY(fg_resume_verify(job, &job->targets[i], &outputs->plan, outputs->crew, &outputs->manifests[i],
-                                &struck_out, error));
+    for (size_t i = 0; i < job->options.name_count; i++) {
+        const fg_target *target = &job->targets[i];
+        fg_manifest *manifest = &outputs->manifests[i];
+        bool is_version_1 = false;
+        FG_TRY(fg_resume_manifest(job, owner, target, shard_count, manifest, &is_version_1, error));
+        if (owner->resume || is_version_1)
+            FG_TRY(
+                fg_resume_verify(job, target, &outputs->plan, outputs->crew, manifest, &struck_out, error));
+        if (is_version_1)
+            FG_TRY(fg_manifest_v1_check_model(job, owner, target, &outputs->plan, manifest, error));
+    }
     if (struck_out)
         fg_error_set(&outputs->warning, "%" PRIu64 " finished %s missing or damaged, and will be made again",
                      struck_out, struck_out == 1 ? "shard is" : "shards are");

@@ -55,6 +55,10 @@ typedef struct {
     size_t other_count;
     const char *version;  /* of the program */
     fg_settings settings; /* the model's checksum, the precision, fg_latents_describe, ... */
+
+    /* Makes the model's values for a few images, to prove it against a manifest of version 1. */
+    fg_status (*make_images)(void *context, uint64_t position, size_t count, float *values, fg_error *error);
+    void *context;
 } fg_owner_options;
 
 /* Checks the names, and tells in which type images must arrive. Reads only the first four options, and

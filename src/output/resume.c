@@ -27,28 +27,20 @@ static void describe(const fg_output_job *job, const fg_target *target, fg_setti
 }
 
 /* The name of a setting of `some` that `others` lacks or has otherwise, or NULL. */
-static const char *first_difference(const fg_settings *some, const fg_settings *others) {
-    for (const fg_setting *each = some->items; each < some->items + some->count; each++) {
-        const char *other = fg_settings_find(others, each->name);
-        if (!other || strcmp(other, each->value) != 0)
+static const char *first_difference(const fg_settings *some, const fg_settings *others, uint64_t version) {
+    for (const fg_setting *each = some->items; each < some->items + some->count; each++)
+        if (!fg_settings_has(others, each->name, each->value) &&
+            (version > 1 || strcmp(each->name, "model") != 0))
             return each->name;
-    }
     return NULL;
 }
 
-static bool has_shards(const fg_manifest *manifest) {
-    for (uint64_t shard = 0; shard < manifest->shard_count; shard++)
-        if (manifest->shards[shard].bytes)
-            return true;
-    return false;
-}
-
-static fg_status take_over(const char *path, const fg_manifest *earlier, bool resume, fg_manifest *manifest,
-                           fg_error *error) {
-    if (!resume && !has_shards(earlier))
+static fg_status take_over(const char *path, const fg_stored_manifest *earlier, bool resume,
+                           fg_manifest *manifest, fg_error *error) {
+    if (!resume && earlier->entry_count == 0)
         return FG_OK;
-    const char *name = first_difference(&manifest->settings, &earlier->settings);
-    name = name ? name : first_difference(&earlier->settings, &manifest->settings);
+    const char *name = first_difference(&manifest->settings, &earlier->settings, earlier->version);
+    name = name ? name : first_difference(&earlier->settings, &manifest->settings, earlier->version);
     if (name) {
         const char *was = fg_settings_find(&earlier->settings, name),
                    *is = fg_settings_find(&manifest->settings, name);
@@ -57,13 +49,15 @@ static fg_status take_over(const char *path, const fg_manifest *earlier, bool re
                        resume ? "--resume needs the same"
                               : "delete its shards and manifest, or choose another name");
     }
-    memcpy(manifest->shards, earlier->shards,
-           FG_MIN(manifest->shard_count, earlier->shard_count) * sizeof *manifest->shards);
+    for (size_t i = 0; i < earlier->entry_count; i++)
+        if (earlier->entries[i].shard < manifest->shard_count)
+            manifest->shards[earlier->entries[i].shard] = earlier->entries[i].sum;
     return FG_OK;
 }
 
 fg_status fg_resume_manifest(const fg_output_job *job, const fg_owner_options *owner, const fg_target *target,
-                             uint64_t shard_count, fg_manifest *manifest, fg_error *error) {
+                             uint64_t shard_count, fg_manifest *manifest, bool *is_version_1,
+                             fg_error *error) {
     char path[PATH_MAX];
     fg_target_manifest_path(target, path);
     *manifest = (fg_manifest){owner->settings, calloc(shard_count, sizeof(fg_checksum)), shard_count};
@@ -72,11 +66,12 @@ fg_status fg_resume_manifest(const fg_output_job *job, const fg_owner_options *o
     describe(job, target, &manifest->settings);
     if (access(path, F_OK) != 0)
         return FG_OK;
-    fg_manifest earlier;
+    fg_stored_manifest earlier;
     fg_status status = fg_manifest_read(path, &earlier, error);
     if (status == FG_OK)
         status = take_over(path, &earlier, owner->resume, manifest, error);
-    free(earlier.shards);
+    *is_version_1 = earlier.version == 1;
+    fg_stored_manifest_free(&earlier);
     return status;
 }
 

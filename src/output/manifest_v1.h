@@ -1,0 +1,14 @@
+/* A manifest of version 1 names its model by a checksum of the layers as release 1.0 held them in memory,
+ * which no later release can compute. So the model is proved instead: some finished images are read back from
+ * the shards, made again and compared. */
+#ifndef FG_OUTPUT_MANIFEST_V1_H
+#define FG_OUTPUT_MANIFEST_V1_H
+
+#include "output/manifest.h"
+
+/* `manifest` lists the earlier run's shards that are intact. FG_BAD_INPUT if this model did not make them. */
+fg_status fg_manifest_v1_check_model(const fg_output_job *job, const fg_owner_options *owner,
+                                     const fg_target *target, const fg_plan *plan,
+                                     const fg_manifest *manifest, fg_error *error);
+
+#endif
