@@ -57,7 +57,7 @@ static fg_status encode(fg_batch_encoder *encoder, const uint8_t *pixels, size_t
     double begin = fg_clock_seconds();
     size_t image_bytes = fg_shape_size(encoder->options.image);
     size_t capacity = fg_encoded_batch_capacity(encoder->options.image, count);
-    *files = (fg_encoded_batch){.bytes = sizeof *files + count * sizeof *files->files};
+    fg_encoded_batch_start_files(files, count);
     fg_status status = FG_OK;
 #pragma omp parallel for schedule(dynamic) num_threads(encoder->options.threads)
     for (size_t i = 0; i < count; i++) {
@@ -68,10 +68,8 @@ static fg_status encode(fg_batch_encoder *encoder, const uint8_t *pixels, size_t
             status = FG_FAIL(error, FG_FAILURE, "%s", own_error.message);
         }
     }
-    if (files->bytes > capacity) {
-        *files = (fg_encoded_batch){.bytes = sizeof *files + count * image_bytes, .holds_pixels = true};
-        memcpy(files->files, pixels, count * image_bytes);
-    }
+    if (files->bytes > capacity)
+        memcpy(fg_encoded_batch_start_pixels(files, count * image_bytes), pixels, count * image_bytes);
     *times = (fg_encoder_times){.encode = {begin, fg_clock_seconds()}};
     return status;
 }
@@ -84,5 +82,10 @@ const fg_encoder_backend fg_host_encoder = {
     .open = open_encoder, .allocate = allocate, .release = release, .encode = encode, .close = close_encoder};
 
 const fg_encoder_backend *fg_encoder_for(const fg_backend *backend) {
-    return backend == &fg_cuda_backend ? NULL : &fg_host_encoder;
+#ifdef FG_CUDA_VERSION
+    if (backend == &fg_cuda_backend)
+        return &fg_cuda_encoder;
+#endif
+    (void)backend;
+    return &fg_host_encoder;
 }

@@ -39,6 +39,7 @@ typedef struct {
 } fg_encoder_backend;
 
 extern const fg_encoder_backend fg_host_encoder;
+extern const fg_encoder_backend fg_cuda_encoder; /* only in a build with nvcc */
 
 /* The encoder that reads the images of this backend's devices where they are. */
 const fg_encoder_backend *fg_encoder_for(const fg_backend *backend);

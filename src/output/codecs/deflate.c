@@ -2,16 +2,12 @@
 #include "output/codecs/deflate.h"
 
 #include "base/bytes.h"
-#include "shared/portable.h"
+#include "output/codecs/bits.h"
+#include "shared/deflate.h"
 
 enum {
-    END_OF_BLOCK = 256,
-    SYMBOLS = 286,
-    LONGEST_CODE = 14, /* four codes and seven waiting bits fit one word */
-    LENGTH_SYMBOLS = 19,
-    LONGEST_LENGTH_CODE = 7,
-    WORD = 8,
-    LONGEST_RUN = 256,
+    SYMBOLS = FG_DEFLATE_SYMBOLS,
+    WORD = FG_DEFLATE_WORD_BYTES,
 };
 
 typedef struct {
@@ -70,54 +66,32 @@ static int sort_symbols(const uint32_t *counts, int symbol_count, uint16_t *sort
     return used;
 }
 
-/* Huffman's tree from two queues: the leaves, rarest first, then the nodes as they are made. */
-static void tree_depths(uint64_t *weights, int leaves, uint8_t *depths) {
-    uint16_t parents[2 * SYMBOLS];
-    int root = 2 * leaves - 2;
-    for (int leaf = 0, node = leaves, made = leaves; made <= root; made++) {
-        weights[made] = 0;
-        for (int child = 0; child < 2; child++) {
-            int taken = leaf < leaves && (node == made || weights[leaf] <= weights[node]) ? leaf++ : node++;
-            weights[made] += weights[taken];
-            parents[taken] = (uint16_t)made;
-        }
-    }
-    depths[root] = 0;
-    for (int i = root - 1; i >= 0; i--)
-        depths[i] = (uint8_t)(depths[parents[i]] + 1);
-}
-
-static uint16_t reversed(unsigned bits, int count) {
-    bits = (bits & 0x5555) << 1 | (bits >> 1 & 0x5555);
-    bits = (bits & 0x3333) << 2 | (bits >> 2 & 0x3333);
-    bits = (bits & 0x0f0f) << 4 | (bits >> 4 & 0x0f0f);
-    return (uint16_t)(__builtin_bswap16((uint16_t)bits) >> (16 - count));
-}
-
 static void assign_bits(code *codes, int symbol_count) {
-    unsigned uses[LONGEST_CODE + 1] = {0}, next[LONGEST_CODE + 1] = {0};
+    unsigned uses[FG_DEFLATE_MAX_CODE_BITS + 1] = {0}, next[FG_DEFLATE_MAX_CODE_BITS + 1] = {0};
     for (int symbol = 0; symbol < symbol_count; symbol++)
         uses[codes->lengths[symbol]]++;
-    for (int length = 2; length <= LONGEST_CODE; length++)
+    for (int length = 2; length <= FG_DEFLATE_MAX_CODE_BITS; length++)
         next[length] = (next[length - 1] + uses[length - 1]) << 1;
     for (int symbol = 0; symbol < symbol_count; symbol++)
-        codes->bits[symbol] = reversed(next[codes->lengths[symbol]]++, codes->lengths[symbol]);
+        codes->bits[symbol] = fg_reverse_bits(next[codes->lengths[symbol]]++, codes->lengths[symbol]);
 }
 
-/* At least two symbols occur. Rare ones are counted as more and more common until the codes are short enough;
- * the first leaf is always among the deepest. */
-static void build_code(const uint32_t *counts, int symbol_count, int longest, code *codes) {
-    uint16_t sorted[SYMBOLS];
-    uint64_t weights[2 * SYMBOLS];
+/* At least two symbols occur. */
+static void build_code(const uint32_t *counts, int symbol_count, int max_bits, code *codes) {
+    uint16_t sorted[SYMBOLS], parents[2 * SYMBOLS];
+    uint32_t weights[2 * SYMBOLS];
     uint8_t depths[2 * SYMBOLS];
     int used = sort_symbols(counts, symbol_count, sorted);
-    uint64_t least = 1;
+    uint32_t min_weight = 1;
     do {
         for (int i = 0; i < used; i++)
-            weights[i] = FG_MAX(counts[sorted[i]], least);
-        tree_depths(weights, used, depths);
-        least = FG_MAX(2 * least, weights[2 * used - 2] >> longest);
-    } while (depths[0] > longest);
+            weights[i] = FG_MAX(counts[sorted[i]], min_weight);
+        int root = fg_huffman_tree(weights, used, parents);
+        depths[root] = 0;
+        for (int i = root - 1; i >= 0; i--)
+            depths[i] = (uint8_t)(depths[parents[i]] + 1);
+        min_weight = fg_huffman_next_min_weight(min_weight, weights[root], max_bits);
+    } while (depths[0] > max_bits);
     memset(codes->lengths, 0, sizeof codes->lengths);
     for (int i = 0; i < used; i++)
         codes->lengths[sorted[i]] = depths[i];
@@ -125,30 +99,21 @@ static void build_code(const uint32_t *counts, int symbol_count, int longest, co
 }
 
 /* The bytes from `at` on, in whole words, that repeat a zero before them. */
-static inline size_t zero_run(const uint8_t *data, size_t at, size_t size) {
+static inline unsigned zero_run(const uint8_t *data, size_t at, size_t size) {
     static const uint8_t zeros[WORD];
-    size_t run = 0;
-    while (at + run + WORD <= size && run < LONGEST_RUN && memcmp(data + at + run, zeros, WORD) == 0)
+    unsigned run = 0;
+    while (at + run + WORD <= size && run < FG_DEFLATE_MAX_RUN && memcmp(data + at + run, zeros, WORD) == 0)
         run += WORD;
     return run && at > 0 && data[at - 1] == 0 ? run : 0;
-}
-
-static inline unsigned run_extra_bits(size_t run) {
-    return 29 - (unsigned)__builtin_clz((unsigned)run - 3);
-}
-
-static inline int run_symbol(size_t run) {
-    unsigned extra = run_extra_bits(run);
-    return (int)(END_OF_BLOCK + 1 + 4 * extra + (((unsigned)run - 3) >> extra));
 }
 
 static void count_symbols(const uint8_t *data, size_t size, uint32_t counts[SYMBOLS]) {
     uint32_t spread[4][256] = {{0}}; /* so that equal neighbours do not wait for one counter */
     size_t at = 0;
     while (at + WORD <= size) {
-        size_t run = zero_run(data, at, size);
+        unsigned run = zero_run(data, at, size);
         if (run)
-            counts[run_symbol(run)]++;
+            counts[fg_deflate_run_symbol(run)]++;
         else
             for (int i = 0; i < WORD; i++)
                 spread[i % 4][data[at + i]]++;
@@ -158,26 +123,20 @@ static void count_symbols(const uint8_t *data, size_t size, uint32_t counts[SYMB
         counts[data[at]]++;
     for (int byte = 0; byte < 256; byte++)
         counts[byte] += spread[0][byte] + spread[1][byte] + spread[2][byte] + spread[3][byte];
-    counts[END_OF_BLOCK] = 1;
+    counts[FG_DEFLATE_END_OF_BLOCK] = 1;
 }
 
-/* There are two distance codes of one bit each; only the first, distance 1, is used. */
 static bit_writer put_header(bit_writer writer, const code *codes, bool last) {
-    static const uint8_t order[LENGTH_SYMBOLS] = {16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
-                                                  11, 4,  12, 3, 13, 2, 14, 1, 15};
-    uint32_t counts[LENGTH_SYMBOLS] = {[1] = 2};
+    uint32_t counts[FG_DEFLATE_LENGTH_SYMBOLS] = {[1] = FG_DEFLATE_DISTANCES};
     for (int symbol = 0; symbol < SYMBOLS; symbol++)
         counts[codes->lengths[symbol]]++;
     code length_codes;
-    build_code(counts, LENGTH_SYMBOLS, LONGEST_LENGTH_CODE, &length_codes);
+    build_code(counts, FG_DEFLATE_LENGTH_SYMBOLS, FG_DEFLATE_MAX_LENGTH_CODE_BITS, &length_codes);
     put_bits(&writer, last, 1);
-    put_bits(&writer, 2, 2); /* dynamic codes */
-    put_bits(&writer, SYMBOLS - 257, 5);
-    put_bits(&writer, 2 - 1, 5);
-    put_bits(&writer, LENGTH_SYMBOLS - 4, 4);
-    for (int i = 0; i < LENGTH_SYMBOLS; i++)
-        put_bits(&writer, length_codes.lengths[order[i]], 3);
-    for (int symbol = 0; symbol < SYMBOLS + 2; symbol++)
+    put_bits(&writer, FG_DEFLATE_BLOCK_START, FG_DEFLATE_BLOCK_START_BITS);
+    for (int i = 0; i < FG_DEFLATE_LENGTH_SYMBOLS; i++)
+        put_bits(&writer, length_codes.lengths[fg_deflate_length_order(i)], 3);
+    for (int symbol = 0; symbol < SYMBOLS + FG_DEFLATE_DISTANCES; symbol++)
         put_symbol(&writer, &length_codes, symbol < SYMBOLS ? codes->lengths[symbol] : 1);
     return writer;
 }
@@ -185,12 +144,11 @@ static bit_writer put_header(bit_writer writer, const code *codes, bool last) {
 static bit_writer put_data(bit_writer writer, const code *codes, const uint8_t *data, size_t size) {
     size_t at = 0;
     while (at + WORD <= size) {
-        size_t run = zero_run(data, at, size);
+        unsigned run = zero_run(data, at, size);
         if (run) {
-            unsigned extra = run_extra_bits(run);
-            put_symbol(&writer, codes, run_symbol(run));
-            put_bits(&writer, (run - 3) & ((1u << extra) - 1),
-                     extra + 1); /* the zero above is the distance */
+            unsigned extra = fg_deflate_run_extra_bits(run);
+            put_symbol(&writer, codes, fg_deflate_run_symbol(run));
+            put_bits(&writer, (run - 3) & ((1u << extra) - 1), extra + 1);
         } else {
             put_four_literals(&writer, codes, data + at);
             put_four_literals(&writer, codes, data + at + 4);
@@ -199,7 +157,7 @@ static bit_writer put_data(bit_writer writer, const code *codes, const uint8_t *
     }
     for (; at < size; at++)
         put_symbol(&writer, codes, data[at]);
-    put_symbol(&writer, codes, END_OF_BLOCK);
+    put_symbol(&writer, codes, FG_DEFLATE_END_OF_BLOCK);
     return writer;
 }
 
@@ -207,7 +165,7 @@ uint8_t *fg_deflate(const uint8_t *data, size_t size, bool last, uint8_t *to) {
     uint32_t counts[SYMBOLS] = {0};
     code codes;
     count_symbols(data, size, counts);
-    build_code(counts, SYMBOLS, LONGEST_CODE, &codes);
+    build_code(counts, SYMBOLS, FG_DEFLATE_MAX_CODE_BITS, &codes);
     bit_writer writer = put_data(put_header((bit_writer){to, 0, 0}, &codes, last), &codes, data, size);
     if (!last)
         put_bits(&writer, 0, 3); /* an empty stored block reaches the end of a byte */

@@ -25,6 +25,17 @@ static inline size_t fg_encoded_batch_capacity(fg_shape image, size_t count) {
     return sizeof(fg_encoded_batch) + count * FG_ROUND_UP(pixels + pixels / 16 + 1024, sizeof(uint64_t));
 }
 
+/* Starts a block for `count` files, none of which has taken its room yet. */
+static inline void fg_encoded_batch_start_files(fg_encoded_batch *batch, size_t count) {
+    *batch = (fg_encoded_batch){.bytes = sizeof *batch + count * sizeof *batch->files};
+}
+
+/* Starts a block for `bytes` of pixels, and returns where they go. */
+static inline void *fg_encoded_batch_start_pixels(fg_encoded_batch *batch, size_t bytes) {
+    *batch = (fg_encoded_batch){.bytes = sizeof *batch + bytes, .holds_pixels = true};
+    return batch->files;
+}
+
 /* The batch's uint8 pixels, [count][height][width][channels], or NULL if it holds files. */
 static inline const uint8_t *fg_encoded_batch_pixels(const fg_encoded_batch *batch) {
     return batch->holds_pixels ? (const uint8_t *)batch->files : NULL;

@@ -4,12 +4,11 @@
 #define FG_OUTPUT_CODECS_JPEG_H
 
 #include "base/error.h"
+#include "shared/jpeg.h"
 #include "shared/layer.h"
 
 enum {
     FG_JPEG_MAX_SIDE = 65500,
-    FG_JPEG_MAX_HEADER_BYTES = 640,
-    FG_JPEG_MAX_BLOCK_BYTES = 209, /* of 8 x 8 samples: 64 codes of 16 bits, each with a value of 10 or 11 */
 };
 
 typedef struct fg_jpeg fg_jpeg;
@@ -34,5 +33,8 @@ fg_status fg_jpeg_add_rows(fg_jpeg *jpeg, const uint8_t *rows, size_t count, fg_
 
 /* Safe on NULL and on an unfinished picture. */
 void fg_jpeg_close(fg_jpeg *jpeg);
+
+/* Reads back a file that was written with this shape. */
+fg_status fg_jpeg_decode(const uint8_t *file, size_t bytes, fg_shape shape, uint8_t *pixels, fg_error *error);
 
 #endif

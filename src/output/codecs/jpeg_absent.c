@@ -27,3 +27,9 @@ fg_status fg_jpeg_add_rows(fg_jpeg *jpeg, const uint8_t *rows, size_t count, fg_
 void fg_jpeg_close(fg_jpeg *jpeg) {
     (void)jpeg;
 }
+
+fg_status fg_jpeg_decode(const uint8_t *file, size_t bytes, fg_shape shape, uint8_t *pixels,
+                         fg_error *error) {
+    (void)file, (void)bytes, (void)shape, (void)pixels;
+    return refuse(error);
+}

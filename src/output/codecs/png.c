@@ -3,12 +3,12 @@
 #include "base/bytes.h"
 #include "base/crc32.h"
 #include "output/codecs/deflate.h"
+#include "shared/deflate.h"
+#include "shared/png.h"
 
 #include <zlib.h>
 
 enum {
-    FILTER_LEFT = 1,
-    FILTER_PAETH = 4,
     CHUNK_START_BYTES = 8,
 };
 
@@ -63,15 +63,16 @@ static inline lanes load(const uint8_t *from) {
     return loaded;
 }
 
-/* The top row has no row above it, and a very short one no room for a vector. */
+_Static_assert(sizeof(lanes) <= FG_PNG_MIN_PAETH_BYTES, "a row that is filtered by vectors holds one");
+
 static void filter_row(const uint8_t *row, bool top, size_t size, size_t step, uint8_t *to) {
-    if (top || size < step + sizeof(lanes)) {
-        *to++ = FILTER_LEFT;
+    if (fg_png_row_filter(top, size, step) == FG_PNG_FILTER_LEFT) {
+        *to++ = FG_PNG_FILTER_LEFT;
         for (size_t i = 0; i < size; i++)
             to[i] = (uint8_t)(row[i] - (i < step ? 0 : row[i - step]));
         return;
     }
-    *to++ = FILTER_PAETH;
+    *to++ = FG_PNG_FILTER_PAETH;
     const uint8_t *above = row - size;
     for (size_t i = 0; i < step; i++)
         to[i] = (uint8_t)(row[i] - above[i]);
@@ -90,7 +91,7 @@ static uint8_t *compress_strip(fg_png_strip strip, fg_png_sum *sum, uint8_t *wor
     size_t size = fg_png_work_bytes(strip.shape);
     *sum = (fg_png_sum){size, (uint32_t)adler32_z(1, work, size)};
     if (strip.first)
-        to = fg_put_bytes(to, "\x78\x01", 2); /* zlib's header */
+        to = fg_put_little(to, FG_ZLIB_HEADER, 2);
     return fg_deflate(work, size, strip.last, to);
 }
 
