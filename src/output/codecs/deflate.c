@@ -5,6 +5,8 @@
 #include "output/codecs/bits.h"
 #include "shared/deflate.h"
 
+#include <assert.h>
+
 enum {
     SYMBOLS = FG_DEFLATE_SYMBOLS,
     WORD = FG_DEFLATE_WORD_BYTES,
@@ -76,12 +78,12 @@ static void assign_bits(code *codes, int symbol_count) {
         codes->bits[symbol] = fg_reverse_bits(next[codes->lengths[symbol]]++, codes->lengths[symbol]);
 }
 
-/* At least two symbols occur. */
 static void build_code(const uint32_t *counts, int symbol_count, int max_bits, code *codes) {
     uint16_t sorted[SYMBOLS], parents[2 * SYMBOLS];
     uint32_t weights[2 * SYMBOLS];
     uint8_t depths[2 * SYMBOLS];
     int used = sort_symbols(counts, symbol_count, sorted);
+    assert(used >= 2);
     uint32_t min_weight = 1;
     do {
         for (int i = 0; i < used; i++)
