@@ -39,4 +39,6 @@ def seeded_latents(seed, indices, size, distribution):
     images, blocks = np.meshgrid(np.uint64(indices), np.arange(-(-size // 4), dtype=np.uint64), indexing="ij")
     words = philox(seed, (blocks, 0 * blocks, images & np.uint64(0xFFFFFFFF), images >> np.uint64(32)))
     values = uniform(words.reshape(len(indices), -1)[:, :size])
+    if distribution == "truncated":
+        return normal(values * np.float32(0.954499722))
     return normal(values) if distribution == "normal" else values

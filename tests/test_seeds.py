@@ -8,6 +8,8 @@ import pytest
 from seeded_latents import seeded_latents
 from small_models import read_picture, read_tar, save_model
 
+DISTRIBUTIONS = ["uniform", "normal", "truncated"]
+
 
 @pytest.fixture
 def small(tmp_path):
@@ -40,7 +42,7 @@ def test_known_answers(run):
     assert normal[0, -3:].tolist() == np.float32([0.36924946, -0.5757647, 0.5226726]).tolist()
 
 
-@pytest.mark.parametrize("distribution", ["uniform", "normal"])
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 @pytest.mark.parametrize(("seed", "first"), [(0, 0), (2**64 - 1, 2**32 - 500), (2**40 + 3, 2**62)])
 def test_latents_follow_the_definition(run, small, distribution, seed, first):
     latents = run(*small, "--seed", seed, "--first", first, "--count", 1000, "--distribution", distribution)[
@@ -49,18 +51,21 @@ def test_latents_follow_the_definition(run, small, distribution, seed, first):
     assert latents.tobytes() == seeded_latents(seed, range(first, first + 1000), 7, distribution).tobytes()
 
 
-@pytest.mark.parametrize("distribution", ["uniform", "normal"])
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 def test_distribution(run, small, distribution):
     latents = run(*small, "--count", 20000, "--distribution", distribution)[0]
     values = np.sort(latents.ravel()).astype(float)
-    shares = (1 + (values if distribution == "uniform" else np.vectorize(math.erf)(values / 2**0.5))) / 2
+    mass = math.erf(2**0.5) if distribution == "truncated" else 1
+    shares = (
+        1 + (values if distribution == "uniform" else np.vectorize(math.erf)(values / 2**0.5) / mass)
+    ) / 2
     kolmogorov = np.abs(shares - (np.arange(values.size) + 0.5) / values.size).max() * values.size**0.5
     assert kolmogorov < 1.95  # one in a thousand true samples lies above
     neighbours = np.corrcoef(np.hstack([latents[1:], latents[:-1]]).T) - np.eye(14)
     assert np.abs(neighbours).max() < 4 / len(latents) ** 0.5
 
 
-@pytest.mark.parametrize("distribution", ["uniform", "normal"])
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 def test_image_777_alone_and_from_saved_latents(run, small, tmp_path, device, distribution):
     """A CPU takes long for 800 faces, so there only the small model starts at image 0."""
     for model, first in [(small, 0), (["generate"], 760 if device == "cpu" else 0)]:
@@ -90,6 +95,85 @@ def test_walks_meet_their_ends_and_fill_a_row_each(run, small, tmp_path):
     )
     np.testing.assert_array_equal(images[[0, 4, 5, 9]], pictures[[0, 1, 1, 2]])
     assert read_picture(tmp_path / "walks.png").shape == (2 * 6, 5 * 10, 3)
+
+
+def test_spherical_walks_turn_evenly_in_the_plane_of_their_ends(run, small, tmp_path):
+    ends = np.random.default_rng(0).normal(size=(2, 7))
+    ends = np.float32(3 * ends / np.linalg.norm(ends, axis=1, keepdims=True))
+    np.save(tmp_path / "z.npy", [*ends, ends[1] * 2, ends[1] * 0])
+    walks = run(*small, "--latents", "z.npy", "--interpolate", 9, "--interpolation", "spherical")[0]
+    np.testing.assert_array_equal(walks[[0, 8]], ends)
+    np.testing.assert_allclose(np.linalg.norm(walks[:9], axis=1), 3, rtol=1e-6)
+    angles = np.arccos(np.sum(walks[:8] * walks[1:9], axis=1) / 9)
+    np.testing.assert_allclose(angles, np.arccos(ends[0] @ ends[1] / 9) / 8, rtol=1e-4)
+    # Latents on one line through 0 have no arc between them.
+    scales = np.concatenate([np.linspace(1, 2, 9), np.linspace(2, 0, 9)])
+    np.testing.assert_allclose(walks[9:], np.outer(scales, ends[1]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "spherical"])
+def test_a_loop_closes_and_repeats_no_frame(run, small, interpolation):
+    walk = [*small, "--interpolation", interpolation, "--batch", 5]
+    loop = run(*walk, "--indices", "4,9,2", "--interpolate", 4, "--loop")[0]
+    open_walks = run(*walk, "--indices", "4,9,2,4", "--interpolate", 5)[0].reshape(3, 5, 7)
+    np.testing.assert_array_equal(loop, open_walks[:, :4].reshape(12, 7))
+    assert len(np.unique(loop, axis=0)) == 12
+
+
+@pytest.mark.parametrize("size", [7, 700])
+def test_seeds_give_numpys_latents_and_name_the_pngs(run, tmp_path, size):
+    seeds = [85, 0, *range(5, 85), *range(86, 300), 2**32 - 1]
+    model = save_model(tmp_path / "model.onnx", latent_size=size, classes=5)
+    latents, _, labels = run(*model, "--seeds", f"85,0,5-84,86-299,{2**32 - 1}", "-o", "a.tar")
+    expected = np.float32([np.random.RandomState(seed).randn(size) for seed in seeds])
+    assert latents.tobytes() == expected.tobytes()
+    assert labels.tolist() == [seed % 5 for seed in seeds]
+    assert [int(name[:-4]) for name in read_tar(tmp_path / "a.tar") if name.endswith(".png")] == seeds
+
+
+def test_every_class_repeats_each_latent(run, conditional):
+    latents, images, labels = run(*conditional, "--indices", "7,3", "--every-class", "--batch", 3)
+    assert labels.tolist() == [0, 1, 2, 3, 4] * 2
+    alone, pictures, _ = run(*conditional, "--indices", "7,3", "--label", 2)
+    np.testing.assert_array_equal(latents, np.repeat(alone, 5, axis=0))
+    np.testing.assert_array_equal(images[2::5], pictures)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"--seeds {2**32}", "NumPy's seeds end at"),
+        ("--seeds 3-1", "--seeds: found '3-1'"),
+        ("--seeds 1 --count 2", "--count cannot be used with --seeds"),
+        ("--seeds 1 --seed 2", "--seed cannot be used with --seeds"),
+        ("--count 2 --loop", "--loop needs --interpolate"),
+        ("--count 2 --every-class", "--every-class: the model takes no labels"),
+        ("--latents - --labels -", "only one input file"),
+        ("--count 2 --input psi", "expected NAME=VALUE"),
+        ("--count 2 --input psi=nan", "expected NAME=VALUE"),
+        ("--count 2 --input psi=1 --input psi=2", "given twice"),
+        ("--count 2 --input psi=1", "psi"),
+        ("--count 2 --latent-shape 4,0", "expected C,H,W"),
+    ],
+)
+def test_options_that_make_no_sense(program, small, line, cause):
+    assert cause in program.fails(*small, *line.split(), "--discard")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "setting"),
+    [
+        ("--seeds 0-3", "--seeds 1-4", "seeds"),
+        ("--seeds 0-3", "--indices 0-3", "seed"),
+        ("--count 4", "--count 4 --distribution truncated", "distribution"),
+        ("--count 2 --interpolate 4", "--count 2 --interpolate 4 --interpolation spherical", "interpolation"),
+        ("--count 3 --interpolate 2", "--count 2 --interpolate 2 --loop", "loop"),
+    ],
+)
+def test_resuming_refuses_other_latents(program, small, first, second, setting):
+    shards = [*small, "--shard-size", 2, "--resume", "-o", "a%d.npy"]
+    program(*shards, *first.split())
+    assert setting in program.fails(*shards, *second.split())
 
 
 @pytest.mark.parametrize("indices", ["", "1,,2", "5-3", "1-", "-1", "1.5", "9" * 20, f"0-{2**41}"])

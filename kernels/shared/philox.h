@@ -74,6 +74,12 @@ FG_INLINE float fg_normal_from_uniform(float u) {
     return w < 5 ? fg_normal_centre(u, w) : FG_MUL(fg_horner(fit, FG_LENGTH(fit), FG_ADD(w, -10.5f)), u);
 }
 
+/* The quantile of a normal that is cut at -2 and 2, between which lies erf(sqrt(2)) of its mass. */
+FG_INLINE float fg_truncated_from_uniform(float u) {
+    float inside = FG_MUL(u, 0.954499722f);
+    return fg_normal_centre(inside, fg_normal_argument(inside));
+}
+
 /* Values 4 * block to 4 * block + 3 of one image's latent. */
 FG_INLINE void fg_seeded_block(fg_seeding seeding, uint64_t image, uint32_t block, float values[4]) {
     uint32_t words[4] = {block, 0, (uint32_t)image, (uint32_t)(image >> 32)};
@@ -82,6 +88,8 @@ FG_INLINE void fg_seeded_block(fg_seeding seeding, uint64_t image, uint32_t bloc
         float value = fg_uniform_from_word(words[i]);
         if (seeding.distribution == FG_DISTRIBUTION_NORMAL)
             value = fg_normal_from_uniform(value);
+        else if (seeding.distribution == FG_DISTRIBUTION_TRUNCATED)
+            value = fg_truncated_from_uniform(value);
         values[i] = FG_MUL(value, seeding.scale);
     }
 }

@@ -7,12 +7,13 @@
 typedef enum {
     FG_DISTRIBUTION_UNIFORM, /* in [-1, 1] */
     FG_DISTRIBUTION_NORMAL,
+    FG_DISTRIBUTION_TRUNCATED, /* normal, cut at -2 and 2 */
 } fg_distribution;
 
 typedef struct {
     uint64_t seed;
     fg_distribution distribution;
-    float scale; /* every value is multiplied by it last: --truncate, or 1 */
+    float scale; /* every value is multiplied by it last */
 } fg_seeding;
 
 #endif

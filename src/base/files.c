@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 enum {
-    SMALLEST_MAPPED_BYTES = 1 << 20, /* smaller files go on the heap, where sanitizers see overruns */
+    MIN_MAPPED_BYTES = 1 << 20, /* smaller files go on the heap, where sanitizers see overruns */
 };
 
 int fg_write_at(int descriptor, uint64_t offset, const void *data, size_t size) {
@@ -43,7 +43,7 @@ fg_status fg_scratch_open(const char *name, fg_input *scratch, fg_error *error) 
     if (descriptor < 0)
         return FG_FAIL(error, FG_FAILURE, "%s: cannot make a scratch file in %s: %s", name, scratch_folder(),
                        strerror(errno));
-    *scratch = (fg_input){name, descriptor, 0};
+    *scratch = (fg_input){.name = name, .descriptor = descriptor};
     return FG_OK;
 }
 
@@ -92,17 +92,23 @@ static fg_status refuse_lfs_pointer(const fg_input *input, fg_error *error) {
     return FG_OK;
 }
 
+static int64_t modified_ns(const struct stat *info) {
+    return (int64_t)((uint64_t)info->st_mtim.tv_sec * 1000000000 + (uint64_t)info->st_mtim.tv_nsec);
+}
+
 static fg_status prepare(fg_input *input, bool standard, uint64_t limit_bytes, fg_error *error) {
-    struct stat facts;
-    if (fstat(input->descriptor, &facts) != 0)
+    struct stat info;
+    if (fstat(input->descriptor, &info) != 0)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: cannot read: %s", input->name, strerror(errno));
-    if (standard || S_ISFIFO(facts.st_mode))
+    if (standard || S_ISFIFO(info.st_mode)) {
         FG_TRY(replace_by_copy(input, limit_bytes, error));
-    else if (S_ISREG(facts.st_mode))
-        input->size = (uint64_t)facts.st_size;
-    else
+    } else if (S_ISREG(info.st_mode)) {
+        input->size = (uint64_t)info.st_size;
+        input->modified_ns = modified_ns(&info);
+    } else {
         return FG_FAIL(error, FG_BAD_INPUT, "%s: is a %s (expected a file)", input->name,
-                       S_ISDIR(facts.st_mode) ? "directory" : "device");
+                       S_ISDIR(info.st_mode) ? "directory" : "device");
+    }
     if (input->size > limit_bytes)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: holds %" PRIu64 " bytes (the limit is %" PRIu64 ")",
                        input->name, input->size, limit_bytes);
@@ -116,7 +122,7 @@ fg_status fg_input_open(const char *path, uint64_t limit_bytes, fg_input *input,
     int descriptor = standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: cannot open: %s", name, strerror(errno));
-    *input = (fg_input){name, descriptor, 0};
+    *input = (fg_input){.name = name, .descriptor = descriptor};
     fg_status status = prepare(input, standard, limit_bytes, error);
     if (status != FG_OK)
         fg_input_close(input);
@@ -137,6 +143,17 @@ fg_status fg_input_read(const fg_input *input, uint64_t offset, void *data, size
     return FG_OK;
 }
 
+fg_status fg_input_check_unchanged(const fg_input *input, fg_error *error) {
+    struct stat info;
+    if (input->modified_ns == 0)
+        return FG_OK;
+    if (fstat(input->descriptor, &info) != 0)
+        return FG_FAIL(error, FG_FAILURE, "%s: cannot read: %s", input->name, strerror(errno));
+    if ((uint64_t)info.st_size != input->size || modified_ns(&info) != input->modified_ns)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: changed while it was being read", input->name);
+    return FG_OK;
+}
+
 void fg_input_close(fg_input *input) {
     if (input->name)
         close(input->descriptor);
@@ -145,7 +162,7 @@ void fg_input_close(fg_input *input) {
 
 static fg_status load(const fg_input *input, fg_bytes *bytes, fg_error *error) {
     size_t size = (size_t)input->size;
-    if (size >= SMALLEST_MAPPED_BYTES) {
+    if (size >= MIN_MAPPED_BYTES) {
         void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE, input->descriptor, 0);
         if (mapping != MAP_FAILED) {
             *bytes = (fg_bytes){mapping, size, true};
@@ -156,7 +173,8 @@ static fg_status load(const fg_input *input, fg_bytes *bytes, fg_error *error) {
     if (!data)
         return FG_FAIL(error, FG_FAILURE, "%s: out of memory for its %zu bytes", input->name, size);
     *bytes = (fg_bytes){data, size, false};
-    return fg_input_read(input, 0, data, size, error);
+    FG_TRY(fg_input_read(input, 0, data, size, error));
+    return fg_input_check_unchanged(input, error);
 }
 
 fg_status fg_file_read(const char *path, uint64_t limit_bytes, fg_bytes *bytes, fg_error *error) {

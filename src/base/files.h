@@ -13,12 +13,16 @@ typedef struct {
     const char *name; /* for messages; not owned */
     int descriptor;
     uint64_t size;
+    int64_t modified_ns; /* when it was opened; 0 for a scratch file */
 } fg_input;
 
 /* "-" is standard input. It and pipes are first copied to a scratch file. */
 fg_status fg_input_open(const char *path, uint64_t limit_bytes, fg_input *input, fg_error *error);
 fg_status fg_input_read(const fg_input *input, uint64_t offset, void *data, size_t size, fg_error *error);
 void fg_input_close(fg_input *input);
+
+/* Fails if the file's size or modification time is no longer what it was when it was opened. */
+fg_status fg_input_check_unchanged(const fg_input *input, fg_error *error);
 
 /* An empty file without a name in $TMPDIR, which stands for `name` in messages and ends with the process. */
 fg_status fg_scratch_open(const char *name, fg_input *scratch, fg_error *error);

@@ -55,7 +55,7 @@ static const char *find_value(const char *header, const char *key) {
 }
 
 static bool parse_type(const char *text, fg_npy *array) {
-    if (!text[0] || !strchr("<>|=", text[0]) || !text[1] || !strchr("fiu", text[1]) || !text[2] ||
+    if (!text[0] || !strchr("<>|=", text[0]) || !text[1] || !strchr("fiub", text[1]) || !text[2] ||
         !strchr(text[1] == 'f' ? "248" : "1248", text[2]) || (text[3] != '\'' && text[3] != '"'))
         return false;
     array->big_endian = text[0] == '>';
@@ -152,7 +152,7 @@ static float convert(const fg_npy *array, const uint8_t *item) {
     memcpy(&value, item, array->item_bytes);
     if (array->big_endian)
         value.bits = __builtin_bswap64(value.bits << unused_bits);
-    if (array->kind == 'u')
+    if (array->kind == 'u' || array->kind == 'b')
         return (float)value.bits;
     if (array->kind == 'i')
         return (float)((int64_t)(value.bits << unused_bits) >> unused_bits);

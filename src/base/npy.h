@@ -18,7 +18,7 @@ typedef struct {
 /* Row i is element i of the first axis, in C order. */
 typedef struct {
     fg_npy_shape shape;
-    char kind; /* NumPy's: 'f', 'i' or 'u' */
+    char kind; /* NumPy's: 'f', 'i', 'u' or 'b' */
     size_t item_bytes;
     bool big_endian, fortran_order;
     uint64_t offset; /* of the data */

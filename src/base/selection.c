@@ -33,7 +33,7 @@ static fg_status append(fg_selection *selection, fg_range range, fg_error *error
         return FG_FAIL(error, FG_BAD_INPUT, "too many images for one run (the limit is %" PRIu64 ")",
                        FG_MAX_IMAGES);
     if (range.first > FG_MAX_INDEX - range.count)
-        return FG_FAIL(error, FG_BAD_INPUT, "--first %" PRIu64 ": indices must stay below %" PRIu64,
+        return FG_FAIL(error, FG_BAD_INPUT, "first index %" PRIu64 ": indices must stay below %" PRIu64,
                        range.first, FG_MAX_INDEX);
     uint64_t last = range.first + range.count - 1;
     selection->parts[selection->part_count++] = (fg_selection_part){selection->count, range};
@@ -48,7 +48,7 @@ static fg_status append_list(fg_selection *selection, const char *list, fg_error
         fg_range range;
         if (!parse_range(&list, &range))
             return FG_FAIL(error, FG_BAD_INPUT,
-                           "--indices: found '%.*s' (expected an index or a rising range, as in 1,2,5-10)",
+                           "found '%.*s' (expected a number or a rising range, as in 1,2,5-10)",
                            (int)strcspn(item, ","), item);
         FG_TRY(append(selection, range, error));
     } while (*list++ == ',');

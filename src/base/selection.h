@@ -1,4 +1,4 @@
-/* Which images of a sequence a run makes, in order: --first and --count, or --indices. */
+/* Which images of a sequence a run makes, in order: one range, or a list of them. */
 #ifndef FG_BASE_SELECTION_H
 #define FG_BASE_SELECTION_H
 

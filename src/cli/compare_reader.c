@@ -53,6 +53,7 @@ static fg_status read_line(fg_result *result, uint64_t *count, fg_error *error) 
 
 /* Text holds no shape. A size that fits a square colour image is taken for one. */
 static fg_status measure_text(fg_result *result, uint64_t *image_size, fg_error *error) {
+    FG_TRY(fg_text_convert_utf16(&result->input, error));
     FG_TRY(read_count(result, error));
     FG_TRY(read_line(result, image_size, error));
     uint64_t side = (uint64_t)sqrt((double)*image_size / 3);

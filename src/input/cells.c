@@ -31,7 +31,7 @@ static float convert(char *digits, int count, long exponent) {
     return strtof(digits, NULL);
 }
 
-static bool parse_size(const char *text, fg_cell *cell) {
+static bool parse_magnitude(const char *text, fg_cell *cell) {
     char digits[FG_CELL_BYTES + 24];
     int count = 0;
     long exponent = 0;
@@ -62,31 +62,33 @@ static fg_cell_kind classify(fg_cell *cell) {
     bool negative = cell->text[0] == '-';
     if (!cell->text[0])
         return FG_CELL_EMPTY;
-    if (!parse_size(cell->text + (negative || cell->text[0] == '+'), cell))
+    if (!parse_magnitude(cell->text + (negative || cell->text[0] == '+'), cell))
         return FG_CELL_TEXT;
     cell->value = negative ? -cell->value : cell->value;
     return FG_CELL_NUMBER;
 }
 
-/* A spreadsheet's #N/A or #DIV/0! is a value gone wrong, which must not pass for a comment. */
-static bool starts_comment(const char *text) {
-    static const char *const faults[] = {"#N/A", "#NV", "#NUM!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?"};
-    for (size_t i = 0; text[0] == '#' && i < FG_LENGTH(faults); i++)
-        if (strcmp(text, faults[i]) == 0)
-            return false;
-    return text[0] == '#' || text[0] == '%' || (text[0] == '/' && text[1] == '/');
+bool fg_is_spreadsheet_error(const char *text) {
+    if (text[0] != '#')
+        return false;
+    const char *end = text + 1 + strspn(text + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
+    return strcmp(text, "#N/A") == 0 || strcmp(text, "#NV") == 0 ||
+           (end > text + 3 && (strcmp(end, "!") == 0 || strcmp(end, "?") == 0));
 }
 
-void fg_cells_open(fg_cells *cells, const fg_input *input, char separator) {
-    fg_characters_open(&cells->text, input);
-    cells->separator = (unsigned char)separator;
-    cells->next = fg_characters_next(&cells->text);
-    cells->line = 1;
-    cells->in_line = false;
+static bool starts_comment(const char *text) {
+    return (text[0] == '#' && !fg_is_spreadsheet_error(text)) || text[0] == '%' ||
+           (text[0] == '/' && text[1] == '/');
 }
 
 static inline void advance(fg_cells *cells) {
-    cells->next = fg_characters_next(&cells->text);
+    cells->next = fg_text_next(&cells->text);
+}
+
+void fg_cells_open(fg_cells *cells, const fg_input *input, char separator) {
+    *cells = (fg_cells){.separator = (unsigned char)separator, .line = 1};
+    fg_text_open(&cells->text, input);
+    advance(cells);
 }
 
 static inline bool is_blank(int character) {
@@ -104,12 +106,14 @@ static inline bool at_separator(const fg_cells *cells) {
 /* Reads up to the separator or the line's end. Returns false if the cell is too long. */
 static bool read_text(fg_cells *cells, char text[FG_CELL_BYTES]) {
     size_t length = 0, kept = 0;
-    int quote = 0;
+    int quote = 0, just_closed = 0;
     for (; !at_line_end(cells) && (quote || !at_separator(cells)); advance(cells)) {
         int character = cells->next;
+        bool doubled = character == just_closed;
+        just_closed = character == quote ? quote : 0;
         if (character == quote) {
             quote = 0;
-        } else if (length == 0 && (character == '"' || character == '\'')) {
+        } else if (doubled || (length == 0 && (character == '"' || character == '\''))) {
             quote = character;
         } else if (character == '#' && !quote && length > kept) {
             break; /* a comment after a blank */
@@ -124,26 +128,53 @@ static bool read_text(fg_cells *cells, char text[FG_CELL_BYTES]) {
     return kept < FG_CELL_BYTES;
 }
 
-fg_status fg_cells_next(fg_cells *cells, fg_cell *cell, fg_error *error) {
-    cell->line = cells->line;
-    cell->decimal_mark = 0;
-    cell->digits_only = false;
+static void skip_blanks(fg_cells *cells) {
     while (cells->separator == ' ' && is_blank(cells->next))
         advance(cells);
-    if (!at_line_end(cells)) {
-        bool whole = read_text(cells, cell->text);
-        cells->in_line = true;
-        if (!starts_comment(cell->text)) {
-            if (at_separator(cells))
-                advance(cells);
-            cell->kind = whole ? classify(cell) : FG_CELL_TEXT;
-            return FG_OK;
+}
+
+/* Returns false if the line has no more cells. */
+static bool read_cell(fg_cells *cells, fg_cell *cell) {
+    skip_blanks(cells);
+    if (at_line_end(cells) && !cells->after_separator)
+        return false;
+    bool whole = read_text(cells, cell->text);
+    cells->in_line = true;
+    if (starts_comment(cell->text) && cells->reads_comments && cells->column == 0) {
+        size_t marker = strspn(cell->text, "#%/ \t");
+        memmove(cell->text, cell->text + marker, strlen(cell->text + marker) + 1);
+        cells->in_comment = true;
+        if (!cell->text[0] && cells->separator == ' ') {
+            skip_blanks(cells);
+            whole = read_text(cells, cell->text);
         }
+    } else if (starts_comment(cell->text)) {
         while (!at_line_end(cells))
             advance(cells);
+        return false;
+    }
+    cells->after_separator = cells->separator != ' ' && at_separator(cells);
+    if (cells->after_separator)
+        advance(cells);
+    cell->kind = whole ? classify(cell) : FG_CELL_TEXT;
+    return true;
+}
+
+fg_status fg_cells_next(fg_cells *cells, fg_cell *cell, fg_error *error) {
+    cell->line = cells->line;
+    cell->column = cells->column;
+    cell->value = 0;
+    cell->decimal_mark = 0;
+    cell->digits_only = false;
+    bool found = read_cell(cells, cell);
+    cell->commented = cells->in_comment;
+    if (found) {
+        cells->column++;
+        return FG_OK;
     }
     cell->kind = cells->in_line || cells->next == '\n' ? FG_CELL_END_OF_LINE : FG_CELL_END_OF_FILE;
-    cells->in_line = false;
+    cells->in_line = cells->in_comment = cells->after_separator = false;
+    cells->column = 0;
     if (cells->next == '\n') {
         cells->line++;
         advance(cells);
@@ -151,4 +182,11 @@ fg_status fg_cells_next(fg_cells *cells, fg_cell *cell, fg_error *error) {
     if (cells->text.status != FG_OK)
         *error = cells->text.error;
     return cells->text.status;
+}
+
+bool fg_is_one_of(const char *word, size_t length, const char *list) {
+    for (size_t size; (size = strcspn(list, ",")) > 0; list += size + (list[size] == ','))
+        if (size == length && strncasecmp(word, list, size) == 0)
+            return true;
+    return false;
 }

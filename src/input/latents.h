@@ -1,50 +1,80 @@
-/* The latents and labels of a run, whatever they come from.
+/* The latents, labels and further inputs of a run, whatever they come from.
  *
- * A position counts the run's images from 0. Opening reads and checks every file to its end, so nothing later
- * can fail for bad input, and holds none of it in memory. After that, any threads may call at once. */
+ * The run selects source latents from a seeded sequence, a list of seeds or a file. Each gives one image, one
+ * for every class, or a walk to the next. A position counts the run's images from 0.
+ *
+ * Opening reads and checks every file to its end, and holds none of it in memory. After that, any threads may
+ * call at once, and a call fails only if a file has changed or cannot be read. */
 #ifndef FG_INPUT_LATENTS_H
 #define FG_INPUT_LATENTS_H
 
 #include "base/atomic_file.h"
 #include "base/settings.h"
 #include "graph/model.h"
+#include "input/notes.h"
+#include "input/walk.h"
+
+/* What the user gives for one of the model's further inputs. */
+typedef struct {
+    char name[FG_NAME_BYTES];
+    const char *path; /* NULL: every element is `value` */
+    float value;
+} fg_named_input;
 
 typedef struct {
-    const char *path;        /* --latents; NULL: seeded; "-": standard input */
-    uint64_t first, count;   /* of the sequence or the file's rows; count 0: all rows, or one per label */
-    const char *indices;     /* --indices, in place of `first` and `count` */
-    fg_seeding seeding;      /* its scale (--truncate, or 1) also applies to a file */
-    uint64_t walk_steps;     /* --interpolate: N latents give N - 1 walks, both ends included; or 0 */
-    const char *labels_path; /* --labels */
-    bool has_label;          /* --label */
-    uint64_t label;
+    int count;
+    fg_named_input items[FG_MAX_INPUTS];
+} fg_named_inputs;
+
+typedef struct {
+    const char *path;      /* NULL: seeded; "-": standard input */
+    uint64_t first, count; /* of the sequence or the file's rows; count 0: as many as a file has rows */
+    const char *indices;   /* a list, in place of `first` and `count` */
+    bool numpy_seeds;      /* each index seeds its own latent, as in StyleGAN's scripts */
+    fg_seeding seeding;    /* its scale applies to all latents, and its seed also draws the model's noise */
+    fg_walk walk;
+
+    /* At most one of these three, and only for a conditional model. */
+    const char *labels_path;
+    bool every_class;
+    bool has_label;
+    int label; /* one of the model's classes */
+
+    fg_named_input inputs[FG_MAX_INPUTS]; /* in the model's order */
 } fg_latent_options;
 
 typedef struct fg_latents fg_latents;
 
-/* Needs only the model's sizes, not its parameters. The options' strings must outlive the result. */
+/* Needs only the model's sizes, not its parameters. The model and the options' strings must outlive the
+ * result. */
 fg_status fg_latents_open(const fg_latent_options *options, const fg_model *model, fg_latents **opened,
                           fg_error *error);
 void fg_latents_close(fg_latents *latents); /* safe on NULL */
 
+/* The sides of the latents in an npy file. The rank is 0 for anything else, standard input included. */
+void fg_latents_peek_sides(const char *path, int *rank, int sides[FG_MAX_AXES]);
+
 /* The run's images: at least 1. */
 uint64_t fg_latents_count(const fg_latents *latents);
 
-/* One line for the user, such as rows left unused, or NULL. */
-const char *fg_latents_warning(const fg_latents *latents);
+/* What was skipped or assumed in the files, for `number` from 0 until NULL is returned. */
+const fg_note *fg_latents_note(const fg_latents *latents, int number);
+
+/* Each image's index, which draws its noise and names it in messages. */
+void fg_latents_indices(const fg_latents *latents, uint64_t position, size_t count, uint64_t *indices);
 
 /* Whether these positions are images *first, *first + 1, ... of the options' seeding with default labels, so
  * that a device can make them itself. `*first` is set either way, to the first one's index. */
 bool fg_latents_seeded(const fg_latents *latents, uint64_t position, size_t count, uint64_t *first);
 
-/* `values` takes [count][latent_size] and `labels` [count]. Either may be NULL. */
-fg_status fg_latents_fill(const fg_latents *latents, uint64_t position, size_t count, float *values,
+/* `rows` takes [count][row_size] and `labels` [count]. Either may be NULL. */
+fg_status fg_latents_fill(const fg_latents *latents, uint64_t position, size_t count, float *rows,
                           int32_t *labels, fg_error *error);
 
-/* Writes all the run's latents as a float32 npy file. */
-fg_status fg_latents_save(const fg_latents *latents, const fg_atomic_file *draft, fg_error *error);
+/* Writes all the run's latents, without further inputs, as a float32 npy file. */
+fg_status fg_latents_save(const fg_latents *latents, const fg_atomic_file *file, fg_error *error);
 
-/* Adds what decides the latents and labels. */
+/* Adds what decides the latents, labels and further inputs. */
 void fg_latents_describe(const fg_latents *latents, fg_settings *settings);
 
 #endif

@@ -4,34 +4,43 @@
 
 #include "base/crc32.h"
 #include "base/npy.h"
+#include "input/notes.h"
 
 #define FG_MAX_TABLE_BYTES (UINT64_C(1) << 42)
 
 typedef enum {
     FG_TABLE_LATENTS,
     FG_TABLE_LABELS, /* one value wide; there is no count line, and they may all stand on one line */
+    FG_TABLE_INPUT,  /* the values of one of the model's further inputs */
 } fg_table_kind;
+
+/* What the file has to hold. */
+typedef struct {
+    fg_table_kind kind;
+    size_t width;       /* values in a row */
+    const char *name;   /* of the further input */
+    fg_npy_shape sides; /* of a latent that is a map rather than a vector; otherwise rank 0 */
+} fg_table_spec;
 
 /* All zero is closed. */
 typedef struct {
     fg_input input; /* the npy file, or a scratch file with a text's values */
     fg_npy array;
     uint64_t row_count;
-    fg_checksum sum; /* of the rows as float32, so it does not depend on how they were saved */
-    fg_error warning;
+    fg_checksum sum;     /* of the rows as float32, so it does not depend on how they were saved */
+    fg_input block_crcs; /* a scratch file with a CRC-32 for each block of rows, as they were checked */
+    fg_notes notes;
 } fg_table;
 
 /* Close the table afterwards, also on failure. */
-fg_status fg_table_open(const char *path, fg_table_kind kind, size_t width, fg_table *table, fg_error *error);
+fg_status fg_table_open(const char *path, const fg_table_spec *spec, fg_table *table, fg_error *error);
 void fg_table_close(fg_table *table);
 
-static inline fg_status fg_table_read(const fg_table *table, uint64_t first, size_t count, float *values,
-                                      fg_error *error) {
-    return fg_npy_read_rows(&table->input, &table->array, first, count, values, error);
-}
+/* Fails if the file no longer holds the rows that were checked. Several threads may call it at once. */
+fg_status fg_table_read(const fg_table *table, uint64_t first, size_t count, float *values, fg_error *error);
 
-/* Fills all of the table but `sum`. */
-fg_status fg_table_parse_text(const fg_input *input, fg_table_kind kind, size_t width, fg_table *table,
+/* Stores the text's values in a scratch file, and sets `input`, `array`, `row_count` and `notes`. */
+fg_status fg_table_parse_text(const fg_input *input, const fg_table_spec *spec, fg_table *table,
                               fg_error *error);
 
 #endif

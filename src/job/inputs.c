@@ -4,10 +4,33 @@
 #include "job/log.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum {
     RANGES_PER_THREAD = 4,
 };
+
+static fg_model_options model_options(const fg_input_settings *settings) {
+    fg_model_options options = {.output_name = settings->model_output,
+                                .input_count = settings->inputs.count,
+                                .wants_fingerprint = settings->wants_fingerprint};
+    for (int i = 0; i < settings->inputs.count; i++)
+        options.input_names[i] = settings->inputs.items[i].name;
+    memcpy(options.latent_sides, settings->latent_shape, sizeof options.latent_sides);
+    while (options.latent_rank < FG_MAX_AXES && options.latent_sides[options.latent_rank] > 0)
+        options.latent_rank++;
+    return options;
+}
+
+/* Lower folders say what is missing, and this names the option that supplies it. */
+static fg_status suggest(const char *option, fg_error *error) {
+    fg_error cause = *error;
+    return FG_FAIL(error, FG_BAD_INPUT, "%s (use %s)", cause.message, option);
+}
+
+static void print_note(bool is_warning, const char *text) {
+    (is_warning ? fg_log_warning : fg_log_note)("%s", text);
+}
 
 fg_status fg_inputs_read_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
                                fg_error *error) {
@@ -15,30 +38,95 @@ fg_status fg_inputs_read_model(const fg_input_settings *settings, fg_model *mode
         snprintf(path, PATH_MAX, "%s", settings->model);
     else
         FG_TRY(fg_model_find_bundled(path, error));
-    fg_model_options options = {.wants_fingerprint = settings->wants_fingerprint};
-    FG_TRY(fg_model_read(settings->model ? settings->model : path, &options, model, error));
+    fg_model_options options = model_options(settings);
+    fg_status status = fg_model_read(settings->model ? settings->model : path, &options, model, error);
+    if (status == FG_BAD_INPUT && !settings->latent_shape[0] && strstr(error->message, "latent shape"))
+        return suggest("--latent-shape", error);
+    FG_TRY(status);
     const int *sides = settings->image_shape;
     if (sides[0] > 0)
         FG_TRY(fg_model_set_image(model, (fg_shape){sides[0], sides[1], sides[2]}, error));
     if (settings->range[0] < settings->range[1])
         FG_TRY(fg_model_set_range(model, (float)settings->range[0], (float)settings->range[1], error));
-    return fg_model_check_image(model, error);
+    if (fg_model_check_image(model, error) != FG_OK)
+        return suggest("--image-shape", error);
+    for (int i = 0; i < model->note_count; i++)
+        print_note(model->notes[i].is_warning, model->notes[i].text);
+    return FG_OK;
 }
 
-static fg_latent_options latent_options(const fg_input_settings *settings, const fg_model *model) {
+static fg_status check_settings(const fg_input_settings *settings, const fg_model *model, fg_error *error) {
+    const char *labelling = settings->labels ? "--labels" : settings->every_class ? "--every-class" : NULL;
+    if ((labelling || settings->label != FG_NOT_GIVEN) && model->class_count == 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: the model takes no labels",
+                       labelling ? labelling : "--label");
+    if (settings->label >= model->class_count)
+        return FG_FAIL(error, FG_BAD_INPUT, "--label: found %d (expected a class from 0 to %d)",
+                       settings->label, model->class_count - 1);
+    if (settings->seed && (settings->latents || settings->numpy_seeds) && !model->draws_noise)
+        return FG_FAIL(error, FG_BAD_INPUT, "--seed cannot be used with %s, unless the model draws noise",
+                       settings->latents ? "--latents" : "--seeds");
+    if (model->normalizes_latent && settings->truncate != 1 && settings->truncate != 0)
+        fg_log_warning(
+            "--truncate has no effect, because the model normalises its latent; export it with psi "
+            "as an input, and use --input psi=%g",
+            settings->truncate);
+    return FG_OK;
+}
+
+/* Puts what the user gave for the model's further inputs in the model's order. */
+static fg_status match_inputs(const fg_named_inputs *given, const fg_model *model, fg_named_input *inputs,
+                              fg_error *error) {
+    bool used[FG_MAX_INPUTS] = {false};
+    for (int i = 0; i < model->input_count; i++) {
+        const char *name = model->inputs[i].name;
+        int found = 0;
+        while (found < given->count && strcmp(given->items[found].name, name) != 0)
+            found++;
+        if (found == given->count)
+            return FG_FAIL(
+                error, FG_BAD_INPUT,
+                "the model's input '%s' has no value (expected --input %s=VALUE, or =FILE with rows "
+                "of %d)",
+                name, name, model->inputs[i].size);
+        inputs[i] = given->items[found];
+        used[found] = true;
+    }
+    for (int i = 0; i < given->count; i++)
+        if (!used[i])
+            return FG_FAIL(error, FG_BAD_INPUT, "--input %s: the model uses no further input of that name",
+                           given->items[i].name);
+    return FG_OK;
+}
+
+static fg_status make_latent_options(fg_job *job, fg_error *error) {
+    const fg_input_settings *settings = &job->settings->input;
     bool chosen = settings->distribution != FG_NOT_GIVEN;
-    return (fg_latent_options){
+    job->inputs.options = (fg_latent_options){
         .path = settings->latents,
         .first = settings->first,
         .count = settings->count,
         .indices = settings->indices,
-        .seeding = {settings->seed, chosen ? (fg_distribution)settings->distribution : model->distribution,
+        .numpy_seeds = settings->numpy_seeds,
+        .seeding = {settings->seed,
+                    chosen ? (fg_distribution)settings->distribution : job->model.distribution,
                     (float)settings->truncate},
-        .walk_steps = settings->interpolate,
+        .walk = {settings->interpolate, (fg_interpolation)settings->interpolation, settings->loop},
         .labels_path = settings->labels,
+        .every_class = settings->every_class,
         .has_label = settings->label != FG_NOT_GIVEN,
-        .label = (uint64_t)FG_MAX(0, settings->label),
+        .label = settings->label,
     };
+    return match_inputs(&settings->inputs, &job->model, job->inputs.options.inputs, error);
+}
+
+void fg_inputs_list_files(const fg_job *job, const char *paths[FG_MAX_INPUT_FILES]) {
+    const fg_latent_options *options = &job->inputs.options;
+    *paths++ = job->inputs.model_path;
+    *paths++ = options->path;
+    *paths++ = options->labels_path;
+    for (int i = 0; i < FG_MAX_INPUTS; i++)
+        *paths++ = options->inputs[i].path;
 }
 
 fg_status fg_inputs_open(fg_job *job, fg_error *error) {
@@ -46,19 +134,23 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error) {
     fg_input_settings settings = job->settings->input;
     settings.wants_fingerprint = job->settings->output.shard_size > 0;
     FG_TRY(fg_inputs_read_model(&settings, &job->model, inputs->model_path, error));
-    inputs->options = latent_options(&job->settings->input, &job->model);
+    FG_TRY(check_settings(&settings, &job->model, error));
+    FG_TRY(make_latent_options(job, error));
     FG_TRY(fg_latents_open(&inputs->options, &job->model, &inputs->latents, error));
-    if (fg_latents_warning(inputs->latents))
-        fg_log_warning("%s", fg_latents_warning(inputs->latents));
+    const fg_note *note;
+    for (int i = 0; (note = fg_latents_note(inputs->latents, i)); i++)
+        print_note(note->is_warning, note->text.message);
     return FG_OK;
 }
 
 fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error) {
-    fg_job_inputs *inputs = &job->inputs;
-    inputs->options = latent_options(&job->settings->input, &job->model);
-    if (inputs->options.path || inputs->options.labels_path)
-        return FG_OK;
-    return fg_latents_open(&inputs->options, &job->model, &inputs->latents, error);
+    const char *paths[FG_MAX_INPUT_FILES];
+    FG_TRY(make_latent_options(job, error));
+    fg_inputs_list_files(job, paths);
+    for (int i = 1; i < FG_MAX_INPUT_FILES; i++) /* all but the model, which this rank has been sent */
+        if (paths[i])
+            return FG_OK;
+    return fg_latents_open(&job->inputs.options, &job->model, &job->inputs.latents, error);
 }
 
 /* Returns whether a device can make all these images' latents and labels from their indices. */

@@ -17,10 +17,16 @@ typedef struct {
     const char *model; /* NULL: the bundled network */
     double range[2];
     int image_shape[3];
+    int latent_shape[FG_MAX_AXES]; /* up to the first 0 */
+    const char *model_output;
+    fg_named_inputs inputs;
     bool wants_fingerprint; /* not the user's: fg_inputs_open sets it for a job with manifests */
 
     const char *latents, *indices, *labels;
+    bool numpy_seeds; /* `indices` is the list of --seeds */
     uint64_t count, first, seed, interpolate;
+    int interpolation; /* fg_interpolation */
+    bool loop, every_class;
     int distribution; /* fg_distribution; default FG_NOT_GIVEN */
     int label;        /* default FG_NOT_GIVEN */
     double truncate;  /* default 1 */
@@ -34,10 +40,17 @@ typedef struct {
 
 typedef struct fg_job fg_job;
 
-/* Reads the model that the settings name. `path` gets the file's name. The caller frees the model, also after
- * a failure. */
+/* Reads the model that the settings name, and prints its notes. `path` gets the file's name. The caller frees
+ * the model, also after a failure. */
 fg_status fg_inputs_read_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
                                fg_error *error);
+
+enum {
+    FG_MAX_INPUT_FILES = 3 + FG_MAX_INPUTS,
+};
+
+/* The files that the job reads, which no output may replace. Unused places are NULL. */
+void fg_inputs_list_files(const fg_job *job, const char *paths[FG_MAX_INPUT_FILES]);
 
 /* On rank 0: reads job->model, and opens the latents and labels. */
 fg_status fg_inputs_open(fg_job *job, fg_error *error);

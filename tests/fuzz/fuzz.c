@@ -31,10 +31,11 @@ bool fuzz_accepted(fg_status status, const fg_error *error) {
 
 /* What opens must be readable to its last row. */
 static void read_table(const char *path, fg_table_kind kind, size_t width) {
+    fg_table_spec spec = {.kind = kind, .width = width, .name = kind == FG_TABLE_INPUT ? "a" : NULL};
     fg_table table;
     fg_error error = {""};
-    if (fuzz_accepted(fg_table_open(path, kind, width, &table, &error), &error)) {
-        float row[4];
+    if (fuzz_accepted(fg_table_open(path, &spec, &table, &error), &error)) {
+        float row[6];
         assert(table.row_count > 0 && table.sum.bytes == table.row_count * width * sizeof(float));
         fg_status status = fg_table_read(&table, table.row_count - 1, 1, row, &error);
         assert(status == FG_OK && isfinite(row[width - 1]));
@@ -45,5 +46,8 @@ static void read_table(const char *path, fg_table_kind kind, size_t width) {
 void fuzz_tables(const char *path) {
     read_table(path, FG_TABLE_LATENTS, 1);
     read_table(path, FG_TABLE_LATENTS, 4);
+    read_table(path, FG_TABLE_LATENTS, 6);
     read_table(path, FG_TABLE_LABELS, 1);
+    read_table(path, FG_TABLE_INPUT, 1);
+    read_table(path, FG_TABLE_INPUT, 2);
 }

@@ -1,0 +1,264 @@
+/* Opens and checks a run's input files, selects its source latents, and describes them for a manifest. */
+#include "input/latents_state.h"
+#include "shared/portable.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    CHECKED_VALUES = 1 << 16,  /* at once */
+    MAX_WHOLE = (1 << 24) - 1, /* larger whole numbers may have been rounded on the way to float32 */
+};
+
+void fg_latents_peek_sides(const char *path, int *rank, int sides[FG_MAX_AXES]) {
+    struct stat info;
+    fg_input input = {0};
+    fg_npy array;
+    fg_error ignored; /* opening the latents reports it */
+    *rank = 0;
+    if (strcmp(path, "-") != 0 && stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
+        fg_input_open(path, FG_MAX_TABLE_BYTES, &input, &ignored) == FG_OK && fg_npy_recognise(&input) &&
+        fg_npy_read_header(&input, &array, &ignored) == FG_OK && fg_npy_width(&array) <= FG_MAX_MAP_SIZE)
+        for (; *rank + 1 < array.shape.rank; ++*rank)
+            sides[*rank] = (int)array.shape.sizes[*rank + 1];
+    fg_input_close(&input);
+}
+
+static bool is_whole(float value, int min, int max) {
+    return (double)value >= min && (double)value <= max && value == floorf(value);
+}
+
+/* `*row` is from 1, and 0 if all values are whole numbers from `min` to `max`. */
+static fg_status find_not_whole(const fg_table *table, int min, int max, uint64_t *row, float *value,
+                                fg_error *error) {
+    size_t width = (size_t)fg_npy_width(&table->array), capacity = FG_CEIL_DIV(CHECKED_VALUES, width);
+    float *values = malloc(capacity * width * sizeof *values);
+    fg_status status = values ? FG_OK : FG_FAIL(error, FG_FAILURE, "%s: out of memory", table->input.name);
+    *row = 0;
+    for (uint64_t first = 0; first < table->row_count && status == FG_OK && !*row; first += capacity) {
+        size_t count = (size_t)FG_MIN(capacity, table->row_count - first);
+        status = fg_table_read(table, first, count, values, error);
+        for (size_t i = 0; i < count * width && status == FG_OK && !*row; i++) {
+            *value = values[i];
+            *row = is_whole(*value, min, max) ? 0 : first + i / width + 1;
+        }
+    }
+    free(values);
+    return status;
+}
+
+static fg_status open_latent_file(fg_latents *latents, fg_error *error) {
+    const fg_model *model = latents->model;
+    fg_table_spec spec = {.kind = FG_TABLE_LATENTS, .width = (size_t)model->latent_size};
+    return fg_table_open(latents->options.path, &spec, &latents->file, error);
+}
+
+static fg_status open_labels(fg_latents *latents, fg_error *error) {
+    fg_table *table = &latents->labels.table;
+    int last_class = latents->model->class_count - 1;
+    uint64_t row;
+    float value;
+    FG_TRY(fg_table_open(latents->options.labels_path, &(fg_table_spec){.kind = FG_TABLE_LABELS, .width = 1},
+                         table, error));
+    FG_TRY(find_not_whole(table, 0, last_class, &row, &value, error));
+    if (row)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: label %" PRIu64 ": found %g (expected a class from 0 to %d)",
+                       table->input.name, row, (double)value, last_class);
+    return FG_OK;
+}
+
+static fg_status open_input(fg_latents *latents, int number, fg_error *error) {
+    const fg_model_input *input = &latents->model->inputs[number];
+    const fg_named_input *given = &latents->options.inputs[number];
+    fg_table *table = &latents->inputs[number].table;
+    float *common = latents->common_row + input->offset, value = given->value;
+    uint64_t row = !given->path && input->integer && !is_whole(value, -MAX_WHOLE, MAX_WHOLE);
+    for (int i = 0; i < input->size; i++)
+        common[i] = value;
+    if (given->path) {
+        fg_table_spec spec = {.kind = FG_TABLE_INPUT, .width = (size_t)input->size, .name = input->name};
+        FG_TRY(fg_table_open(given->path, &spec, table, error));
+        FG_TRY(fg_table_read(table, 0, 1, common, error));
+        if (input->integer)
+            FG_TRY(find_not_whole(table, -MAX_WHOLE, MAX_WHOLE, &row, &value, error));
+    }
+    if (!row)
+        return FG_OK;
+    fg_error_set(error, "found %.9g (input '%s' takes whole numbers of at most %d in size)", (double)value,
+                 input->name, MAX_WHOLE);
+    if (given->path)
+        fg_error_prefix(error, "%s: row %" PRIu64, table->input.name, row);
+    return FG_BAD_INPUT;
+}
+
+/* Where no count is given, the first file that has a row for each latent tells it. 0 if there is none. */
+static uint64_t count_from_files(const fg_latents *latents) {
+    const fg_latent_options *options = &latents->options;
+    if (options->path)
+        return options->first < latents->file.row_count ? latents->file.row_count - options->first : 1;
+    uint64_t count = latents->labels.table.row_count;
+    for (int i = 0; i < latents->model->input_count && !options->labels_path && count <= 1; i++)
+        count = FG_MAX(count, latents->inputs[i].table.row_count);
+    return count;
+}
+
+static fg_status select_sources(fg_latents *latents, fg_error *error) {
+    const fg_latent_options *options = &latents->options;
+    fg_range range = {options->first, options->count ? options->count : count_from_files(latents)};
+    FG_TRY(fg_selection_make(options->indices, range, &latents->sources, error));
+    uint64_t count = latents->sources.count, largest = latents->sources.largest, steps = options->walk.steps;
+    if (options->path && largest >= latents->file.row_count)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "%s: holds latents 0 to %" PRIu64 ", but the run asks for latent %" PRIu64,
+                       latents->file.input.name, latents->file.row_count - 1, largest);
+    if (options->numpy_seeds && largest > UINT32_MAX)
+        return FG_FAIL(error, FG_BAD_INPUT, "seed %" PRIu64 ": NumPy's seeds end at %" PRIu32, largest,
+                       UINT32_MAX);
+    if (steps && count < 2)
+        return FG_FAIL(error, FG_BAD_INPUT, "found one latent (expected 2 or more to interpolate between)");
+    uint64_t images_each = options->every_class ? (uint64_t)latents->model->class_count : FG_MAX(steps, 1);
+    if (count - (steps && !options->walk.loops) > FG_MAX_IMAGES / images_each)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "%" PRIu64 " latents with %" PRIu64 " images each are too many (the limit is %" PRIu64
+                       " images)",
+                       count, images_each, FG_MAX_IMAGES);
+    return FG_OK;
+}
+
+/* FG_SAME_FOR_ALL if the number of rows fits neither the latent file nor the selection. */
+static fg_row_match match_sources(const fg_latents *latents, uint64_t rows) {
+    if (latents->options.path && rows == latents->file.row_count)
+        return FG_FOR_EACH_FILE_ROW;
+    return rows == latents->sources.count ? FG_FOR_EACH_SOURCE : FG_SAME_FOR_ALL;
+}
+
+static fg_status match_rows(fg_latents *latents, fg_error *error) {
+    const fg_table *labels = &latents->labels.table;
+    latents->labels.match = match_sources(latents, labels->row_count);
+    if (latents->options.labels_path && latents->labels.match == FG_SAME_FOR_ALL)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "%s: holds %" PRIu64 " labels (expected %" PRIu64 ", one for each latent)",
+                       labels->input.name, labels->row_count, latents->sources.count);
+    for (int i = 0; i < latents->model->input_count; i++) {
+        fg_matched_table *input = &latents->inputs[i];
+        uint64_t rows = input->table.row_count;
+        if (rows <= 1)
+            continue;
+        input->match = match_sources(latents, rows);
+        if (input->match != FG_SAME_FOR_ALL)
+            continue;
+        if (rows != fg_latents_count(latents))
+            return FG_FAIL(
+                error, FG_BAD_INPUT,
+                "%s: holds %" PRIu64 " rows for input '%s' (expected 1, or %" PRIu64 ", one for each image)",
+                input->table.input.name, rows, latents->model->inputs[i].name, fg_latents_count(latents));
+        input->match = FG_FOR_EACH_IMAGE;
+    }
+    return FG_OK;
+}
+
+static fg_status prepare(fg_latents *latents, fg_error *error) {
+    if (latents->options.path)
+        FG_TRY(open_latent_file(latents, error));
+    if (latents->options.labels_path)
+        FG_TRY(open_labels(latents, error));
+    for (int i = 0; i < latents->model->input_count; i++)
+        FG_TRY(open_input(latents, i, error));
+    FG_TRY(select_sources(latents, error));
+    return match_rows(latents, error);
+}
+
+fg_status fg_latents_open(const fg_latent_options *options, const fg_model *model, fg_latents **opened,
+                          fg_error *error) {
+    fg_latents *latents = *opened = calloc(1, sizeof *latents + (size_t)model->row_size * sizeof(float));
+    if (!latents)
+        return FG_FAIL(error, FG_FAILURE, "out of memory for the latents");
+    latents->options = *options;
+    latents->model = model;
+    fg_status status = prepare(latents, error);
+    if (status != FG_OK) {
+        fg_latents_close(latents);
+        *opened = NULL;
+    }
+    return status;
+}
+
+void fg_latents_close(fg_latents *latents) {
+    if (!latents)
+        return;
+    fg_selection_free(&latents->sources);
+    fg_table_close(&latents->file);
+    fg_table_close(&latents->labels.table);
+    for (int i = 0; i < FG_MAX_INPUTS; i++)
+        fg_table_close(&latents->inputs[i].table);
+    free(latents);
+}
+
+const fg_note *fg_latents_note(const fg_latents *latents, int number) {
+    for (int i = -2; i < latents->model->input_count; i++) {
+        const fg_table *table = i == -2   ? &latents->file
+                                : i == -1 ? &latents->labels.table
+                                          : &latents->inputs[i].table;
+        if (number < table->notes.count)
+            return &table->notes.items[number];
+        number -= table->notes.count;
+    }
+    return NULL;
+}
+
+static void describe_table(const fg_table *table, const char *name, fg_settings *settings) {
+    fg_settings_add(settings, name, "%" PRIu64 " rows, crc32 %08" PRIx32, table->row_count, table->sum.crc);
+}
+
+static void describe_sources(const fg_latents *latents, fg_settings *settings) {
+    static const char *const distributions[] = {"uniform", "normal", "truncated"};
+    const fg_latent_options *options = &latents->options;
+    bool from_sequence = !options->path && !options->numpy_seeds;
+    if (options->path)
+        describe_table(&latents->file, "latents", settings);
+    if (from_sequence || latents->model->draws_noise)
+        fg_settings_add(settings, "seed", "%" PRIu64, options->seeding.seed);
+    if (from_sequence)
+        fg_settings_add(settings, "distribution", "%s", distributions[options->seeding.distribution]);
+    if (options->indices)
+        fg_settings_add(
+            settings, options->numpy_seeds ? "seeds" : "indices", "crc32 %08" PRIx32,
+            fg_crc32(0, latents->sources.parts, latents->sources.part_count * sizeof(fg_selection_part)));
+    else
+        fg_settings_add(settings, "first", "%" PRIu64, options->first);
+    fg_settings_add(settings, "truncate", "%.9g", (double)options->seeding.scale);
+}
+
+/* One checksum stands for all further inputs, since there may be more than a manifest has settings. */
+static uint32_t checksum_of_inputs(const fg_latents *latents) {
+    uint32_t crc = fg_crc32(0, latents->common_row, (size_t)latents->model->row_size * sizeof(float));
+    for (int i = 0; i < latents->model->input_count; i++) {
+        const fg_matched_table *input = &latents->inputs[i];
+        const char *name = latents->model->inputs[i].name;
+        uint32_t rows[2] = {input->match, input->match == FG_SAME_FOR_ALL ? 0 : input->table.sum.crc};
+        crc = fg_crc32(fg_crc32(crc, name, strlen(name)), rows, sizeof rows);
+    }
+    return crc;
+}
+
+void fg_latents_describe(const fg_latents *latents, fg_settings *settings) {
+    const fg_latent_options *options = &latents->options;
+    describe_sources(latents, settings);
+    if (options->walk.steps)
+        fg_settings_add(settings, "interpolate", "%" PRIu64, options->walk.steps);
+    if (options->walk.interpolation == FG_INTERPOLATION_SPHERICAL)
+        fg_settings_add(settings, "interpolation", "spherical");
+    if (options->walk.loops)
+        fg_settings_add(settings, "loop", "%" PRIu64 " latents", latents->sources.count);
+    if (options->labels_path)
+        describe_table(&latents->labels.table, "labels", settings);
+    if (options->has_label)
+        fg_settings_add(settings, "label", "%d", options->label);
+    if (options->every_class)
+        fg_settings_add(settings, "every-class", "yes");
+    if (latents->model->input_count)
+        fg_settings_add(settings, "input", "crc32 %08" PRIx32, checksum_of_inputs(latents));
+}

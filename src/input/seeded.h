@@ -1,0 +1,17 @@
+/* Latents that the host makes from seeds. */
+#ifndef FG_INPUT_SEEDED_H
+#define FG_INPUT_SEEDED_H
+
+#include "shared/seeding.h"
+
+#include <stddef.h>
+
+/* Latents `first` to `first + count - 1` of the sequence that the devices make too, as [count][size]. */
+void fg_seeded_latents(fg_seeding seeding, uint64_t first, size_t count, size_t size, float *values);
+
+/* numpy.random.RandomState(seed).randn(size) as float32, which is the latent of StyleGAN's scripts. */
+void fg_numpy_latent(uint32_t seed, size_t size, float *values);
+
+void fg_scale_latents(float *values, size_t count, float scale);
+
+#endif
