@@ -17,8 +17,24 @@ static void json_rate(fg_json *json, const char *key, const char *range_key, fg_
     fg_json_end_array(json);
 }
 
+static const char *const buffer_names[] = {"host", "device"}; /* by fg_mpi_buffers */
+
+static void write_message_rates(const fg_message_rates *gather, fg_json *json) {
+    if (gather->count == 0)
+        return;
+    fg_json_begin_object(json, "gather");
+    for (int kind = 0; kind < gather->count; kind++) {
+        fg_json_begin_object(json, buffer_names[kind]);
+        fg_json_integer(json, "chunk_bytes", gather->rates[kind].chunk_bytes);
+        fg_json_number(json, "bytes_per_second", gather->rates[kind].gather_bytes_per_second);
+        fg_json_number(json, "bare_bytes_per_second", gather->rates[kind].bare_bytes_per_second);
+        fg_json_end_object(json);
+    }
+    fg_json_end_object(json);
+}
+
 static void print_json(const fg_bench_setup *setup, const fg_device_info *info, const fg_bench_result *result,
-                       const fg_bench_gather *gather) {
+                       const fg_message_rates *gather) {
     const fg_model *model = setup->model;
     fg_json json = {.stream = stdout, .indented_depth = 2};
     fg_json_begin_object(&json, NULL);
@@ -27,7 +43,7 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info, 
     json_rate(&json, "device_images_per_second", "device_range", result->device);
     json_rate(&json, "host_images_per_second", "host_range", result->host);
     fg_json_number(&json, "link_bytes_per_second", result->link_bytes_per_second);
-    fg_bench_gather_write(gather, &json);
+    write_message_rates(gather, &json);
     fg_json_number(&json, "max_abs_error", result->max_abs_error);
     fg_json_number(&json, "load_seconds", result->load_seconds);
     fg_json_number(&json, "flops_per_image", fg_model_flops(model));
@@ -48,14 +64,24 @@ static void print_rate(const char *name, fg_bench_rate rate) {
     printf("%-15s %.0f images/s (%.0f to %.0f)\n", name, rate.median, rate.lowest, rate.highest);
 }
 
+static void print_message_rates(const fg_message_rates *gather) {
+    for (int kind = 0; kind < gather->count; kind++) {
+        const fg_message_rate *rate = &gather->rates[kind];
+        printf("%-15s %.2f GB/s from %s buffers, %.0f%% of bare MPI's %.2f GB/s\n", "gather",
+               rate->gather_bytes_per_second / 1e9, buffer_names[kind],
+               100 * rate->gather_bytes_per_second / rate->bare_bytes_per_second,
+               rate->bare_bytes_per_second / 1e9);
+    }
+}
+
 static void print_text(const fg_bench_setup *setup, const fg_device_info *info, const fg_bench_result *result,
-                       const fg_bench_gather *gather) {
+                       const fg_message_rates *gather) {
     printf("%s, batches of %zu\n", info->name, result->batch);
     print_rate("on the device", result->device);
     print_rate("to the host", result->host);
     if (result->link_bytes_per_second > 0)
         printf("%-15s %.1f GB/s\n", "bare link", result->link_bytes_per_second / 1e9);
-    fg_bench_gather_print(gather);
+    print_message_rates(gather);
     printf("%-15s %.2f ms\n", "loading", 1e3 * result->load_seconds);
     printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
     printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
@@ -66,20 +92,59 @@ static void print_text(const fg_bench_setup *setup, const fg_device_info *info, 
     }
 }
 
-static fg_status get_model(const fg_options *options, fg_model *model, fg_error *error) {
-    char path[PATH_MAX];
+static void print_simulation(const fg_options *options, const fg_simulation *result) {
+    if (!options->json) {
+        printf("%d simulated GPUs of %.0f images/s, %d of them through shared memory, batches of %zu\n",
+               result->gpus, options->simulated_rate, result->shared_gpus, result->batch);
+        print_rate("gathered", result->gathered);
+        printf("%-15s %.1f%%\n", "of their sum", 100 * result->share);
+        return;
+    }
+    fg_json json = {.stream = stdout, .indented_depth = 2};
+    fg_json_begin_object(&json, NULL);
+    fg_json_integer(&json, "simulated_gpus", (uint64_t)result->gpus);
+    fg_json_integer(&json, "shared_memory_gpus", (uint64_t)result->shared_gpus);
+    fg_json_integer(&json, "batch", result->batch);
+    json_rate(&json, "gathered_images_per_second", "gathered_range", result->gathered);
+    fg_json_number(&json, "share_of_sum", result->share);
+    fg_json_end_object(&json);
+}
+
+static fg_status check_options(const fg_options *options, fg_error *error) {
+    bool simulates = fg_option_given(options, "--simulate");
+    if (simulates && options->simulated_rate < 1)
+        return FG_FAIL(error, FG_BAD_INPUT, "--simulate: found %g (expected 1 or more images a second)",
+                       options->simulated_rate);
+    if (!simulates && options->simulated_gpus > 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "--simulated-gpus needs their rate: add --simulate");
     if (options->layers && options->job.input.model)
         return FG_FAIL(error, FG_BAD_INPUT, "--layers and --model both name a model (expected one of them)");
+    return FG_OK;
+}
+
+static fg_status get_model(const fg_options *options, fg_model *model, fg_error *error) {
+    char path[PATH_MAX];
     return options->layers ? fg_model_synthesize(options->layers, 0, model, error)
                            : fg_inputs_read_model(&options->job.input, model, path, error);
+}
+
+static fg_status simulate(const fg_options *options, const fg_gather_bench *bench, fg_error *error) {
+    fg_simulation result;
+    FG_TRY(fg_bench_simulate(bench, options->simulated_rate, FG_MAX(1, options->simulated_gpus), &result,
+                             error));
+    if (fg_cluster_rank() == 0)
+        print_simulation(options, &result);
+    return FG_OK;
 }
 
 static fg_status measure(const fg_options *options, const fg_resources *resources, const fg_model *model,
                          fg_error *error) {
     fg_dtype dtype = (fg_dtype)options->job.output.dtype;
-    fg_bench_gather gather;
-    FG_TRY(fg_bench_gather_measure(&options->job.device, resources, model, dtype, options->seconds, &gather,
-                                   error));
+    fg_gather_bench bench = {&options->job.device, resources, model, dtype, options->seconds};
+    if (options->simulated_rate > 0)
+        return simulate(options, &bench, error);
+    fg_message_rates gather;
+    FG_TRY(fg_bench_messages(&bench, &gather, error));
     if (fg_cluster_rank() != 0)
         return FG_OK;
     fg_bench_setup setup = {
@@ -100,8 +165,10 @@ static fg_status measure(const fg_options *options, const fg_resources *resource
 }
 
 fg_status fg_command_bench(const fg_options *options, fg_error *error) {
-    fg_resources resources;
-    FG_TRY(fg_find_resources(&options->job.device, &resources, error));
+    FG_TRY(fg_cluster_agree(check_options(options, error), error));
+    fg_resources resources = {0}; /* a simulation needs none */
+    if (options->simulated_rate == 0)
+        FG_TRY(fg_find_resources(&options->job.device, &resources, error));
     fg_model model = {0};
     fg_status status =
         fg_cluster_agree(fg_cluster_rank() == 0 ? get_model(options, &model, error) : FG_OK, error);

@@ -15,7 +15,7 @@ typedef struct {
     const char *program; /* a program of this name runs this command; or NULL */
     unsigned bit;        /* FG_FOR_ */
     fg_command_function *run;
-    bool on_every_rank; /* otherwise rank 0 runs it while the others wait */
+    bool on_every_rank; /* otherwise the first copy runs it, and MPI is not started */
     int min_operands, max_operands;
     const char *usage, *summary, *examples;
 } fg_command;

@@ -1,11 +1,14 @@
 /* Picks the command, reads its options, joins the other ranks and reports the outcome once. */
 #include "cli/commands.h"
 #include "cluster/cluster.h"
+#include "cluster/stalls.h"
 #include "job/log.h"
+#include "job/process.h"
 #include "job/signals.h"
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -64,14 +67,15 @@ static fg_status read_request(int count, char **words, request *wanted, fg_error
     return wanted->options.help ? FG_OK : check_operands(command, &wanted->options.operands, error);
 }
 
-static fg_status serve(const request *wanted, fg_error *error) {
-    bool prints_only = !wanted->command || wanted->options.help;
-    if (fg_cluster_rank() != 0 && (prints_only || !wanted->command->on_every_rank))
-        return FG_OK;
+static bool needs_all_ranks(const request *wanted) {
+    return wanted->command && !wanted->options.help && wanted->command->on_every_rank;
+}
+
+static fg_status run_request(const request *wanted, fg_error *error) {
     fg_status status = FG_OK;
     if (wanted->version)
         fg_print_version();
-    else if (prints_only)
+    else if (!wanted->command || wanted->options.help)
         fg_print_help(wanted->command);
     else
         status = wanted->command->run(&wanted->options, error);
@@ -80,20 +84,44 @@ static fg_status serve(const request *wanted, fg_error *error) {
     return status;
 }
 
+/* Outside a launcher and Slurm no allocation is wasted by waiting, and the wait may be for a person. */
+static double stall_timeout(const request *wanted) {
+    const double default_seconds = 600;
+    if (fg_option_given(&wanted->options, "--stall-timeout"))
+        return wanted->options.stall_timeout;
+    bool on_cluster = fg_cluster_was_launched() || getenv("SLURM_JOB_ID");
+    return on_cluster && wanted->command && wanted->command->bit != FG_FOR_BENCH ? default_seconds : 0;
+}
+
+/* `status` tells whether the request could be read. A bad one is joined too, so that it is reported once. */
+static fg_status run_on_all_ranks(const request *wanted, fg_status status, fg_error *error) {
+    if (wanted->command && (wanted->command->bit & (FG_FOR_COURSE | FG_FOR_GENERATE)))
+        fg_signals_catch();
+    if (status == FG_OK)
+        status = fg_stalls_watch(stall_timeout(wanted), !wanted->options.quiet, error);
+    FG_TRY(fg_cluster_join(status, error));
+    return fg_cluster_agree(run_request(wanted, error), error);
+}
+
 int main(int argc, char **argv) {
     /* Whole lines only: Open MPI 5's mpirun can move an unfinished line to standard output. */
     (void)setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     request wanted = {0};
     fg_error error = {""};
-    fg_status status = read_request(argc - 1, argv + 1, &wanted, &error);
-    fg_log_set_quiet(wanted.options.quiet);
-    if (wanted.command && (wanted.command->bit & (FG_FOR_COURSE | FG_FOR_GENERATE)))
-        fg_signals_catch();
-    status = fg_cluster_join(status, &error);
+    fg_status status = fg_process_begin(&error);
     if (status == FG_OK)
-        status = fg_cluster_agree(serve(&wanted, &error), &error);
+        status = read_request(argc - 1, argv + 1, &wanted, &error);
+    fg_log_set_quiet(wanted.options.quiet);
+    fg_cluster_find_launcher(wanted.options.no_mpi);
+    bool joins = status != FG_OK || needs_all_ranks(&wanted);
+    if (joins)
+        status = run_on_all_ranks(&wanted, status, &error);
+    else if (fg_cluster_speaks())
+        status = run_request(&wanted, &error);
     if (status != FG_OK && error.message[0] && fg_cluster_speaks())
         fprintf(stderr, "facegen: %s\n", error.message);
-    fg_cluster_leave();
+    if (joins)
+        fg_cluster_leave();
+    fg_process_end();
     return (int)status;
 }

@@ -26,6 +26,11 @@ typedef struct {
     fg_words operands;
     fg_job_settings job;
 
+    double stall_timeout;
+    bool no_mpi;
+
+    double simulated_rate;
+    int simulated_gpus;
     const char *layers;
     double seconds; /* default 1 */
     int check;      /* default 16 */

@@ -13,6 +13,7 @@ void fg_print_placement(const fg_job *job) {
     if (!report.entries)
         return;
     fg_device_report_print(&report, stderr);
+    fprintf(stderr, "arithmetic: %s\n", job->resources.arithmetic.name);
     for (int i = 0; i < job->model.layer_count; i++) {
         fg_kernel_choice choice;
         fg_engine_explain(job->engine, 0, i, &choice);
@@ -26,7 +27,7 @@ void fg_print_placement(const fg_job *job) {
 typedef struct {
     uint64_t images;
     double seconds, images_per_second;
-    double compute, transfer, disk;
+    double compute, encode, transfer, disk;
     const char *limit;
 } totals;
 
@@ -41,14 +42,19 @@ static totals add_up(const fg_job *job, const fg_device_report *report) {
     all.disk = sums[1] / writers;
     double download = 0;
     for (int i = 0; i < report->count; i++) {
-        all.compute += report->entries[i].busy_seconds / report->count;
-        download += report->entries[i].download_seconds / report->count;
+        const fg_device_seconds *seconds = &report->entries[i].seconds;
+        all.compute += fmax(0, seconds->busy - seconds->encode) / report->count;
+        all.encode += seconds->encode / report->count;
+        download += seconds->download / report->count;
     }
     all.transfer = fmax(fmax(download, fg_gather_seconds(job->gather)), sums[2] / writers);
     /* A device counts as busy while it downloads, so a full link shows as a near tie. */
     const double near_tie = 0.9;
-    all.limit = all.transfer >= near_tie * all.compute ? "transfer" : "compute";
-    if (all.disk > fmax(all.compute, all.transfer))
+    double on_devices = all.compute + all.encode;
+    all.limit = all.encode > all.compute ? "encoding" : "compute";
+    if (all.transfer >= near_tie * on_devices)
+        all.limit = "transfer";
+    if (all.disk > fmax(on_devices, all.transfer))
         all.limit = "disk";
     return all;
 }
@@ -94,6 +100,10 @@ static void print_summary(const fg_job *job, const fg_device_report *report, con
             fg_text_of_count((uint64_t)(all->images_per_second + 0.5)).text);
     print_devices(report);
     fprintf(stderr, "; the limit was %s.\n", all->limit);
+    if (all->encode > 0)
+        fprintf(stderr, "Computing took %s, encoding %s and writing %s.\n",
+                fg_text_of_seconds(all->compute).text, fg_text_of_seconds(all->encode).text,
+                fg_text_of_seconds(all->disk).text);
     print_files(job);
 }
 
@@ -108,8 +118,10 @@ static void write_json(const fg_job *job, const fg_device_report *report, const 
     fg_json_number(&json, "images_per_second", all->images_per_second);
     fg_json_string(&json, "limit", all->limit);
     fg_json_number(&json, "compute_seconds", all->compute);
+    fg_json_number(&json, "encode_seconds", all->encode);
     fg_json_number(&json, "transfer_seconds", all->transfer);
     fg_json_number(&json, "disk_seconds", all->disk);
+    fg_json_string(&json, "arithmetic", job->resources.arithmetic.name);
     fg_json_integer(&json, "ranks", (uint64_t)fg_cluster_size());
     fg_device_report_write(report, true, &json);
     fg_json_begin_array(&json, "outputs");

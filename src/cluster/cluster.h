@@ -1,7 +1,7 @@
 /* The ranks of a job. A program started without a launcher is rank 0 of 1 and never starts MPI.
  *
- * Only the thread that joined may call these. An error inside MPI ends the job at once, with one line and
- * status 3, since the ranks then have no way to agree. */
+ * Only the thread that joined may call these. An error inside MPI, or a rank that stalls, ends the job at
+ * once with one line and status 3, since the ranks then have no way to agree. */
 #ifndef FG_CLUSTER_CLUSTER_H
 #define FG_CLUSTER_CLUSTER_H
 
@@ -11,6 +11,9 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+
+/* Comes first, and does not touch MPI. With `alone`, any launcher is ignored. */
+void fg_cluster_find_launcher(bool alone);
 
 /* Starts MPI if a launcher started the program, refuses a broken launch, and agrees on `status`. */
 fg_status fg_cluster_join(fg_status status, fg_error *error);
@@ -22,15 +25,18 @@ int fg_cluster_size(void);
 /* Whether mpirun or srun started this process, even as the only one. */
 bool fg_cluster_was_launched(void);
 
-/* Whether this process is the one that prints the job's error. */
+/* The other tasks of the Slurm step, if this process runs alone because it was typed in that step's shell. */
+int fg_cluster_ignored_tasks(void);
+
+/* Whether this process is the one that prints for the job. It needs no joining, and is safe in a signal
+ * handler. */
 bool fg_cluster_speaks(void);
 
-/* Every rank calls it. All get the status and message of the lowest rank that failed, or FG_OK. */
+/* Every rank calls the functions from here to fg_cluster_collect_traces. */
+
+/* All get the status and message of the lowest rank that failed, or FG_OK. */
 fg_status fg_cluster_agree(fg_status status, fg_error *error);
 
-/* Every rank calls these five. */
-
-/* Rank 0's bytes go once to each node, and from there to the node's other ranks. */
 void fg_cluster_broadcast(void *data, size_t bytes);
 
 /* Gives the other ranks rank 0's model, without its parameters. All get the same status. */
@@ -42,6 +48,8 @@ void *fg_cluster_collect(const void *items, int count, size_t item_bytes, int *t
 
 /* Replaces each value by its sum over the ranks. */
 void fg_cluster_sum(double *values, int count);
+
+int64_t fg_cluster_min(int64_t value);
 
 /* On rank 0, calls `take` for each rank in turn with its events, moved to rank 0's clock. It reuses the
  * trace. */

@@ -7,17 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void broadcast_within(MPI_Comm ranks, char *data, size_t bytes) {
-    const size_t piece_bytes = 1 << 30; /* MPI counts are int */
-    for (size_t done = 0; ranks != MPI_COMM_NULL && done < bytes; done += piece_bytes)
-        FG_MPI(MPI_Bcast(data + done, (int)FG_MIN(piece_bytes, bytes - done), MPI_BYTE, 0, ranks));
-}
-
 void fg_cluster_broadcast(void *data, size_t bytes) {
-    if (fg_cluster_size() == 1)
-        return;
-    broadcast_within(fg_node_leaders(), data, bytes);
-    broadcast_within(fg_node_ranks(), data, bytes);
+    if (fg_cluster_size() > 1)
+        fg_mpi_broadcast(data, bytes, MPI_COMM_WORLD);
 }
 
 fg_status fg_cluster_broadcast_model(fg_model *model, fg_error *error) {
@@ -44,7 +36,9 @@ void *fg_cluster_collect(const void *items, int count, size_t item_bytes, int *t
 
     int *counts = fg_mpi_allocate(2 * (size_t)ranks, sizeof *counts);
     int *starts = counts + ranks;
-    FG_MPI(MPI_Gather(&count, 1, MPI_INT, counts, 1, MPI_INT, 0, MPI_COMM_WORLD));
+    MPI_Request request;
+    FG_MPI(MPI_Igather(&count, 1, MPI_INT, counts, 1, MPI_INT, 0, MPI_COMM_WORLD, &request));
+    fg_mpi_wait(&request);
     *total = 0;
     for (int rank = 0; rank < ranks; *total += counts[rank++])
         starts[rank] = *total;
@@ -53,15 +47,28 @@ void *fg_cluster_collect(const void *items, int count, size_t item_bytes, int *t
     MPI_Datatype item; /* displacements then count items, where bytes could overflow */
     FG_MPI(MPI_Type_contiguous((int)item_bytes, MPI_BYTE, &item));
     FG_MPI(MPI_Type_commit(&item));
-    FG_MPI(MPI_Gatherv(items, count, item, all, counts, starts, item, 0, MPI_COMM_WORLD));
+    FG_MPI(MPI_Igatherv(items, count, item, all, counts, starts, item, 0, MPI_COMM_WORLD, &request));
+    fg_mpi_wait(&request);
     FG_MPI(MPI_Type_free(&item));
     free(counts);
     return all;
 }
 
+static void reduce(void *values, int count, MPI_Datatype type, MPI_Op operation) {
+    if (fg_cluster_size() == 1)
+        return;
+    MPI_Request request;
+    FG_MPI(MPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation, MPI_COMM_WORLD, &request));
+    fg_mpi_wait(&request);
+}
+
 void fg_cluster_sum(double *values, int count) {
-    if (fg_cluster_size() > 1)
-        FG_MPI(MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD));
+    reduce(values, count, MPI_DOUBLE, MPI_SUM);
+}
+
+int64_t fg_cluster_min(int64_t value) {
+    reduce(&value, 1, MPI_INT64_T, MPI_MIN);
+    return value;
 }
 
 enum {
@@ -75,8 +82,8 @@ static double clock_lead(int rank) {
     for (int i = 0; i < CLOCK_READINGS; i++) {
         double theirs = 0;
         double asked = fg_clock_seconds();
-        FG_MPI(MPI_Sendrecv(NULL, 0, MPI_BYTE, rank, FG_TAG_TRACE, &theirs, 1, MPI_DOUBLE, rank, FG_TAG_TRACE,
-                            MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+        fg_mpi_send(NULL, 0, rank, FG_TAG_TRACE);
+        fg_mpi_receive(&theirs, sizeof theirs, rank, FG_TAG_TRACE);
         double answered = fg_clock_seconds();
         if (answered - asked < quickest) {
             quickest = answered - asked;
@@ -88,23 +95,19 @@ static double clock_lead(int rank) {
 
 static void send_events(const fg_trace_event *events, size_t count) {
     for (int i = 0; i < CLOCK_READINGS; i++) {
-        MPI_Request question;
-        FG_MPI(MPI_Irecv(NULL, 0, MPI_BYTE, 0, FG_TAG_TRACE, MPI_COMM_WORLD, &question));
-        fg_mpi_wait(&question);
+        fg_mpi_receive(NULL, 0, 0, FG_TAG_TRACE);
         double now = fg_clock_seconds();
-        FG_MPI(MPI_Send(&now, 1, MPI_DOUBLE, 0, FG_TAG_TRACE, MPI_COMM_WORLD));
+        fg_mpi_send(&now, sizeof now, 0, FG_TAG_TRACE);
     }
-    FG_MPI(MPI_Send(events, (int)(count * sizeof *events), MPI_BYTE, 0, FG_TAG_TRACE, MPI_COMM_WORLD));
+    fg_mpi_send(&count, sizeof count, 0, FG_TAG_TRACE);
+    fg_mpi_send(events, count * sizeof *events, 0, FG_TAG_TRACE);
 }
 
 static size_t receive_events(int rank, fg_trace_event *events) {
     double lead = clock_lead(rank);
-    MPI_Status status;
-    int bytes = 0;
-    FG_MPI(MPI_Recv(events, FG_MAX_TRACE_EVENTS * sizeof *events, MPI_BYTE, rank, FG_TAG_TRACE,
-                    MPI_COMM_WORLD, &status));
-    FG_MPI(MPI_Get_count(&status, MPI_BYTE, &bytes));
-    size_t count = (size_t)bytes / sizeof *events;
+    size_t count = 0;
+    fg_mpi_receive(&count, sizeof count, rank, FG_TAG_TRACE);
+    fg_mpi_receive(events, count * sizeof *events, rank, FG_TAG_TRACE);
     for (size_t i = 0; i < count; i++) {
         events[i].begin -= lead;
         events[i].end -= lead;

@@ -12,7 +12,9 @@
 /* Each rank's item, in the order of the node's ranks. The caller frees them. */
 static void *exchange(const fg_resources *resources, const void *item, int bytes) {
     void *all = fg_mpi_allocate((size_t)resources->node_size, (size_t)bytes);
-    FG_MPI(MPI_Allgather(item, bytes, MPI_BYTE, all, bytes, MPI_BYTE, fg_node_ranks()));
+    MPI_Request request;
+    FG_MPI(MPI_Iallgather(item, bytes, MPI_BYTE, all, bytes, MPI_BYTE, fg_node_ranks(), &request));
+    fg_mpi_wait(&request);
     return all;
 }
 
@@ -73,7 +75,7 @@ static void keep_own_gpus(fg_resources *resources, const fg_gpu_view *view) {
         resources->devices.count = 0;
     for (int ordinal = 0; ordinal < view->count; ordinal++)
         if (shares[resources->node_rank] >> ordinal & 1)
-            resources->devices.ids[resources->devices.count++] = (fg_device_id){&fg_cuda_backend, ordinal};
+            resources->devices.ids[resources->devices.count++] = fg_gpu(ordinal);
     free(shares);
     free(views);
 }
@@ -96,7 +98,9 @@ fg_status fg_node_divide(const char *names, fg_resources *resources, fg_error *e
         FG_MPI(MPI_Comm_rank(fg_node_ranks(), &resources->node_rank));
         FG_MPI(MPI_Comm_size(fg_node_ranks(), &resources->node_size));
     }
-    int own_cores = FG_MAX(1, omp_get_num_procs() / count_neighbours(resources));
+    resources->cores = omp_get_num_procs();
+    resources->neighbours = count_neighbours(resources);
+    int own_cores = FG_MAX(1, resources->cores / resources->neighbours);
     resources->threads = getenv("OMP_NUM_THREADS") ? omp_get_max_threads() : own_cores;
 
     fg_gpu_view view = {0};

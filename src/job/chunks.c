@@ -1,4 +1,5 @@
 /* Joins the pipeline to the inputs at one end and to rank 0's outputs at the other. */
+#include "cluster/stalls.h"
 #include "job/signals.h"
 #include "job/stages.h"
 
@@ -26,8 +27,9 @@ fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, 
     return FG_OK;
 }
 
-fg_status fg_job_watch(void *context, uint64_t delivered, fg_error *error) {
+fg_status fg_job_report(void *context, uint64_t delivered, fg_error *error) {
     fg_job *job = context;
+    fg_stalls_poll();
     job->progress(job->progress_context, delivered);
     return delivered < job->image_count ? fg_signals_check(error) : FG_OK;
 }
@@ -40,9 +42,9 @@ static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
     return fg_inputs_fill_slot(job, job->ranges, range_count, slot, error);
 }
 
-static fg_status write_slot(void *context, const fg_slot *slot, bool may_linger, fg_error *error) {
+static fg_status write_slot(void *context, const fg_slot *slot, bool deferred_release, fg_error *error) {
     fg_job *job = context;
-    fg_chunk chunk = {slot->position, slot->batch.count, slot->images, slot->rows.labels, may_linger};
+    fg_chunk chunk = {slot->position, slot->batch.count, slot->images, slot->rows.labels, deferred_release};
     return fg_outputs_write(job->outputs.files, &chunk, error);
 }
 
@@ -51,7 +53,7 @@ fg_status fg_job_write_on_root(fg_job *job, fg_error *error) {
                         .count = job->image_count,
                         .fill = fill_slot,
                         .deliver = job->settings->output.discard ? NULL : write_slot,
-                        .watch = fg_job_watch,
+                        .report = fg_job_report,
                         .defers_delivery = job->defers_writing,
                         .trace = job->trace};
     return fg_gather_run(job->gather, job->engine, &work, &job->result, error);

@@ -4,14 +4,17 @@
 
 #include <unistd.h>
 
-static void describe(fg_device_id id, const fg_station *station, fg_device_report_entry *entry) {
+static void describe(fg_engine *engine, int device, fg_reported_device *entry) {
+    fg_device_id id = fg_engine_device(engine, device);
+    const fg_device_queue *queue = fg_engine_queue(engine, device);
     fg_error unused;
     entry->rank = fg_cluster_rank();
     entry->is_gpu = !fg_is_cpu(id);
-    entry->batch = station->capacity.batch;
-    entry->images = station->image_count;
-    entry->busy_seconds = station->busy_seconds;
-    entry->download_seconds = station->download_seconds;
+    entry->batch = queue->capacity.batch;
+    entry->images = queue->image_count;
+    entry->seconds = queue->seconds;
+    entry->local_cores = fg_engine_local_cores(engine, device);
+    entry->shares_memory = fg_engine_is_shared(engine, device);
     fg_device_label(id, entry->label, sizeof entry->label);
     if (gethostname(entry->host, sizeof entry->host - 1) != 0)
         snprintf(entry->host, sizeof entry->host, "unknown host");
@@ -20,9 +23,9 @@ static void describe(fg_device_id id, const fg_station *station, fg_device_repor
 }
 
 fg_device_report fg_device_report_collect(const fg_resources *resources, fg_engine *engine) {
-    fg_device_report_entry own[FG_MAX_DEVICES] = {0};
+    fg_reported_device own[FG_MAX_DEVICES] = {0};
     for (int i = 0; i < resources->devices.count; i++) {
-        describe(resources->devices.ids[i], fg_engine_station(engine, i), &own[i]);
+        describe(engine, i, &own[i]);
         own[i].threads = resources->threads;
     }
     fg_device_report report;
@@ -40,7 +43,7 @@ static void format_uuid(const uint8_t *uuid, char text[48]) {
 
 void fg_device_report_print(const fg_device_report *report, FILE *stream) {
     for (int i = 0; i < report->count; i++) {
-        const fg_device_report_entry *entry = &report->entries[i];
+        const fg_reported_device *entry = &report->entries[i];
         char uuid[48];
         format_uuid(entry->info.uuid, uuid);
         fprintf(stream, "rank %d on %s, %d thread%s: %s, %s", entry->rank, entry->host, entry->threads,
@@ -48,6 +51,10 @@ void fg_device_report_print(const fg_device_report *report, FILE *stream) {
         if (entry->is_gpu)
             fprintf(stream, ", sm_%d, %zu MiB, %s", entry->info.architecture, entry->info.memory_bytes >> 20,
                     uuid);
+        if (entry->local_cores > 0)
+            fprintf(stream, ", on %d cores of its NUMA node", entry->local_cores);
+        if (entry->shares_memory)
+            fprintf(stream, ", sharing memory with rank 0");
         fprintf(stream, ", batch %zu\n", entry->batch);
     }
 }
@@ -55,7 +62,7 @@ void fg_device_report_print(const fg_device_report *report, FILE *stream) {
 void fg_device_report_write(const fg_device_report *report, bool with_work, fg_json *json) {
     fg_json_begin_array(json, "devices");
     for (int i = 0; i < report->count; i++) {
-        const fg_device_report_entry *entry = &report->entries[i];
+        const fg_reported_device *entry = &report->entries[i];
         char uuid[48];
         format_uuid(entry->info.uuid, uuid);
         fg_json_begin_object(json, NULL);
@@ -66,9 +73,11 @@ void fg_device_report_write(const fg_device_report *report, bool with_work, fg_j
         fg_json_string(json, "name", entry->info.name);
         fg_json_string(json, "uuid", entry->is_gpu ? uuid : NULL);
         fg_json_integer(json, "batch", entry->batch);
+        fg_json_integer(json, "local_cores", (uint64_t)entry->local_cores);
         if (with_work) {
             fg_json_integer(json, "images", entry->images);
-            fg_json_number(json, "busy_seconds", entry->busy_seconds);
+            fg_json_number(json, "busy_seconds", entry->seconds.busy);
+            fg_json_boolean(json, "shared_memory", entry->shares_memory);
         }
         fg_json_end_object(json);
     }

@@ -1,4 +1,4 @@
-/* The devices of all ranks, for --verbose, `inspect` and the closing summary. */
+/* The devices of all ranks, as the program reports them. */
 #ifndef FG_JOB_DEVICE_REPORT_H
 #define FG_JOB_DEVICE_REPORT_H
 
@@ -7,18 +7,18 @@
 #include "runtime/engine.h"
 
 typedef struct {
-    int rank, threads;
+    int rank, threads, local_cores;
     char host[64], label[16];
-    bool is_gpu;
+    bool is_gpu, shares_memory;
     fg_device_info info;
     size_t batch;
     uint64_t images;
-    double busy_seconds, download_seconds;
-} fg_device_report_entry;
+    fg_device_seconds seconds;
+} fg_reported_device;
 
 typedef struct {
     int count;
-    fg_device_report_entry *entries; /* NULL but on rank 0, which frees them */
+    fg_reported_device *entries; /* NULL but on rank 0, which frees them */
 } fg_device_report;
 
 /* Every rank calls it, once its engine has reserved. */

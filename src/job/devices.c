@@ -4,15 +4,62 @@
 #include "job/log.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+static fg_status describe_devices(const fg_device_settings *settings, const fg_device_list *devices,
+                                  fg_device_arithmetic *described, fg_error *error) {
+    for (int i = 0; i < devices->count; i++) {
+        fg_device_id id = devices->ids[i];
+        fg_device_info info;
+        FG_TRY(id.backend->info(id.ordinal, &info, error));
+        described[i] =
+            fg_arithmetic_of(&info, !fg_is_cpu(id), (fg_precision)settings->precision, settings->kernels);
+    }
+    return FG_OK;
+}
+
+static fg_status choose_arithmetic(const fg_device_settings *settings, fg_resources *resources,
+                                   fg_error *error) {
+    fg_device_arithmetic own[FG_MAX_DEVICES] = {0};
+    FG_TRY(fg_cluster_agree(describe_devices(settings, &resources->devices, own, error), error));
+    int count = 0;
+    fg_device_arithmetic *all = fg_cluster_collect(own, resources->devices.count, sizeof *own, &count);
+    if (all)
+        resources->arithmetic = fg_arithmetic_choose(all, count);
+    free(all);
+    fg_cluster_broadcast(&resources->arithmetic, sizeof resources->arithmetic);
+    return FG_OK;
+}
+
+static void explain_arithmetic(const fg_resources *resources) {
+    const fg_arithmetic *arithmetic = &resources->arithmetic;
+    if (resources->job_gpus > 0 && resources->job_gpus < resources->job_devices)
+        fg_log_warning("CPUs and GPUs round differently, so these images may differ between runs");
+    if (arithmetic->unlike_tensor_cores && strcmp(arithmetic->gpu_family, "fp32") == 0)
+        fg_log_warning(
+            "the GPUs are of several generations, whose tensor cores round differently, so all use the "
+            "much slower float32 kernels; ask for one kind of GPU, or pass --kernels mma to accept "
+            "bytes that depend on the GPU");
+    else if (arithmetic->unlike_tensor_cores)
+        fg_log_warning(
+            "GPUs of several generations round differently, so these images may differ between runs");
+    else if (arithmetic->cpu_family[0] || arithmetic->gpu_family[0])
+        fg_log_note("the devices differ, so all use the arithmetic that they have in common: %s",
+                    arithmetic->name);
+}
 
 fg_status fg_find_resources(const fg_device_settings *settings, fg_resources *resources, fg_error *error) {
     FG_TRY(fg_node_divide(settings->names, resources, error));
+    FG_TRY(choose_arithmetic(settings, resources, error));
     if (settings->threads > 0)
         resources->threads = settings->threads;
     if (resources->no_gpu.message[0])
         fg_log_note("using the CPU: %s", resources->no_gpu.message);
-    if (resources->job_gpus > 0 && resources->job_gpus < resources->job_devices)
-        fg_log_warning("CPUs and GPUs round differently, so these images may differ between runs");
+    if (fg_cluster_ignored_tasks() > 0)
+        fg_log_note(
+            "running alone in the shell of a step of %d tasks; srun --overlap or mpirun starts several ranks",
+            fg_cluster_ignored_tasks() + 1);
+    explain_arithmetic(resources);
     if (resources->ranks_on_one_core > 0)
         fg_log_warning(
             "%d of %d ranks are bound to one core each, which slows %s; use mpirun --bind-to none, or "
@@ -35,6 +82,8 @@ fg_status fg_check_mpi_buffers(const fg_device_settings *settings, fg_error *err
 
 fg_device_options fg_device_options_for(const fg_device_settings *settings, const fg_resources *resources,
                                         const fg_model *model, fg_dtype dtype) {
+    const char *family =
+        resources->gpus > 0 ? resources->arithmetic.gpu_family : resources->arithmetic.cpu_family;
     return (fg_device_options){
         .precision = (fg_precision)settings->precision,
         .pixels = {dtype, fg_quantizer_for(FG_QUANTIZE_ROUND, model->low, model->high)},
@@ -42,6 +91,6 @@ fg_device_options fg_device_options_for(const fg_device_settings *settings, cons
         .batch = (size_t)settings->batch,
         .threads = resources->threads,
         .streams = settings->streams,
-        .kernels = settings->kernels,
+        .kernels = family[0] ? family : settings->kernels,
     };
 }

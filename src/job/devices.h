@@ -17,9 +17,11 @@ typedef struct {
     int memory;    /* fg_memory */
     int batch, threads, streams;
     int mpi_buffers; /* fg_mpi_buffers */
+    bool no_shared_memory;
 } fg_device_settings;
 
-/* Every rank calls it. Finds this rank's devices and threads, and warns of launch mistakes. */
+/* Every rank calls it. Finds this rank's devices and threads and the job's arithmetic, and warns of launch
+ * mistakes. */
 fg_status fg_find_resources(const fg_device_settings *settings, fg_resources *resources, fg_error *error);
 
 /* Refuses to send from GPU memory where MPI cannot do it. */

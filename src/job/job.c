@@ -1,10 +1,10 @@
 /* The stages of a job. Each ends with the ranks agreeing, so that a failure anywhere is an orderly end. */
 #include "base/clock.h"
 #include "cluster/cluster.h"
+#include "cluster/stalls.h"
 #include "job/stages.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MAX_DEFERRED_BYTES = 128 << 20, /* a course job up to this size arrives whole before it is written */
@@ -21,7 +21,19 @@ static fg_status check_settings(fg_job *job, fg_error *error) {
     return job->settings->trace ? fg_trace_create(&job->trace, error) : FG_OK;
 }
 
-static fg_status open_files(fg_job *job, fg_error *error) {
+/* When rank 0 writes for ranks that compute on GPUs, those need a core to poll and one for each GPU. Rank 0
+ * takes the rest of the cores that it shares with them, unless the user has set the number of threads. */
+static void widen_root(fg_job *job) {
+    fg_resources *resources = &job->resources;
+    bool is_default = job->settings->device.threads == 0 && !getenv("OMP_NUM_THREADS");
+    if (is_default && fg_cluster_rank() == 0 && !ranks_write(job) &&
+        resources->job_gpus == resources->job_devices)
+        resources->threads = FG_MAX(resources->threads,
+                                    resources->cores - (resources->neighbours - 1) * (1 + resources->gpus));
+}
+
+static fg_status open_files(void *context, fg_error *error) {
+    fg_job *job = context;
     FG_TRY(fg_inputs_open(job, error));
     FG_TRY(fg_job_describe_outputs(job, fg_latents_count(job->inputs.latents), error));
     FG_TRY(fg_job_open_outputs(job, error));
@@ -36,7 +48,7 @@ static fg_status start(fg_job *job, fg_error *error) {
     if (fg_cluster_rank() != 0)
         return FG_OK;
     fg_timer timer = fg_timer_start(job->trace, "main", "read");
-    fg_status status = open_files(job, error);
+    fg_status status = fg_stalls_run("opening the files", open_files, job, error);
     fg_timer_stop(timer, 0, 0);
     return status;
 }
@@ -52,8 +64,7 @@ static fg_engine_settings engine_settings(const fg_job *job) {
     settings.holds_all = given->for_course && job->image_count <= MAX_DEFERRED_BYTES / image_bytes;
     settings.image_count = FG_MAX(1, job->image_count);
     settings.device.timed = given->trace || given->timed;
-    if (fg_cluster_size() > 1)
-        settings.largest_batch = fg_cluster_largest_batch(&job->model, dtype);
+    settings.sends_messages = fg_cluster_size() > 1;
     if (given->device.mpi_buffers == FG_MPI_BUFFERS_DEVICE && fg_cluster_rank() != 0 && !ranks_write(job))
         settings.device.memory = FG_MEMORY_DEVICE;
     return settings;
@@ -61,12 +72,7 @@ static fg_engine_settings engine_settings(const fg_job *job) {
 
 /* On a rank other than 0, does with the model and the plan what rank 0 did while it read the files. */
 static fg_status follow_root(fg_job *job, fg_error *error) {
-    size_t bytes = job->model.parameter_count * sizeof *job->model.parameters;
     job->plan.shards = NULL;
-    job->model.parameters = malloc(FG_MAX(1, bytes));
-    if (!job->model.parameters)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the model's %zu bytes", bytes);
-    explicit_bzero(job->model.parameters, bytes); /* takes the page faults out of the broadcast */
     FG_TRY(fg_inputs_open_without_files(job, error));
     return fg_job_describe_outputs(job, job->plan.image_count, error);
 }
@@ -84,14 +90,24 @@ static fg_status reserve(fg_job *job, fg_error *error) {
     return status;
 }
 
+static fg_status allocate_memory(fg_job *job, fg_error *error) {
+    fg_gather_settings gather = {.row_size = job->model.row_size,
+                                 .may_share = !job->settings->device.no_shared_memory,
+                                 .prefaults = job->defers_writing,
+                                 .trace = job->trace};
+    FG_TRY(fg_parameters_allocate(&job->parameters, &job->model, gather.may_share, error));
+    if (ranks_write(job))
+        return fg_cluster_agree(fg_engine_allocate_buffers(job->engine, NULL, error), error);
+    return fg_gather_open(job->engine, &gather, &job->gather, error);
+}
+
 /* Rank 0's devices load while the others still receive. */
 static fg_status load(fg_job *job, fg_error *error) {
-    fg_model *model = &job->model;
     job->loading_at = fg_clock_seconds();
     if (fg_cluster_rank() == 0)
         fg_engine_begin_load(job->engine);
     fg_timer timer = fg_timer_start(job->trace, "main", "broadcast");
-    fg_cluster_broadcast(model->parameters, model->parameter_count * sizeof *model->parameters);
+    fg_parameters_broadcast(&job->parameters);
     fg_timer_stop(timer, 0, 0);
     if (fg_cluster_rank() != 0)
         fg_engine_begin_load(job->engine);
@@ -102,18 +118,18 @@ fg_status fg_job_prepare(fg_job *job, const fg_job_settings *settings, fg_error 
     *job = (fg_job){.settings = settings, .started_at = fg_clock_seconds()};
     FG_TRY(fg_cluster_agree(check_settings(job, error), error));
     FG_TRY(fg_find_resources(&settings->device, &job->resources, error));
+    widen_root(job);
     FG_TRY(fg_cluster_agree(start(job, error), error));
     FG_TRY(fg_cluster_broadcast_model(&job->model, error));
     FG_TRY(fg_cluster_agree(reserve(job, error), error));
-    if (!ranks_write(job))
-        FG_TRY(
-            fg_gather_open(job->engine, &job->model, job->defers_writing, job->trace, &job->gather, error));
+    FG_TRY(allocate_memory(job, error));
     return fg_cluster_agree(load(job, error), error);
 }
 
-static fg_status commit(fg_job *job, fg_error *error) {
+static fg_status commit(void *context, fg_error *error) {
+    fg_job *job = context;
     fg_timer timer = fg_timer_start(job->trace, "main", "commit");
-    fg_status status = job->outputs.files ? fg_outputs_commit(job->outputs.files, error) : FG_OK;
+    fg_status status = fg_outputs_commit(job->outputs.files, error);
     fg_timer_stop(timer, 0, 0);
     return status;
 }
@@ -122,7 +138,8 @@ static fg_status make_images(fg_job *job, fg_error *error) {
     fg_status status =
         ranks_write(job) ? fg_job_write_on_ranks(job, error) : fg_job_write_on_root(job, error);
     FG_TRY(fg_cluster_agree(status, error));
-    return fg_cluster_agree(commit(job, error), error);
+    status = job->outputs.files ? fg_stalls_run("finishing the files", commit, job, error) : FG_OK;
+    return fg_cluster_agree(status, error);
 }
 
 fg_status fg_job_run(fg_job *job, fg_progress_function *progress, void *context, fg_error *error) {
@@ -140,8 +157,9 @@ void fg_job_close(fg_job *job) {
     fg_outputs_close(job->outputs.files);
     fg_atomic_file_close(&job->trace_file);
     fg_inputs_close(&job->inputs);
-    fg_gather_close(job->gather);
     fg_engine_close(job->engine);
+    fg_gather_close(job->gather);
+    fg_parameters_close(&job->parameters);
     fg_trace_free(job->trace);
     fg_model_free(&job->model);
     free(job->ranges);

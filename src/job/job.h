@@ -3,6 +3,7 @@
 #define FG_JOB_JOB_H
 
 #include "cluster/gather.h"
+#include "cluster/parameters.h"
 #include "job/devices.h"
 #include "job/inputs.h"
 #include "job/outputs.h"
@@ -23,6 +24,7 @@ struct fg_job {
     const fg_job_settings *settings;
     fg_resources resources;
     fg_model model;
+    fg_parameters parameters;
     fg_job_inputs inputs;
     fg_job_outputs outputs;
     fg_plan plan;         /* only rank 0 has `shards` */

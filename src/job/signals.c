@@ -1,32 +1,62 @@
-/* Notes the signals that stop a job, and sees to it that the job does stop. */
 #include "job/signals.h"
 #include "cluster/cluster.h"
+#include "cluster/stalls.h"
 
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
-/* A launcher also sends SIGTERM when a rank has died, and the others would wait for that rank for ever. */
 enum {
-    GRACE_SECONDS = 5,
+    URGENT_GRACE_SECONDS = 5,
+    WARNING_GRACE_SECONDS = 30,
 };
 
-static atomic_bool deferred, signalled, counting_down;
+static const struct {
+    int number;
+    unsigned grace_seconds;
+} stopping_signals[] = {
+    /* SIGKILL may follow these soon. A launcher also sends SIGTERM when a rank has died. */
+    {SIGINT, URGENT_GRACE_SECONDS},
+    {SIGTERM, URGENT_GRACE_SECONDS},
+    {SIGHUP, URGENT_GRACE_SECONDS},
+    /* Schedulers warn of a time limit with these, a minute or more ahead. */
+    {SIGUSR1, WARNING_GRACE_SECONDS},
+    {SIGUSR2, WARNING_GRACE_SECONDS},
+    {SIGXCPU, WARNING_GRACE_SECONDS},
+};
+
+static atomic_bool deferred;
+static atomic_uint grace_seconds; /* of the most urgent signal so far; 0: none has come */
+static const char *_Atomic leftovers;
 
 static void exit_now(int number) {
     (void)number;
-    static const char text[] = "facegen: stopped by a signal\n";
-    if (fg_cluster_speaks()) // NOLINT(bugprone-signal-handler): it only reads two variables
-        (void)!write(STDERR_FILENO, text, sizeof text - 1);
+    const char *more = leftovers;
+    const char *texts[] = {"facegen: stopped by a signal", more ? "; " : "", more ? more : "", "\n"};
+    struct iovec line[FG_LENGTH(texts)];
+    for (size_t i = 0; i < FG_LENGTH(texts); i++)
+        line[i] = (struct iovec){(void *)texts[i], strlen(texts[i])};
+    if (fg_cluster_speaks())
+        (void)!writev(STDERR_FILENO, line, FG_LENGTH(line));
     _exit(FG_STOPPED);
 }
 
 static void note_signal(int number) {
     if (!deferred)
         exit_now(number);
-    signalled = true;
-    if (number != SIGUSR1 && !atomic_exchange(&counting_down, true))
-        alarm(GRACE_SECONDS);
+    size_t kind = 0;
+    while (stopping_signals[kind].number != number)
+        kind++;
+    unsigned seconds = stopping_signals[kind].grace_seconds;
+    if (grace_seconds > 0 && grace_seconds <= seconds)
+        return;
+    grace_seconds = seconds;
+    alarm(seconds);
+    /* After an urgent signal the launcher ends a silent rank, and its status must tell if that rank has died.
+     */
+    fg_stalls_stop_within(seconds - 1, seconds == WARNING_GRACE_SECONDS);
 }
 
 static void handle(int number, void (*handler)(int)) {
@@ -34,19 +64,30 @@ static void handle(int number, void (*handler)(int)) {
     sigaction(number, &action, NULL); /* cannot fail for these signals */
 }
 
+static bool is_under_nohup(void) {
+    struct sigaction action;
+    return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
 void fg_signals_catch(void) {
     deferred = fg_cluster_was_launched();
-    handle(SIGXFSZ, SIG_IGN); /* the write then fails, and says which file grew too large */
+    /* Without these two the write fails, and its message names the file. */
+    handle(SIGXFSZ, SIG_IGN);
+    handle(SIGPIPE, SIG_IGN);
     handle(SIGALRM, exit_now);
-    handle(SIGINT, note_signal);
-    handle(SIGTERM, note_signal);
-    handle(SIGUSR1, note_signal);
+    for (size_t i = 0; i < FG_LENGTH(stopping_signals); i++)
+        if (stopping_signals[i].number != SIGHUP || !is_under_nohup())
+            handle(stopping_signals[i].number, note_signal);
 }
 
 void fg_signals_defer(void) {
     deferred = true;
 }
 
+void fg_signals_set_leftovers(const char *text) {
+    leftovers = text;
+}
+
 fg_status fg_signals_check(fg_error *error) {
-    return signalled ? FG_FAIL(error, FG_STOPPED, "stopped by a signal") : FG_OK;
+    return grace_seconds > 0 ? FG_FAIL(error, FG_STOPPED, "stopped by a signal") : FG_OK;
 }

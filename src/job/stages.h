@@ -9,7 +9,7 @@ fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, 
                              size_t *range_count, fg_error *error);
 
 /* Shows progress, and stops an unfinished job after a signal. The context is the job. */
-fg_status fg_job_watch(void *context, uint64_t delivered, fg_error *error);
+fg_status fg_job_report(void *context, uint64_t delivered, fg_error *error);
 
 /* Every rank calls these. */
 fg_status fg_job_write_on_root(fg_job *job, fg_error *error);

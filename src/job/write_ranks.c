@@ -1,17 +1,17 @@
-/* --write ranks: each rank runs a pipeline of its own over the hands of shards that rank 0 deals it. */
+/* A job in which the ranks write: each runs a pipeline of its own over the shards that rank 0 gives it. */
 #include "cluster/cluster.h"
-#include "cluster/dealer.h"
+#include "cluster/shard_queue.h"
 #include "job/stages.h"
 
 #include <stdlib.h>
 
-/* A hand, from when it is dealt until the writer is past it. */
-typedef struct held_hand {
-    fg_hand hand;
+/* Shards that came together, kept until the writer is past them. */
+typedef struct assignment {
+    fg_shard_list list;
     fg_plan plan;
-    fg_range positions; /* in this rank's job */
-    struct held_hand *_Atomic next;
-} held_hand;
+    fg_range positions; /* in this rank's pipeline */
+    struct assignment *_Atomic next;
+} assignment;
 
 typedef struct finished_shard {
     fg_shard_record record;
@@ -19,133 +19,133 @@ typedef struct finished_shard {
 } finished_shard;
 
 typedef struct {
-    fg_job *run;
-    fg_dealer dealer;
-    size_t dealt; /* on rank 0: shards of the plan */
+    fg_job *job;
+    fg_shard_queue queue;
+    size_t taken; /* on rank 0: shards of the plan */
     fg_writer *writer;
-    held_hand *oldest, *newest; /* the writer's thread frees the first, the main thread adds to the last */
+    assignment *oldest, *newest; /* the writer's thread frees the first, the main thread adds to the last */
     finished_shard *_Atomic finished; /* from the writer's thread to the main one, which alone may use MPI */
-} dealt_run;
+} writing_rank;
 
-static void deal(void *context, size_t wanted, fg_hand *hand) {
-    dealt_run *job = context;
-    const fg_plan *plan = &job->run->plan;
-    /* Hands shrink towards the end, so that the ranks finish together. */
-    size_t fair = FG_CEIL_DIV(plan->shard_count - job->dealt, (size_t)fg_cluster_size());
-    for (hand->count = 0; hand->count < FG_MIN(wanted, fair); hand->count++)
-        hand->shards[hand->count] = plan->shards[job->dealt++];
+static void take_shards(void *context, size_t wanted, fg_shard_list *list) {
+    writing_rank *rank = context;
+    const fg_plan *plan = &rank->job->plan;
+    /* Lists shrink towards the end, so that the ranks finish together. */
+    size_t fair = FG_CEIL_DIV(plan->shard_count - rank->taken, (size_t)fg_cluster_size());
+    for (list->count = 0; list->count < FG_MIN(wanted, fair); list->count++)
+        list->shards[list->count] = plan->shards[rank->taken++];
 }
 
 static fg_status fill_from_files(void *context, const fg_range *ranges, size_t range_count, fg_rows rows,
                                  fg_error *error) {
-    return fg_inputs_fill_rows(((dealt_run *)context)->run, ranges, range_count, rows, error);
+    return fg_inputs_fill_rows(((writing_rank *)context)->job, ranges, range_count, rows, error);
 }
 
 static fg_status record_shard(void *context, const fg_shard_record *record, fg_error *error) {
-    return fg_outputs_record(((dealt_run *)context)->run->outputs.files, record, error);
+    return fg_outputs_record(((writing_rank *)context)->job->outputs.files, record, error);
 }
 
 /* Enough shards to write side by side, and to fill a batch. */
-static size_t wanted_shards(const fg_job *run) {
-    const fg_plan *plan = &run->plan;
-    size_t for_batch = FG_CEIL_DIV(fg_engine_station(run->engine, 0)->capacity.batch, plan->shard_size);
-    return FG_MIN((size_t)FG_MAX_HAND, FG_MAX(for_batch, plan->open_shards));
+static size_t wanted_shards(const fg_job *job) {
+    const fg_plan *plan = &job->plan;
+    size_t for_batch = FG_CEIL_DIV(fg_engine_queue(job->engine, 0)->capacity.batch, plan->shard_size);
+    return FG_MIN((size_t)FG_MAX_LISTED_SHARDS, FG_MAX(for_batch, plan->open_shards));
 }
 
-static fg_status take_hand(void *context, uint64_t *count, fg_error *error) {
-    dealt_run *job = context;
-    held_hand *held = calloc(1, sizeof *held);
-    if (!held)
+static fg_status add_assignment(void *context, uint64_t *count, fg_error *error) {
+    writing_rank *rank = context;
+    assignment *added = calloc(1, sizeof *added);
+    if (!added)
         return FG_FAIL(error, FG_FAILURE, "out of memory for a list of shards");
-    fg_status status = fg_dealer_ask(&job->dealer, wanted_shards(job->run), &held->hand, error);
-    held->plan = fg_plan_for(job->run->plan, held->hand.shards, held->hand.count);
-    *count = held->hand.count > 0 ? fg_plan_steps(&held->plan) : 0;
-    held->positions = (fg_range){job->newest->positions.first + job->newest->positions.count, *count};
-    job->newest->next = held;
-    job->newest = held;
+    fg_status status = fg_shard_queue_take(&rank->queue, wanted_shards(rank->job), &added->list, error);
+    added->plan = fg_plan_for(rank->job->plan, added->list.shards, added->list.count);
+    *count = added->list.count > 0 ? fg_plan_steps(&added->plan) : 0;
+    added->positions = (fg_range){rank->newest->positions.first + rank->newest->positions.count, *count};
+    rank->newest->next = added;
+    rank->newest = added;
     return status;
 }
 
 static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
-    dealt_run *job = context;
-    fg_job *run = job->run;
+    writing_rank *rank = context;
+    fg_job *job = rank->job;
     fg_batch *batch = &slot->batch;
-    uint64_t offset = slot->position - job->newest->positions.first;
+    uint64_t offset = slot->position - rank->newest->positions.first;
     size_t range_count = 0;
-    FG_TRY(fg_job_find_ranges(run, &job->newest->plan, offset, batch->count, &range_count, error));
-    batch->seeding = run->inputs.options.seeding;
-    if (run->inputs.latents)
-        return fg_inputs_fill_slot(run, run->ranges, range_count, slot, error);
-    FG_TRY(fg_dealer_fill(&job->dealer, run->ranges, range_count, slot->rows, error));
+    FG_TRY(fg_job_find_ranges(job, &rank->newest->plan, offset, batch->count, &range_count, error));
+    batch->seeding = job->inputs.options.seeding;
+    if (job->inputs.latents)
+        return fg_inputs_fill_slot(job, job->ranges, range_count, slot, error);
+    FG_TRY(fg_shard_queue_fill(&rank->queue, job->ranges, range_count, slot->rows, error));
     batch->latents = slot->rows.latents;
-    batch->labels = run->model.class_count > 0 ? slot->rows.labels : NULL;
+    batch->labels = job->model.class_count > 0 ? slot->rows.labels : NULL;
     batch->indices = slot->rows.indices;
     batch->first = batch->indices[0];
     return FG_OK;
 }
 
-static void drop_oldest_hand(dealt_run *job) {
-    held_hand *next = job->oldest->next;
-    free(job->oldest);
-    job->oldest = next;
+static void drop_oldest(writing_rank *rank) {
+    assignment *next = rank->oldest->next;
+    free(rank->oldest);
+    rank->oldest = next;
 }
 
-static fg_status write_slot(void *context, const fg_slot *slot, bool may_linger, fg_error *error) {
-    dealt_run *job = context;
-    while (slot->position - job->oldest->positions.first >= job->oldest->positions.count)
-        drop_oldest_hand(job);
-    fg_chunk chunk = {slot->position - job->oldest->positions.first, slot->batch.count, slot->images,
-                      slot->rows.labels, may_linger};
-    return fg_writer_write(job->writer, &job->oldest->plan, &chunk, error);
+static fg_status write_slot(void *context, const fg_slot *slot, bool deferred_release, fg_error *error) {
+    writing_rank *rank = context;
+    while (slot->position - rank->oldest->positions.first >= rank->oldest->positions.count)
+        drop_oldest(rank);
+    fg_chunk chunk = {slot->position - rank->oldest->positions.first, slot->batch.count, slot->images,
+                      slot->rows.labels, deferred_release};
+    return fg_writer_write(rank->writer, &rank->oldest->plan, &chunk, error);
 }
 
 static fg_status note_finished(void *context, const fg_shard_record *record, fg_error *error) {
-    dealt_run *job = context;
+    writing_rank *rank = context;
     finished_shard *shard = malloc(sizeof *shard);
     if (!shard)
         return FG_FAIL(error, FG_FAILURE, "out of memory for a shard's record");
-    *shard = (finished_shard){*record, job->finished};
-    while (!atomic_compare_exchange_weak(&job->finished, &shard->next, shard)) {
+    *shard = (finished_shard){*record, rank->finished};
+    while (!atomic_compare_exchange_weak(&rank->finished, &shard->next, shard)) {
     }
     return FG_OK;
 }
 
 /* Finished shards are recorded even when the job is stopping. */
-static void report_finished(dealt_run *job) {
-    for (finished_shard *shard = atomic_exchange(&job->finished, NULL); shard;) {
+static void report_finished(writing_rank *rank) {
+    for (finished_shard *shard = atomic_exchange(&rank->finished, NULL); shard;) {
         finished_shard *next = shard->next;
-        fg_dealer_record(&job->dealer, &shard->record);
+        fg_shard_queue_record(&rank->queue, &shard->record);
         free(shard);
         shard = next;
     }
 }
 
-static fg_status watch(void *context, uint64_t written, fg_error *error) {
-    dealt_run *job = context;
-    report_finished(job);
-    FG_TRY(fg_dealer_tell(&job->dealer, written, error));
-    return fg_job_watch(job->run, job->dealer.delivered, error);
+static fg_status report(void *context, uint64_t written, fg_error *error) {
+    writing_rank *rank = context;
+    report_finished(rank);
+    FG_TRY(fg_shard_queue_report(&rank->queue, written, error));
+    return fg_job_report(rank->job, rank->queue.delivered, error);
 }
 
-fg_status fg_job_write_on_ranks(fg_job *run, fg_error *error) {
-    dealt_run job = {.run = run};
-    job.dealer =
-        (fg_dealer){.services = {&job, deal, fill_from_files, record_shard}, .row_size = run->model.row_size};
-    fg_workload pipeline = {.context = &job,
-                            .more = take_hand,
-                            .fill = fill_slot,
-                            .deliver = write_slot,
-                            .watch = watch,
-                            .trace = run->trace};
-    job.oldest = job.newest = calloc(1, sizeof *job.oldest); /* an empty hand to add to */
-    fg_status status = job.oldest
-                           ? fg_writer_open(&run->outputs.options, note_finished, &job, &job.writer, error)
+fg_status fg_job_write_on_ranks(fg_job *job, fg_error *error) {
+    writing_rank rank = {.job = job};
+    rank.queue = (fg_shard_queue){.services = {&rank, take_shards, fill_from_files, record_shard},
+                                  .row_size = job->model.row_size};
+    fg_workload work = {.context = &rank,
+                        .more = add_assignment,
+                        .fill = fill_slot,
+                        .deliver = write_slot,
+                        .report = report,
+                        .trace = job->trace};
+    rank.oldest = rank.newest = calloc(1, sizeof *rank.oldest); /* an empty one to add to */
+    fg_status status = rank.oldest
+                           ? fg_writer_open(&job->outputs.options, note_finished, &rank, &rank.writer, error)
                            : FG_FAIL(error, FG_FAILURE, "out of memory for a list of shards");
     if (status == FG_OK)
-        status = fg_dealer_run(&job.dealer, run->engine, &pipeline, &run->result, error);
-    fg_writer_close(job.writer);
-    report_finished(&job);
-    while (job.oldest)
-        drop_oldest_hand(&job);
-    return fg_dealer_leave(&job.dealer, &pipeline, status, error);
+        status = fg_shard_queue_run(&rank.queue, job->engine, &work, &job->result, error);
+    fg_writer_close(rank.writer);
+    report_finished(&rank);
+    while (rank.oldest)
+        drop_oldest(&rank);
+    return fg_shard_queue_leave(&rank.queue, &work, status, error);
 }

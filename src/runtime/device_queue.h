@@ -1,7 +1,5 @@
-/* A station is a device as the pipeline sees it, on this rank or another: a ring of slots, each of which
- * carries one chunk of the job at a time.
- * Chunks shrink on slow stations until they take about as long as on the fastest. Since images leave in
- * order, a slow station with full chunks would keep all the others waiting. */
+/* A device as the pipeline sees it, on this rank or another: a ring of slots, each of which carries one chunk
+ * of the job at a time. A chunk is a run of consecutive images that one device makes as one batch. */
 #ifndef FG_RUNTIME_DEVICE_QUEUE_H
 #define FG_RUNTIME_DEVICE_QUEUE_H
 
@@ -11,19 +9,28 @@
 
 enum {
     FG_MAX_SLOTS = 128,
+    FG_PAGE_BYTES = 1 << 16, /* a multiple of the page size, also on Arm */
 };
 
-/* Whoever advances a slot's state has finished writing what the new state promises. */
+/* A thread advances a slot's state only after it has written all that the new state promises. */
 typedef enum {
-    FG_SLOT_GIVEN,
+    FG_SLOT_SUBMITTED,
     FG_SLOT_COMPUTED, /* `outcome` is set; the images are still on another rank */
     FG_SLOT_ARRIVED,  /* `outcome` is set and, if it is FG_OK, `images` are whole */
 } fg_slot_state;
 
+/* For how long a device worked on one chunk, or on all. */
+typedef struct {
+    double busy;     /* in all */
+    double download; /* known only on a device that is timed or encodes */
+    double encode;
+} fg_device_seconds;
+
 typedef struct {
     fg_status status;
-    double seconds;          /* that the chunk added to its device's work */
-    double download_seconds; /* known on timed devices only */
+    bool encoded; /* the slot's `images` is an fg_encoded_batch, and not bare pixels */
+    size_t bytes; /* of the slot's `images` that are in use */
+    fg_device_seconds seconds;
 } fg_outcome;
 
 /* What a device is told about each image of a chunk. */
@@ -33,10 +40,10 @@ typedef struct {
     uint64_t *indices;
 } fg_rows;
 
-typedef struct fg_station fg_station;
+typedef struct fg_device_queue fg_device_queue;
 
 typedef struct {
-    fg_station *station;
+    fg_device_queue *queue;
     uint64_t position; /* of its first image among the job's */
     fg_batch batch;
     fg_rows rows; /* room for a full batch, to which `batch` may point */
@@ -46,12 +53,13 @@ typedef struct {
 } fg_slot;
 
 typedef struct {
-    size_t batch;   /* the most images in a chunk */
-    int depth;      /* chunks that may wait to be computed */
-    int slot_count; /* in the ring */
+    size_t batch;      /* the most images in a chunk */
+    int depth;         /* chunks that may wait to be computed */
+    int slot_count;    /* in the ring */
+    size_t slot_bytes; /* that the images of a full chunk need, in whole pages */
 } fg_capacity;
 
-struct fg_station {
+struct fg_device_queue {
     fg_capacity capacity;
     fg_slot *slots;
     void (*submit)(fg_slot *slot);
@@ -59,27 +67,33 @@ struct fg_station {
     const fg_error *error; /* explains a chunk that failed */
 
     /* Only the pipeline's thread touches the rest. */
-    uint64_t given, computed, released; /* chunks so far */
-    double images_per_second;           /* 0: not yet known */
+    uint64_t submitted, computed, released; /* chunks so far */
+    double images_per_second;               /* 0: not yet known */
     uint64_t image_count;
-    double busy_seconds, download_seconds;
+    fg_device_seconds seconds;
 };
 
 /* Allocates the ring, but no room for images. */
-fg_status fg_station_create(fg_station *station, fg_capacity capacity, int row_size, fg_error *error);
-void fg_station_free(fg_station *station);
+fg_status fg_queue_create(fg_device_queue *queue, fg_capacity capacity, int row_size, fg_error *error);
+void fg_queue_free(fg_device_queue *queue);
 
-static inline fg_slot *fg_station_slot(const fg_station *station, uint64_t turn) {
-    return &station->slots[turn % (uint64_t)station->capacity.slot_count];
+/* The bytes of images that the whole ring holds. */
+static inline size_t fg_capacity_bytes(fg_capacity capacity) {
+    return (size_t)capacity.slot_count * capacity.slot_bytes;
+}
+
+/* Divides that many bytes among the slots. */
+void fg_queue_set_buffers(fg_device_queue *queue, void *memory);
+
+/* The slot of the queue's chunk with this number. */
+static inline fg_slot *fg_queue_slot(const fg_device_queue *queue, uint64_t chunk) {
+    return &queue->slots[chunk % (uint64_t)queue->capacity.slot_count];
 }
 
 /* Submits the next slot, which the caller has filled. */
-void fg_station_give(fg_station *station);
+void fg_queue_submit(fg_device_queue *queue);
 
-/* Counts the chunks computed since the last call, and learns the station's speed from them. */
-void fg_station_update(fg_station *station);
-
-/* The station with room that has least waiting, and the size of its next chunk; NULL if all are full. */
-fg_station *fg_stations_pick(fg_station *const *stations, int count, size_t *images);
+/* Counts the chunks computed since the last call, and learns the device's speed from them. */
+void fg_queue_update(fg_device_queue *queue);
 
 #endif

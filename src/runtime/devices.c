@@ -1,4 +1,3 @@
-/* Reads --devices. */
 #include "runtime/devices.h"
 
 #include <ctype.h>
@@ -6,18 +5,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+fg_device_id fg_gpu(int ordinal) {
+    fg_device_id id = {.backend = &fg_cuda_backend, .ordinal = ordinal};
+#ifdef FG_CUDA_VERSION
+    id.host = &fg_cuda_host_calls;
+#endif
+    return id;
+}
+
 static fg_status find_all(fg_device_list *list, fg_error *error) {
     int gpus = 0;
     FG_TRY(fg_cuda_backend.count(&gpus, error));
     for (; list->count < FG_MIN(gpus, FG_MAX_DEVICES); list->count++)
-        list->ids[list->count] = (fg_device_id){&fg_cuda_backend, list->count};
+        list->ids[list->count] = fg_gpu(list->count);
     if (gpus == 0)
-        list->ids[list->count++] = (fg_device_id){&fg_cpu_backend, 0};
+        list->ids[list->count++] = (fg_device_id){.backend = &fg_cpu_backend};
     return FG_OK;
 }
 
 static fg_status parse_one(const char *word, int length, fg_device_id *id, fg_error *error) {
-    *id = (fg_device_id){&fg_cpu_backend, 0};
+    *id = (fg_device_id){.backend = &fg_cpu_backend};
     if (length == 3 && strncmp(word, "cpu", 3) == 0)
         return FG_OK;
     char *end = NULL;
@@ -35,7 +42,7 @@ static fg_status parse_one(const char *word, int length, fg_device_id *id, fg_er
     if (ordinal >= gpus)
         return FG_FAIL(error, FG_BAD_INPUT, "devices: there is no GPU %.*s (expected 0 to %d)", length, word,
                        gpus - 1);
-    *id = (fg_device_id){&fg_cuda_backend, (int)ordinal};
+    *id = fg_gpu((int)ordinal);
     return FG_OK;
 }
 

@@ -1,8 +1,9 @@
-/* Lists of devices, as --devices names them. */
+/* Lists of devices. */
 #ifndef FG_RUNTIME_DEVICES_H
 #define FG_RUNTIME_DEVICES_H
 
 #include "backend/backend.h"
+#include "backend/host_calls.h"
 
 enum {
     FG_MAX_DEVICES = 64, /* of one process */
@@ -11,12 +12,15 @@ enum {
 typedef struct {
     const fg_backend *backend;
     int ordinal;
+    const fg_host_calls *host; /* NULL: it needs none */
 } fg_device_id;
 
 typedef struct {
     int count;
     fg_device_id ids[FG_MAX_DEVICES];
 } fg_device_list;
+
+fg_device_id fg_gpu(int ordinal);
 
 static inline bool fg_is_cpu(fg_device_id id) {
     return id.backend == &fg_cpu_backend;

@@ -1,84 +1,117 @@
 /* Opens, sizes and loads the devices of one process, all at once. */
 #include "runtime/engine.h"
-#include "runtime/worker.h"
+#include "base/selection.h"
+#include "base/threads.h"
+#include "runtime/affinity.h"
+#include "runtime/batch_size.h"
+#include "runtime/buffers.h"
 
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    PAGE_BYTES = 4096,
-    MAX_RING_BYTES = 1200 << 20, /* leaves room for rank 0's other buffers within 2 GiB for each GPU */
-    SPARE_SLOTS = 3,             /* besides the lanes: one queued, one being written, one next for that */
-    SMALLEST_BATCH = 256,
-    /* Pinning a GPU's ring takes as long as filling it some 25 times. A small ring starts sooner, and has its
-     * full size already in a job of some 10,000 images. */
-    MOST_JOB_BATCH = 2048,
+    SPARE_SLOTS = 3, /* besides the lanes: one queued, one being written, and one to be written next */
 };
 
 struct fg_engine {
     const fg_model *model;
     fg_engine_settings settings;
     size_t image_bytes;
-    fg_bell bell;
-    bool twins_are_due;
+    fg_semaphore finished;
+    bool peers_are_due;
     int count;
     fg_worker workers[];
 };
 
-fg_capacity fg_engine_capacity(const fg_engine_settings *settings, size_t batch, int lanes,
-                               size_t image_bytes) {
-    uint64_t images = settings->image_count;
-    uint64_t slots = (uint64_t)lanes + SPARE_SLOTS;
-    uint64_t share = FG_CEIL_DIV(images, (uint64_t)settings->job_devices);
-    if (settings->device.batch == 0 && !settings->lends_no_buffers)
-        batch = FG_MIN(batch, FG_MAX(1, MAX_RING_BYTES / slots / image_bytes));
-    if (settings->device.batch == 0 && images > 0 && lanes > 1)
-        batch = FG_MIN(batch, MOST_JOB_BATCH);
-    /* A short job still goes through every slot, so that its stages overlap. */
-    if (settings->device.batch == 0 && images > 0)
-        batch = FG_MIN(batch, FG_ROUND_UP(FG_CEIL_DIV(share, slots), SMALLEST_BATCH));
-    if (settings->largest_batch > 0)
-        batch = FG_MIN(batch, settings->largest_batch);
-    if (images > 0) {
-        batch = FG_MIN(batch, share);
-        uint64_t chunks = FG_CEIL_DIV(images, batch);
-        slots = FG_MIN(chunks, settings->holds_all ? FG_MAX_SLOTS : slots);
-    }
-    return (fg_capacity){.batch = batch, .depth = lanes + 1, .slot_count = (int)slots};
+/* The thread is bound before the device allocates anything. */
+static fg_status bind_thread(fg_worker *worker, fg_error *error) {
+    const fg_host_calls *host = worker->id.host;
+    if (!host)
+        return FG_OK;
+    char address[FG_PCI_ADDRESS_BYTES];
+    char folder[2 * FG_PCI_ADDRESS_BYTES];
+    FG_TRY(host->pci_address(worker->id.ordinal, address, error));
+    snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", address);
+    /* The threads of GPUs spin while they wait, so they must not be crowded onto too few cores. */
+    worker->local_cores = fg_bind_near_device(folder, worker->engine->count);
+    return FG_OK;
 }
 
 static fg_status open_device(fg_worker *worker, fg_error *error) {
+    FG_TRY(bind_thread(worker, error));
     fg_timer timer = fg_timer_start(worker->trace, worker->row, "open");
     fg_status status = worker->id.backend->open(worker->id.ordinal, &worker->device, error);
     fg_timer_stop(timer, 0, 0);
     return status;
 }
 
-static fg_status allocate_ring(fg_worker *worker, fg_error *error) {
-    fg_capacity capacity = worker->station.capacity;
-    size_t slot_bytes = FG_ROUND_UP(capacity.batch * worker->engine->image_bytes, PAGE_BYTES);
-    FG_TRY(worker->id.backend->allocate(worker->device, slot_bytes * (size_t)capacity.slot_count,
-                                        &worker->images, error));
-    for (int i = 0; i < capacity.slot_count; i++)
-        worker->station.slots[i].images = (char *)worker->images + (size_t)i * slot_bytes;
-    return FG_OK;
+static fg_status start_team(fg_worker *worker, fg_error *error) {
+    return fg_thread_start_team(worker->engine->settings.device.threads, error);
+}
+
+static bool delivers_to_host(const fg_engine_settings *settings) {
+    return settings->device.memory == FG_MEMORY_PINNED || settings->device.memory == FG_MEMORY_PAGEABLE;
+}
+
+static size_t chunk_bytes(const fg_worker *worker, size_t count) {
+    return worker->encoder_backend ? fg_encoded_batch_capacity(fg_model_image(worker->model), count)
+                                   : count * worker->image_bytes;
+}
+
+static fg_capacity choose_capacity(const fg_worker *worker, const fg_batch_limits *limits) {
+    const fg_engine_settings *settings = &worker->engine->settings;
+    size_t input_bytes = (size_t)worker->model->row_size * sizeof(float) + sizeof(fg_range);
+    fg_batch_demand demand = {
+        .requested = settings->device.batch,
+        .device_images = FG_CEIL_DIV(settings->image_count, (uint64_t)settings->job_devices),
+        .slot_count = worker->lanes + SPARE_SLOTS,
+        .buffer_bytes = settings->lends_no_buffers ? 0 : chunk_bytes(worker, 1),
+        .pinned = !fg_is_cpu(worker->id),
+        .message_bytes = settings->sends_messages ? FG_MAX(chunk_bytes(worker, 1), input_bytes) : 0};
+    size_t batch = fg_batch_size(limits, &demand);
+    uint64_t slots = settings->holds_all ? FG_MAX_SLOTS : (uint64_t)demand.slot_count;
+    if (settings->image_count > 0)
+        slots = FG_MIN(slots, FG_CEIL_DIV(settings->image_count, batch));
+    return (fg_capacity){.batch = batch,
+                         .depth = worker->lanes + 1,
+                         .slot_count = (int)slots,
+                         .slot_bytes = FG_ROUND_UP(chunk_bytes(worker, batch), FG_PAGE_BYTES)};
 }
 
 static fg_status reserve_device(fg_worker *worker, fg_error *error) {
-    const fg_engine *engine = worker->engine;
-    const fg_engine_settings *settings = &engine->settings;
-    size_t batch = 0;
-    worker->model = engine->model;
-    worker->timed = settings->device.timed;
+    const fg_engine_settings *settings = &worker->engine->settings;
+    const fg_backend *backend = worker->id.backend;
+    fg_device_options options = settings->device;
+    if (settings->encoding && delivers_to_host(settings))
+        worker->encoder_backend = fg_encoder_for(backend);
+    if (worker->encoder_backend)
+        options.memory = FG_MEMORY_DEVICE;
+    worker->model = worker->engine->model;
+    worker->image_bytes = worker->engine->image_bytes;
+    worker->timed = options.timed;
     worker->lanes = fg_is_cpu(worker->id) ? 1 : FG_LANES; /* a CPU has no copies to overlap */
+
     fg_batch_limits limits;
-    FG_TRY(worker->id.backend->plan(worker->device, engine->model, &settings->device, &limits, error));
-    batch = FG_MIN(settings->device.batch ? settings->device.batch : limits.fastest, limits.largest);
-    fg_capacity capacity = fg_engine_capacity(settings, batch, worker->lanes, engine->image_bytes);
-    FG_TRY(worker->id.backend->reserve(worker->device, capacity.batch, error));
-    FG_TRY(fg_station_create(&worker->station, capacity, engine->model->row_size, error));
-    return settings->lends_no_buffers ? FG_OK : allocate_ring(worker, error);
+    FG_TRY(backend->plan(worker->device, worker->model, &options, &limits, error));
+    fg_capacity capacity = choose_capacity(worker, &limits);
+    FG_TRY(backend->reserve(worker->device, capacity.batch, error));
+    if (worker->encoder_backend) {
+        fg_encoder_options encoder = {*settings->encoding, fg_model_image(worker->model), capacity.batch,
+                                      options.threads};
+        FG_TRY(worker->encoder_backend->open(worker->id.ordinal, &encoder, &worker->encoder, error));
+    }
+    return fg_queue_create(&worker->queue, capacity, worker->model->row_size, error);
+}
+
+static fg_status close_device(fg_worker *worker, fg_error *error) {
+    (void)error;
+    fg_buffers_release(worker);
+    if (worker->encoder)
+        worker->encoder_backend->close(worker->encoder);
+    worker->id.backend->close(worker->device);
+    fg_queue_free(&worker->queue);
+    return FG_OK;
 }
 
 static fg_worker *first_of_backend(const fg_worker *worker) {
@@ -90,7 +123,7 @@ static fg_worker *first_of_backend(const fg_worker *worker) {
 
 static fg_status load_device(fg_worker *worker, fg_error *error) {
     const fg_worker *first = first_of_backend(worker);
-    fg_timer timer = fg_timer_start(worker->trace, worker->row, first == worker ? "load" : "load from twin");
+    fg_timer timer = fg_timer_start(worker->trace, worker->row, first == worker ? "load" : "load from peer");
     fg_status status =
         worker->id.backend->load(worker->device, first == worker ? NULL : first->device, error);
     fg_timer_stop(timer, 0, 0);
@@ -116,20 +149,21 @@ fg_status fg_engine_open(const fg_device_list *devices, fg_trace *trace, fg_engi
     *opened = NULL;
     if (!engine)
         return FG_FAIL(error, FG_FAILURE, "out of memory for the engine");
-    fg_bell_init(&engine->bell);
+    fg_semaphore_init(&engine->finished);
     for (; engine->count < devices->count; engine->count++) {
         fg_worker *worker = &engine->workers[engine->count];
         worker->engine = engine;
         worker->id = devices->ids[engine->count];
         worker->trace = trace;
-        worker->finished = &engine->bell;
+        worker->finished = &engine->finished;
         snprintf(worker->row, sizeof worker->row, "device %d", (uint8_t)engine->count);
         if (fg_worker_start(worker, error) != FG_OK) {
             fg_engine_close(engine);
             return FG_FAILURE;
         }
-        fg_worker_begin(worker, open_device);
     }
+    for (int i = 0; i < engine->count; i++)
+        fg_worker_begin(&engine->workers[i], open_device);
     *opened = engine;
     return FG_OK;
 }
@@ -149,8 +183,31 @@ fg_status fg_engine_reserve(fg_engine *engine, const fg_model *model, const fg_e
     engine->settings.device.threads = threads_per_cpu_device(engine, settings->device.threads);
     engine->image_bytes =
         fg_shape_size(fg_model_image(model)) * fg_dtype_bytes(settings->device.pixels.dtype);
+    FG_TRY(await_all(engine, error));
+    for (int i = 0; i < engine->count; i++) {
+        if (fg_is_cpu(engine->workers[i].id))
+            fg_worker_begin(&engine->workers[i], start_team);
+        FG_TRY(await_all(engine, error));
+    }
     for (int i = 0; i < engine->count; i++)
         fg_worker_begin(&engine->workers[i], reserve_device);
+    return await_all(engine, error);
+}
+
+size_t fg_engine_shareable_bytes(const fg_engine *engine) {
+    size_t bytes = 0;
+    for (int i = 0; delivers_to_host(&engine->settings) && i < engine->count; i++)
+        bytes += fg_capacity_bytes(engine->workers[i].queue.capacity);
+    return bytes;
+}
+
+fg_status fg_engine_allocate_buffers(fg_engine *engine, void *shared, fg_error *error) {
+    size_t offset = 0;
+    for (fg_worker *worker = engine->workers; worker < engine->workers + engine->count; worker++) {
+        worker->shared_buffers = shared ? (char *)shared + offset : NULL;
+        offset += fg_capacity_bytes(worker->queue.capacity);
+        fg_worker_begin(worker, fg_buffers_allocate);
+    }
     return await_all(engine, error);
 }
 
@@ -158,7 +215,7 @@ static void begin_loading(fg_engine *engine, bool firsts) {
     for (fg_worker *worker = engine->workers; worker < engine->workers + engine->count; worker++)
         if ((first_of_backend(worker) == worker) == firsts)
             fg_worker_begin(worker, load_device);
-    engine->twins_are_due = firsts;
+    engine->peers_are_due = firsts;
 }
 
 void fg_engine_begin_load(fg_engine *engine) {
@@ -167,7 +224,7 @@ void fg_engine_begin_load(fg_engine *engine) {
 
 fg_status fg_engine_await(fg_engine *engine, fg_error *error) {
     FG_TRY(await_all(engine, error));
-    if (engine->twins_are_due)
+    if (engine->peers_are_due)
         begin_loading(engine, false);
     return await_all(engine, error);
 }
@@ -175,7 +232,7 @@ fg_status fg_engine_await(fg_engine *engine, fg_error *error) {
 void fg_engine_close(fg_engine *engine) {
     /* Last to first, since later devices may share the weights of earlier ones. */
     for (int i = engine ? engine->count : 0; i-- > 0;)
-        fg_worker_stop(&engine->workers[i]);
+        fg_worker_stop(&engine->workers[i], close_device);
     free(engine);
 }
 
@@ -183,8 +240,12 @@ int fg_engine_device_count(const fg_engine *engine) {
     return engine->count;
 }
 
-fg_station *fg_engine_station(fg_engine *engine, int device) {
-    return &engine->workers[device].station;
+fg_device_id fg_engine_device(const fg_engine *engine, int device) {
+    return engine->workers[device].id;
+}
+
+fg_device_queue *fg_engine_queue(fg_engine *engine, int device) {
+    return &engine->workers[device].queue;
 }
 
 size_t fg_engine_image_bytes(const fg_engine *engine) {
@@ -196,6 +257,14 @@ void fg_engine_explain(const fg_engine *engine, int device, int layer, fg_kernel
     worker->id.backend->explain(worker->device, layer, choice);
 }
 
-fg_bell *fg_engine_bell(fg_engine *engine) {
-    return &engine->bell;
+bool fg_engine_is_shared(const fg_engine *engine, int device) {
+    return engine->workers[device].shared_buffers != NULL;
+}
+
+int fg_engine_local_cores(const fg_engine *engine, int device) {
+    return engine->workers[device].local_cores;
+}
+
+fg_semaphore *fg_engine_finished(fg_engine *engine) {
+    return &engine->finished;
 }

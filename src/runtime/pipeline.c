@@ -1,223 +1,232 @@
-/* Every chunk goes through `order`, a ring in the job's order, past four counters:
- * given >= arrived >= passed (to the delivering thread) >= delivered >= released. */
+/* Every chunk is listed in `chunks`, a ring in the job's order. Five counters follow each other through it:
+ * submitted >= arrived >= passed (to the writer thread) >= delivered >= released. */
 #include "runtime/pipeline.h"
 #include "base/clock.h"
+#include "base/threads.h"
+#include "base/watchdog.h"
+#include "runtime/scheduler.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct {
-    const fg_workload *job;
+    const fg_workload *work;
     const fg_remote *remote;
     fg_pipeline_result *result;
-    fg_bell *bell;
+    fg_semaphore *wakeup;
 
-    fg_station **stations; /* this rank's come first */
-    int station_count, local_count;
-    fg_slot **order;
-    uint64_t order_size;
-    uint64_t given, arrived, released;
+    fg_device_queue **queues;
+    int queue_count;
+    fg_slot **chunks;
+    uint64_t chunk_capacity;
+    uint64_t submitted, arrived, released;
 
-    fg_range ungiven;
-    bool ended, holding;
+    fg_range remaining;
+    bool ended, deferring;
     fg_status status; /* the first failure */
     fg_error *error;
 
-    pthread_t courier;
-    fg_bell inbox;
+    pthread_t writer;
+    fg_semaphore inbox;
     _Atomic uint64_t passed, delivered;
     atomic_bool quitting, abandoned;
-    _Atomic fg_status courier_status;
-    fg_error courier_error;
+    _Atomic fg_status writer_status;
+    fg_error writer_error;
 } pipeline;
 
-static fg_slot **place_of(const pipeline *line, uint64_t turn) {
-    return &line->order[turn % line->order_size];
+static fg_slot **entry_of(const pipeline *run, uint64_t chunk) {
+    return &run->chunks[chunk % run->chunk_capacity];
+}
+
+/* Returns whether the slot is still in use. */
+static bool deliver_chunk(pipeline *run, uint64_t chunk) {
+    const fg_workload *work = run->work;
+    const fg_slot *slot = *entry_of(run, chunk);
+    /* The scheduling thread sets `abandoned` before it passes a failed chunk. So if the next chunk has been
+     * passed, and `abandoned` is still clear when it is read afterwards, that chunk holds good images. */
+    bool deferred_release = run->passed > chunk + 1 && !run->abandoned;
+    fg_timer timer = fg_timer_start(work->trace, "writer", "write");
+    fg_watch watch;
+    fg_watch_begin(&watch, "writing the images", FG_WATCH_BLOCKING);
+    run->writer_status = work->deliver(work->context, slot, deferred_release, &run->writer_error);
+    fg_watch_end(&watch);
+    run->result->deliver_seconds += fg_timer_stop(timer, slot->position, slot->batch.count);
+    return deferred_release && run->writer_status == FG_OK;
 }
 
 static void *deliver_chunks(void *argument) {
-    pipeline *line = argument;
-    const fg_workload *job = line->job;
-    uint64_t turn = 0;
-    bool lingering = false; /* the chunk before this one */
-    for (fg_bell_wait(&line->inbox); !line->quitting; fg_bell_wait(&line->inbox)) {
-        const fg_slot *slot = *place_of(line, turn++);
-        if (lingering || (line->courier_status == FG_OK && !line->abandoned)) {
-            /* A failed chunk abandons the job before it is passed, so in this order the next one is sound. */
-            bool may_linger = line->passed > turn && !line->abandoned;
-            fg_timer timer = fg_timer_start(job->trace, "writer", "write");
-            line->courier_status = job->deliver(job->context, slot, may_linger, &line->courier_error);
-            line->result->deliver_seconds += fg_timer_stop(timer, slot->position, slot->batch.count);
-            lingering = may_linger && line->courier_status == FG_OK;
-        }
-        line->delivered = turn - lingering;
-        fg_bell_ring(line->bell);
+    pipeline *run = argument;
+    uint64_t chunk = 0;
+    bool in_use =
+        false; /* the last slot; the next delivery was then promised, even if the run is abandoned */
+    for (fg_semaphore_wait(&run->inbox); !run->quitting; fg_semaphore_wait(&run->inbox)) {
+        if (in_use || (run->writer_status == FG_OK && !run->abandoned))
+            in_use = deliver_chunk(run, chunk);
+        run->delivered = ++chunk - in_use;
+        fg_semaphore_post(run->wakeup);
     }
     return NULL;
 }
 
-/* After a failure nothing more is given or delivered, and the chunks on their way are only waited for. */
-static void note(pipeline *line, fg_status status, const fg_error *error) {
-    if (status == FG_OK || line->status != FG_OK)
+/* After a failure nothing more is submitted or delivered, and the chunks on their way are only waited for. */
+static void note_failure(pipeline *run, fg_status status, const fg_error *error) {
+    if (status == FG_OK || run->status != FG_OK)
         return;
-    line->status = status;
-    *line->error = *error;
-    line->ended = true;
-    line->abandoned = true;
+    run->status = status;
+    *run->error = *error;
+    run->ended = true;
+    run->abandoned = true;
 }
 
-static void give_chunk(pipeline *line, fg_station *station, size_t images) {
-    const fg_workload *job = line->job;
-    fg_slot *slot = fg_station_slot(station, station->given);
-    slot->position = line->ungiven.first;
-    slot->batch = (fg_batch){.count = FG_MIN(images, line->ungiven.count)};
+static void submit_chunk(pipeline *run, fg_device_queue *queue, size_t images) {
+    const fg_workload *work = run->work;
+    fg_slot *slot = fg_queue_slot(queue, queue->submitted);
+    slot->position = run->remaining.first;
+    slot->batch = (fg_batch){.count = FG_MIN(images, run->remaining.count)};
     fg_error error;
-    fg_timer timer = fg_timer_start(job->trace, "main", "read");
-    note(line, job->fill(job->context, slot, &error), &error);
-    line->result->fill_seconds += fg_timer_stop(timer, slot->position, slot->batch.count);
-    if (line->ended)
+    fg_timer timer = fg_timer_start(work->trace, "main", "read");
+    fg_watch watch;
+    fg_watch_begin(&watch, "reading the latents", FG_WATCH_BLOCKING);
+    note_failure(run, work->fill(work->context, slot, &error), &error);
+    fg_watch_end(&watch);
+    run->result->fill_seconds += fg_timer_stop(timer, slot->position, slot->batch.count);
+    if (run->ended)
         return;
-    line->ungiven.first += slot->batch.count;
-    line->ungiven.count -= slot->batch.count;
-    *place_of(line, line->given++) = slot;
-    fg_station_give(station);
+    run->remaining.first += slot->batch.count;
+    run->remaining.count -= slot->batch.count;
+    *entry_of(run, run->submitted++) = slot;
+    fg_queue_submit(queue);
 }
 
-static void give_chunks(pipeline *line) {
-    while (!line->ended) {
-        if (line->ungiven.count == 0) {
+static void submit_chunks(pipeline *run) {
+    while (!run->ended) {
+        if (run->remaining.count == 0) {
             fg_error error;
-            if (line->job->more)
-                note(line, line->job->more(line->job->context, &line->ungiven.count, &error), &error);
-            line->ended |= line->ungiven.count == 0;
+            if (run->work->more)
+                note_failure(run, run->work->more(run->work->context, &run->remaining.count, &error), &error);
+            run->ended |= run->remaining.count == 0;
             continue;
         }
         size_t images = 0;
-        fg_station *station = fg_stations_pick(line->stations, line->station_count, &images);
-        if (!station)
+        fg_device_queue *queue = fg_schedule_chunk(run->queues, run->queue_count, &images);
+        if (!queue)
             return;
-        give_chunk(line, station, images);
+        submit_chunk(run, queue, images);
     }
 }
 
-static void collect_arrivals(pipeline *line) {
-    for (; line->arrived < line->given; line->arrived++) {
-        const fg_slot *slot = *place_of(line, line->arrived);
+static void collect_arrivals(pipeline *run) {
+    for (; run->arrived < run->submitted; run->arrived++) {
+        const fg_slot *slot = *entry_of(run, run->arrived);
         if (slot->state != FG_SLOT_ARRIVED)
             break;
-        note(line, slot->outcome.status, slot->station->error);
-        line->result->arrived_at = fg_clock_seconds();
+        note_failure(run, slot->outcome.status, slot->queue->error);
+        run->result->arrived_at = fg_clock_seconds();
     }
-    for (int i = 0; i < line->station_count; i++)
-        fg_station_update(line->stations[i]);
+    for (int i = 0; i < run->queue_count; i++)
+        fg_queue_update(run->queues[i]);
 }
 
-/* Holding back ends when all has arrived, or when no more can arrive without a buffer being freed. */
-static bool may_hold_back(const pipeline *line) {
-    uint64_t remote_chunks = 0;
-    for (int i = line->local_count; i < line->station_count; i++)
-        remote_chunks += line->stations[i]->given;
-    return line->arrived < line->given &&
-           (!line->remote || remote_chunks <= (uint64_t)line->remote->buffer_count);
+/* Deferring ends when all has arrived, or when no more can arrive without a buffer being freed. */
+static bool may_defer(const pipeline *run) {
+    bool full = run->remote && run->remote->is_full && run->remote->is_full(run->remote->context);
+    return run->arrived < run->submitted && !full;
 }
 
-static void pass_arrivals(pipeline *line) {
-    line->holding = line->holding && may_hold_back(line);
-    for (; !line->holding && line->passed < line->arrived; line->passed++) {
-        if (line->job->deliver) {
-            fg_bell_ring(&line->inbox);
+static void pass_arrivals(pipeline *run) {
+    run->deferring = run->deferring && may_defer(run);
+    for (; !run->deferring && run->passed < run->arrived; run->passed++) {
+        if (run->work->deliver) {
+            fg_semaphore_post(&run->inbox);
         } else {
-            line->delivered++;
-            fg_bell_ring(line->bell);
+            run->delivered++;
+            fg_semaphore_post(run->wakeup);
         }
     }
 }
 
-static void release_delivered(pipeline *line) {
-    uint64_t delivered = line->delivered;
-    note(line, line->courier_status, &line->courier_error);
-    for (; line->released < delivered; line->released++) {
-        const fg_slot *slot = *place_of(line, line->released);
-        if (line->status == FG_OK)
-            line->result->delivered += slot->batch.count;
-        slot->station->released++;
-        if (line->remote && slot->station->owner == line->remote->context)
-            line->remote->release(line->remote->context);
+static void release_delivered(pipeline *run) {
+    uint64_t delivered = run->delivered;
+    note_failure(run, run->writer_status, &run->writer_error);
+    for (; run->released < delivered; run->released++) {
+        const fg_slot *slot = *entry_of(run, run->released);
+        if (run->status == FG_OK)
+            run->result->delivered += slot->batch.count;
+        slot->queue->released++;
+        if (run->remote && slot->queue->owner == run->remote->context)
+            run->remote->release(run->remote->context, slot);
     }
 }
 
-static void wait_for_news(pipeline *line, double *busy_at) {
-    if (!line->remote) {
-        fg_bell_wait(line->bell);
+static void wait_for_event(pipeline *run, double *busy_at) {
+    if (!run->remote) {
+        fg_semaphore_wait_briefly(run->wakeup);
         return;
     }
-    bool busy = line->remote->poll(line->remote->context);
-    if (fg_bell_rang(line->bell) || busy)
+    bool busy = run->remote->poll(run->remote->context);
+    if (fg_semaphore_try_wait(run->wakeup) || busy)
         *busy_at = fg_clock_seconds();
-    line->remote->idle(*busy_at);
+    run->remote->idle(*busy_at);
 }
 
-static void direct(pipeline *line) {
-    const fg_workload *job = line->job;
-    for (double busy_at = fg_clock_seconds();; wait_for_news(line, &busy_at)) {
-        collect_arrivals(line);
-        release_delivered(line);
+static void schedule(pipeline *run) {
+    const fg_workload *work = run->work;
+    for (double busy_at = fg_clock_seconds();; wait_for_event(run, &busy_at)) {
+        collect_arrivals(run);
+        release_delivered(run);
         fg_error error;
-        if (job->watch && line->status == FG_OK)
-            note(line, job->watch(job->context, line->result->delivered, &error), &error);
-        give_chunks(line);
-        pass_arrivals(line);
-        if (line->ended && line->released == line->given)
+        if (work->report && run->status == FG_OK)
+            note_failure(run, work->report(work->context, run->result->delivered, &error), &error);
+        submit_chunks(run);
+        pass_arrivals(run);
+        if (run->ended && run->released == run->submitted)
             return;
     }
 }
 
-static fg_status list_stations(pipeline *line, fg_engine *engine, fg_error *error) {
-    line->local_count = fg_engine_device_count(engine);
-    line->station_count = line->local_count + (line->remote ? line->remote->station_count : 0);
-    line->order_size = (uint64_t)line->station_count * FG_MAX_SLOTS;
-    line->stations = calloc((size_t)line->station_count, sizeof(fg_station *));
-    line->order = calloc(line->order_size, sizeof(fg_slot *));
-    if (!line->stations || !line->order)
+static fg_status list_queues(pipeline *run, fg_engine *engine, fg_error *error) {
+    int local_count = fg_engine_device_count(engine);
+    run->queue_count = local_count + (run->remote ? run->remote->queue_count : 0);
+    run->chunk_capacity = (uint64_t)run->queue_count * FG_MAX_SLOTS;
+    run->queues = calloc((size_t)run->queue_count, sizeof(fg_device_queue *));
+    run->chunks = calloc(run->chunk_capacity, sizeof(fg_slot *));
+    if (!run->queues || !run->chunks)
         return FG_FAIL(error, FG_FAILURE, "out of memory for the pipeline");
-    for (int i = 0; i < line->local_count; i++)
-        line->stations[i] = fg_engine_station(engine, i);
-    for (int i = 0; line->remote && i < line->remote->station_count; i++)
-        line->stations[line->local_count + i] = &line->remote->stations[i];
+    for (int i = 0; i < local_count; i++)
+        run->queues[i] = fg_engine_queue(engine, i);
+    for (int i = 0; run->remote && i < run->remote->queue_count; i++)
+        run->queues[local_count + i] = &run->remote->queues[i];
     return FG_OK;
 }
 
-static fg_status direct_with_courier(pipeline *line, fg_error *error) {
-    fg_bell_init(&line->inbox);
-    int code = line->job->deliver ? pthread_create(&line->courier, NULL, deliver_chunks, line) : 0;
-    if (code != 0)
-        return FG_FAIL(error, FG_FAILURE, "cannot start a thread: %s", strerror(code));
-    direct(line);
-    if (line->job->deliver) {
-        line->quitting = true;
-        fg_bell_ring(&line->inbox);
-        pthread_join(line->courier, NULL); /* cannot fail on a thread that was started and not yet joined */
+static fg_status schedule_with_writer(pipeline *run, fg_error *error) {
+    fg_semaphore_init(&run->inbox);
+    if (run->work->deliver)
+        FG_TRY(fg_thread_start(&run->writer, deliver_chunks, run, error));
+    schedule(run);
+    if (run->work->deliver) {
+        run->quitting = true;
+        fg_semaphore_post(&run->inbox);
+        pthread_join(run->writer, NULL); /* cannot fail on a thread that was started and not yet joined */
     }
-    return line->status;
+    return run->status;
 }
 
-fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_workload *job,
+fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_workload *work,
                           fg_pipeline_result *result, fg_error *error) {
-    pipeline line = {.job = job,
-                     .remote = remote,
-                     .result = result,
-                     .bell = fg_engine_bell(engine),
-                     .ungiven = {0, job->count},
-                     .holding = job->defers_delivery,
-                     .error = error};
+    pipeline run = {.work = work,
+                    .remote = remote,
+                    .result = result,
+                    .wakeup = fg_engine_finished(engine),
+                    .remaining = {0, work->count},
+                    .deferring = work->defers_delivery,
+                    .error = error};
     *result = (fg_pipeline_result){.arrived_at = fg_clock_seconds()};
-    fg_status status = list_stations(&line, engine, error);
+    fg_status status = list_queues(&run, engine, error);
     if (status == FG_OK)
-        status = direct_with_courier(&line, error);
+        status = schedule_with_writer(&run, error);
     fg_error reported;
     (void)fg_engine_await(engine, &reported); /* a failed chunk has been noted; the next job starts afresh */
-    free(line.stations);
-    free(line.order);
+    free(run.queues);
+    free(run.chunks);
     return status;
 }

@@ -1,6 +1,7 @@
-/* Runs a job: cuts it into chunks, hands them to whichever station has room, and delivers them in order.
+/* Runs a workload: cuts it into chunks, submits them to whichever device has room, and delivers them in
+ * order.
  *
- * The calling thread only directs. Devices compute on their own threads and one more thread delivers,
+ * The calling thread only schedules. Devices compute on their own threads, and a writer thread delivers
  * straight from the buffers that the devices filled. */
 #ifndef FG_RUNTIME_PIPELINE_H
 #define FG_RUNTIME_PIPELINE_H
@@ -12,32 +13,35 @@ typedef struct {
     void *context;
 
     uint64_t count; /* images to begin with, at positions from 0 */
-    /* Asked when those are handed out: how many more follow; 0 ends the job. No chunk holds images of two
-     * such answers. May be NULL. */
+    /* Asked when those have all been submitted: how many more follow; 0 ends the run. No chunk holds images
+     * of two such answers. May be NULL. */
     fg_status (*more)(void *context, uint64_t *count, fg_error *error);
     /* Given the chunk's position and count, completes its batch. */
     fg_status (*fill)(void *context, fg_slot *slot, fg_error *error);
-    /* On the delivering thread, in order. With `may_linger` another call follows at once, unless this one
-     * fails, and the slot may be read until that returns. May be NULL. */
-    fg_status (*deliver)(void *context, const fg_slot *slot, bool may_linger, fg_error *error);
-    /* Told often how many images have been delivered. Any status but FG_OK ends the job. May be NULL. */
-    fg_status (*watch)(void *context, uint64_t delivered, fg_error *error);
+    /* On the writer thread, in order. With `deferred_release` the next chunk is ready too: unless this call
+     * fails, another follows at once, and this slot may be read until that one returns. May be NULL. */
+    fg_status (*deliver)(void *context, const fg_slot *slot, bool deferred_release, fg_error *error);
+    /* Told at least 20 times a second how many images have been delivered. Any status but FG_OK ends the run.
+     * May be NULL. */
+    fg_status (*report)(void *context, uint64_t delivered, fg_error *error);
 
-    bool defers_delivery; /* delivers nothing while the buffers can take more, so that arrival comes first */
+    bool defers_delivery; /* nothing is delivered for as long as the buffers can take more images */
     fg_trace *trace;
 } fg_workload;
 
-/* The other ranks. They cannot ring a bell, so the pipeline polls while they take part. */
+/* The other ranks. They cannot post to a semaphore, so the pipeline polls while they take part. */
 typedef struct {
     void *context;
-    fg_station *stations;
-    int station_count;
-    int buffer_count; /* chunks of theirs that can have arrived at once */
+    fg_device_queue *queues;
+    int queue_count;
     /* Advances transfers and chunks. Returns whether there was anything to do. */
     bool (*poll)(void *context);
+    /* Passes the time until the next poll, given when there last was anything to do. */
     void (*idle)(double busy_at);
-    /* Rank 0 has finished with the oldest of their chunks. */
-    void (*release)(void *context);
+    /* Whether some chunk cannot arrive until an earlier one has been released. */
+    bool (*is_full)(void *context);
+    /* The pipeline has finished with this slot of one of the queues. Slots come in the job's order. */
+    void (*release)(void *context, const fg_slot *slot);
 } fg_remote;
 
 typedef struct {

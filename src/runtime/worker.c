@@ -1,9 +1,10 @@
 /* Keeps a device's lanes full, and runs the engine's tasks on the device's thread. */
 #include "runtime/worker.h"
 #include "base/clock.h"
+#include "base/threads.h"
+#include "base/watchdog.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static void trace_span(const fg_worker *worker, const fg_slot *slot, const char *stream, const char *name,
                        fg_span span) {
@@ -20,17 +21,19 @@ static void trace_times(const fg_worker *worker, const fg_slot *slot, const fg_b
         snprintf(name, sizeof name, "layer %d %s", i, fg_model_layer_kind(worker->model, i));
         trace_span(worker, slot, "compute", name, times->layers[i]);
     }
-    trace_span(worker, slot, "download", "download", times->download);
+    if (!worker->encoder)
+        trace_span(worker, slot, "download", "download", times->download);
 }
 
 static void start_chunk(fg_worker *worker) {
-    const fg_slot *slot = fg_station_slot(&worker->station, worker->started);
+    const fg_slot *slot = fg_queue_slot(&worker->queue, worker->started);
     int lane = (int)(worker->started++ % (uint64_t)worker->lanes);
     fg_timer timer = fg_timer_start(worker->trace, worker->row, "submit");
     worker->submitted_at[lane] = timer.begin;
+    void *images = worker->encoder ? worker->lane_pixels[lane] : slot->images;
     if (worker->status == FG_OK)
         worker->status =
-            worker->id.backend->submit(worker->device, lane, &slot->batch, slot->images, &worker->error);
+            worker->id.backend->submit(worker->device, lane, &slot->batch, images, &worker->error);
     if (worker->status == FG_OK)
         worker->in_flight++;
     fg_timer_stop(timer, slot->position, slot->batch.count);
@@ -48,8 +51,23 @@ static void wait_for_lane(fg_worker *worker, int lane, fg_batch_times *times) {
         worker->status = status;
 }
 
+static void encode(fg_worker *worker, int lane, const fg_slot *slot, fg_outcome *outcome) {
+    fg_encoded_batch *files = slot->images;
+    fg_encoder_times times = {0};
+    worker->status = worker->encoder_backend->encode(worker->encoder, worker->lane_pixels[lane],
+                                                     slot->batch.count, files, &times, &worker->error);
+    if (worker->status != FG_OK)
+        return;
+    outcome->encoded = true;
+    outcome->bytes = files->bytes;
+    outcome->seconds.encode = times.encode.end - times.encode.begin;
+    outcome->seconds.download += times.download.end - times.download.begin;
+    trace_span(worker, slot, "encode", "encode", times.encode);
+    trace_span(worker, slot, "encode", "download", times.download);
+}
+
 static void end_chunk(fg_worker *worker) {
-    fg_slot *slot = fg_station_slot(&worker->station, worker->ended);
+    fg_slot *slot = fg_queue_slot(&worker->queue, worker->ended);
     int lane = (int)(worker->ended++ % (uint64_t)worker->lanes);
     fg_batch_times times = {0};
     fg_timer timer = fg_timer_start(worker->trace, worker->row, "wait");
@@ -58,74 +76,88 @@ static void end_chunk(fg_worker *worker) {
     if (worker->trace && worker->status == FG_OK)
         trace_times(worker, slot, &times);
 
+    fg_outcome outcome = {.bytes = slot->batch.count * worker->image_bytes,
+                          .seconds.download = times.download.end - times.download.begin};
+    if (worker->encoder && worker->status == FG_OK)
+        encode(worker, lane, slot, &outcome);
+
     double begin = FG_MAX(worker->submitted_at[lane], worker->ended_at);
     worker->ended_at = fg_clock_seconds();
-    slot->outcome =
-        (fg_outcome){worker->status, worker->ended_at - begin, times.download.end - times.download.begin};
+    outcome.status = worker->status;
+    outcome.seconds.busy = worker->ended_at - begin;
+    slot->outcome = outcome;
     slot->state = FG_SLOT_ARRIVED;
-    fg_bell_ring(worker->finished);
+    fg_semaphore_post(worker->finished);
 }
 
-/* Takes one ring of the inbox, but waits for it only if no chunk is in flight. */
-static bool has_news(fg_worker *worker) {
+/* Takes one post from the inbox if a lane is free, but waits for it only if no chunk is in flight. */
+static bool has_new_work(fg_worker *worker) {
     uint64_t busy_lanes = worker->started - worker->ended;
     if (busy_lanes > 0)
-        return busy_lanes < (uint64_t)worker->lanes && fg_bell_rang(&worker->inbox);
-    fg_bell_wait(&worker->inbox);
+        return busy_lanes < (uint64_t)worker->lanes && fg_semaphore_try_wait(&worker->inbox);
+    fg_semaphore_wait(&worker->inbox);
     return true;
+}
+
+/* Returns whether it was the last task. */
+static bool run_task(fg_worker *worker) {
+    bool last = worker->quitting;
+    if (worker->status == FG_OK || last)
+        worker->status = worker->task(worker, &worker->error);
+    fg_semaphore_post(&worker->idle);
+    return last;
 }
 
 static void *work(void *argument) {
     fg_worker *worker = argument;
-    for (;;) {
-        if (!has_news(worker)) {
+    for (bool done = false; !done;) {
+        bool is_new = has_new_work(worker);
+        fg_watch watch;
+        fg_watch_begin(&watch, worker->activity,
+                       fg_is_cpu(worker->id) ? FG_WATCH_BLOCKING : FG_WATCH_SPINNING);
+        if (!is_new)
             end_chunk(worker);
-        } else if (worker->quitting) {
-            return NULL;
-        } else if (worker->has_task) {
-            if (worker->status == FG_OK)
-                worker->status = worker->task(worker, &worker->error);
-            fg_bell_ring(&worker->idle);
-        } else {
+        else if (worker->has_task)
+            done = run_task(worker);
+        else
             start_chunk(worker);
-        }
+        fg_watch_end(&watch);
     }
+    return NULL;
 }
 
 static void submit(fg_slot *slot) {
-    fg_worker *worker = slot->station->owner;
-    fg_bell_ring(&worker->inbox);
+    fg_worker *worker = slot->queue->owner;
+    fg_semaphore_post(&worker->inbox);
 }
 
 fg_status fg_worker_start(fg_worker *worker, fg_error *error) {
-    worker->station = (fg_station){.submit = submit, .owner = worker, .error = &worker->error};
-    fg_bell_init(&worker->inbox);
-    fg_bell_init(&worker->idle);
-    int code = pthread_create(&worker->thread, NULL, work, worker);
-    return code == 0 ? FG_OK : FG_FAIL(error, FG_FAILURE, "cannot start a thread: %s", strerror(code));
+    worker->queue = (fg_device_queue){.submit = submit, .owner = worker, .error = &worker->error};
+    fg_semaphore_init(&worker->inbox);
+    fg_semaphore_init(&worker->idle);
+    char label[16];
+    fg_device_label(worker->id, label, sizeof label);
+    snprintf(worker->activity, sizeof worker->activity, "waiting for %s", label);
+    return fg_thread_start(&worker->thread, work, worker, error);
 }
 
 void fg_worker_begin(fg_worker *worker, fg_worker_task *task) {
     fg_worker_await(worker);
     worker->task = task;
     worker->has_task = true;
-    fg_bell_ring(&worker->inbox);
+    fg_semaphore_post(&worker->inbox);
 }
 
 void fg_worker_await(fg_worker *worker) {
     if (worker->has_task) {
-        fg_bell_wait(&worker->idle);
+        fg_semaphore_wait(&worker->idle);
         worker->has_task = false;
     }
 }
 
-void fg_worker_stop(fg_worker *worker) {
+void fg_worker_stop(fg_worker *worker, fg_worker_task *last) {
     fg_worker_await(worker);
     worker->quitting = true;
-    fg_bell_ring(&worker->inbox);
+    fg_worker_begin(worker, last);
     pthread_join(worker->thread, NULL); /* cannot fail on a thread that was started and not yet joined */
-    if (worker->images)
-        worker->id.backend->release(worker->device, worker->images);
-    worker->id.backend->close(worker->device);
-    fg_station_free(&worker->station);
 }

@@ -1,12 +1,14 @@
-/* The thread that drives one device. It is a POSIX thread, because a CPU device opens OpenMP regions, and
- * libgomp would start new threads for each of them if they were nested in another. */
+/* The thread that drives one device. Every call to the device is made there, so that a caller's own CUDA
+ * context is never touched. It is a POSIX thread because a CPU device opens OpenMP regions, and libgomp would
+ * start new threads for each of those if they were nested in another. */
 #ifndef FG_RUNTIME_WORKER_H
 #define FG_RUNTIME_WORKER_H
 
+#include "backend/encoder.h"
 #include "base/trace.h"
-#include "runtime/bell.h"
 #include "runtime/device_queue.h"
 #include "runtime/devices.h"
+#include "runtime/semaphore.h"
 
 #include <pthread.h>
 
@@ -17,23 +19,29 @@ struct fg_worker {
     struct fg_engine *engine;
     fg_device_id id;
     char row[FG_TRACE_NAME_BYTES / 2]; /* its name in the trace */
+    char activity[48];                 /* its name for the watchdog */
     fg_trace *trace;
-    fg_bell *finished; /* rung for each chunk */
+    fg_semaphore *finished; /* posted for each chunk */
 
     /* Set by tasks. */
     fg_device *device;
     const fg_model *model;
-    void *images; /* of the whole ring */
-    int lanes;
+    size_t image_bytes;
+    int lanes, local_cores;
     bool timed;
-    fg_station station;
+    fg_device_queue queue;
+    void *own_buffers, *shared_buffers; /* the ring's images are in one of them */
+    bool shared_is_pinned;
+    const fg_encoder_backend *encoder_backend; /* NULL: the device delivers pixels straight to the slots */
+    fg_batch_encoder *encoder;
+    void *lane_pixels[FG_LANES]; /* on the device, for the encoder */
 
     /* Set by a failed task or chunk. Later chunks fail too, until the engine clears it. */
     fg_status status;
     fg_error error;
 
     pthread_t thread;
-    fg_bell inbox, idle;
+    fg_semaphore inbox, idle; /* the first is posted for each task or chunk, the second after each task */
     fg_worker_task *task;
     bool has_task, quitting;
     uint64_t started, ended; /* chunks */
@@ -47,7 +55,7 @@ fg_status fg_worker_start(fg_worker *worker, fg_error *error);
 void fg_worker_begin(fg_worker *worker, fg_worker_task *task);
 void fg_worker_await(fg_worker *worker);
 
-/* Ends the thread, after any task, and frees the device. */
-void fg_worker_stop(fg_worker *worker);
+/* Runs one last task, even after a failure, and ends the thread. */
+void fg_worker_stop(fg_worker *worker, fg_worker_task *last);
 
 #endif

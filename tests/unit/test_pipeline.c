@@ -1,7 +1,9 @@
 /* The engine and the pipeline on a stand-in for a GPU: it has lanes, writes a batch's images only when it is
  * waited for, and can be slow, short of memory or broken. Each image is its own index. */
 #include "import/synthetic.h"
+#include "runtime/batch_size.h"
 #include "runtime/pipeline.h"
+#include "runtime/scheduler.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,10 +60,10 @@ static fg_status reserve(fg_device *device, size_t batch, fg_error *error) {
     return FG_OK;
 }
 
-static fg_status load(fg_device *device, const fg_device *twin, fg_error *error) {
+static fg_status load(fg_device *device, const fg_device *peer, fg_error *error) {
     (void)error;
-    EXPECT(!twin || twin->loaded);
-    packings += !twin;
+    EXPECT(!peer || peer->loaded);
+    packings += !peer;
     device->loaded = true;
     return FG_OK;
 }
@@ -101,8 +103,8 @@ typedef struct {
     bool defers_delivery;
     char fails_in; /* 'f'ill, 'd'eliver or 'w'atch */
 
-    const fg_slot *lingering;
-    uint64_t delivered, lingered, made[4];
+    const fg_slot *unreleased;
+    uint64_t delivered, late_releases, made[4];
     _Atomic uint64_t filled;
     fg_error error;
 } trial;
@@ -121,20 +123,20 @@ static void expect_images(const fg_slot *slot, uint64_t end) {
 }
 
 /* Now and then it is slow, so that chunks queue up and a slot that was freed too soon is filled again. */
-static fg_status deliver(void *context, const fg_slot *slot, bool may_linger, fg_error *error) {
+static fg_status deliver(void *context, const fg_slot *slot, bool deferred_release, fg_error *error) {
     trial *test = context;
     EXPECT(!test->defers_delivery || (test->filled == test->count && busy_lanes == 0));
     if (slot->position / BATCH % 4 >= 2)
         usleep(1000);
-    if (test->lingering)
-        expect_images(test->lingering, test->delivered);
-    test->lingering = NULL;
+    if (test->unreleased)
+        expect_images(test->unreleased, test->delivered);
+    test->unreleased = NULL;
     test->delivered += slot->batch.count;
     expect_images(slot, test->delivered);
     if (test->fails_in == 'd' && slot->position >= TROUBLE)
         return FG_FAIL(error, FG_FAILURE, "deliver");
-    test->lingering = may_linger ? slot : NULL;
-    test->lingered += may_linger;
+    test->unreleased = deferred_release ? slot : NULL;
+    test->late_releases += deferred_release;
     return FG_OK;
 }
 
@@ -149,19 +151,23 @@ static fg_status run_on(fg_engine *engine, trial *test) {
     fg_engine_settings settings = {.device.pixels.dtype = FG_DTYPE_FLOAT32,
                                    .image_count = test->count,
                                    .holds_all = test->defers_delivery};
-    fg_workload job = {test,           test->count,
-                       .fill = fill,   .deliver = deliver,
-                       .watch = watch, .defers_delivery = test->defers_delivery};
+    fg_workload work = {test,
+                        test->count,
+                        .fill = fill,
+                        .deliver = deliver,
+                        .report = watch,
+                        .defers_delivery = test->defers_delivery};
     fg_pipeline_result result;
     packings = 0;
     FG_TRY(fg_engine_reserve(engine, &model, &settings, &test->error));
+    FG_TRY(fg_engine_allocate_buffers(engine, NULL, &test->error));
     fg_engine_begin_load(engine);
     FG_TRY(fg_engine_await(engine, &test->error));
     EXPECT(packings == 1);
-    FG_TRY(fg_pipeline_run(engine, NULL, &job, &result, &test->error));
+    FG_TRY(fg_pipeline_run(engine, NULL, &work, &result, &test->error));
     EXPECT(result.delivered == test->count && test->delivered == test->count);
     for (int i = 0; i < test->device_count; i++)
-        test->made[i] = fg_engine_station(engine, i)->image_count;
+        test->made[i] = fg_engine_queue(engine, i)->image_count;
     return FG_OK;
 }
 
@@ -177,11 +183,11 @@ static fg_status run(trial *test) {
                                 .close = close_device};
     fg_device_list devices = {.count = test->device_count};
     for (int i = 0; i < devices.count; i++)
-        devices.ids[i] = (fg_device_id){&backend, test->kinds[i]};
+        devices.ids[i] = (fg_device_id){&backend, test->kinds[i], NULL};
     fg_engine *engine = NULL;
     EXPECT(fg_engine_open(&devices, NULL, &engine, &test->error) == FG_OK);
     fg_status status = run_on(engine, test);
-    EXPECT(busy_lanes == 0 && !test->lingering);
+    EXPECT(busy_lanes == 0 && !test->unreleased);
     fg_engine_close(engine);
     EXPECT(open_devices == 0);
     return status;
@@ -198,13 +204,13 @@ static void any_count_arrives_in_order(void) {
         }
 }
 
-static void queued_chunks_may_linger(void) {
+static void queued_chunks_are_released_late(void) {
     trial test = {{SOUND}, 1, .count = 1300};
-    for (int tries = 0; tries < 100 && test.lingered == 0; tries++) {
+    for (int tries = 0; tries < 100 && test.late_releases == 0; tries++) {
         test.delivered = 0;
         EXPECT(run(&test) == FG_OK);
     }
-    EXPECT(test.lingered > 0);
+    EXPECT(test.late_releases > 0);
 }
 
 static void work_follows_speed(void) {
@@ -212,8 +218,8 @@ static void work_follows_speed(void) {
     EXPECT(run(&small) == FG_OK && small.made[0] == 1 && small.made[1] == 1 && small.made[2] == 1);
 
     /* The rule itself, on speeds that are given and not measured. */
-    fg_station fast = {.capacity = {1000, 4, 6}, .images_per_second = 1e6, .given = 1};
-    fg_station other = {.capacity = {1000, 4, 6}};
+    fg_device_queue fast = {.capacity = {1000, 4, 6, 0}, .images_per_second = 1e6, .submitted = 1};
+    fg_device_queue other = {.capacity = {1000, 4, 6, 0}};
     const struct {
         double speed;
         size_t images;
@@ -221,7 +227,7 @@ static void work_follows_speed(void) {
     for (size_t i = 0; i < FG_LENGTH(sizes); i++) {
         size_t images = 0;
         other.images_per_second = sizes[i].speed;
-        EXPECT(fg_stations_pick((fg_station *[]){&fast, &other}, 2, &images) == &other);
+        EXPECT(fg_schedule_chunk((fg_device_queue *[]){&fast, &other}, 2, &images) == &other);
         EXPECT(images == sizes[i].images);
     }
 
@@ -246,31 +252,41 @@ static void a_failure_ends_the_job(void) {
     }
 }
 
-static void rings_are_bounded_and_fit_the_job(void) {
-    const size_t image_bytes = 49152;
-    fg_engine_settings settings = {.job_devices = 1};
-    fg_capacity endless = fg_engine_capacity(&settings, 1 << 16, FG_LANES, image_bytes);
-    EXPECT(endless.slot_count > FG_LANES &&
-           endless.batch * (size_t)endless.slot_count * image_bytes < 3U << 29);
-    settings.image_count = 1000;
-    fg_capacity course = fg_engine_capacity(&settings, 1 << 16, FG_LANES, image_bytes);
-    EXPECT(course.slot_count >= FG_LANES && course.batch * (size_t)course.slot_count < 1100);
-
-    /* Once a job fills the ring, a longer one takes no more memory. */
-    for (settings.image_count = 12288; settings.image_count < FG_MAX_IMAGES; settings.image_count *= 10) {
-        fg_capacity job = fg_engine_capacity(&settings, 1 << 16, FG_LANES, image_bytes);
-        EXPECT(job.batch == 2048 && job.slot_count == endless.slot_count);
-    }
+static void batches_fit_the_job_and_the_device(void) {
+    const fg_batch_limits gpu = {8192, 60000, 256};
+    const fg_batch_limits large_images = {4, 20, 1};
+    const size_t face = 12288;
+    const size_t large = 3 << 20;
+    const struct {
+        fg_batch_limits limits;
+        fg_batch_demand demand;
+        size_t batch;
+    } cases[] = {
+        {gpu, {0}, 8192},
+        {gpu, {.requested = 300}, 300},
+        {gpu, {.requested = 1 << 24}, 60000},
+        {gpu, {.slot_count = 6, .buffer_bytes = 4 * face}, 4096},
+        {gpu, {0, 1, 6, face, true, 0}, 1},
+        {gpu, {0, 1000, 6, face, true, 0}, 256},
+        /* Once a job fills the ring, a longer one takes no more memory. */
+        {gpu, {0, 12288, 6, face, true, 0}, 2048},
+        {gpu, {0, FG_MAX_IMAGES, 6, face, true, face}, 2048},
+        {gpu, {50000, FG_MAX_IMAGES, 6, face, true, face}, (256 << 20) / face},
+        {large_images, {0, 1000, 6, large, true, large}, 4},
+        {large_images, {0, 1000, 6, 200 * large, true, 200 * large}, 1},
+    };
+    for (size_t i = 0; i < FG_LENGTH(cases); i++)
+        EXPECT(fg_batch_size(&cases[i].limits, &cases[i].demand) == cases[i].batch);
 }
 
 int main(void) {
     fg_error error;
     EXPECT(fg_model_synthesize("4,1x1x1", 0, &model, &error) == FG_OK);
     any_count_arrives_in_order();
-    queued_chunks_may_linger();
+    queued_chunks_are_released_late();
     work_follows_speed();
     a_failure_ends_the_job();
-    rings_are_bounded_and_fit_the_job();
+    batches_fit_the_job_and_the_device();
     fg_model_free(&model);
     return 0;
 }

@@ -1,0 +1,15 @@
+/* Starting threads, so that a failure is a status. */
+#ifndef FG_BASE_THREADS_H
+#define FG_BASE_THREADS_H
+
+#include "base/error.h"
+
+#include <pthread.h>
+
+fg_status fg_thread_start(pthread_t *thread, void *(*run)(void *), void *argument, fg_error *error);
+
+/* Starts the calling thread's OpenMP team, which then serves its parallel regions of that size. OpenMP itself
+ * ends the process if it cannot start a thread. No other thread should take much memory meanwhile. */
+fg_status fg_thread_start_team(int size, fg_error *error);
+
+#endif
