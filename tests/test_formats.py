@@ -129,12 +129,12 @@ def test_npz_above_4_gib(program, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ("--count 4 -o a.jpg", "use .png, .bmp"),
+        ("--count 4 -o a.gif", "use .png, .bmp"),
         ("--count 400000 -o a.bmp", "use .npy, .npz, .tar"),
         ("--count 100000000 -o a.png", "use .npy, .npz, .tar"),
         ("--count 1000000000000 -o a.npy", "not enough disk space"),
         ("--count 1000000000000 --shard-size 10000000 -o out/deep/%d.tar", "not enough disk space"),
-        ("--count 4 -o missing/a.npy", "No such file or directory"),
+        ("--count 4 -o /dev/null/a.npy", "Not a directory"),
         ("--count 4 -o a.npy -o ./a.npy", "twice"),
         ("--count 4 -o a.npy --save-latents a.npy", "twice"),
         ("--count 4 -o a.npy --save-latents z.txt", ".npy"),

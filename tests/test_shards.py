@@ -112,7 +112,7 @@ def test_resume_makes_only_what_is_missing_or_damaged(program, tmp_path, small):
 
 @pytest.mark.parametrize(
     "change",
-    ["--seed 1", "--count 30", "--first 1", "--shard-size 5", "--truncate 0.5", "--distribution uniform",
+    ["--seed 1", "--count 10", "--first 1", "--shard-size 5", "--truncate 0.5", "--distribution uniform",
      "--label 2", "--dtype float32", "--quantize truncate", "--precision fast", "--model other.onnx",
      "--range 0,1"],
 )  # fmt: skip

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,17 +12,17 @@
 #include <unistd.h>
 
 enum {
-    LONGEST_PLAIN_NAME = 200, /* leaves room below NAME_MAX for a role */
-    PATH_ROOM = 64,           /* what a hidden name may add to a path */
+    MAX_PLAIN_NAME = 200, /* leaves room below NAME_MAX for a role */
+    PATH_ROOM = 64,       /* what a hidden name may add to a path */
 };
 
 void fg_path_hidden(const char *path, const char *role, char hidden[PATH_MAX]) {
     const char *name = fg_path_name(path);
     char hash[16] = "";
-    if (strlen(name) > LONGEST_PLAIN_NAME)
+    if (strlen(name) > MAX_PLAIN_NAME)
         snprintf(hash, sizeof hash, "-%08x", (unsigned)fg_crc32(0, name, strlen(name)));
-    snprintf(hidden, PATH_MAX, "%.*s.%.*s%s.facegen-%s", (int)(name - path), path, LONGEST_PLAIN_NAME, name,
-             hash, role);
+    snprintf(hidden, PATH_MAX, "%.*s.%.*s%s.facegen-%s", (int)(name - path), path, MAX_PLAIN_NAME, name, hash,
+             role);
 }
 
 void fg_path_folder(const char *path, char folder[PATH_MAX]) {
@@ -29,147 +30,201 @@ void fg_path_folder(const char *path, char folder[PATH_MAX]) {
     snprintf(folder, PATH_MAX, "%.*s", length > 1 ? length - 1 : 1, length ? path : ".");
 }
 
-static void remove_hidden(const char *path, const char *role) {
+void fg_remove_hidden(const char *path, const char *role) {
     char hidden[PATH_MAX];
     fg_path_hidden(path, role, hidden);
     unlink(hidden);
 }
 
-void fg_atomic_file_sweep(const char *path) {
-    remove_hidden(path, "partial");
-    remove_hidden(path, "earlier");
+void fg_atomic_file_remove_leftovers(const char *path) {
+    fg_remove_hidden(path, "partial");
+    fg_remove_hidden(path, "earlier");
 }
 
-static fg_status open_device(fg_atomic_file *draft, const struct stat *facts, fg_error *error) {
-    if (S_ISCHR(facts->st_mode)) {
-        draft->descriptor = open(draft->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
-        draft->open = draft->in_place = draft->descriptor >= 0;
-        if (draft->open && lseek(draft->descriptor, 0, SEEK_CUR) >= 0)
+static fg_status open_device(fg_atomic_file *file, const struct stat *existing, fg_error *error) {
+    if (S_ISCHR(existing->st_mode)) {
+        file->descriptor = open(file->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+        file->open = file->in_place = file->descriptor >= 0;
+        if (file->open && lseek(file->descriptor, 0, SEEK_CUR) >= 0)
             return FG_OK;
-        fg_atomic_file_close(draft);
+        fg_atomic_file_close(file);
     }
-    return FG_FAIL(error, FG_BAD_INPUT, "%s: is a %s (expected a file name)", draft->path,
-                   S_ISDIR(facts->st_mode) ? "directory" : "pipe or device");
+    return FG_FAIL(error, FG_BAD_INPUT, "%s: is a %s (expected a file name)", file->path,
+                   S_ISDIR(existing->st_mode) ? "directory" : "pipe or device");
 }
 
-static fg_status create(fg_atomic_file *draft, fg_error *error) {
+static fg_status create(fg_atomic_file *file, fg_error *error) {
     char path[PATH_MAX];
-    fg_atomic_file_sweep(draft->path);
-    fg_path_folder(draft->path, path);
+    fg_atomic_file_remove_leftovers(file->path);
+    fg_path_folder(file->path, path);
     bool can_name_later = access("/proc/self/fd", X_OK) == 0;
-    draft->descriptor = can_name_later ? open(path, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
-    if (draft->descriptor < 0) {
-        fg_path_hidden(draft->path, "partial", path);
-        draft->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (draft->descriptor < 0)
-            return fg_cannot_write(draft->path, errno, errno == ENOSPC ? FG_FAILURE : FG_BAD_INPUT, error);
-        draft->hidden_name = true;
+    file->descriptor = can_name_later ? open(path, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    if (file->descriptor < 0) {
+        fg_path_hidden(file->path, "partial", path);
+        file->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file->descriptor < 0)
+            return fg_cannot_write(file->path, errno, errno == ENOSPC ? FG_FAILURE : FG_BAD_INPUT, error);
+        file->hidden_name = true;
     }
-    draft->open = true;
+    file->open = true;
     return FG_OK;
 }
 
-fg_status fg_atomic_file_open(const char *path, fg_atomic_file *draft, fg_error *error) {
-    *draft = (fg_atomic_file){0};
+fg_status fg_atomic_file_open(const char *path, fg_atomic_file *file, fg_error *error) {
+    *file = (fg_atomic_file){0};
     if (strlen(path) >= PATH_MAX - PATH_ROOM)
         return fg_cannot_write(path, ENAMETOOLONG, FG_BAD_INPUT, error);
-    snprintf(draft->path, sizeof draft->path, "%s", path);
-    struct stat facts, link;
-    if (stat(path, &facts) != 0)
-        return errno == ENOENT && *path ? create(draft, error)
+    snprintf(file->path, sizeof file->path, "%s", path);
+    struct stat existing, link;
+    if (stat(path, &existing) != 0)
+        return errno == ENOENT && *path ? create(file, error)
                                         : fg_cannot_write(path, errno, FG_BAD_INPUT, error);
-    if (!S_ISREG(facts.st_mode))
-        return open_device(draft, &facts, error);
+    if (!S_ISREG(existing.st_mode))
+        return open_device(file, &existing, error);
     bool linked = lstat(path, &link) == 0 && S_ISLNK(link.st_mode);
-    if (access(path, W_OK) != 0 || (linked && !realpath(path, draft->path)))
+    if (access(path, W_OK) != 0 || (linked && !realpath(path, file->path)))
         return fg_cannot_write(path, errno, FG_BAD_INPUT, error);
-    FG_TRY(create(draft, error));
-    (void)fchmod(draft->descriptor, facts.st_mode & 0777); /* some file systems have no modes */
+    FG_TRY(create(file, error));
+    (void)fchmod(file->descriptor, existing.st_mode & 0777); /* some file systems have no modes */
     return FG_OK;
 }
 
-fg_status fg_atomic_file_write(const fg_atomic_file *draft, uint64_t offset, const void *data, size_t size,
-                               fg_error *error) {
-    int cause = fg_write_at(draft->descriptor, offset, data, size);
-    return cause ? fg_cannot_write(draft->path, cause, FG_FAILURE, error) : FG_OK;
+bool fg_path_is_stream(const char *path) {
+    struct stat existing;
+    return strcmp(path, "-") == 0 || (stat(path, &existing) == 0 && S_ISFIFO(existing.st_mode));
 }
 
-void fg_atomic_file_reserve(const fg_atomic_file *draft, uint64_t size) {
-    (void)fallocate(draft->descriptor, 0, 0, (off_t)size); /* writing reports whatever is wrong */
+fg_status fg_atomic_file_open_stream(const char *path, fg_atomic_file *file, fg_error *error) {
+    bool standard = strcmp(path, "-") == 0;
+    *file = (fg_atomic_file){.in_place = true, .is_stream = true};
+    snprintf(file->path, sizeof file->path, "%s", standard ? "standard output" : path);
+    file->descriptor = standard ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_WRONLY | O_CLOEXEC);
+    file->open = file->descriptor >= 0;
+    return file->open ? FG_OK : fg_cannot_write(file->path, errno, FG_BAD_INPUT, error);
+}
+
+/* Whoever started the program may have made its standard output non-blocking. */
+static int write_stream(int descriptor, const uint8_t *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(descriptor, data + done, size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno == EAGAIN)
+            (void)poll(&(struct pollfd){descriptor, POLLOUT, 0}, 1,
+                       -1); /* the next write reports a failure */
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
+
+fg_status fg_atomic_file_write(const fg_atomic_file *file, uint64_t offset, const void *data, size_t size,
+                               fg_error *error) {
+    int cause = file->is_stream ? write_stream(file->descriptor, data, size)
+                                : fg_write_at(file->descriptor, offset, data, size);
+    return cause ? fg_cannot_write(file->path, cause, FG_FAILURE, error) : FG_OK;
+}
+
+void fg_atomic_file_reserve(const fg_atomic_file *file, uint64_t size) {
+    if (!file->in_place)
+        (void)fallocate(file->descriptor, 0, 0, (off_t)size); /* writing reports whatever is wrong */
+}
+
+/* A file system that cannot flush says EINVAL. */
+static bool flush(int descriptor) {
+    return fsync(descriptor) == 0 || errno == EINVAL;
+}
+
+fg_status fg_flush_name(const char *path, fg_error *error) {
+    char folder[PATH_MAX];
+    fg_path_folder(path, folder);
+    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int cause = descriptor >= 0 && flush(descriptor) ? 0 : errno;
+    if (descriptor >= 0)
+        close(descriptor);
+    return cause ? fg_cannot_write(path, cause, FG_FAILURE, error) : FG_OK;
+}
+
+int fg_write_and_close(int descriptor, const void *data, size_t size) {
+    int cause = fg_write_at(descriptor, 0, data, size);
+    return close(descriptor) == 0 || cause ? cause : errno;
 }
 
 /* NFS reports a full disk only on close. */
-fg_status fg_atomic_file_seal(fg_atomic_file *draft, fg_error *error) {
-    if (!draft->open)
+fg_status fg_atomic_file_seal(fg_atomic_file *file, fg_error *error) {
+    if (!file->open)
         return FG_OK;
-    if (!draft->hidden_name && !draft->in_place) {
+    if (!file->hidden_name && !file->in_place) {
         char self[64], hidden[PATH_MAX];
-        snprintf(self, sizeof self, "/proc/self/fd/%d", draft->descriptor);
-        fg_path_hidden(draft->path, "partial", hidden);
+        snprintf(self, sizeof self, "/proc/self/fd/%d", file->descriptor);
+        fg_path_hidden(file->path, "partial", hidden);
         if (linkat(AT_FDCWD, self, AT_FDCWD, hidden, AT_SYMLINK_FOLLOW) != 0)
-            return fg_cannot_write(draft->path, errno, FG_FAILURE, error);
-        draft->hidden_name = true;
+            return fg_cannot_write(file->path, errno, FG_FAILURE, error);
+        file->hidden_name = true;
     }
-    draft->open = false;
-    return close(draft->descriptor) == 0 ? FG_OK : fg_cannot_write(draft->path, errno, FG_FAILURE, error);
+    if (file->flush && !file->in_place && !flush(file->descriptor))
+        return fg_cannot_write(file->path, errno, FG_FAILURE, error);
+    file->open = false;
+    return close(file->descriptor) == 0 ? FG_OK : fg_cannot_write(file->path, errno, FG_FAILURE, error);
 }
 
-static fg_status publish(fg_atomic_file *draft, bool may_be_undone, fg_error *error) {
+static fg_status publish(fg_atomic_file *file, bool may_be_undone, fg_error *error) {
     char hidden[PATH_MAX];
-    if (draft->in_place)
+    if (file->in_place)
         return FG_OK;
     if (may_be_undone) {
-        fg_path_hidden(draft->path, "earlier", hidden);
-        draft->replaces = access(draft->path, F_OK) == 0;
-        draft->backed_up = draft->replaces && link(draft->path, hidden) == 0;
+        fg_path_hidden(file->path, "earlier", hidden);
+        file->replaces = access(file->path, F_OK) == 0;
+        file->backed_up = file->replaces && link(file->path, hidden) == 0;
     }
-    fg_path_hidden(draft->path, "partial", hidden);
-    if (rename(hidden, draft->path) != 0)
-        return fg_cannot_write(draft->path, errno, FG_FAILURE, error);
-    draft->hidden_name = false;
+    fg_path_hidden(file->path, "partial", hidden);
+    if (rename(hidden, file->path) != 0)
+        return fg_cannot_write(file->path, errno, FG_FAILURE, error);
+    file->hidden_name = false;
     return FG_OK;
 }
 
-static void undo(fg_atomic_file *draft) {
+static void undo(fg_atomic_file *file) {
     char earlier[PATH_MAX];
-    fg_path_hidden(draft->path, "earlier", earlier);
-    if (draft->backed_up)
-        (void)rename(earlier, draft->path); /* if even that fails, the hidden name keeps the file */
-    else if (!draft->replaces && !draft->in_place)
-        unlink(draft->path);
-    draft->backed_up = false;
+    fg_path_hidden(file->path, "earlier", earlier);
+    if (file->backed_up)
+        (void)rename(earlier, file->path); /* if even that fails, the hidden name keeps the file */
+    else if (!file->replaces && !file->in_place)
+        unlink(file->path);
+    file->backed_up = false;
 }
 
-fg_status fg_atomic_files_commit(fg_atomic_file *const *drafts, size_t count, fg_error *error) {
+fg_status fg_atomic_files_commit(fg_atomic_file *const *files, size_t count, fg_error *error) {
     for (size_t i = 0; i < count; i++)
-        FG_TRY(fg_atomic_file_seal(drafts[i], error));
+        FG_TRY(fg_atomic_file_seal(files[i], error));
     for (size_t i = 0; i < count; i++) {
-        if (publish(drafts[i], i + 1 < count, error) != FG_OK) {
+        if (publish(files[i], i + 1 < count, error) != FG_OK) {
             while (i > 0)
-                undo(drafts[--i]);
+                undo(files[--i]);
             return FG_FAILURE;
         }
     }
     return FG_OK;
 }
 
-void fg_atomic_file_close(fg_atomic_file *draft) {
-    if (draft->open)
-        close(draft->descriptor);
-    if (draft->hidden_name)
-        remove_hidden(draft->path, "partial");
-    if (draft->backed_up)
-        remove_hidden(draft->path, "earlier");
-    draft->open = draft->hidden_name = draft->backed_up = false;
+void fg_atomic_file_close(fg_atomic_file *file) {
+    if (file->open)
+        close(file->descriptor);
+    if (file->hidden_name)
+        fg_remove_hidden(file->path, "partial");
+    if (file->backed_up)
+        fg_remove_hidden(file->path, "earlier");
+    file->open = file->hidden_name = file->backed_up = false;
 }
 
 fg_status fg_file_write(const char *path, const void *data, size_t size, fg_error *error) {
-    fg_atomic_file draft;
-    fg_atomic_file *drafts[] = {&draft};
-    FG_TRY(fg_atomic_file_open(path, &draft, error));
-    fg_status status = fg_atomic_file_write(&draft, 0, data, size, error);
+    fg_atomic_file file;
+    fg_atomic_file *files[] = {&file};
+    FG_TRY(fg_atomic_file_open(path, &file, error));
+    file.flush = true;
+    fg_status status = fg_atomic_file_write(&file, 0, data, size, error);
     if (status == FG_OK)
-        status = fg_atomic_files_commit(drafts, 1, error);
-    fg_atomic_file_close(&draft);
+        status = fg_atomic_files_commit(files, 1, error);
+    fg_atomic_file_close(&file);
     return status;
 }

@@ -1,8 +1,9 @@
-/* A draft is a file that gets its name only when it is whole.
+/* A file that gets its name only when it is whole.
  *
  * Where the file system allows, it has no name at all while it is written, so even SIGKILL leaves nothing
- * behind. Elsewhere (NFS, Lustre) it is the hidden file .NAME.facegen-partial, which the next draft of that
- * name replaces. Drafts are not flushed to disk: they guard against failed runs, not against power cuts. */
+ * behind. Elsewhere (NFS, Lustre) it is the hidden file .NAME.facegen-partial, which the next run replaces.
+ * That guards against failed runs. Against power cuts, set `flush` and call fg_flush_name after the commit.
+ */
 #ifndef FG_BASE_ATOMIC_FILE_H
 #define FG_BASE_ATOMIC_FILE_H
 
@@ -18,35 +19,51 @@ typedef struct {
     bool open;
     bool hidden_name; /* exists as .NAME.facegen-partial */
     bool in_place;    /* the path is a device, such as /dev/null */
+    bool is_stream;   /* a pipe or standard output: it is written in place and in order */
+    bool flush;       /* for the caller to set: sealing waits until the data is on the disk */
     bool backed_up;   /* during a commit: the earlier file has a second name */
     bool replaces;    /* during a commit: there was an earlier file */
 } fg_atomic_file;
 
 /* FG_BAD_INPUT where the path cannot be written. */
-fg_status fg_atomic_file_open(const char *path, fg_atomic_file *draft, fg_error *error);
-fg_status fg_atomic_file_write(const fg_atomic_file *draft, uint64_t offset, const void *data, size_t size,
+fg_status fg_atomic_file_open(const char *path, fg_atomic_file *file, fg_error *error);
+
+/* Whether the path is a pipe, or "-" for standard output. */
+bool fg_path_is_stream(const char *path);
+
+/* Waits until a pipe has a reader. Offsets are then ignored, and nothing written can be taken back. */
+fg_status fg_atomic_file_open_stream(const char *path, fg_atomic_file *file, fg_error *error);
+
+fg_status fg_atomic_file_write(const fg_atomic_file *file, uint64_t offset, const void *data, size_t size,
                                fg_error *error);
 
-/* Claims the disk's blocks for a file of known size, where that is possible: writing is then quicker. */
-void fg_atomic_file_reserve(const fg_atomic_file *draft, uint64_t size);
+/* Allocates the disk's blocks for a file of known size, where that is possible: writing is then quicker. */
+void fg_atomic_file_reserve(const fg_atomic_file *file, uint64_t size);
 
 /* Ends the writing, with all that can run out of space. A commit does it where the caller has not. */
-fg_status fg_atomic_file_seal(fg_atomic_file *draft, fg_error *error);
+fg_status fg_atomic_file_seal(fg_atomic_file *file, fg_error *error);
 
-/* Names all the drafts, or leaves every earlier file as it was. Close them afterwards either way. */
-fg_status fg_atomic_files_commit(fg_atomic_file *const *drafts, size_t count, fg_error *error);
+/* Names all the files, or leaves every earlier file as it was. Close them afterwards either way. */
+fg_status fg_atomic_files_commit(fg_atomic_file *const *files, size_t count, fg_error *error);
 
-/* Throws away a draft that was not committed. */
-void fg_atomic_file_close(fg_atomic_file *draft);
+/* Throws away a file that was not committed. */
+void fg_atomic_file_close(fg_atomic_file *file);
 
-/* Open, write, commit and close in one. */
+/* Waits until the names in the path's folder are on the disk. */
+fg_status fg_flush_name(const char *path, fg_error *error);
+
+/* Writes a new file's whole content, and closes it. Returns 0 or an errno. */
+int fg_write_and_close(int descriptor, const void *data, size_t size);
+
+/* Open, write, flush, commit and close in one. */
 fg_status fg_file_write(const char *path, const void *data, size_t size, fg_error *error);
 
-/* Removes what a killed process may have left of a draft of this path. */
-void fg_atomic_file_sweep(const char *path);
+/* Removes what a killed process may have left of an unfinished file of this path. */
+void fg_atomic_file_remove_leftovers(const char *path);
 
 /* FOLDER/.NAME.facegen-ROLE for FOLDER/NAME. A long name is cut, and ends in a hash instead. */
 void fg_path_hidden(const char *path, const char *role, char hidden[PATH_MAX]);
+void fg_remove_hidden(const char *path, const char *role);
 
 /* The folder that holds the path: "." for a bare name. */
 void fg_path_folder(const char *path, char folder[PATH_MAX]);

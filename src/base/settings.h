@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum {
     FG_MAX_SETTINGS = 64,
@@ -22,6 +23,13 @@ typedef struct {
 /* Values are short and plain ASCII: a checksum stands for anything long. */
 void fg_settings_add(fg_settings *settings, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Changes the value of a setting that is there. The arguments may include its old value. */
+void fg_settings_set(fg_settings *settings, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Continues `crc` over all names and values. */
+uint32_t fg_settings_crc32(uint32_t crc, const fg_settings *settings);
 
 /* NULL if it is not there. */
 const char *fg_settings_find(const fg_settings *settings, const char *name);

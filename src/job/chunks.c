@@ -44,7 +44,13 @@ static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
 
 static fg_status write_slot(void *context, const fg_slot *slot, bool deferred_release, fg_error *error) {
     fg_job *job = context;
-    fg_chunk chunk = {slot->position, slot->batch.count, slot->images, slot->rows.labels, deferred_release};
+    fg_chunk chunk = {slot->position,
+                      slot->batch.count,
+                      slot->images,
+                      slot->rows.labels,
+                      deferred_release,
+                      .encoded = slot->outcome.encoded ? slot->images : NULL,
+                      .latents = slot->rows.latents};
     return fg_outputs_write(job->outputs.files, &chunk, error);
 }
 

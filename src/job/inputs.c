@@ -204,6 +204,7 @@ fg_status fg_inputs_fill_slot(const fg_job *job, const fg_range *ranges, size_t 
         seeded = list_indices(job, ranges, range_count, slot->rows.indices);
         batch->indices = slot->rows.indices;
     }
+    seeded &= !job->outputs.needs.latents;
     bool labelled = job->model.class_count > 0;
     if (seeded && !labelled)
         return FG_OK;

@@ -60,6 +60,7 @@ static fg_engine_settings engine_settings(const fg_job *job) {
         .device = fg_device_options_for(&given->device, &job->resources, &job->model, dtype),
         .job_devices = job->resources.job_devices};
     settings.device.pixels = job->outputs.pixels;
+    settings.encoding = job->outputs.needs.takes_encoded ? &job->outputs.options.encoding : NULL;
     size_t image_bytes = fg_shape_size(fg_model_image(&job->model)) * fg_dtype_bytes(dtype);
     settings.holds_all = given->for_course && job->image_count <= MAX_DEFERRED_BYTES / image_bytes;
     settings.image_count = FG_MAX(1, job->image_count);

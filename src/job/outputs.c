@@ -2,88 +2,156 @@
 #include "facegen.h"
 #include "job/job.h"
 #include "job/log.h"
+#include "job/range_check.h"
 #include "job/sample_images.h"
 #include "job/signals.h"
 
 #include <inttypes.h>
 
+enum {
+    DEFAULT_QUALITY = 95,
+    DEFAULT_FRAMES_PER_SECOND = 30,
+};
+
+static bool saves_latents_in_shards(const fg_output_settings *settings) {
+    return settings->save_latents && settings->shard_size && fg_output_is_pattern(settings->save_latents);
+}
+
+fg_output_options fg_output_options_for(const fg_output_settings *settings) {
+    static const char *const endings[] = {
+        [FG_STREAM_NPY] = ".npy", [FG_STREAM_TAR] = ".tar", [FG_STREAM_RAW] = ".raw"};
+    double frames_per_second = settings->frames_per_second;
+    fg_output_options options = {
+        .name_count = (size_t)settings->names.count,
+        .default_ending = settings->format == FG_NOT_GIVEN ? NULL : endings[settings->format],
+        .shard_size = settings->shard_size,
+        .latents_pattern = saves_latents_in_shards(settings) ? settings->save_latents : NULL,
+        .dtype = (fg_dtype)settings->dtype,
+        .encoding = {(fg_encoding_kind)settings->encoding,
+                     settings->quality ? settings->quality : DEFAULT_QUALITY},
+        .sheet = settings->sheet,
+        .frames_per_second = frames_per_second > 0 ? frames_per_second : DEFAULT_FRAMES_PER_SECOND,
+        .rgb = settings->rgb,
+        .class_folders = settings->class_folders,
+        .with_latents = settings->with_latents,
+        .flush = settings->flush,
+        .warn = fg_log_warning};
+    for (size_t i = 0; i < options.name_count; i++)
+        options.names[i].path = settings->names.words[i];
+    return options;
+}
+
 fg_status fg_job_check_outputs(fg_job *job, fg_error *error) {
-    const fg_output_settings *settings = &job->settings->output;
-    const fg_input_settings *input = &job->settings->input;
-    fg_output_options *options = &job->outputs.options;
-    *options = (fg_output_options){.name_count = (size_t)settings->names.count,
-                                   .shard_size = settings->shard_size,
-                                   .dtype = (fg_dtype)settings->dtype,
-                                   .first = input->first,
-                                   .indices = input->indices,
-                                   .walk_steps = input->interpolate};
-    for (size_t i = 0; i < options->name_count; i++)
-        options->names[i].path = settings->names.words[i];
+    fg_job_outputs *outputs = &job->outputs;
+    fg_output_options *options = &outputs->options;
+    *options = fg_output_options_for(&job->settings->output);
     if (job->settings->for_course) {
         options->names[0].ending = ".txt";
         options->names[1].ending = ".bmp";
     }
-    job->outputs.pixels.dtype = options->dtype;
-    if (options->name_count > 0)
-        FG_TRY(fg_output_check(options, &job->outputs.pixels.dtype, error));
-    if (settings->discard)
+    FG_TRY(fg_output_check(options, &outputs->needs, error));
+    outputs->pixels.dtype = outputs->needs.dtype;
+    if (job->settings->output.discard)
         options->name_count = options->shard_size = 0;
     return FG_OK;
 }
 
+static fg_status check_range(void *job, uint64_t position, const uint8_t *pixels, size_t count,
+                             fg_error *error) {
+    return fg_job_check_range(job, position, pixels, count, error);
+}
+
 fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *error) {
-    (void)error;
     const fg_model *model = &job->model;
+    const fg_input_settings *input = &job->settings->input;
     fg_output_options *options = &job->outputs.options;
     options->image = fg_model_image(model);
-    options->quantizer =
+    options->quantizer = job->outputs.pixels.quantizer =
         fg_quantizer_for((fg_quantize_rule)job->settings->output.quantize, model->low, model->high);
-    options->labelled = model->class_count > 0;
+    options->class_count = model->class_count;
+    options->latent_size = model->latent_size;
+    options->row_size = model->row_size;
     options->image_count = image_count;
+    options->first = input->first;
+    options->indices = input->indices;
+    options->images_per_latent = input->every_class ? (uint64_t)model->class_count : input->interpolate;
     options->threads = job->resources.threads;
     options->gpus = job->resources.gpus;
-    job->outputs.pixels.quantizer = options->quantizer;
+    options->context = job;
+    if (!model->range_is_known && job->outputs.needs.quantizes && fg_log_is_shown())
+        options->inspect = check_range;
+    if (options->class_folders && model->class_count == 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "--class-folders: the model takes no labels");
+    if (options->rgb && options->image.channels % 2 == 0)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "--rgb: the model's %d channels include alpha, which would be lost",
+                       options->image.channels);
     return FG_OK;
+}
+
+static fg_status find_label(void *job, uint64_t position, int32_t *label, fg_error *error) {
+    return fg_latents_fill(((const fg_job *)job)->inputs.latents, position, 1, NULL, label, error);
 }
 
 static fg_status make_images(void *job, uint64_t position, size_t count, float *values, fg_error *error) {
     return fg_job_sample_images(job, position, count, values, error);
 }
 
-static void describe_run(const fg_job *job, fg_settings *settings) {
+static void describe_run(const fg_job *job, fg_owner_options *owner) {
     static const char *const precisions[] = {"exact", "fast", "fp32"};
     int gpus = job->resources.job_gpus;
-    fg_settings_add(settings, "model", "of %" PRIu64 " bytes, crc32 %08" PRIx32, job->model.source_bytes,
-                    job->model.source_crc32);
-    fg_settings_add(settings, "precision", "%s", precisions[job->settings->device.precision]);
-    fg_settings_add(settings, "device", "%s",
-                    gpus == 0                            ? "cpu"
-                    : gpus == job->resources.job_devices ? "gpu"
-                                                         : "mixed");
-    fg_latents_describe(job->inputs.latents, settings);
+    owner->device = gpus == 0 ? "cpu" : gpus == job->resources.job_devices ? "gpu" : "mixed";
+    owner->arithmetic = job->resources.arithmetic.name;
+    fg_settings_add(&owner->settings, "model", "of %" PRIu64 " bytes, crc32 %08" PRIx32,
+                    job->model.source_bytes, job->model.source_crc32);
+    fg_settings_add(&owner->settings, "precision", "%s", precisions[job->settings->device.precision]);
+    fg_latents_describe(job->inputs.latents, &owner->settings);
+}
+
+/* With one label, or every class for each latent, the user knows the labels without being told. */
+static void note_dropped_labels(const fg_job *job) {
+    const fg_input_settings *input = &job->settings->input;
+    const fg_output_options *options = &job->outputs.options;
+    if (job->model.class_count == 0 || input->label != FG_NOT_GIVEN || input->every_class)
+        return;
+    for (size_t i = 0; i < options->name_count; i++) {
+        unsigned traits = job->outputs.needs.traits[i];
+        if (traits & FG_FORMAT_HAS_LABELS || (traits & FG_FORMAT_IS_FOLDER && options->class_folders))
+            continue;
+        fg_log_note("the %s output drops the images' labels (.npz, .tar, .zip and a folder with "
+                    "--class-folders keep them)",
+                    traits & FG_FORMAT_IS_FOLDER ? "folder" : job->outputs.needs.endings[i]);
+        return;
+    }
 }
 
 fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
-    const fg_job_settings *settings = job->settings;
+    const fg_output_settings *settings = &job->settings->output;
     fg_job_outputs *outputs = &job->outputs;
-    const char *inputs[] = {job->inputs.model_path, settings->input.latents, settings->input.labels};
-    fg_owner_options owner = {.resume = settings->output.resume && !settings->output.discard,
-                              .fast_source = job->resources.job_gpus > 0,
-                              .latents_path = settings->output.save_latents,
-                              .latent_size = job->model.latent_size,
-                              .inputs = inputs,
-                              .input_count = FG_LENGTH(inputs),
-                              .others = &settings->trace,
-                              .other_count = 1,
-                              .version = facegen_version(),
-                              .make_images = make_images,
-                              .context = job};
+    const char *inputs[FG_MAX_INPUT_FILES];
+    fg_inputs_list_files(job, inputs);
+    fg_owner_options owner = {
+        .resume = settings->resume,
+        .may_mix_arithmetic = settings->mix_arithmetic,
+        .mixing_advice = "resume on the earlier kind of device, or add --mix-arithmetic",
+        .fast_source = job->resources.job_gpus > 0,
+        .latents_path = outputs->options.latents_pattern ? NULL : settings->save_latents,
+        .inputs = inputs,
+        .input_count = FG_LENGTH(inputs),
+        .others = &job->settings->trace,
+        .other_count = 1,
+        .version = facegen_version(),
+        .find_label = find_label,
+        .make_images = make_images};
     if (outputs->options.shard_size > 0)
-        describe_run(job, &owner.settings);
+        describe_run(job, &owner);
     FG_TRY(fg_outputs_open(&outputs->options, &owner, &outputs->files, error));
     fg_signals_defer();
-    if (fg_outputs_warning(outputs->files))
-        fg_log_warning("%s", fg_outputs_warning(outputs->files));
+    for (size_t i = 0; i < outputs->options.name_count; i++)
+        if (outputs->needs.traits[i] & FG_FORMAT_IS_FOLDER)
+            fg_signals_set_leftovers("unfinished images may be left in hidden folders named "
+                                     ".*facegen-partial*, in or beside the output");
+    note_dropped_labels(job);
     const fg_atomic_file *saved = fg_outputs_latents(outputs->files);
     return saved ? fg_latents_save(job->inputs.latents, saved, error) : FG_OK;
 }

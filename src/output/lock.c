@@ -1,9 +1,11 @@
-/* On a local disk the lock is one byte of the output's folder, chosen by the name, so it leaves no file
- * behind. Network file systems share locks only on files: there it is .NAME.facegen-lock, which the next run
- * takes over. A file system that has no locks at all goes unprotected. */
+/* A lock is a range of bytes, one for each of its numbers. On a local disk they are bytes of the folder that
+ * holds the output, from a place that its name chooses, so the lock leaves no file behind. Network file
+ * systems share locks only on files: there they are bytes of .NAME.facegen-lock, which the last run to hold
+ * it removes. A file system that has no locks at all goes unprotected. */
 #include "output/lock.h"
 
 #include "base/crc32.h"
+#include "shared/portable.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +13,19 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
+enum {
+    MAX_ATTEMPTS = 8,
+    RETRY_MICROSECONDS = 20000,
+};
+
+/* Offsets must stay below 2^63, so very large numbers wrap round. */
+static struct flock byte_range(short type, uint64_t start, fg_range numbers) {
+    const uint64_t limit = UINT64_C(1) << 61;
+    return (struct flock){.l_type = type,
+                          .l_start = (off_t)(start + numbers.first % limit),
+                          .l_len = (off_t)FG_MIN(numbers.count, limit)};
+}
 
 static bool is_local(int folder) {
     struct statfs system;
@@ -22,14 +37,14 @@ static bool is_local(int folder) {
 }
 
 /* A folder can only be locked for reading, so each run locks first and then looks for another. */
-static bool lock_folder(const char *path, fg_lock *lock, bool *in_use) {
+static bool lock_folder(const char *path, fg_range numbers, fg_lock *lock, bool *in_use) {
     char folder[PATH_MAX];
     fg_path_folder(path, folder);
     int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)
         return false;
     const char *name = fg_path_name(path);
-    struct flock mine = {.l_type = F_RDLCK, .l_start = fg_crc32(0, name, strlen(name)), .l_len = 1},
+    struct flock mine = byte_range(F_RDLCK, (uint64_t)fg_crc32(0, name, strlen(name)) << 30, numbers),
                  other = mine;
     other.l_type = F_WRLCK;
     if (!is_local(descriptor) || fcntl(descriptor, F_OFD_SETLK, &mine) != 0 ||
@@ -43,32 +58,37 @@ static bool lock_folder(const char *path, fg_lock *lock, bool *in_use) {
     return true;
 }
 
+/* Takes the lock otherwise. */
+static bool is_held_by_another(int descriptor, struct flock range) {
+    return fcntl(descriptor, F_OFD_SETLK, &range) != 0 && (errno == EAGAIN || errno == EACCES);
+}
+
 static bool still_named(int descriptor, const char *path) {
     struct stat opened, named;
     return fstat(descriptor, &opened) == 0 && stat(path, &named) == 0 && opened.st_ino == named.st_ino;
 }
 
 /* An output that cannot even get a lock file is refused later, with the reason. */
-static void lock_file(const char *path, fg_lock *lock, bool *in_use) {
+static void lock_file(const char *path, fg_range numbers, fg_lock *lock, bool *in_use) {
     fg_path_hidden(path, "lock", lock->file);
-    for (int attempt = 0; attempt < 8 && !lock->held && !*in_use; attempt++) {
+    for (int attempt = 0; attempt < MAX_ATTEMPTS && !lock->held; attempt++) {
+        if (attempt > 0) /* another run may hold the whole file for a moment, in order to remove it */
+            usleep(RETRY_MICROSECONDS);
         lock->descriptor = open(lock->file, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
         if (lock->descriptor < 0)
             return;
-        struct flock whole = {.l_type = F_WRLCK};
-        *in_use = fcntl(lock->descriptor, F_OFD_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES);
-        lock->held =
-            !*in_use && still_named(lock->descriptor, lock->file); /* its last holder may remove it */
+        *in_use = is_held_by_another(lock->descriptor, byte_range(F_WRLCK, 0, numbers));
+        lock->held = !*in_use && still_named(lock->descriptor, lock->file);
         if (!lock->held)
             close(lock->descriptor);
     }
 }
 
-fg_status fg_lock_take(const char *path, const char *name, fg_lock *lock, fg_error *error) {
+fg_status fg_lock_take(const char *path, const char *name, fg_range numbers, fg_lock *lock, fg_error *error) {
     *lock = (fg_lock){0};
     bool in_use = false;
-    if (!lock_folder(path, lock, &in_use))
-        lock_file(path, lock, &in_use);
+    if (!lock_folder(path, numbers, lock, &in_use))
+        lock_file(path, numbers, lock, &in_use);
     if (!in_use)
         return FG_OK;
     fg_lock_release(lock);
@@ -77,7 +97,8 @@ fg_status fg_lock_take(const char *path, const char *name, fg_lock *lock, fg_err
 }
 
 void fg_lock_release(fg_lock *lock) {
-    if (lock->held && lock->file[0])
+    if (lock->held && lock->file[0] &&
+        !is_held_by_another(lock->descriptor, (struct flock){.l_type = F_WRLCK}))
         unlink(lock->file);
     if (lock->held)
         close(lock->descriptor);

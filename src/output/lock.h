@@ -3,6 +3,7 @@
 #define FG_OUTPUT_LOCK_H
 
 #include "base/atomic_file.h"
+#include "base/selection.h"
 
 /* All zero is not held. */
 typedef struct {
@@ -11,8 +12,9 @@ typedef struct {
     char file[PATH_MAX]; /* empty where none is needed */
 } fg_lock;
 
-/* `path` is the output's real path, and `name` what the user called it. */
-fg_status fg_lock_take(const char *path, const char *name, fg_lock *lock, fg_error *error);
+/* `path` is the output's real path, and `name` what the user called it. Two locks on a path exclude each
+ * other if their `numbers` overlap: those of the images in a folder, or {0, 1} for a file. */
+fg_status fg_lock_take(const char *path, const char *name, fg_range numbers, fg_lock *lock, fg_error *error);
 void fg_lock_release(fg_lock *lock);
 
 #endif

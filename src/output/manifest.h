@@ -2,7 +2,9 @@
 #ifndef FG_OUTPUT_MANIFEST_H
 #define FG_OUTPUT_MANIFEST_H
 
-#include "output/job.h"
+#include "base/crc32.h"
+#include "output/config.h"
+#include "output/plan.h"
 
 enum {
     FG_MANIFEST_VERSION = 2,
@@ -35,7 +37,8 @@ typedef struct {
     size_t entry_count;
 } fg_stored_manifest;
 
-/* Free the result afterwards, also on failure. */
+/* A file that is empty or all zeros, as a power cut can leave it, gives version 0 and no entries.
+ * Free the result afterwards, also on failure. */
 fg_status fg_manifest_read(const char *path, fg_stored_manifest *manifest, fg_error *error);
 void fg_stored_manifest_free(fg_stored_manifest *manifest);
 

@@ -102,7 +102,8 @@ static size_t line_number(fg_bytes file, const uint8_t *place) {
 }
 
 static fg_status parse(const char *path, fg_bytes file, fg_stored_manifest *manifest, fg_error *error) {
-    static const char advice[] = "delete the manifest: --resume then keeps the shards that it can verify";
+    static const char advice[] =
+        "delete the manifest: a resumed run then keeps the shards that it can verify";
     manifest_parser parser = {.manifest = manifest};
     fg_json_reader json = {.at = file.data, .end = file.data + file.size};
     bool valid = fg_json_read_object(&json, read_member, &parser) && fg_json_read_end(&json);
@@ -127,11 +128,18 @@ static fg_status parse(const char *path, fg_bytes file, fg_stored_manifest *mani
     return FG_OK;
 }
 
+static bool is_all_zeros(fg_bytes file) {
+    size_t zeros = 0;
+    while (zeros < file.size && file.data[zeros] == 0)
+        zeros++;
+    return zeros == file.size;
+}
+
 fg_status fg_manifest_read(const char *path, fg_stored_manifest *manifest, fg_error *error) {
     *manifest = (fg_stored_manifest){0};
     fg_bytes file;
     FG_TRY(fg_file_read(path, MAX_MANIFEST_BYTES, &file, error));
-    fg_status status = parse(path, file, manifest, error);
+    fg_status status = is_all_zeros(file) ? FG_OK : parse(path, file, manifest, error);
     fg_bytes_free(&file);
     return status;
 }

@@ -1,7 +1,6 @@
 /* The readers here know the files as release 1.0 wrote them, and must not follow later changes. */
 #include "output/manifest_v1.h"
 
-#include "output/format.h"
 #include "output/png_reader.h"
 
 #include <inttypes.h>
@@ -20,7 +19,7 @@ enum {
 
 /* A shard that is being read back, one image at a time. */
 typedef struct {
-    const fg_output_job *job;
+    const fg_output_config *config;
     fg_range positions;
     fg_bytes file;
     size_t offset; /* of the next image, in a tar or text */
@@ -38,7 +37,7 @@ static bool copy_from(fg_bytes file, size_t offset, size_t size, void *to) {
 }
 
 static bool read_array(const shard_reader *shard, size_t header_bytes, void *image) {
-    size_t size = fg_shape_size(shard->job->options.image) * fg_dtype_bytes(shard->job->options.dtype);
+    size_t size = fg_shape_size(shard->config->options.image) * fg_dtype_bytes(shard->config->options.dtype);
     return copy_from(shard->file, header_bytes + shard->index * size, size, image);
 }
 
@@ -61,7 +60,7 @@ static bool read_number(shard_reader *shard, float *value) {
 static bool read_text(shard_reader *shard, void *image) {
     float count, *values = image;
     bool found = shard->index > 0 || read_number(shard, &count);
-    for (size_t i = 0; found && i < fg_shape_size(shard->job->options.image); i++)
+    for (size_t i = 0; found && i < fg_shape_size(shard->config->options.image); i++)
         found = read_number(shard, &values[i]);
     return found;
 }
@@ -73,23 +72,23 @@ static bool read_tar(shard_reader *shard, void *image) {
             return false;
         shard->offset = start + FG_ROUND_UP(size, TAR_BLOCK);
         if (fg_path_ends_with(header, ".png"))
-            return fg_png_decode(shard->file.data + start, size, shard->job->options.image, image);
+            return fg_png_decode(shard->file.data + start, size, shard->config->options.image, image);
     }
     return false;
 }
 
 static bool read_png(shard_reader *shard, void *image) {
-    return fg_png_decode(shard->file.data, shard->file.size, shard->job->options.image, image);
+    return fg_png_decode(shard->file.data, shard->file.size, shard->config->options.image, image);
 }
 
 static size_t sheet_columns(const shard_reader *shard) {
-    uint64_t steps = shard->job->options.walk_steps;
+    uint64_t steps = shard->config->options.images_per_latent;
     return (size_t)(steps ? steps : (uint64_t)ceil(sqrt((double)shard->positions.count)));
 }
 
 /* Both readers of sheets know only the top row of tiles. */
 static bool read_png_sheet(shard_reader *shard, void *image) {
-    fg_shape tile = shard->job->options.image, band = tile;
+    fg_shape tile = shard->config->options.image, band = tile;
     size_t columns = sheet_columns(shard), tile_row_bytes = (size_t)tile.width * (size_t)tile.channels;
     band.width *= (int)columns;
     uint8_t *pixels = malloc(fg_shape_size(band)), *to = image;
@@ -101,7 +100,7 @@ static bool read_png_sheet(shard_reader *shard, void *image) {
 }
 
 static bool read_bmp_sheet(shard_reader *shard, void *image) {
-    fg_shape tile = shard->job->options.image;
+    fg_shape tile = shard->config->options.image;
     size_t width = (size_t)tile.width, row_bytes = FG_ROUND_UP(3 * width * sheet_columns(shard), 4);
     if (shard->file.size < BMP_HEADER_BYTES + (size_t)tile.height * row_bytes)
         return false;
@@ -128,7 +127,7 @@ static const format_reader readers[] = {
 };
 
 typedef struct {
-    const fg_output_job *job;
+    const fg_output_config *config;
     const fg_owner_options *owner;
     const fg_target *target;
     const format_reader *reader;
@@ -138,7 +137,7 @@ typedef struct {
 } comparison;
 
 static bool images_agree(const comparison *work, const float *made) {
-    const fg_output_options *options = &work->job->options;
+    const fg_output_options *options = &work->config->options;
     bool floats = fg_format_dtype(work->target->format, options) == FG_DTYPE_FLOAT32, agree = true;
     float half_range = 127.5f / options->quantizer.scale;
     for (size_t i = 0; i < fg_shape_size(options->image); i++) {
@@ -157,14 +156,14 @@ static fg_status compare_image(const comparison *work, uint64_t shard_number, sh
     fg_target_path(work->target, shard_number, path);
     bool in_folder = work->reader->read == read_png;
     if (in_folder)
-        fg_output_job_image_name(work->job, shard->positions.first + shard->index, ".png",
-                                 stpcpy(path + strlen(path), "/"));
+        fg_output_image_name(work->config, shard->positions.first + shard->index, ".png",
+                             stpcpy(path + strlen(path), "/"));
     if (in_folder || shard->index == 0) {
         fg_bytes_free(&shard->file);
         FG_TRY(fg_file_read(path, INT64_MAX, &shard->file, error));
     }
     if (work->reader->read(shard, work->stored) &&
-        images_agree(work, work->made + shard->index * fg_shape_size(work->job->options.image)))
+        images_agree(work, work->made + shard->index * fg_shape_size(work->config->options.image)))
         return FG_OK;
     return FG_FAIL(error, FG_BAD_INPUT,
                    "the earlier run had model weights other than these: image %" PRIu64 " in %s differs",
@@ -177,11 +176,11 @@ static fg_status compare_shards(const comparison *work, const fg_plan *plan, con
     for (uint64_t number = 0; number < manifest->shard_count && images_left && status == FG_OK; number++) {
         if (manifest->shards[number].bytes == 0)
             continue;
-        shard_reader shard = {.job = work->job, .positions = fg_plan_shard(plan, number)};
+        shard_reader shard = {.config = work->config, .positions = fg_plan_shard(plan, number)};
         size_t count = (size_t)FG_MIN(shard.positions.count, images_left);
         count = work->reader->is_sheet ? FG_MIN(count, sheet_columns(&shard)) : count;
-        status =
-            work->owner->make_images(work->owner->context, shard.positions.first, count, work->made, error);
+        status = work->owner->make_images(work->config->options.context, shard.positions.first, count,
+                                          work->made, error);
         for (; shard.index < count && status == FG_OK; shard.index++)
             status = compare_image(work, number, &shard, error);
         fg_bytes_free(&shard.file);
@@ -196,20 +195,21 @@ static float tolerance_for(const fg_settings *settings) {
     return half_precision && !fg_settings_has(settings, "device", "cpu") ? 3e-2f : 1e-3f;
 }
 
-fg_status fg_manifest_v1_check_model(const fg_output_job *job, const fg_owner_options *owner,
-                                     const fg_target *target, const fg_plan *plan,
-                                     const fg_manifest *manifest, fg_error *error) {
+fg_status fg_manifest_v1_check_model(const fg_resume *resume, fg_error *error) {
+    const fg_output_config *config = resume->config;
+    const fg_target *target = resume->target;
     const format_reader *reader = readers;
     while (strcmp(reader->ending, target->format->ending) != 0)
         if (++reader == readers + FG_LENGTH(readers))
             return FG_FAIL(error, FG_BAD_INPUT, "version 1 had no %s shards", target->format->ending);
-    size_t size = fg_shape_size(job->options.image);
+    size_t size = fg_shape_size(config->options.image);
     size_t count = FG_MIN(FG_CEIL_DIV(MAX_COMPARED_VALUES, size), MAX_COMPARED_IMAGES);
     float *values = calloc((count + 1) * size, sizeof *values);
     if (!values)
         return FG_FAIL(error, FG_FAILURE, "out of memory for %zu images", count);
-    comparison work = {job, owner, target, reader, tolerance_for(&manifest->settings), values, values + size};
-    fg_status status = compare_shards(&work, plan, manifest, count, error);
+    comparison work = {config, resume->owner, target, reader, tolerance_for(&resume->manifest->settings),
+                       values, values + size};
+    fg_status status = compare_shards(&work, resume->plan, resume->manifest, count, error);
     free(values);
     return status;
 }

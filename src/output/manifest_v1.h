@@ -4,11 +4,10 @@
 #ifndef FG_OUTPUT_MANIFEST_V1_H
 #define FG_OUTPUT_MANIFEST_V1_H
 
-#include "output/manifest.h"
+#include "output/resume.h"
 
-/* `manifest` lists the earlier run's shards that are intact. FG_BAD_INPUT if this model did not make them. */
-fg_status fg_manifest_v1_check_model(const fg_output_job *job, const fg_owner_options *owner,
-                                     const fg_target *target, const fg_plan *plan,
-                                     const fg_manifest *manifest, fg_error *error);
+/* This run's manifest must list the earlier shards that are intact. FG_BAD_INPUT if another model made them.
+ */
+fg_status fg_manifest_v1_check_model(const fg_resume *resume, fg_error *error);
 
 #endif

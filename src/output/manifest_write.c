@@ -37,6 +37,9 @@ static void write_json(FILE *stream, const fg_manifest *manifest, const fg_targe
     fg_json_string(&json, "format", FG_MANIFEST_FORMAT);
     fg_json_integer(&json, "version", FG_MANIFEST_VERSION);
     fg_json_string(&json, "program_version", program_version);
+    char pattern[PATH_MAX];
+    fg_target_pattern(target, pattern);
+    fg_json_string(&json, "pattern", pattern);
     fg_json_begin_object(&json, "settings");
     for (size_t i = 0; i < manifest->settings.count; i++)
         fg_json_string(&json, manifest->settings.items[i].name, manifest->settings.items[i].value);

@@ -1,71 +1,77 @@
 #include "output/outputs.h"
 
 #include "base/clock.h"
-#include "output/bundle.h"
-#include "output/claims.h"
-#include "output/manifest_v1.h"
+#include "output/other_runs.h"
+#include "output/preflight.h"
 #include "output/resume.h"
+#include "output/shard_metadata.h"
 #include "output/space.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    LEAST_THREADS = 3,         /* for shards side by side: two cores drive the GPU and MPI */
-    RAW_STINT_BYTES = 1 << 20, /* shorter writes cost the kernel more for each byte */
+    MIN_THREADS_FOR_STRIPES = 3, /* two cores drive the GPU and MPI */
+    STRIPE_BYTES = 1 << 20,      /* shorter writes cost the kernel more for each byte */
 };
 
 struct fg_outputs {
-    fg_output_job job;
-    fg_crew crew;
-    fg_claims claims;
+    fg_writer *writer;
+    const fg_output_config *config; /* the writer's */
+    fg_preflight preflight;
     fg_plan plan;
     uint64_t *planned_shards;
     fg_atomic_file latents;
     uint64_t bytes;
-    fg_error warning;
 
-    fg_bundle whole; /* without shards */
-
-    fg_writer *writer; /* with shards */
+    /* The rest is for shards. */
     const char *version;
-    fg_manifest manifests[FG_MAX_OUTPUTS];
-    bool unsaved;
+    fg_manifest manifests[FG_MAX_TARGETS];
+    uint64_t *unsaved_shards; /* finished, but not yet in the manifests on the disk */
+    size_t unsaved_count;
     double opened_at, saving_seconds;
 };
 
 static fg_status save_manifests(fg_outputs *outputs, fg_error *error) {
+    const fg_output_config *config = outputs->config;
     double begin = fg_clock_seconds();
-    for (size_t i = 0; i < outputs->job.options.name_count; i++)
-        FG_TRY(fg_manifest_write(&outputs->manifests[i], &outputs->job.targets[i], &outputs->plan,
+    for (size_t i = 0; i < config->target_count; i++) {
+        FG_TRY(fg_manifest_write(&outputs->manifests[i], &config->targets[i], &outputs->plan,
                                  outputs->version, error));
-    outputs->unsaved = false;
+        for (size_t k = 0; k < outputs->unsaved_count; k++) {
+            char path[PATH_MAX];
+            fg_target_path(&config->targets[i], outputs->unsaved_shards[k], path);
+            fg_shard_metadata_remove_file(path);
+        }
+    }
+    outputs->unsaved_count = 0;
     outputs->saving_seconds += fg_clock_seconds() - begin;
     return FG_OK;
 }
 
-static void count_bytes(fg_outputs *outputs, const fg_checksum *files) {
-    for (size_t i = 0; i < outputs->job.options.name_count; i++)
-        outputs->bytes += files[i].bytes;
-}
-
-/* Manifests are rewritten whole, so with very many shards they lag, to keep within 2% of the run's time. A
- * kill then costs the few shards that they do not list yet. */
+/* Manifests are rewritten whole and flushed, so they may lag, to keep within 2% of the run's time. Nothing is
+ * lost by that: a shard that is not listed yet has its own metadata. */
 static fg_status save_when_due(fg_outputs *outputs, fg_error *error) {
-    double allowed_seconds = 0.1 + 0.02 * (fg_clock_seconds() - outputs->opened_at);
-    if (outputs->unsaved && outputs->saving_seconds < allowed_seconds &&
+    double allowed_seconds = 0.01 + 0.02 * (fg_clock_seconds() - outputs->opened_at);
+    if (outputs->unsaved_count > 0 && outputs->saving_seconds < allowed_seconds &&
         save_manifests(outputs, error) != FG_OK)
         return FG_FAILURE;
     return FG_OK;
 }
 
 static fg_status note_shard(void *context, const fg_shard_record *record, fg_error *error) {
-    (void)error;
     fg_outputs *outputs = context;
-    for (size_t i = 0; i < outputs->job.options.name_count; i++)
+    for (size_t i = 0; i < outputs->config->target_count; i++)
+        outputs->bytes += record->files[i].bytes;
+    if (!outputs->config->options.shard_size)
+        return FG_OK;
+    uint64_t shard_count = fg_plan_total_shards(&outputs->plan);
+    if (record->shard >= shard_count || outputs->unsaved_count == shard_count)
+        return FG_FAIL(error, FG_FAILURE, "shard %" PRIu64 " was finished, but not planned", record->shard);
+    for (size_t i = 0; i < outputs->config->target_count; i++)
         outputs->manifests[i].shards[record->shard] = record->files[i];
-    count_bytes(outputs, record->files);
-    outputs->unsaved = true;
+    outputs->unsaved_shards[outputs->unsaved_count++] = record->shard;
     return FG_OK;
 }
 
@@ -75,91 +81,89 @@ fg_status fg_outputs_record(fg_outputs *outputs, const fg_shard_record *record, 
 }
 
 static bool is_finished(const fg_outputs *outputs, uint64_t shard) {
-    for (size_t i = 0; i < outputs->job.options.name_count; i++)
+    for (size_t i = 0; i < outputs->config->target_count; i++)
         if (outputs->manifests[i].shards[shard].bytes == 0)
             return false;
     return true;
 }
 
-static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *owner, uint64_t shard_count,
-                                  fg_error *error) {
-    const fg_output_job *job = &outputs->job;
-    uint64_t struck_out = 0;
-    for (size_t i = 0; i < job->options.name_count; i++) {
-        const fg_target *target = &job->targets[i];
-        fg_manifest *manifest = &outputs->manifests[i];
-        bool is_version_1 = false;
-        FG_TRY(fg_resume_manifest(job, owner, target, shard_count, manifest, &is_version_1, error));
-        if (owner->resume || is_version_1)
-            FG_TRY(
-                fg_resume_verify(job, target, &outputs->plan, outputs->crew, manifest, &struck_out, error));
-        if (is_version_1)
-            FG_TRY(fg_manifest_v1_check_model(job, owner, target, &outputs->plan, manifest, error));
+/* Without resuming, only a manifest of version 1 needs its shards read: they prove the model. */
+static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
+    const fg_output_config *config = outputs->config;
+    fg_provenance *provenance = &outputs->plan.provenance;
+    provenance->settings_crc = fg_settings_crc32(0, &owner->settings);
+    snprintf(provenance->arithmetic, sizeof provenance->arithmetic, "%s", owner->arithmetic);
+    fg_resume resumes[FG_MAX_TARGETS];
+    for (size_t i = 0; i < config->target_count; i++) {
+        resumes[i] = (fg_resume){config, owner, &outputs->plan, &config->targets[i],
+                                 .manifest = &outputs->manifests[i]};
+        FG_TRY(fg_resume_read_manifest(&resumes[i], error));
     }
-    if (struck_out)
-        fg_error_set(&outputs->warning, "%" PRIu64 " finished %s missing or damaged, and will be made again",
-                     struck_out, struck_out == 1 ? "shard is" : "shards are");
+    uint64_t damaged = 0;
+    for (size_t i = 0; i < config->target_count; i++)
+        if (owner->resume || resumes[i].earlier == FG_MANIFEST_OF_VERSION_1)
+            FG_TRY(fg_resume_verify_shards(&resumes[i], fg_writer_pool(outputs->writer), &damaged, error));
+    if (damaged && owner->resume)
+        config->options.warn("%" PRIu64 " finished %s missing or damaged, and will be made again", damaged,
+                             damaged == 1 ? "shard is" : "shards are");
     return FG_OK;
 }
 
-static fg_status make_plan(fg_outputs *outputs, const fg_owner_options *owner, uint64_t shard_count,
-                           fg_error *error) {
-    const fg_output_job *job = &outputs->job;
+static fg_status plan_shards(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
     fg_plan *plan = &outputs->plan;
-    plan->shards = outputs->planned_shards = calloc(shard_count, sizeof *plan->shards);
+    uint64_t shard_count = fg_plan_total_shards(plan);
+    plan->shards = outputs->planned_shards = calloc(2 * shard_count, sizeof *plan->shards);
     if (!plan->shards)
         return FG_FAIL(error, FG_FAILURE, "out of memory for %" PRIu64 " shards", shard_count);
-    for (uint64_t shard = 0; shard < shard_count; shard++)
-        if (!owner->resume || !is_finished(outputs, shard))
+    outputs->unsaved_shards = outputs->planned_shards + shard_count;
+    bool resumes = owner->resume && outputs->config->options.shard_size;
+    for (uint64_t shard = 0; shard < shard_count; shard++) {
+        if (resumes && is_finished(outputs, shard))
+            outputs->unsaved_shards[outputs->unsaved_count++] = shard;
+        else
             outputs->planned_shards[plan->shard_count++] = shard;
-    /* With more shards than threads, a thread always finds a file that no other is writing. */
-    size_t wanted = job->options.threads < LEAST_THREADS ? 1 : 2 * (size_t)job->options.threads;
-    size_t side_by_side = FG_MIN(FG_MIN(wanted, plan->shard_count), FG_MAX_OPEN_SHARDS);
-    if (owner->fast_source && fg_output_job_gains_from_threads_apart(job, side_by_side))
-        plan->open_shards = side_by_side;
-    plan->stint = FG_CEIL_DIV(fg_output_job_is_raw(job) ? RAW_STINT_BYTES : FG_BLOCK_BYTES,
-                              fg_output_job_image_bytes(job));
+    }
+    /* With more open shards than threads, a thread always finds a file that no other is writing. */
+    size_t threads = (size_t)outputs->config->options.threads;
+    if (owner->fast_source && threads >= MIN_THREADS_FOR_STRIPES)
+        plan->open_shards = FG_MIN(FG_MIN(2 * threads, plan->shard_count), FG_MAX_OPEN_SHARDS);
+    plan->stripe = FG_CEIL_DIV(STRIPE_BYTES, fg_output_arriving_bytes(outputs->config));
     return FG_OK;
 }
 
-static fg_status check_options(const fg_outputs *outputs, const fg_owner_options *owner, uint64_t shard_count,
-                               fg_error *error) {
-    if (owner->resume && !outputs->job.options.shard_size)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "--resume needs --shard-size and an output: only shards can be resumed");
+static fg_status check_paths(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
+    const fg_output_config *config = outputs->config;
+    uint64_t shard_count = fg_plan_total_shards(&outputs->plan);
     if (shard_count > FG_MAX_SHARDS)
         return FG_FAIL(error, FG_BAD_INPUT,
-                       "--shard-size %" PRIu64 " gives %" PRIu64
+                       "shards of %" PRIu64 " images give %" PRIu64
                        " shards (the limit is %d: use larger shards)",
                        outputs->plan.shard_size, shard_count, FG_MAX_SHARDS);
-    if (owner->latents_path && !fg_path_ends_with(owner->latents_path, ".npy"))
-        return FG_FAIL(error, FG_BAD_INPUT, "%s: --save-latents needs a name that ends in .npy",
-                       owner->latents_path);
-    return fg_space_check_formats(&outputs->job, &outputs->plan, error);
+    FG_TRY(fg_space_check_formats(config, &outputs->plan, error));
+    FG_TRY(fg_preflight_run(config, owner, shard_count, &outputs->preflight, error));
+    if (config->options.shard_size)
+        FG_TRY(take_over_shards(outputs, owner, error));
+    for (size_t i = 0; i < config->target_count; i++)
+        FG_TRY(fg_check_other_runs(config, owner, &config->targets[i], shard_count, error));
+    return FG_OK;
 }
 
 static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, const fg_owner_options *owner,
                          fg_error *error) {
-    fg_output_job *job = &outputs->job;
-    FG_TRY(fg_output_job_open(options, job, error));
-    bool sharded = job->options.shard_size != 0;
+    FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
+    outputs->config = fg_writer_config(outputs->writer);
     outputs->version = owner->version;
+    uint64_t shard_size = outputs->config->options.shard_size;
     outputs->plan.image_count = options->image_count;
-    outputs->plan.shard_size =
-        sharded ? FG_MIN(options->shard_size, options->image_count) : options->image_count;
-    uint64_t shard_count = FG_CEIL_DIV(options->image_count, outputs->plan.shard_size);
-    FG_TRY(check_options(outputs, owner, shard_count, error));
-    FG_TRY(fg_crew_open(job->options.threads, &outputs->crew, error));
-    FG_TRY(fg_claims_take(job, owner, shard_count, &outputs->claims, error));
-    if (sharded)
-        FG_TRY(take_over_shards(outputs, owner, shard_count, error));
-    FG_TRY(make_plan(outputs, owner, shard_count, error));
-    FG_TRY(fg_space_check_disks(job, owner, &outputs->plan, &outputs->warning, error));
+    outputs->plan.shard_size = shard_size ? FG_MIN(shard_size, options->image_count) : options->image_count;
+    FG_TRY(check_paths(outputs, owner, error));
+    FG_TRY(plan_shards(outputs, owner, error));
+    FG_TRY(fg_space_check_disks(outputs->config, owner->latents_path, &outputs->plan, error));
     if (owner->latents_path)
         FG_TRY(fg_atomic_file_open(owner->latents_path, &outputs->latents, error));
-    if (!sharded)
-        return fg_bundle_open(job, 0, fg_plan_shard(&outputs->plan, 0), &outputs->whole, error);
-    FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
+    outputs->latents.flush = options->flush;
+    if (!shard_size)
+        return fg_writer_open_unsharded(outputs->writer, &outputs->plan, error);
     outputs->opened_at = fg_clock_seconds();
     return save_manifests(outputs, error);
 }
@@ -171,14 +175,11 @@ fg_status fg_outputs_open(const fg_output_options *options, const fg_owner_optio
         return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
     fg_status status = prepare(*outputs, options, owner, error);
     if (status != FG_OK) {
+        (*outputs)->unsaved_count = 0; /* a run that is refused leaves the earlier manifests */
         fg_outputs_close(*outputs);
         *outputs = NULL;
     }
     return status;
-}
-
-const char *fg_outputs_warning(const fg_outputs *outputs) {
-    return outputs->warning.message[0] ? outputs->warning.message : NULL;
 }
 
 const fg_plan *fg_outputs_plan(const fg_outputs *outputs) {
@@ -194,46 +195,52 @@ uint64_t fg_outputs_bytes(const fg_outputs *outputs) {
 }
 
 fg_status fg_outputs_write(fg_outputs *outputs, const fg_chunk *chunk, fg_error *error) {
-    if (outputs->writer) {
-        FG_TRY(fg_writer_write(outputs->writer, &outputs->plan, chunk, error));
-        fg_status status = save_when_due(outputs, error);
-        if (status != FG_OK)
-            fg_writer_give_up(outputs->writer);
-        return status;
-    }
-    return fg_bundle_write(&outputs->whole, outputs->crew, fg_chunk_images(&outputs->job, chunk), error);
+    FG_TRY(fg_writer_write(outputs->writer, &outputs->plan, chunk, error));
+    fg_status status = save_when_due(outputs, error);
+    if (status != FG_OK)
+        fg_writer_give_up(outputs->writer);
+    return status;
 }
 
-/* With shards, `whole` is empty and only the latents are left to name. */
+static fg_status flush_manifest_names(const fg_output_config *config, fg_error *error) {
+    for (size_t i = 0; config->options.flush && i < config->target_count; i++)
+        FG_TRY(fg_flush_name(config->targets[i].before, error));
+    return FG_OK;
+}
+
 fg_status fg_outputs_commit(fg_outputs *outputs, fg_error *error) {
-    for (size_t i = 0; outputs->writer && i < outputs->plan.shard_count; i++)
+    const fg_output_options *options = &outputs->config->options;
+    fg_atomic_file *latents = outputs->latents.open ? &outputs->latents : NULL;
+    if (!options->shard_size)
+        return fg_writer_commit_unsharded(outputs->writer, latents, error);
+    for (size_t i = 0; i < outputs->plan.shard_count; i++)
         if (!is_finished(outputs, outputs->plan.shards[i]))
             return FG_FAIL(error, FG_FAILURE, "shard %" PRIu64 " was never finished",
                            outputs->plan.shards[i]);
-    if (outputs->unsaved && save_manifests(outputs, error) != FG_OK)
+    if (outputs->unsaved_count > 0 && save_manifests(outputs, error) != FG_OK)
         return FG_FAILURE;
-    fg_checksum files[FG_MAX_OUTPUTS] = {{0}};
-    FG_TRY(fg_bundle_commit(&outputs->whole, outputs->crew, outputs->latents.open ? &outputs->latents : NULL,
-                            files, error));
-    count_bytes(outputs, files);
-    return FG_OK;
+    FG_TRY(flush_manifest_names(outputs->config, error));
+    if (!latents)
+        return FG_OK;
+    FG_TRY(fg_atomic_files_commit(&latents, 1, error));
+    return options->flush ? fg_flush_name(latents->path, error) : FG_OK;
 }
 
 /* Unfinished files go first: on a full disk that frees room for the manifests. */
 void fg_outputs_close(fg_outputs *outputs) {
     if (!outputs)
         return;
-    fg_writer_close(outputs->writer);
-    fg_bundle_close(&outputs->whole);
+    if (outputs->writer)
+        fg_writer_drop_unfinished(outputs->writer);
     fg_atomic_file_close(&outputs->latents);
     fg_error ignored;
-    if (outputs->unsaved)
-        (void)save_manifests(outputs, &ignored); /* if it fails, a resumed run makes those shards again */
-    fg_claims_release(&outputs->claims);
-    for (size_t i = 0; i < FG_MAX_OUTPUTS; i++)
+    if (outputs->unsaved_count > 0)
+        (void)save_manifests(outputs,
+                             &ignored); /* if it fails, a resumed run finds the shards by their metadata */
+    fg_preflight_release(&outputs->preflight);
+    for (size_t i = 0; i < FG_MAX_TARGETS; i++)
         free(outputs->manifests[i].shards);
     free(outputs->planned_shards);
-    fg_crew_close(&outputs->crew);
-    fg_output_job_close(&outputs->job);
+    fg_writer_close(outputs->writer);
     free(outputs);
 }

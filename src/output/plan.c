@@ -7,6 +7,10 @@ fg_range fg_plan_shard(const fg_plan *plan, uint64_t shard) {
     return (fg_range){first, FG_MIN(plan->shard_size, plan->image_count - first)};
 }
 
+uint64_t fg_plan_total_shards(const fg_plan *plan) {
+    return FG_CEIL_DIV(plan->image_count, plan->shard_size);
+}
+
 uint64_t fg_plan_steps(const fg_plan *plan) {
     if (plan->shard_count == 0)
         return 0;
@@ -25,11 +29,11 @@ fg_range fg_plan_positions(const fg_plan *plan, uint64_t step, uint64_t limit) {
         uint64_t group_size = FG_CEIL_DIV(full_shards, FG_CEIL_DIV(full_shards, plan->open_shards));
         uint64_t leader = member - member % group_size, members = FG_MIN(group_size, full_shards - leader);
         uint64_t in_group = step - leader * size;
-        uint64_t start = in_group / (members * plan->stint) * plan->stint;
-        uint64_t stint = FG_MIN(plan->stint, size - start), in_round = in_group - start * members;
-        member = leader + in_round / stint;
-        offset = start + in_round % stint;
-        end = start + stint;
+        uint64_t start = in_group / (members * plan->stripe) * plan->stripe;
+        uint64_t stripe = FG_MIN(plan->stripe, size - start), in_round = in_group - start * members;
+        member = leader + in_round / stripe;
+        offset = start + in_round % stripe;
+        end = start + stripe;
     }
     return (fg_range){plan->shards[member] * size + offset, FG_MIN(limit, end - offset)};
 }

@@ -2,7 +2,8 @@
  *
  * A step counts the images of a plan from 0, and a position those of the whole run. The two differ when
  * finished shards are skipped, and when several shards are filled side by side: a file system lets one thread
- * at a time write to a file, which is slower than a GPU, so a plan deals short stints to several shards. */
+ * at a time write to a file, which is slower than a GPU, so a plan gives each of several shards a short run
+ * of images, a stripe, in turn. */
 #ifndef FG_OUTPUT_PLAN_H
 #define FG_OUTPUT_PLAN_H
 
@@ -12,14 +13,21 @@ enum {
     FG_MAX_OPEN_SHARDS = 32,
 };
 
-/* Plain data but for `shards`. A run without --shard-size is one shard. */
+/* What decides a run's bytes, in brief. Each shard keeps a copy. */
+typedef struct {
+    uint32_t settings_crc;
+    char arithmetic[100];
+} fg_provenance;
+
+/* Plain data but for `shards`. A run without shards is one shard. */
 typedef struct {
     uint64_t image_count;   /* of the whole run */
     uint64_t shard_size;    /* of every shard but the run's last */
     const uint64_t *shards; /* the numbers of those to make, ascending */
     size_t shard_count;
     size_t open_shards; /* at most so many are filled side by side; 0 or 1: in order */
-    uint64_t stint;     /* images that one of those gets before the next */
+    uint64_t stripe;    /* images that one of those gets before the next */
+    fg_provenance provenance;
 } fg_plan;
 
 /* The same plan for some other shards, such as one rank's. */
@@ -30,6 +38,9 @@ static inline fg_plan fg_plan_for(fg_plan plan, const uint64_t *shards, size_t s
 }
 
 uint64_t fg_plan_steps(const fg_plan *plan);
+
+/* Of the whole run, finished or not. */
+uint64_t fg_plan_total_shards(const fg_plan *plan);
 
 /* The positions of one shard. */
 fg_range fg_plan_shard(const fg_plan *plan, uint64_t shard);

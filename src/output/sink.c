@@ -1,26 +1,22 @@
 #include "output/sink.h"
 
-#include "output/format.h"
-
 #include <stdlib.h>
 
-fg_status fg_sink_append_result(fg_sink *sink, const fg_crew_member *worker, fg_error *error) {
-    if (sink->draft.open)
-        FG_TRY(fg_atomic_file_write(&sink->draft, sink->start + sink->sum.bytes, worker->result,
-                                    (size_t)worker->result_sum.bytes, error));
-    sink->sum = fg_checksum_join(sink->sum, worker->result_sum);
-    return FG_OK;
-}
+enum {
+    BLOCK_BYTES = 256 << 10,         /* of a task's pixels, so that its output stays in the core's cache */
+    ENCODED_BLOCK_BYTES = 512 << 10, /* of a task's files, if they only need copying */
+    MIN_IMAGE_BYTES = 1024,          /* tiny images grow when they are encoded */
+    WRITE_BYTES = 512 << 10,         /* these and their copy in the kernel fit a core's cache */
+};
 
 /* Long writes that end on round offsets let the kernel use large pages, which makes them a third faster.
  * Writing also brings the data into the cache, where summing it costs little. */
 fg_status fg_sink_append(fg_sink *sink, const void *data, size_t size, fg_error *error) {
-    const size_t stride = 512 << 10; /* it and its copy fit a core's cache */
     for (size_t done = 0, part; done < size; done += part) {
         uint64_t offset = sink->start + sink->sum.bytes;
         const uint8_t *from = (const uint8_t *)data + done;
-        part = FG_MIN(stride - offset % stride, size - done);
-        FG_TRY(fg_atomic_file_write(&sink->draft, offset, from, part, error));
+        part = FG_MIN(WRITE_BYTES - offset % WRITE_BYTES, size - done);
+        FG_TRY(fg_atomic_file_write(&sink->file, offset, from, part, error));
         sink->sum = fg_checksum_add(sink->sum, from, part);
     }
     return FG_OK;
@@ -29,69 +25,107 @@ fg_status fg_sink_append(fg_sink *sink, const void *data, size_t size, fg_error 
 fg_status fg_sink_prepend(fg_sink *sink, const void *data, size_t size, fg_error *error) {
     sink->start -= size;
     sink->sum = fg_checksum_join(fg_checksum_of(data, size), sink->sum);
-    return fg_atomic_file_write(&sink->draft, sink->start, data, size, error);
+    return fg_atomic_file_write(&sink->file, sink->start, data, size, error);
 }
 
-fg_status fg_sink_allocate(fg_sink *sink, size_t size, fg_error *error) {
-    sink->state = calloc(1, size);
-    return sink->state
-               ? FG_OK
-               : FG_FAIL(error, FG_FAILURE, "%s: out of memory for %zu bytes", sink->draft.path, size);
+fg_status fg_sink_append_output(fg_sink *sink, const fg_task_buffers *buffers, fg_error *error) {
+    if (buffers->output.size > 0)
+        FG_TRY(fg_atomic_file_write(&sink->file, sink->start + sink->sum.bytes, buffers->output.data,
+                                    buffers->output.size, error));
+    sink->sum = fg_checksum_join(sink->sum, buffers->sum);
+    return FG_OK;
 }
 
-fg_images fg_chunk_images(const fg_output_job *job, const fg_chunk *chunk) {
-    return (fg_images){chunk->step, chunk->count, chunk->images,
-                       job->options.labelled ? chunk->labels : NULL};
+static fg_status open_file(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
+    (void)buffers;
+    fg_sink *sink = task->context;
+    FG_TRY(fg_path_is_stream(sink->path) ? fg_atomic_file_open_stream(sink->path, &sink->file, error)
+                                         : fg_atomic_file_open(sink->path, &sink->file, error));
+    return sink->target->format->begin ? sink->target->format->begin(sink, error) : FG_OK;
 }
 
-fg_images fg_images_part(const fg_output_job *job, fg_images images, size_t first, size_t count) {
-    return (fg_images){images.position + first, FG_MIN(count, images.count - first),
-                       (const uint8_t *)images.values + first * fg_output_job_image_bytes(job),
-                       images.labels ? images.labels + first : NULL};
+/* A folder is opened at once, because its files are written by encode steps, which wait for nothing. */
+fg_status fg_sink_open(const fg_output_config *config, const fg_target *target, uint64_t shard,
+                       fg_range positions, fg_task_queue *queue, fg_sink *sink, fg_error *error) {
+    *sink = (fg_sink){.config = config, .target = target, .queue = queue, .positions = positions};
+    fg_target_path(target, shard, sink->path);
+    sink->state = calloc(1, FG_MAX(target->format->state_bytes, 1));
+    if (!sink->state)
+        return FG_FAIL(error, FG_FAILURE, "%s: out of memory", sink->path);
+    if (!fg_target_is(target, FG_FORMAT_IS_FOLDER))
+        return fg_task_submit(queue, (fg_task){.append = open_file, .context = sink}, error);
+    uint64_t run_number = target->digits ? 0 : fg_selection_at(&config->numbers, 0).first;
+    return fg_atomic_folder_open(sink->path, run_number, &sink->folder, error);
 }
 
-void fg_copy_pixels(const fg_output_job *job, const void *values, size_t first, size_t count, uint8_t *to) {
-    if (job->arriving == FG_DTYPE_UINT8) {
-        memcpy(to, (const uint8_t *)values + first, count);
-        return;
+static fg_dtype stored_dtype(const fg_sink *sink) {
+    return fg_format_dtype(sink->target->format, &sink->config->options);
+}
+
+static size_t stored_bytes(const fg_sink *sink, size_t image_count) {
+    return image_count * fg_shape_size(sink->config->image) * fg_dtype_bytes(stored_dtype(sink));
+}
+
+static bool needs_conversion(const fg_sink *sink) {
+    return sink->target->format->content != FG_HOLDS_NO_PIXELS &&
+           fg_images_need_conversion(sink->config, stored_dtype(sink));
+}
+
+static fg_status encode_block(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
+    const fg_sink *sink = task->context;
+    const fg_format *format = sink->target->format;
+    fg_images images = task->images;
+    buffers->output.size = 0;
+    buffers->sum = (fg_checksum){0};
+    if (needs_conversion(sink)) {
+        fg_shape shape = sink->config->image;
+        fg_buffer *converted = format->encode ? &buffers->pixels : &buffers->output;
+        FG_TRY(fg_buffer_reserve(converted, stored_bytes(sink, images.count), error));
+        fg_images_convert(sink->config, images, 0, images.count * (size_t)shape.height * (size_t)shape.width,
+                          stored_dtype(sink), converted->data);
+        images.data = converted->data;
     }
-    const float *from = (const float *)values + first;
-    fg_quantizer quantizer = job->options.quantizer;
-#pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        to[i] = fg_quantize(quantizer, from[i]);
+    if (format->encode)
+        FG_TRY(format->encode(sink, &images, buffers, error));
+    else
+        buffers->output.size = stored_bytes(sink, images.count);
+    buffers->sum = fg_checksum_add(buffers->sum, buffers->output.data, buffers->output.size);
+    return FG_OK;
 }
 
-typedef struct {
-    fg_sink *sink;
-    fg_images images;
-    size_t block_images;
-    fg_encoder *encode;
-} encoding;
+static fg_status append_block(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
+    fg_sink *sink = task->context;
+    const fg_format *format = sink->target->format;
+    FG_TRY(buffers ? fg_sink_append_output(sink, buffers, error)
+                   : fg_sink_append(sink, task->images.data, stored_bytes(sink, task->images.count), error));
+    return format->appended ? format->appended(sink, &task->images, buffers, error) : FG_OK;
+}
 
-static fg_status encode_block(void *context, size_t block, fg_crew_member *worker, fg_error *error) {
-    const encoding *work = context;
-    const fg_output_job *job = work->sink->job;
-    fg_images images = fg_images_part(job, work->images, block * work->block_images, work->block_images);
-    if (fg_format_dtype(work->sink->format, &job->options) != job->arriving) {
-        size_t size = images.count * fg_shape_size(job->options.image);
-        FG_TRY(fg_buffer_reserve(&worker->pixels, size, error));
-        fg_copy_pixels(job, images.values, 0, size, worker->pixels.data);
-        images.values = worker->pixels.data;
+static size_t images_per_block(const fg_sink *sink, fg_images images) {
+    size_t image_bytes = images.files ? images.files[0].bytes : fg_output_arriving_bytes(sink->config);
+    size_t max_images =
+        FG_CEIL_DIV(images.files ? ENCODED_BLOCK_BYTES : BLOCK_BYTES, FG_MAX(image_bytes, MIN_IMAGE_BYTES));
+    return FG_CEIL_DIV(images.count, FG_CEIL_DIV(images.count, max_images));
+}
+
+fg_status fg_sink_write(fg_sink *sink, fg_images images, fg_error *error) {
+    const fg_format *format = sink->target->format;
+    if (format->write)
+        return format->write(sink, &images, error);
+    bool encodes = format->encode || needs_conversion(sink);
+    size_t block = encodes ? images_per_block(sink, images) : images.count;
+    for (size_t first = 0; first < images.count; first += block) {
+        fg_task task = {encodes ? encode_block : NULL, append_block, sink,
+                        .images = fg_images_part(sink->config, images, first, block)};
+        FG_TRY(fg_task_submit(sink->queue, task, error));
     }
-    return work->encode(work->sink, images, worker, error);
+    return FG_OK;
 }
 
-static fg_status append_block(void *context, size_t block, fg_crew_member *worker, fg_error *error) {
-    (void)block;
-    return fg_sink_append_result(((encoding *)context)->sink, worker, error);
-}
-
-fg_status fg_sink_encode(fg_sink *sink, fg_crew crew, fg_images images, fg_encoder *encode, fg_error *error) {
-    size_t least_cost = sink->format->raw ? 1 : 1024; /* tiny images grow when they are encoded */
-    size_t block_images =
-        FG_CEIL_DIV(FG_BLOCK_BYTES, FG_MAX(fg_output_job_image_bytes(sink->job), least_cost));
-    encoding work = {sink, images, block_images, encode};
-    return fg_crew_run_ordered(crew, FG_CEIL_DIV(images.count, block_images), encode_block, append_block,
-                               &work, error);
+void fg_sink_close(fg_sink *sink) {
+    fg_atomic_file_close(&sink->file);
+    fg_atomic_folder_close(&sink->folder);
+    if (sink->state && sink->target->format->close)
+        sink->target->format->close(sink);
+    free(sink->state);
 }

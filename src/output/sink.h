@@ -1,55 +1,34 @@
-/* One file or folder being written, and what formats write it with. */
+/* One file or folder that is being written, and the functions that formats write it with. */
 #ifndef FG_OUTPUT_SINK_H
 #define FG_OUTPUT_SINK_H
 
-#include "output/crew.h"
-#include "output/job.h"
-#include "output/staging.h"
+#include "output/atomic_folder.h"
+#include "output/thread_pool.h"
 
-enum {
-    FG_BLOCK_BYTES = 256 << 10, /* a thread's portion: it stays in the core's cache until it is written */
+/* The bytes written so far lie together in the file. They can grow at either end. */
+struct fg_sink {
+    const fg_output_config *config;
+    const fg_target *target;
+    fg_task_queue *queue;
+    fg_range positions;
+    char path[PATH_MAX];
+    fg_atomic_file file;     /* either this is used */
+    fg_atomic_folder folder; /* or this */
+    uint64_t start;          /* the offset of the bytes written so far */
+    fg_checksum sum;         /* of those bytes */
+    void *state;             /* the format's own */
 };
 
-/* Consecutive images of the run. */
-typedef struct {
-    uint64_t position;
-    size_t count;
-    const void *values;
-    const int32_t *labels; /* NULL if the job has none */
-} fg_images;
+/* These three are for the writer's thread. Tasks do the work of the first two, and may report their failure
+ * in a later call. Close the sink also after a failure, once none of its tasks can run. */
+fg_status fg_sink_open(const fg_output_config *config, const fg_target *target, uint64_t shard,
+                       fg_range positions, fg_task_queue *queue, fg_sink *sink, fg_error *error);
+fg_status fg_sink_write(fg_sink *sink, fg_images images, fg_error *error);
+void fg_sink_close(fg_sink *sink);
 
-/* The bytes written so far are one run, which grows at either end and is summed as it grows. */
-typedef struct {
-    const fg_output_job *job;
-    const fg_format *format;
-    fg_range positions;
-    fg_atomic_file draft; /* of a file */
-    fg_staging staging;   /* of a folder */
-    uint64_t start;       /* of the run in the file */
-    fg_checksum sum;
-    void *state; /* the format's own; freed with the sink */
-} fg_sink;
-
+/* These three are for steps that run in the order of the file. */
 fg_status fg_sink_append(fg_sink *sink, const void *data, size_t size, fg_error *error);
-fg_status fg_sink_append_result(fg_sink *sink, const fg_crew_member *worker, fg_error *error);
 fg_status fg_sink_prepend(fg_sink *sink, const void *data, size_t size, fg_error *error);
-
-/* Gives the sink a zeroed state. */
-fg_status fg_sink_allocate(fg_sink *sink, size_t size, fg_error *error);
-
-/* Encodes a few images, of the format's own type, and ends with fg_crew_deliver. */
-typedef fg_status fg_encoder(const fg_sink *sink, fg_images images, fg_crew_member *worker, fg_error *error);
-
-/* Encodes the images in parallel and appends the results in order. */
-fg_status fg_sink_encode(fg_sink *sink, fg_crew crew, fg_images images, fg_encoder *encode, fg_error *error);
-
-/* A chunk as if its steps were positions. */
-fg_images fg_chunk_images(const fg_output_job *job, const fg_chunk *chunk);
-
-/* Some of the images as they arrive. */
-fg_images fg_images_part(const fg_output_job *job, fg_images images, size_t first, size_t count);
-
-/* Copies arriving values, from the one at `first` on, as bytes. */
-void fg_copy_pixels(const fg_output_job *job, const void *values, size_t first, size_t count, uint8_t *to);
+fg_status fg_sink_append_output(fg_sink *sink, const fg_task_buffers *buffers, fg_error *error);
 
 #endif

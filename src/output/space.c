@@ -1,7 +1,5 @@
 #include "output/space.h"
 
-#include "output/format.h"
-
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -13,43 +11,43 @@ typedef struct {
 } disk;
 
 typedef struct {
-    disk disks[FG_MAX_OUTPUTS + 1];
+    disk disks[FG_MAX_TARGETS + 1];
     size_t count;
 } budget;
 
-static fg_status measure(const fg_output_job *job, size_t output, uint64_t count, fg_size_estimate *size,
-                         fg_error *error) {
-    fg_status status = job->targets[output].format->measure(job, count, size, error);
+static fg_status measure(const fg_output_config *config, size_t output, uint64_t count,
+                         fg_size_estimate *size, fg_error *error) {
+    fg_status status = config->targets[output].format->measure(config, count, size, error);
     if (status != FG_OK)
-        fg_error_prefix(error, "%s", job->options.names[output].path);
+        fg_error_prefix(error, "%s", config->targets[output].name);
     return status;
 }
 
-fg_status fg_space_check_formats(const fg_output_job *job, const fg_plan *plan, fg_error *error) {
-    for (size_t i = 0; i < job->options.name_count; i++) {
+fg_status fg_space_check_formats(const fg_output_config *config, const fg_plan *plan, fg_error *error) {
+    for (size_t i = 0; i < config->target_count; i++) {
         fg_size_estimate size;
-        FG_TRY(measure(job, i, fg_plan_shard(plan, 0).count, &size, error));
+        FG_TRY(measure(config, i, fg_plan_shard(plan, 0).count, &size, error));
     }
     return FG_OK;
 }
 
-/* Devices, and file systems that report no size, are not counted. */
+/* Devices, pipes, and file systems that report no size, are not counted. */
 static void charge(budget *all, const char *path, const char *name, fg_size_estimate size) {
     char folder[PATH_MAX];
     fg_path_folder(path, folder);
-    struct stat facts;
+    struct stat existing;
     struct statvfs system;
-    const char *place = stat(path, &facts) == 0 ? path : folder;
-    if (stat(place, &facts) != 0 || S_ISCHR(facts.st_mode) || statvfs(place, &system) != 0 ||
-        system.f_blocks == 0)
+    const char *place = stat(path, &existing) == 0 ? path : folder;
+    if (fg_path_is_stream(path) || stat(place, &existing) != 0 || S_ISCHR(existing.st_mode) ||
+        statvfs(place, &system) != 0 || system.f_blocks == 0)
         return;
     disk *found = all->disks;
-    while (found < all->disks + all->count && found->device != facts.st_dev)
+    while (found < all->disks + all->count && found->device != existing.st_dev)
         found++;
     if (found == all->disks + all->count)
         all->disks[all->count++] =
-            (disk){facts.st_dev, name, (double)system.f_bavail * (double)system.f_frsize, {0, 0}};
-    found->needed.least_bytes += size.least_bytes;
+            (disk){existing.st_dev, name, (double)system.f_bavail * (double)system.f_frsize, {0, 0}};
+    found->needed.min_bytes += size.min_bytes;
     found->needed.likely_bytes += size.likely_bytes;
 }
 
@@ -58,50 +56,49 @@ static double replaced_bytes(const fg_target *target, const fg_plan *plan) {
     double bytes = 0;
     for (size_t i = 0; i + 1 < plan->shard_count; i++) {
         char path[PATH_MAX];
-        struct stat facts;
+        struct stat existing;
         fg_target_path(target, plan->shards[i], path);
-        if (stat(path, &facts) == 0)
-            bytes += (double)facts.st_size;
+        if (stat(path, &existing) == 0)
+            bytes += (double)existing.st_size;
     }
     return bytes;
 }
 
-static fg_status charge_output(budget *all, const fg_output_job *job, size_t output, const fg_plan *plan,
-                               fg_error *error) {
+static fg_status charge_output(budget *all, const fg_output_config *config, size_t output,
+                               const fg_plan *plan, fg_error *error) {
     uint64_t shard_images = fg_plan_shard(plan, 0).count;
     fg_size_estimate size;
-    FG_TRY(measure(job, output, shard_images, &size, error));
+    FG_TRY(measure(config, output, shard_images, &size, error));
     double shards = (double)fg_plan_steps(plan) / (double)shard_images;
-    double freed = replaced_bytes(&job->targets[output], plan);
+    double freed = replaced_bytes(&config->targets[output], plan);
     char path[PATH_MAX];
-    fg_target_path(&job->targets[output], 0, path);
-    charge(all, path, job->options.names[output].path,
-           (fg_size_estimate){size.least_bytes * shards - freed, size.likely_bytes * shards - freed});
+    fg_target_path(&config->targets[output], 0, path);
+    charge(all, path, config->targets[output].name,
+           (fg_size_estimate){size.min_bytes * shards - freed, size.likely_bytes * shards - freed});
     return FG_OK;
 }
 
-fg_status fg_space_check_disks(const fg_output_job *job, const fg_owner_options *owner, const fg_plan *plan,
-                               fg_error *warning, fg_error *error) {
+fg_status fg_space_check_disks(const fg_output_config *config, const char *latents_path, const fg_plan *plan,
+                               fg_error *error) {
     budget all = {.count = 0};
-    for (size_t i = 0; i < job->options.name_count; i++)
-        FG_TRY(charge_output(&all, job, i, plan, error));
-    double latent_bytes = (double)plan->image_count * owner->latent_size * sizeof(float);
-    if (owner->latents_path)
-        charge(&all, owner->latents_path, owner->latents_path,
-               (fg_size_estimate){latent_bytes, latent_bytes});
+    for (size_t i = 0; i < config->target_count; i++)
+        FG_TRY(charge_output(&all, config, i, plan, error));
+    double latent_bytes = (double)plan->image_count * config->options.latent_size * sizeof(float);
+    if (latents_path)
+        charge(&all, latents_path, latents_path, (fg_size_estimate){latent_bytes, latent_bytes});
     for (const disk *each = all.disks; each < all.disks + all.count; each++) {
-        double unit = each->needed.least_bytes < 1e9 ? 1e6 : 1e9;
+        double unit = each->needed.min_bytes < 1e9 ? 1e6 : 1e9;
         const char *units = unit < 1e9 ? "MB" : "GB";
-        if (each->needed.least_bytes > each->free_bytes)
+        if (each->needed.min_bytes > each->free_bytes)
             return FG_FAIL(
                 error, FG_BAD_INPUT,
                 "%s: not enough disk space: the outputs need at least %.1f %s, and %.1f %s are free "
                 "(use another disk or fewer images)",
-                each->name, each->needed.least_bytes / unit, units, each->free_bytes / unit, units);
+                each->name, each->needed.min_bytes / unit, units, each->free_bytes / unit, units);
         if (each->needed.likely_bytes > each->free_bytes)
-            fg_error_set(warning,
-                         "%s: the disk may fill: the outputs need up to %.1f %s, and %.1f %s are free",
-                         each->name, each->needed.likely_bytes / unit, units, each->free_bytes / unit, units);
+            config->options.warn(
+                "%s: the disk may fill: the outputs need up to %.1f %s, and %.1f %s are free", each->name,
+                each->needed.likely_bytes / unit, units, each->free_bytes / unit, units);
     }
     return FG_OK;
 }

@@ -2,13 +2,14 @@
 #ifndef FG_OUTPUT_SPACE_H
 #define FG_OUTPUT_SPACE_H
 
-#include "output/job.h"
+#include "output/config.h"
+#include "output/plan.h"
 
 /* Touches no file. */
-fg_status fg_space_check_formats(const fg_output_job *job, const fg_plan *plan, fg_error *error);
+fg_status fg_space_check_formats(const fg_output_config *config, const fg_plan *plan, fg_error *error);
 
-/* For the plan's shards. Where sizes depend on the pixels and may or may not fit, sets `warning`. */
-fg_status fg_space_check_disks(const fg_output_job *job, const fg_owner_options *owner, const fg_plan *plan,
-                               fg_error *warning, fg_error *error);
+/* For the plan's shards. Where sizes depend on the pixels and may or may not fit, it warns. */
+fg_status fg_space_check_disks(const fg_output_config *config, const char *latents_path, const fg_plan *plan,
+                               fg_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 /* The writers alone: their bytes do not depend on chunks, threads or the order of shards, and text is
  * printf's. */
 #include "check.h"
+#include "output/codecs/codec.h"
 #include "output/outputs.h"
 
 #include <float.h>
@@ -17,7 +18,7 @@ static void check_plan_covers_each_image_once(void) {
     fg_plan plan = {.shard_size = 1 + random_below(40),
                     .shards = shards,
                     .open_shards = random_below(9),
-                    .stint = 1 + random_below(12)};
+                    .stripe = 1 + random_below(12)};
     plan.image_count = 1 + random_below(64 * plan.shard_size);
     for (uint64_t shard = 0; shard * plan.shard_size < plan.image_count; shard++) {
         if (random_below(4) == 0)
@@ -36,30 +37,34 @@ static void check_plan_covers_each_image_once(void) {
     CHECK(!memchr(wanted, 1, sizeof wanted), "all are made");
 }
 
-/* `values` holds the whole run. Chunks alternate between two buffers, so that one may linger. */
+/* `values` holds the whole run. Chunks alternate between two buffers, so that one's release can be deferred.
+ */
 static void write_run(const fg_output_options *options, bool fast_source, const float *values,
-                      size_t most_at_once) {
+                      size_t max_chunk) {
     size_t size = fg_shape_size(options->image);
-    float *images = malloc(2 * most_at_once * size * sizeof *images);
-    int32_t *labels = malloc(2 * most_at_once * sizeof *labels);
+    float *images = malloc(2 * max_chunk * size * sizeof *images);
+    int32_t *labels = malloc(2 * max_chunk * sizeof *labels);
     CHECK(images && labels, "out of memory");
     fg_outputs *outputs;
-    SUCCEED(fg_outputs_open(options, &(fg_owner_options){.fast_source = fast_source, .version = "1"},
-                            &outputs, &error));
+    SUCCEED(fg_outputs_open(
+        options,
+        &(fg_owner_options){
+            .fast_source = fast_source, .version = "1", .device = "cpu", .arithmetic = "none"},
+        &outputs, &error));
     const fg_plan *plan = fg_outputs_plan(outputs);
     CHECK((plan->open_shards > 1) == fast_source, "%zu shards side by side", plan->open_shards);
     for (size_t step = 0, count, start = 0; step < options->image_count; step += count) {
-        count = 1 + random_below(FG_MIN(most_at_once, options->image_count - step));
+        count = 1 + random_below(FG_MIN(max_chunk, options->image_count - step));
         for (size_t i = 0; i < count; i++) {
             uint64_t position = fg_plan_positions(plan, step + i, 1).first;
             memcpy(images + (start + i) * size, values + position * size, size * sizeof *images);
             labels[start + i] = (int32_t)(position % 11);
         }
         fg_chunk chunk = {step, count, images + start * size, labels + start,
-                          .may_linger = step + count < options->image_count && random_below(4) > 0};
+                          .deferred_release = step + count < options->image_count && random_below(4) > 0};
         SUCCEED(fg_outputs_write(outputs, &chunk, &error));
-        if (chunk.may_linger)
-            start = most_at_once - start;
+        if (chunk.deferred_release)
+            start = max_chunk - start;
     }
     SUCCEED(fg_outputs_commit(outputs, &error));
     fg_outputs_close(outputs);
@@ -70,8 +75,8 @@ static void write_run(const fg_output_options *options, bool fast_source, const 
 static uint64_t tree_sum;
 
 /* Sums the files' names and contents, in any order, and removes them. */
-static int consume_file(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
+static int consume_file(const char *path, const struct stat *file_status, int kind, struct FTW *place) {
+    (void)file_status;
     if (kind == FTW_F) {
         fg_bytes file;
         SUCCEED(fg_file_read(path, UINT32_MAX, &file, &error));
@@ -97,11 +102,15 @@ static void check_same_bytes(uint64_t shard_size) {
                                            {.path = "a%d.npy"},
                                            {.path = "a%d.npz"},
                                            {.path = "a%d.tar"},
+                                           {.path = "a%d.zip"},
+                                           {.path = "a%d.apng"},
+                                           {.path = "a%d.raw"},
                                            {.path = "a%d/"}},
-                                 .name_count = 7,
+                                 .name_count = 10,
+                                 .frames_per_second = 1,
                                  .shard_size = shard_size,
                                  .image = {45, 47, 3},
-                                 .labelled = true,
+                                 .class_count = 11,
                                  .image_count = COUNT,
                                  .quantizer = fg_quantizer_for(FG_QUANTIZE_ROUND, -1, 1),
                                  .threads = 1};
@@ -119,6 +128,67 @@ static void check_same_bytes(uint64_t shard_size) {
     CHECK(consume_files() == expected, "shards of %d in many chunks", (int)shard_size);
 }
 
+/* The files lie in reverse order, as a device may leave them in any. */
+static fg_encoded_batch *encode_batch(const fg_output_options *options, const uint8_t *pixels, size_t count) {
+    size_t room = fg_encoding_buffer_bytes(options->encoding, options->image);
+    size_t offset = sizeof(fg_encoded_batch) + count * sizeof(fg_file_extent);
+    fg_encoded_batch *batch = calloc(1, offset + count * room);
+    CHECK(batch, "out of memory");
+    for (size_t i = count, bytes; i-- > 0; offset += bytes) {
+        SUCCEED(fg_encode_image(options->encoding, options->image, pixels + i * fg_shape_size(options->image),
+                                (uint8_t *)batch + offset, &bytes, &error));
+        batch->files[i] = (fg_file_extent){offset, bytes};
+    }
+    return batch;
+}
+
+static fg_status compare_pixels(void *expected, uint64_t position, const uint8_t *pixels, size_t count,
+                                fg_error *unused) {
+    (void)unused;
+    CHECK(position == 0 && count > 0 && memcmp(pixels, expected, count * 9 * 20 * 3) == 0,
+          "the first images");
+    return FG_OK;
+}
+
+static void check_encoded_chunks(void) {
+    enum {
+        COUNT = 50,
+        CHUNK = 10,
+        SIZE = 9 * 20 * 3
+    };
+    static uint8_t pixels[COUNT * SIZE];
+    static const int32_t labels[CHUNK] = {3, 1, 4, 1, 5, 9, 2, 6, 5, 10};
+    for (size_t i = 0; i < sizeof pixels; i++)
+        pixels[i] = (uint8_t)random_below(1 + i / SIZE * 5);
+    fg_output_options options = {.names = {{.path = "a%d.tar"}, {.path = "a%d.zip"}, {.path = "a%d/"}},
+                                 .name_count = 3,
+                                 .shard_size = 13,
+                                 .class_folders = true,
+                                 .image = {9, 20, 3},
+                                 .class_count = 11,
+                                 .image_count = COUNT,
+                                 .threads = 3,
+                                 .inspect = compare_pixels,
+                                 .context = pixels};
+    fg_owner_options owner = {.version = "1", .device = "cpu", .arithmetic = "none"};
+    uint64_t sums[2];
+    for (int encoded = 0; encoded < 2; encoded++) {
+        fg_outputs *outputs;
+        SUCCEED(fg_outputs_open(&options, &owner, &outputs, &error));
+        for (size_t step = 0; step < COUNT; step += CHUNK) {
+            fg_encoded_batch *batch =
+                encoded && step != CHUNK ? encode_batch(&options, pixels + step * SIZE, CHUNK) : NULL;
+            fg_chunk chunk = {step, CHUNK, batch ? NULL : pixels + step * SIZE, labels, .encoded = batch};
+            SUCCEED(fg_outputs_write(outputs, &chunk, &error));
+            free(batch);
+        }
+        SUCCEED(fg_outputs_commit(outputs, &error));
+        fg_outputs_close(outputs);
+        sums[encoded] = consume_files();
+    }
+    CHECK(sums[0] == sums[1], "images that arrive encoded give the same files");
+}
+
 static void check_text_is_printf(void) {
     static float values[600000] = {0.0f,     -0.0f,    -1e-9f,   FLT_MIN, FLT_MAX,
                                    -FLT_MAX, 9.99994f, 9.99996f, -10,     255};
@@ -132,7 +202,8 @@ static void check_text_is_printf(void) {
     fg_output_options options = {.names = {{.path = "a.txt"}},
                                  .name_count = 1,
                                  .image = {1, 1000, 1},
-                                 .image_count = FG_LENGTH(values) / 1000};
+                                 .image_count = FG_LENGTH(values) / 1000,
+                                 .threads = 2};
     write_run(&options, false, values, 300);
     fg_bytes file;
     SUCCEED(fg_file_read("a.txt", UINT32_MAX, &file, &error));
@@ -159,6 +230,7 @@ int main(void) {
     check_same_bytes(3);
     check_same_bytes(29);
     check_same_bytes(1000);
+    check_encoded_chunks();
     check_text_is_printf();
     return rmdir(folder);
 }

@@ -1,72 +1,145 @@
-#include "output/formats/zip.h"
-
+/* A data set as StyleGAN's dataset_tool.py makes it: a ZIP archive of the images, and a dataset.json that
+ * pairs their names with their labels. That file and the archive's directory come last and list every image,
+ * so a scratch file keeps a few bytes for each, and memory does not grow with their number. */
 #include "base/bytes.h"
+#include "output/codecs/codec.h"
+#include "output/formats/image_files.h"
+#include "output/formats/zip_records.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 
 enum {
-    VERSION = 45, /* the first with ZIP64 */
-    MADE_ON_UNIX = 3 << 8,
-    FIRST_OF_JANUARY_1980 = 0x21,
-    REGULAR_FILE = 0100644,
+    GROUP = 256,                                                  /* images that are listed in one write */
+    MAX_LISTING_BYTES = FG_ZIP_ENTRY_BYTES + FG_IMAGE_NAME_BYTES, /* for one image, in either list */
 };
 
-/* The fields that a header and an entry share. */
-static uint8_t *put_facts(uint8_t *to, fg_zip_member member, size_t extra_bytes) {
-    to = fg_put_little(to, VERSION, 2);
-    to = fg_put_little(to, 0, 6); /* flags, method, time */
-    to = fg_put_little(to, FIRST_OF_JANUARY_1980, 2);
-    to = fg_put_little(to, member.data.crc, 4);
-    to = fg_put_little(to, UINT64_MAX, 8); /* both sizes are in the extra field */
-    to = fg_put_little(to, FG_ZIP_NAME_BYTES, 2);
-    return fg_put_little(to, 4 + extra_bytes, 2);
+static const char labels_name[] = "dataset.json";
+
+typedef struct {
+    uint32_t bytes, crc;
+    int32_t label;
+} image_record;
+
+typedef struct {
+    fg_input records;
+    fg_checksum labels_sum;
+    fg_zip_directory directory;
+} zip_state;
+
+static void name_image(const fg_sink *sink, uint64_t position, char name[FG_IMAGE_NAME_BYTES]) {
+    fg_output_image_name(sink->config, position, fg_encoding_ending(sink->config->options.encoding), name);
 }
 
-static uint8_t *put_name_and_sizes(uint8_t *to, fg_zip_member member, size_t extra_bytes) {
-    to = fg_put_bytes(to, member.name, FG_ZIP_NAME_BYTES);
-    to = fg_put_little(to, 1, 2); /* the ZIP64 extra field */
-    to = fg_put_little(to, extra_bytes, 2);
-    to = fg_put_little(to, member.data.bytes, 8);
-    return fg_put_little(to, member.data.bytes, 8);
+static fg_status begin(fg_sink *sink, fg_error *error) {
+    return fg_scratch_open(sink->path, &((zip_state *)sink->state)->records, error);
 }
 
-void fg_zip_header(fg_zip_member member, uint8_t header[FG_ZIP_HEADER_BYTES]) {
-    put_name_and_sizes(put_facts(fg_put_bytes(header, "PK\3\4", 4), member, 16), member, 16);
-}
-
-static uint8_t *put_entry(uint8_t *to, fg_zip_member member, uint64_t offset) {
-    to = fg_put_bytes(to, "PK\1\2", 4);
-    to = fg_put_little(to, MADE_ON_UNIX | VERSION, 2);
-    to = put_facts(to, member, 24);
-    to = fg_put_little(to, 0, 6); /* comment, disk, internal attributes */
-    to = fg_put_little(to, (uint64_t)REGULAR_FILE << 16, 4);
-    to = fg_put_little(to, UINT32_MAX, 4); /* the offset is in the extra field */
-    return fg_put_little(put_name_and_sizes(to, member, 24), offset, 8);
-}
-
-static uint8_t *put_end(uint8_t *to, size_t count, uint64_t offset) {
-    uint64_t size = count * FG_ZIP_ENTRY_BYTES;
-    to = fg_put_bytes(to, "PK\6\6", 4);
-    to = fg_put_little(to, 44, 8); /* the rest of this record */
-    to = fg_put_little(fg_put_little(to, VERSION, 2), VERSION, 2);
-    to = fg_put_little(to, 0, 8); /* disks */
-    to = fg_put_little(fg_put_little(to, count, 8), count, 8);
-    to = fg_put_little(fg_put_little(to, size, 8), offset, 8);
-
-    to = fg_put_bytes(to, "PK\6\7\0\0\0\0", 8);
-    to = fg_put_little(to, offset + size, 8);
-    to = fg_put_little(to, 1, 4); /* disks in all */
-
-    to = fg_put_bytes(to, "PK\5\6\0\0\0\0", 8);
-    to = fg_put_little(fg_put_little(to, count, 2), count, 2);
-    to = fg_put_little(fg_put_little(to, size, 4), offset < UINT32_MAX ? offset : UINT32_MAX, 4);
-    return fg_put_little(to, 0, 2); /* comment */
-}
-
-size_t fg_zip_directory(const fg_zip_member *members, size_t count, uint8_t *directory) {
-    uint8_t *to = directory;
-    uint64_t offset = 0;
-    for (size_t i = 0; i < count; i++) {
-        to = put_entry(to, members[i], offset);
-        offset += FG_ZIP_HEADER_BYTES + members[i].data.bytes;
+static fg_status encode(const fg_sink *sink, const fg_images *images, fg_task_buffers *buffers,
+                        fg_error *error) {
+    fg_buffer *output = &buffers->output;
+    FG_TRY(fg_buffer_reserve(&buffers->details, images->count * sizeof(image_record), error));
+    image_record *records = (image_record *)buffers->details.data;
+    for (size_t i = 0; i < images->count; i++) {
+        fg_image_file file;
+        FG_TRY(fg_image_files_get(sink, images, i, buffers, &file, error));
+        FG_TRY(fg_buffer_reserve(output, FG_ZIP_HEADER_BYTES + FG_IMAGE_NAME_BYTES + file.size, error));
+        char name[FG_IMAGE_NAME_BYTES];
+        name_image(sink, images->position + i, name);
+        fg_zip_member member = {name, fg_checksum_of(file.data, file.size)};
+        uint8_t *data = fg_zip_put_header(fg_buffer_end(output), member);
+        fg_buffer_set_end(output, fg_put_bytes(data, file.data, file.size));
+        records[i] =
+            (image_record){(uint32_t)file.size, member.data.crc, images->labels ? images->labels[i] : 0};
     }
-    return (size_t)(put_end(to, count, offset) - directory);
+    return FG_OK;
 }
+
+static fg_status keep_records(fg_sink *sink, const fg_images *images, const fg_task_buffers *buffers,
+                              fg_error *error) {
+    zip_state *state = sink->state;
+    return fg_scratch_append(&state->records, buffers->details.data, images->count * sizeof(image_record),
+                             error);
+}
+
+typedef uint8_t *image_lister(fg_sink *sink, uint64_t index, const char *name, image_record record,
+                              uint8_t *to);
+typedef fg_status byte_consumer(fg_sink *sink, const void *data, size_t size, fg_error *error);
+
+static fg_status list_images(fg_sink *sink, image_lister *list, byte_consumer *consume, fg_error *error) {
+    const zip_state *state = sink->state;
+    for (uint64_t first = 0; first < sink->positions.count; first += GROUP) {
+        image_record records[GROUP];
+        uint8_t listing[GROUP * MAX_LISTING_BYTES], *to = listing;
+        size_t count = (size_t)FG_MIN(GROUP, sink->positions.count - first);
+        FG_TRY(
+            fg_input_read(&state->records, first * sizeof *records, records, count * sizeof *records, error));
+        for (size_t i = 0; i < count; i++) {
+            char name[FG_IMAGE_NAME_BYTES];
+            name_image(sink, sink->positions.first + first + i, name);
+            to = list(sink, first + i, name, records[i], to);
+        }
+        FG_TRY(consume(sink, listing, (size_t)(to - listing), error));
+    }
+    return FG_OK;
+}
+
+static uint8_t *list_label(fg_sink *sink, uint64_t index, const char *name, image_record record,
+                           uint8_t *to) {
+    return to + snprintf((char *)to, MAX_LISTING_BYTES, "%s\n[\"%s\", %" PRId32 "]%s",
+                         index ? "," : "{\"labels\": [", name, record.label,
+                         index + 1 < sink->positions.count ? "" : "\n]}\n");
+}
+
+static fg_status list_labels(fg_sink *sink, byte_consumer *consume, fg_error *error) {
+    static const char no_labels[] = "{\"labels\": null}\n";
+    return sink->config->options.class_count > 0 ? list_images(sink, list_label, consume, error)
+                                                 : consume(sink, no_labels, strlen(no_labels), error);
+}
+
+static fg_status sum_labels(fg_sink *sink, const void *data, size_t size, fg_error *error) {
+    (void)error;
+    zip_state *state = sink->state;
+    state->labels_sum = fg_checksum_add(state->labels_sum, data, size);
+    return FG_OK;
+}
+
+static uint8_t *list_entry(fg_sink *sink, uint64_t index, const char *name, image_record record,
+                           uint8_t *to) {
+    (void)index;
+    return fg_zip_put_entry(to, &((zip_state *)sink->state)->directory,
+                            (fg_zip_member){name, {record.bytes, record.crc}});
+}
+
+/* A member's header holds its checksum, so the labels are listed twice: to sum them, and to write them. */
+static fg_status finish(fg_sink *sink, fg_error *error) {
+    zip_state *state = sink->state;
+    FG_TRY(list_labels(sink, sum_labels, error));
+    fg_zip_member labels = {labels_name, state->labels_sum};
+    uint8_t record[FG_ZIP_ENTRY_BYTES + sizeof labels_name + FG_ZIP_END_BYTES];
+    FG_TRY(fg_sink_append(sink, record, (size_t)(fg_zip_put_header(record, labels) - record), error));
+    FG_TRY(list_labels(sink, fg_sink_append, error));
+    FG_TRY(list_images(sink, list_entry, fg_sink_append, error));
+    uint8_t *end = fg_zip_put_entry(record, &state->directory, labels);
+    return fg_sink_append(sink, record, (size_t)(fg_zip_put_end(end, &state->directory) - record), error);
+}
+
+static void close_records(fg_sink *sink) {
+    fg_input_close(&((zip_state *)sink->state)->records);
+}
+
+static fg_status measure(const fg_output_config *config, uint64_t count, fg_size_estimate *size,
+                         fg_error *error) {
+    double records = FG_ZIP_HEADER_BYTES + FG_ZIP_ENTRY_BYTES + 2 * config->name_digits;
+    return fg_image_files_measure(config, count, records, FG_IMAGE_NAME_BYTES, size, error);
+}
+
+const fg_format fg_zip_format = {.ending = ".zip",
+                                 .traits = FG_FORMAT_HAS_FILES | FG_FORMAT_HAS_LABELS | FG_FORMAT_STREAMS,
+                                 .state_bytes = sizeof(zip_state),
+                                 .measure = measure,
+                                 .encode = encode,
+                                 .begin = begin,
+                                 .appended = keep_records,
+                                 .finish = finish,
+                                 .close = close_records};

@@ -1,0 +1,94 @@
+/* What a run's files hold. It is the same on every process. */
+#ifndef FG_OUTPUT_OPTIONS_H
+#define FG_OUTPUT_OPTIONS_H
+
+#include "base/error.h"
+#include "shared/encoding.h"
+#include "shared/layer.h"
+#include "shared/pixels.h"
+
+#include <stdbool.h>
+
+enum {
+    FG_MAX_OUTPUTS = 16,
+    FG_MAX_TARGETS = FG_MAX_OUTPUTS + 1, /* the outputs, and shards of latents */
+    FG_MAX_SHARDS = 1000000,
+};
+
+typedef struct {
+    const char *path;   /* "-" is standard output */
+    const char *ending; /* names the format, whatever the path ends in; may be NULL */
+} fg_output_name;
+
+/* All zero gives a square of tiles at their own size. */
+typedef struct {
+    int columns, padding, scale;
+} fg_sheet_layout;
+
+/* It is copied, but its strings must outlive the copy. */
+typedef struct {
+    fg_output_name names[FG_MAX_OUTPUTS];
+    size_t name_count;           /* may be 0 */
+    const char *default_ending;  /* for paths that end in no known way; may be NULL */
+    uint64_t shard_size;         /* 0: not sharded */
+    const char *latents_pattern; /* saves each shard's latents too; may be NULL */
+    fg_dtype dtype;              /* of arrays */
+    fg_encoding encoding;        /* of the images in tars, zips and folders */
+    fg_sheet_layout sheet;
+    double frames_per_second;
+    bool rgb;           /* grey images get three channels */
+    bool class_folders; /* a folder has a subfolder for each class */
+    bool with_latents;  /* a tar has each image's latent */
+    bool flush;         /* a file is on the disk before it gets its name */
+
+    /* The rest comes from the model and the latents. */
+    fg_shape image;
+    fg_quantizer quantizer;
+    int class_count; /* 0: the model takes no label */
+    int latent_size, row_size;
+    uint64_t image_count;
+    uint64_t first; /* this or `indices` numbers the images' names */
+    const char *indices;
+    uint64_t images_per_latent; /* the steps of a walk, or the classes; they fill a sheet's row. 0: one */
+
+    int threads; /* at least 1 */
+    int gpus;    /* of this process: each has a thread that spins while it waits */
+
+    void (*warn)(const char *format, ...) __attribute__((format(printf, 1, 2)));
+    /* Is shown the first few images that this process writes, as the bytes of `image`. May be NULL. */
+    fg_status (*inspect)(void *context, uint64_t position, const uint8_t *pixels, size_t count,
+                         fg_error *error);
+    void *context;
+} fg_output_options;
+
+/* What a format does. */
+enum {
+    FG_FORMAT_IS_ARRAY = 1 << 0, /* it holds the values as they are, so that writing is all its cost */
+    FG_FORMAT_IS_SHEET = 1 << 1,
+    FG_FORMAT_IS_FOLDER = 1 << 2,
+    FG_FORMAT_IS_ANIMATION = 1 << 3,
+    FG_FORMAT_IS_JPEG = 1 << 4,
+    FG_FORMAT_HAS_FILES = 1 << 5, /* a PNG or JPEG for each image */
+    FG_FORMAT_HAS_LABELS = 1 << 6,
+    FG_FORMAT_HAS_LATENTS = 1 << 7, /* if they are asked for */
+    FG_FORMAT_STREAMS = 1 << 8,     /* it is written from its start to its end, so a pipe can take it */
+};
+
+/* What the outputs need of the chunks that they are given. */
+typedef struct {
+    fg_dtype dtype;     /* of the pixels */
+    bool takes_encoded; /* every output also takes images that are already in the options' encoding */
+    bool latents;
+    bool quantizes;                      /* an output stores the values as bytes */
+    bool uses_default_ending;            /* an output has that ending's format */
+    unsigned traits[FG_MAX_OUTPUTS];     /* of each output: FG_FORMAT_ bits */
+    const char *endings[FG_MAX_OUTPUTS]; /* of each output's format */
+} fg_output_needs;
+
+/* Checks the names. It touches no file and needs nothing of the model, so it can run first. */
+fg_status fg_output_check(const fg_output_options *options, fg_output_needs *needs, fg_error *error);
+
+/* Whether the path's last part holds a %d or %06d. */
+bool fg_output_is_pattern(const char *path);
+
+#endif

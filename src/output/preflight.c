@@ -1,0 +1,201 @@
+#include "output/preflight.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    const fg_output_config *config;
+    const fg_owner_options *owner;
+    uint64_t shard_count;
+    fg_preflight *preflight;
+    char (*real_paths)[PATH_MAX]; /* of all that has been checked but the shards */
+    size_t path_count;
+} path_checker;
+
+static fg_status make_parents(fg_preflight *preflight, const char *path, fg_error *error) {
+    fg_made_folders *made = &preflight->made[preflight->made_count++];
+    for (const char *slash = path && *path ? strchr(path + 1, '/') : NULL; slash;
+         slash = strchr(slash + 1, '/')) {
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+        if (access(folder, F_OK) == 0)
+            continue;
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
+            return fg_cannot_write(folder, errno, FG_BAD_INPUT, error);
+        memcpy(made->deepest, folder, sizeof folder);
+        made->count++;
+    }
+    return FG_OK;
+}
+
+/* "-" stands for the descriptor `standard`. */
+static bool find_file(const char *path, int standard, struct stat *file) {
+    return (strcmp(path, "-") == 0 ? fstat(standard, file) : stat(path, file)) == 0;
+}
+
+static bool is_same_file(const struct stat *one, const struct stat *other) {
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
+/* Checks what already lies at the path. */
+static fg_status check_existing(const path_checker *checker, const char *path, bool folder, fg_error *error) {
+    struct stat output, other;
+    if (!find_file(path, STDOUT_FILENO, &output))
+        return errno == ENOENT ? FG_OK : fg_cannot_write(path, errno, FG_BAD_INPUT, error);
+    if (S_ISDIR(output.st_mode) != folder)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: is a %s", path,
+                       folder ? "file (expected a directory)" : "directory (expected a file name)");
+    for (size_t i = 0; i < checker->owner->input_count && S_ISREG(output.st_mode); i++) {
+        const char *name = checker->owner->inputs[i];
+        if (name && find_file(name, STDIN_FILENO, &other) && is_same_file(&other, &output))
+            return FG_FAIL(error, FG_BAD_INPUT, "%s: would replace the input %s (choose another name)", path,
+                           name);
+    }
+    bool is_log =
+        !S_ISCHR(output.st_mode) && fstat(STDERR_FILENO, &other) == 0 && is_same_file(&other, &output);
+    if (is_log)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: is also standard error, so messages would damage it", path);
+    bool writable = strcmp(path, "-") == 0 || access(path, W_OK) == 0;
+    return writable ? FG_OK : fg_cannot_write(path, errno, FG_BAD_INPUT, error);
+}
+
+/* One spelling for each place, whether or not a file is there yet. It is empty for a device. */
+static fg_status find_real_path(const char *path, char real[PATH_MAX], fg_error *error) {
+    struct stat file;
+    bool is_device = stat(path, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode);
+    snprintf(real, PATH_MAX, "%s", fg_path_is_stream(path) ? path : "");
+    if (*real || is_device || realpath(path, real))
+        return FG_OK;
+    char folder[PATH_MAX];
+    fg_path_folder(path, folder);
+    if (!realpath(folder, real) || access(folder, W_OK) != 0)
+        return fg_cannot_write(path, errno, FG_BAD_INPUT, error);
+    size_t length = strlen(real);
+    snprintf(real + length, PATH_MAX - length, "/%s", fg_path_name(path));
+    return FG_OK;
+}
+
+static bool have_same_folder(const char *one, const char *other) {
+    char folders[2][PATH_MAX];
+    struct stat found[2];
+    fg_path_folder(one, folders[0]);
+    fg_path_folder(other, folders[1]);
+    return stat(folders[0], &found[0]) == 0 && stat(folders[1], &found[1]) == 0 &&
+           is_same_file(found, found + 1);
+}
+
+/* Refuses a path that is also a shard of one of the first `target_count` outputs. */
+static fg_status check_not_a_shard(const path_checker *checker, const char *path, size_t target_count,
+                                   fg_error *error) {
+    for (const fg_target *other = checker->config->targets; other < checker->config->targets + target_count;
+         other++) {
+        bool is_shard;
+        if (other->digits && fg_target_matches(other, fg_path_name(path), checker->shard_count, &is_shard) &&
+            is_shard && have_same_folder(path, other->before))
+            return FG_FAIL(error, FG_BAD_INPUT, "%s: is named as an output twice", path);
+    }
+    return FG_OK;
+}
+
+/* For anything but a shard. */
+static fg_status check_path(path_checker *checker, const char *path, bool folder, fg_error *error) {
+    char *real = checker->real_paths[checker->path_count];
+    FG_TRY(check_existing(checker, path, folder, error));
+    FG_TRY(find_real_path(path, real, error));
+    for (size_t i = 0; i < checker->path_count; i++)
+        if (*real && strcmp(checker->real_paths[i], real) == 0)
+            return FG_FAIL(error, FG_BAD_INPUT, "%s: is named as an output twice", path);
+    checker->path_count++;
+    return check_not_a_shard(checker, path, checker->config->target_count, error);
+}
+
+static fg_range image_numbers(const fg_selection *numbers) {
+    uint64_t smallest = numbers->largest;
+    for (size_t i = 0; i < numbers->part_count; i++)
+        smallest = FG_MIN(smallest, numbers->parts[i].indices.first);
+    return (fg_range){smallest, numbers->largest - smallest + 1};
+}
+
+/* A folder is locked only for this run's images, so that the jobs of an array can fill it together. */
+static fg_status check_and_lock(path_checker *checker, const char *path, const char *name, bool folder,
+                                fg_error *error) {
+    const char *real = checker->real_paths[checker->path_count];
+    FG_TRY(check_path(checker, path, folder, error));
+    if (!*real || fg_path_is_stream(path))
+        return FG_OK;
+    fg_range numbers = folder ? image_numbers(&checker->config->numbers) : (fg_range){0, 1};
+    return fg_lock_take(real, name, numbers, &checker->preflight->locks[checker->preflight->lock_count++],
+                        error);
+}
+
+/* A sharded output is locked by its manifest. */
+static fg_status check_target(path_checker *checker, size_t index, fg_error *error) {
+    const fg_target *target = &checker->config->targets[index];
+    bool folder = fg_target_is(target, FG_FORMAT_IS_FOLDER);
+    if (!target->digits && !folder && fg_path_is_stream(target->before) &&
+        !fg_target_is(target, FG_FORMAT_STREAMS))
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "%s: is a pipe, and %s is not written from start to end (use .npy, .tar or .png)",
+                       target->name, target->format->ending);
+    if (!target->digits)
+        return check_and_lock(checker, target->before, target->name, folder, error);
+    char path[PATH_MAX];
+    for (uint64_t shard = 0; shard < checker->shard_count; shard++) {
+        fg_target_path(target, shard, path);
+        FG_TRY(check_existing(checker, path, folder, error));
+        FG_TRY(check_not_a_shard(checker, path, index, error));
+        if (fg_path_is_stream(path))
+            return FG_FAIL(error, FG_BAD_INPUT, "%s: is a pipe (expected a file name, as it is a shard)",
+                           path);
+    }
+    fg_target_manifest_path(target, path);
+    return check_and_lock(checker, path, target->name, false, error);
+}
+
+static fg_status check_all(path_checker *checker, fg_error *error) {
+    const fg_output_config *config = checker->config;
+    const fg_owner_options *owner = checker->owner;
+    for (size_t i = 0; i < config->target_count; i++)
+        FG_TRY(make_parents(checker->preflight, config->targets[i].before, error));
+    FG_TRY(make_parents(checker->preflight, owner->latents_path, error));
+    for (size_t i = 0; i < owner->other_count; i++)
+        FG_TRY(make_parents(checker->preflight, owner->others[i], error));
+
+    for (size_t i = 0; i < config->target_count; i++)
+        FG_TRY(check_target(checker, i, error));
+    if (owner->latents_path)
+        FG_TRY(check_and_lock(checker, owner->latents_path, owner->latents_path, false, error));
+    for (size_t i = 0; i < owner->other_count; i++)
+        if (owner->others[i])
+            FG_TRY(check_path(checker, owner->others[i], false, error));
+    return FG_OK;
+}
+
+fg_status fg_preflight_run(const fg_output_config *config, const fg_owner_options *owner,
+                           uint64_t shard_count, fg_preflight *preflight, fg_error *error) {
+    size_t path_count = config->target_count + 1 + owner->other_count;
+    path_checker checker = {config, owner, shard_count, preflight, calloc(path_count, PATH_MAX), 0};
+    preflight->made = calloc(path_count, sizeof *preflight->made);
+    fg_status status = checker.real_paths && preflight->made
+                           ? check_all(&checker, error)
+                           : FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
+    free(checker.real_paths);
+    return status;
+}
+
+void fg_preflight_release(fg_preflight *preflight) {
+    for (size_t i = 0; i < preflight->lock_count; i++)
+        fg_lock_release(&preflight->locks[i]);
+    for (size_t i = preflight->made_count; i-- > 0;) {
+        for (fg_made_folders *made = &preflight->made[i]; made->count > 0 && rmdir(made->deepest) == 0;
+             made->count--) {
+            char parent[PATH_MAX];
+            fg_path_folder(made->deepest, parent);
+            memcpy(made->deepest, parent, sizeof parent);
+        }
+    }
+    free(preflight->made);
+}
