@@ -1,11 +1,15 @@
 """Times bulk output and prints the tables for REPORT.md.
 
-A million images go to npy shards, beside the two limits of that: the rate at which the device delivers them
-and the rate of parallel dd. Then 50,000 go to an npz and to a tar of PNGs, timed as whole processes beside
-bulk_torch.py. Nobody flushes to disk, so all write to the page cache. Every output is checked, then deleted.
+shards     A million images to npy shards, beside the device's rate and that of parallel dd.
+processes  50,000 images to an npz and to a tar of PNGs, as whole processes beside bulk_torch.py.
+delivery   Tar shards on four threads, and the gather to rank 0, each beside the rate that limits it.
+large      Tar shards of a large generator beside bulk_torch.py. Needs a C compiler for torch.compile.
+
+Nobody flushes to disk, so all write to the page cache. Every output is checked, then deleted.
 """
 
 import argparse
+import io
 import json
 import os
 import shutil
@@ -15,19 +19,23 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from gpu_benchmark import BUNDLED, ROOT, print_table
 
-IMAGE_SHAPE = (64, 64, 3)
+TORCH_SCRIPT = [sys.executable, ROOT / "scripts/bulk_torch.py"]
 IMAGE_BYTES = 64 * 64 * 3
 CORES = len(os.sched_getaffinity(0))
+SHARDS = 100
+FEW_THREADS = 4  # what a cluster often gives a GPU
+SIMULATED_RANKS, SIMULATED_RATE = 8, 1_200_000
 
 
 def run(words: Sequence[object]) -> tuple[float, str]:
@@ -52,16 +60,18 @@ class Bench:
     facegen: Path
     folder: Path
 
-    def generate(self, *words: object) -> tuple[float, str]:
-        return run([self.facegen, "generate", "--quiet", "--json", *words])
+    def report(self, command: str, *words: object, ranks: int = 1) -> Any:
+        launcher = ["mpirun", "-np", ranks, "--oversubscribe", "--bind-to", "none"] if ranks > 1 else []
+        seconds, text = run([*launcher, self.facegen, command, "--quiet", "--json", *words])
+        return json.loads(text) | {"process_seconds": seconds}
 
     def clear(self) -> None:
         shutil.rmtree(self.folder)
         self.folder.mkdir()
 
-    def image_alone(self, index: int, precision: str = "exact") -> bytes:
-        self.generate("--indices", index, "--precision", precision, "-o", self.folder / "alone.npy")
-        return bytes(np.load(self.folder / "alone.npy").tobytes())
+    def image_alone(self, index: int, *model: object) -> Any:
+        self.report("generate", "--indices", index, *model, "-o", self.folder / "alone.npy")
+        return np.load(self.folder / "alone.npy")[0]
 
     def dd_rate(self, count: int) -> float:
         """As images a second, with a file for each core."""
@@ -74,61 +84,159 @@ class Bench:
         self.clear()
         return CORES * (megabytes << 20) / IMAGE_BYTES / seconds
 
-    def check_shards(self, count: int, precision: str) -> None:
-        shards = json.loads((self.folder / "faces.npy.manifest.json").read_text())["shards"]
+    def write_shards(
+        self, count: int, ending: str, model: Sequence[object], *words: object, ranks: int = 1
+    ) -> Any:
+        """`model` has the options that change the images."""
+        output = ["--shard-size", -(-count // SHARDS), "-o", self.folder / f"faces-%03d.{ending}"]
+        report = self.report("generate", "--count", count, *model, *words, *output, ranks=ranks)
+        shards = json.loads((self.folder / f"faces.{ending}.manifest.json").read_text())["shards"]
         require(sum(shard["count"] for shard in shards) == count, "the manifest's count")
         shard = shards[len(shards) // 2]
         path = self.folder / shard["file"]
         require(f"{zlib.crc32(path.read_bytes()):08x}" == shard["crc32"], f"the checksum of {path}")
-        alone = self.image_alone(shard["first"] + shard["count"] - 1, precision)
-        require(np.load(path, mmap_mode="r")[-1].tobytes() == alone, f"the last image of {path}")
+        check_file(path, shard["count"], self.image_alone(shard["first"] + shard["count"] - 1, *model))
+        self.clear()
+        return report
 
     def shard_row(self, count: int, precision: str, repeats: int) -> list[str]:
-        job = ["--count", count, "--precision", precision]
+        model = ["--precision", precision]
         delivered, copied, written, whole = [], [], [], []
-        for repeat in range(repeats):
-            delivered.append(json.loads(self.generate(*job, "--discard")[1])["images_per_second"])
-            copied.append(self.dd_rate(count))
-            seconds, text = self.generate(
-                *job, "--shard-size", count // 100, "-o", self.folder / "faces-%03d.npy"
+        for _ in range(repeats):
+            delivered.append(
+                self.report("generate", "--count", count, *model, "--discard")["images_per_second"]
             )
-            written.append(json.loads(text)["images_per_second"])
-            whole.append(seconds)
-            if repeat == repeats - 1:
-                self.check_shards(count, precision)
-            self.clear()
+            copied.append(self.dd_rate(count))
+            report = self.write_shards(count, "npy", model)
+            written.append(report["images_per_second"])
+            whole.append(report["process_seconds"])
         share = statistics.median(written) / min(statistics.median(delivered), statistics.median(copied))
         rates = [summary(values, ",.0f") for values in (delivered, copied, written)]
         return [precision, *rates, f"{share:.0%}", f"{statistics.median(whole):.2f} s"]
 
     def process_row(self, count: int, ending: str, repeats: int) -> list[str]:
         path = self.folder / f"samples.{ending}"
-        theirs, _ = run([sys.executable, ROOT / "scripts/bulk_torch.py", BUNDLED, count, path])
+        theirs, _ = run([*TORCH_SCRIPT, BUNDLED, count, path])
         their_bytes = path.stat().st_size
-        last_image(path, count)
+        check_file(path, count)
         ours = []
         for _ in range(repeats):
             self.clear()
-            ours.append(self.generate("--count", count, "-o", path)[0])
-        require(last_image(path, count) == self.image_alone(count - 1), f"the last image of {path}")
+            ours.append(self.report("generate", "--count", count, "-o", path)["process_seconds"])
+        check_file(path, count, self.image_alone(count - 1))
         sizes = [f"{size / 1e6:.0f} MB" for size in (their_bytes, path.stat().st_size)]
         self.clear()
         ratio = theirs / statistics.median(ours)
         return [ending, f"{theirs:.2f}", summary(ours, ".2f"), f"{ratio:.1f}×", *sizes]
 
+    def delivery_rows(self, count: int, repeats: int) -> Iterator[list[str]]:
+        def rates(ending: str, *words: object, ranks: int = 1) -> list[float]:
+            reports = (self.write_shards(count, ending, [], *words, ranks=ranks) for _ in range(repeats))
+            return [report["images_per_second"] for report in reports]
 
-def last_image(path: Path, count: int) -> bytes:
-    """Also checks the number of images."""
-    if path.suffix == ".npz":
-        with np.load(path) as arrays:
-            images = arrays["arr_0"]
-        require(images.shape == (count, *IMAGE_SHAPE), f"the shape in {path}")
-        return bytes(images[-1].tobytes())
-    names = run(["tar", "tf", path])[1].split()
-    require(len(set(names)) == count, f"the names in {path}")
-    run(["tar", "xf", path, "-C", path.parent, names[-1]])
-    with Image.open(path.parent / names[-1]) as picture:
-        return picture.tobytes()
+        def row(job: str, measured: list[float], limit_name: str, limit: float) -> list[str]:
+            share = statistics.median(measured) / limit
+            return [job, summary(measured, ",.0f"), limit_name, f"{limit:,.0f}", f"{share:.0%}"]
+
+        device = self.report("bench", "--dtype", "uint8")["device_images_per_second"]
+        for encoding in ("png", "jpeg"):
+            written = rates("tar", "--encoding", encoding, "--threads", FEW_THREADS)
+            yield row(
+                f"Tar shards of {encoding.upper()}s, {FEW_THREADS} threads", written, "The device", device
+            )
+        apart = statistics.median(rates("npy", "--write", "ranks", ranks=4))
+        yield row("Four ranks, rank 0 writes npy shards", rates("npy", ranks=4), "`--write ranks`", apart)
+        simulation = self.report(
+            "bench", "--dtype", "uint8", "--simulate", SIMULATED_RATE, ranks=SIMULATED_RANKS
+        )
+        yield row(
+            f"{SIMULATED_RANKS} ranks with simulated GPUs, gathered",
+            [simulation["gathered_images_per_second"]],
+            "Their sum",
+            SIMULATED_RANKS * SIMULATED_RATE,
+        )
+
+    def large_row(self, name: str, onnx: Path, count: int, precision: str, encoding: str) -> list[str]:
+        path = self.folder / "samples.tar"
+        fast = ["--fast"] if precision == "fast" else []
+        theirs = float(run([*TORCH_SCRIPT, name, count, path, "--encoding", encoding, *fast])[1])
+        check_file(path, count)
+        self.clear()
+        model = ["--model", onnx, "--precision", precision]
+        ours = self.write_shards(count, "tar", model, "--encoding", encoding)["images_per_second"]
+        return [precision, encoding.upper(), f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.1f}×"]
+
+
+def check_file(path: Path, count: int, last_image: Any = None) -> None:
+    """A JPEG must show what Pillow's JPEG of the image shows."""
+    if path.suffix == ".tar":
+        names = run(["tar", "tf", path])[1].split()
+        names = [name for name in names if not name.endswith(".cls")]
+        require(len(set(names)) == count, f"the names in {path}")
+        run(["tar", "xf", path, "-C", path.parent, names[-1]])
+        with Image.open(path.parent / names[-1]) as picture:
+            found = np.asarray(picture)
+        if last_image is not None and picture.format == "JPEG":
+            expected = io.BytesIO()
+            Image.fromarray(last_image).save(expected, "JPEG", quality=95)
+            last_image = np.asarray(Image.open(expected))
+    else:
+        images = np.load(path, mmap_mode="r") if path.suffix == ".npy" else np.load(path)["arr_0"]
+        require(len(images) == count, f"the shape in {path}")
+        found = images[-1]
+    require(last_image is None or np.array_equal(found, last_image), f"the last image of {path}")
+
+
+def shards_section(bench: Bench, options: argparse.Namespace) -> None:
+    bench.dd_rate(options.shard_images)  # a virtual machine's memory is slow when first touched
+    print(f"{options.shard_images:,} images to {SHARDS} npy shards: images/s after start-up (range)\n")
+    print_table(
+        ["Precision", "Delivered", f"{CORES} × dd", "Written", "Of the lower limit", "Whole process"],
+        (bench.shard_row(options.shard_images, name, options.repeats) for name in options.precision),
+    )
+
+
+def processes_section(bench: Bench, options: argparse.Namespace) -> None:
+    run([sys.executable, "-c", "import torch"])  # so that it starts from the page cache, as facegen does
+    print(f"{options.process_images:,} images, exact: seconds of the whole process\n")
+    print_table(
+        ["Format", "PyTorch", "facegen", "Ratio", "PyTorch's file", "facegen's file"],
+        (bench.process_row(options.process_images, end, options.repeats) for end in ("npz", "tar")),
+    )
+
+
+def delivery_section(bench: Bench, options: argparse.Namespace) -> None:
+    bench.dd_rate(options.shard_images)
+    print(f"{options.shard_images:,} images, exact: images/s after start-up (range)\n")
+    print_table(
+        ["Job", "Images/s", "Limit", "Its images/s", "Of the limit"],
+        bench.delivery_rows(options.shard_images, options.repeats),
+    )
+
+
+def large_section(bench: Bench, options: argparse.Namespace) -> None:
+    from peers.generators import build, export  # the other sections need no PyTorch in this process
+
+    print(f"{options.large_images:,} images of {options.large_model} to tars: images/s after start-up\n")
+    with tempfile.TemporaryDirectory() as folder:
+        onnx = Path(folder) / "model.onnx"
+        export(build(options.large_model), onnx)
+        print_table(
+            ["Precision", "Encoding", "PyTorch", "facegen", "Ratio"],
+            (
+                bench.large_row(options.large_model, onnx, options.large_images, precision, encoding)
+                for precision in options.precision
+                for encoding in options.encoding
+            ),
+        )
+
+
+SECTIONS = {
+    "shards": shards_section,
+    "processes": processes_section,
+    "delivery": delivery_section,
+    "large": large_section,
+}
 
 
 def main() -> None:
@@ -137,30 +245,18 @@ def main() -> None:
     )
     parser.add_argument("--facegen", type=Path, default=ROOT / "build/facegen")
     parser.add_argument("--folder", type=Path, help="on the disk to measure (default: the temporary folder)")
-    parser.add_argument("--only", choices=["shards", "processes"])
-    parser.add_argument("--precision", nargs="+", default=["exact", "fast"], help="of the shards")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--precision", nargs="+", default=["exact", "fast"], help="of shards and large")
+    parser.add_argument("--encoding", nargs="+", default=["png", "jpeg"], help="of large")
     parser.add_argument("--shard-images", type=int, default=1_000_000)
     parser.add_argument("--process-images", type=int, default=50_000)
+    parser.add_argument("--large-model", default="stylegan2-1024", help="a name in peers/generators.py")
+    parser.add_argument("--large-images", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        bench = Bench(options.facegen, Path(folder))
-        if options.only != "processes":
-            bench.dd_rate(options.shard_images)  # a virtual machine's memory is slow when first touched
-            print(f"{options.shard_images:,} images to 100 npy shards: images/s after start-up (range)\n")
-            print_table(
-                ["Precision", "Delivered", f"{CORES} × dd", "Written", "Of the lower limit", "Whole process"],
-                (bench.shard_row(options.shard_images, name, options.repeats) for name in options.precision),
-            )
-        if options.only != "shards":
-            run(
-                [sys.executable, "-c", "import torch"]
-            )  # so that it starts from the page cache, as facegen does
-            print(f"{options.process_images:,} images, exact: seconds of the whole process\n")
-            print_table(
-                ["Format", "PyTorch", "facegen", "Ratio", "PyTorch's file", "facegen's file"],
-                (bench.process_row(options.process_images, end, options.repeats) for end in ("npz", "tar")),
-            )
+        for name in options.only:
+            SECTIONS[name](Bench(options.facegen, Path(folder)), options)
 
 
 if __name__ == "__main__":

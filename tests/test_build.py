@@ -55,6 +55,38 @@ def test_install_keeps_the_settings_of_the_last_build(compiles, tmp_path):
     assert ".cu" not in plan
 
 
+@pytest.mark.parametrize(
+    ("header", "has_jpeg"),
+    [
+        ("#define LIBJPEG_TURBO_VERSION 2.1.5", True),
+        ("#define JPEG_LIB_VERSION 90", False),
+        ("#error absent", False),
+    ],
+)
+def test_only_libjpeg_turbo_is_used(tmp_path, header, has_jpeg):
+    (tmp_path / "jpeglib.h").write_text(header + "\n")
+    plan = make("--dry-run", f"BUILD={tmp_path}/build", *PLAIN, f"CPPFLAGS=-I{tmp_path}").stdout
+    assert ("-ljpeg" in plan) == has_jpeg
+    assert ("jpeg_absent.c" in plan) == ("No libjpeg-turbo" in plan) == (not has_jpeg)
+
+
+def test_a_build_without_libjpeg_names_it(tmp_path):
+    (tmp_path / "main.c").write_text("""
+        #include "output/codecs/codec.h"
+        #include <stdio.h>
+        int main(void) {
+            fg_error error;
+            fg_encoding jpeg = {FG_ENCODING_JPEG, 95};
+            fg_status status = fg_encoding_check(jpeg, (fg_shape){8, 8, 3}, &error);
+            puts(error.message);
+            return status;
+        }""")
+    codecs = [f"src/output/codecs/{name}.c" for name in ("codec", "jpeg_absent", "png", "deflate")]
+    sources = [tmp_path / "main.c", *codecs, "src/base/error.c", "src/base/crc32.c"]
+    tool("cc")("-Isrc", "-Ikernels", *sources, "-lz", "-o", tmp_path / "main")
+    assert "JPEG needs libjpeg-turbo" in tool(str(tmp_path / "main"))(status=2).stdout
+
+
 @pytest.fixture
 def machine(tmp_path):
     """The variables of a machine without zlib, whose apt-get notes its arguments and then provides zlib."""
