@@ -1,23 +1,28 @@
-/* The public interface: checks what callers pass, then runs the same engine and pipeline as the program. */
+/* The public interface: checks what callers pass, and hands it to the code that the program uses too. */
 #include "facegen.h"
+#include "backend/caller_memory.h"
 #include "import/open.h"
-#include "runtime/pipeline.h"
+#include "library/request.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 _Static_assert((int)FACEGEN_BAD_INPUT == FG_BAD_INPUT && (int)FACEGEN_FAILURE == FG_FAILURE, "statuses");
 _Static_assert((int)FACEGEN_FAST == FG_PRECISION_FAST && (int)FACEGEN_FP32 == FG_PRECISION_FP32,
                "precisions");
 _Static_assert((int)FACEGEN_FLOAT32 == FG_DTYPE_FLOAT32, "types of pixels");
+_Static_assert((int)FACEGEN_NORMAL == FG_DISTRIBUTION_NORMAL &&
+                   (int)FACEGEN_TRUNCATED == FG_DISTRIBUTION_TRUNCATED,
+               "distributions");
+_Static_assert((int)FACEGEN_MAX_AXES == FG_MAX_AXES, "axes");
 
-struct facegen_engine {
-    fg_engine *engine;
-    const fg_model *model;
-    fg_dtype dtype;
+enum {
+    MAX_BATCH = 1 << 24,
+    MAX_THREADS = 4096,
 };
 
 static _Thread_local fg_error last_error;
+static _Atomic int gpu_process; /* the id of the process that opened a GPU first, or 0 */
 
 const char *facegen_version(void) {
     return FACEGEN_VERSION;
@@ -31,21 +36,61 @@ static fg_status require(const void *pointer, const char *name) {
     return pointer ? FG_OK : FG_FAIL(&last_error, FG_BAD_INPUT, "%s is NULL", name);
 }
 
-int facegen_model_load(const char *path, facegen_model **model) {
+static fg_status require_between(int value, int min, int max, const char *name) {
+    if (value >= min && value <= max)
+        return FG_OK;
+    return FG_FAIL(&last_error, FG_BAD_INPUT, "%s: found %d (expected %d to %d)", name, value, min, max);
+}
+
+/* Each of the header's structs starts with its size. */
+static fg_status require_struct(const void *given, size_t size, const char *name) {
+    FG_TRY(require(given, name));
+    if (*(const size_t *)given == size)
+        return FG_OK;
+    return FG_FAIL(&last_error, FG_BAD_INPUT, "%s: struct_size is %zu (expected %zu in facegen %s)", name,
+                   *(const size_t *)given, size, FACEGEN_VERSION);
+}
+
+static fg_status convert_options(const facegen_model_options *given, fg_model_options *options) {
+    FG_TRY(require_struct(given, sizeof *given, "options"));
+    FG_TRY(require_between(given->latent_rank, 0, FG_MAX_AXES, "latent_rank"));
+    FG_TRY(require_between(given->input_count, 0, FG_MAX_INPUTS, "input_count"));
+    *options = (fg_model_options){.output_name = given->output_name,
+                                  .latent_rank = given->latent_rank,
+                                  .input_count = given->input_count};
+    for (int axis = 0; axis < given->latent_rank; axis++) {
+        FG_TRY(require_between(given->latent_shape[axis], 1, FG_MAX_MAP_SIZE, "latent_shape"));
+        options->latent_sides[axis] = given->latent_shape[axis];
+    }
+    for (int i = 0; i < given->input_count; i++) {
+        options->input_names[i] = given->input_names ? given->input_names[i] : NULL;
+        FG_TRY(require(options->input_names[i], "an input's name"));
+    }
+    return FG_OK;
+}
+
+int facegen_model_load_with(const char *path, const facegen_model_options *options, facegen_model **model) {
     FG_TRY(require(model, "model"));
     *model = NULL;
+    fg_model_options converted;
+    FG_TRY(convert_options(options, &converted));
     char bundled[PATH_MAX];
     if (!path)
         FG_TRY(fg_model_find_bundled(bundled, &last_error));
     facegen_model *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the model");
-    fg_status status = fg_model_read(path ? path : bundled, NULL, &loaded->model, &last_error);
+    fg_status status = fg_model_read(path ? path : bundled, &converted, &loaded->model, &last_error);
     if (status == FG_OK)
         *model = loaded;
     else
         free(loaded);
     return status;
+}
+
+int facegen_model_load(const char *path, facegen_model **model) {
+    return facegen_model_load_with(
+        path, &(facegen_model_options){.struct_size = sizeof(facegen_model_options)}, model);
 }
 
 void facegen_model_free(facegen_model *model) {
@@ -84,36 +129,93 @@ int facegen_model_channels(const facegen_model *model) {
     return model ? fg_model_image(&model->model).channels : 0;
 }
 
-static fg_status start_engine(facegen_engine *handle, const char *names, fg_precision precision,
+int facegen_model_latent_shape(const facegen_model *model, int shape[FACEGEN_MAX_AXES]) {
+    if (!model || !shape)
+        return 0;
+    shape[0] = model->model.latent_size;
+    return 1;
+}
+
+int facegen_model_range(const facegen_model *model, float *low, float *high) {
+    FG_TRY(require(model, "model"));
+    FG_TRY(require(low, "low"));
+    FG_TRY(require(high, "high"));
+    *low = model->model.low;
+    *high = model->model.high;
+    return FG_OK;
+}
+
+int facegen_model_normalizes_latent(const facegen_model *model) {
+    return model && model->model.normalizes_latent;
+}
+
+const char *facegen_model_input(const facegen_model *model, int number, int *size) {
+    if (!model || number < 0 || number >= model->model.input_count)
+        return NULL;
+    if (size)
+        *size = model->model.inputs[number].size;
+    return model->model.inputs[number].name;
+}
+
+const char *facegen_model_note(const facegen_model *model, int number, int *is_warning) {
+    if (!model || number < 0 || number >= model->model.note_count)
+        return NULL;
+    if (is_warning)
+        *is_warning = model->model.notes[number].is_warning;
+    return model->model.notes[number].text;
+}
+
+/* CUDA does not work in the child of a process that has used it. */
+static fg_status check_gpus_usable(fg_error *error) {
+    if (gpu_process == 0 || gpu_process == getpid())
+        return FG_OK;
+    return FG_FAIL(error, FG_FAILURE,
+                   "GPUs were in use before fork, so the child cannot use them (start it by exec or spawn)");
+}
+
+static fg_status start_engine(facegen_engine *handle, const facegen_engine_options *options,
                               fg_error *error) {
     const fg_model *model = handle->model;
     fg_pixel_format pixels = {handle->dtype, fg_quantizer_for(FG_QUANTIZE_ROUND, model->low, model->high)};
-    fg_engine_settings settings = {.device = {.precision = precision, .pixels = pixels},
+    fg_engine_settings settings = {.device = {.precision = (fg_precision)options->precision,
+                                              .pixels = pixels,
+                                              .batch = (size_t)options->batch,
+                                              .threads = options->threads},
                                    .lends_no_buffers = true};
     fg_device_list devices;
-    FG_TRY(fg_devices_parse(names, &devices, error));
+    FG_TRY(fg_devices_parse(options->devices ? options->devices : "auto", &devices, error));
+    for (int i = 0; i < devices.count; i++) {
+        if (fg_is_cpu(devices.ids[i])) {
+            handle->uses_cpu = true;
+        } else {
+            FG_TRY(check_gpus_usable(error));
+            gpu_process = getpid();
+        }
+    }
     FG_TRY(fg_engine_open(&devices, NULL, &handle->engine, error));
     FG_TRY(fg_engine_reserve(handle->engine, model, &settings, error));
     fg_engine_begin_load(handle->engine);
     return fg_engine_await(handle->engine, error);
 }
 
-int facegen_engine_open(const facegen_model *model, const char *devices, int precision, int pixel_type,
-                        facegen_engine **engine) {
+int facegen_engine_open_with(const facegen_model *model, const facegen_engine_options *options,
+                             facegen_engine **engine) {
     FG_TRY(require(engine, "engine"));
     *engine = NULL;
     FG_TRY(require(model, "model"));
+    FG_TRY(require_struct(options, sizeof *options, "options"));
     FG_TRY(fg_model_check_image(&model->model, &last_error));
-    if (precision < FACEGEN_EXACT || precision > FACEGEN_FP32)
-        return FG_FAIL(&last_error, FG_BAD_INPUT, "precision: found %d (expected 0 to 2)", precision);
-    if (pixel_type != FACEGEN_UINT8 && pixel_type != FACEGEN_FLOAT32)
-        return FG_FAIL(&last_error, FG_BAD_INPUT, "pixel_type: found %d (expected 0 or 1)", pixel_type);
+    FG_TRY(require_between(options->precision, FACEGEN_EXACT, FACEGEN_FP32, "precision"));
+    FG_TRY(require_between(options->pixel_type, FACEGEN_UINT8, FACEGEN_FLOAT32, "pixel_type"));
+    FG_TRY(require_between(options->batch, 0, MAX_BATCH, "batch"));
+    FG_TRY(require_between(options->threads, 0, MAX_THREADS, "threads"));
     facegen_engine *handle = malloc(sizeof *handle);
     if (!handle)
         return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the engine");
-    *handle = (facegen_engine){.model = &model->model, .dtype = (fg_dtype)pixel_type};
+    *handle =
+        (facegen_engine){.model = &model->model, .dtype = (fg_dtype)options->pixel_type, .process = getpid()};
     fg_error error; /* also filled when there merely is no GPU */
-    fg_status status = start_engine(handle, devices ? devices : "auto", (fg_precision)precision, &error);
+    fg_status status = start_engine(handle, options, &error);
     if (status == FG_OK) {
         *engine = handle;
     } else {
@@ -123,64 +225,50 @@ int facegen_engine_open(const facegen_model *model, const char *devices, int pre
     return status;
 }
 
+int facegen_engine_open(const facegen_model *model, const char *devices, int precision, int pixel_type,
+                        facegen_engine **engine) {
+    facegen_engine_options options = {
+        .struct_size = sizeof options, .devices = devices, .precision = precision, .pixel_type = pixel_type};
+    return facegen_engine_open_with(model, &options, engine);
+}
+
+/* A child of fork has none of the engine's threads, which alone could free the devices. */
 void facegen_engine_close(facegen_engine *engine) {
-    if (engine)
+    if (engine && engine->process == getpid())
         fg_engine_close(engine->engine);
     free(engine);
 }
 
-typedef struct {
-    const facegen_engine *handle;
-    fg_batch whole;
-    char *images;
-} request;
-
-static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
-    (void)error;
-    const request *call = context;
-    size_t done = slot->position;
-    fg_batch whole = call->whole;
-    slot->batch.first = whole.first + done;
-    slot->batch.seeding = whole.seeding;
-    slot->batch.latents =
-        whole.latents ? whole.latents + done * (size_t)call->handle->model->latent_size : NULL;
-    slot->batch.labels = whole.labels ? whole.labels + done : NULL;
-    slot->images = call->images + done * fg_engine_image_bytes(call->handle->engine);
-    return FG_OK;
+int facegen_run(facegen_engine *engine, const facegen_request *request) {
+    FG_TRY(require(engine, "engine"));
+    FG_TRY(require_struct(request, sizeof *request, "request"));
+    if (engine->process != getpid())
+        return FG_FAIL(&last_error, FG_FAILURE,
+                       "the engine was opened before fork, and its threads are gone (open one in the child)");
+    return fg_request_run(engine, request, &last_error);
 }
 
-static fg_status check_inputs(const fg_model *model, fg_batch whole) {
-    size_t size = (size_t)model->latent_size;
-    for (size_t i = 0; whole.latents && i < whole.count * size; i++)
-        if (!isfinite(whole.latents[i]))
-            return FG_FAIL(&last_error, FG_BAD_INPUT,
-                           "latent %zu, value %zu: found %g (expected a finite number)", i / size, i % size,
-                           (double)whole.latents[i]);
-    if (whole.labels && model->class_count == 0)
-        return FG_FAIL(&last_error, FG_BAD_INPUT, "labels were given, but the model takes none");
-    for (size_t i = 0; whole.labels && i < whole.count; i++)
-        if (whole.labels[i] < 0 || whole.labels[i] >= model->class_count)
-            return FG_FAIL(&last_error, FG_BAD_INPUT, "label %zu: found %" PRId32 " (expected 0 to %d)", i,
-                           whole.labels[i], model->class_count - 1);
-    return FG_OK;
+int facegen_latents(const facegen_model *model, const facegen_request *request, float *latents) {
+    FG_TRY(require(model, "model"));
+    FG_TRY(require_struct(request, sizeof *request, "request"));
+    FG_TRY(require(latents, "latents"));
+    return fg_request_latents(&model->model, request, latents, &last_error);
 }
 
-static fg_status generate(const facegen_engine *handle, fg_batch whole, void *images, size_t images_bytes) {
-    if (whole.count == 0)
-        return FG_OK;
-    FG_TRY(require(images, "images"));
-    size_t image_bytes = fg_engine_image_bytes(handle->engine);
-    if (whole.count > images_bytes / image_bytes)
-        return FG_FAIL(&last_error, FG_BAD_INPUT,
-                       "images: found %zu bytes (expected %zu images of %zu bytes)", images_bytes,
-                       whole.count, image_bytes);
-    if ((uintptr_t)images % fg_dtype_bytes(handle->dtype) != 0)
-        return FG_FAIL(&last_error, FG_BAD_INPUT, "images: the address is not aligned for float32");
-    FG_TRY(check_inputs(handle->model, whole));
-    request call = {handle, whole, images};
-    fg_workload job = {.context = &call, .count = whole.count, .fill = fill_slot};
-    fg_pipeline_result result;
-    return fg_pipeline_run(handle->engine, NULL, &job, &result, &last_error);
+int facegen_copy_from_gpu(void *to, const void *from, size_t bytes, void *stream) {
+    FG_TRY(require(to, "to"));
+    FG_TRY(require(from, "from"));
+    FG_TRY(check_gpus_usable(&last_error));
+    return fg_caller_memory_fetch(to, from, bytes, stream, &last_error);
+}
+
+static facegen_request request_for(const int32_t *labels, size_t count, void *images, size_t images_bytes) {
+    facegen_request request = facegen_default_request();
+    request.labels = labels;
+    request.count = count;
+    request.images = images;
+    request.images_bytes = images_bytes;
+    return request;
 }
 
 int facegen_generate(facegen_engine *engine, const float *latents, const int32_t *labels, size_t count,
@@ -188,17 +276,15 @@ int facegen_generate(facegen_engine *engine, const float *latents, const int32_t
     FG_TRY(require(engine, "engine"));
     if (count > 0)
         FG_TRY(require(latents, "latents"));
-    return generate(engine, (fg_batch){.count = count, .latents = latents, .labels = labels}, images,
-                    images_bytes);
+    facegen_request request = request_for(labels, count, images, images_bytes);
+    request.latents = latents;
+    return facegen_run(engine, &request);
 }
 
 int facegen_generate_seeded(facegen_engine *engine, uint64_t seed, uint64_t first, const int32_t *labels,
                             size_t count, void *images, size_t images_bytes) {
-    FG_TRY(require(engine, "engine"));
-    if (first > FG_MAX_INDEX || count > FG_MAX_INDEX - first)
-        return FG_FAIL(&last_error, FG_BAD_INPUT, "first: found %" PRIu64 " (expected indices below 2^63)",
-                       first);
-    fg_seeding seeding = fg_model_seeding(engine->model, seed);
-    return generate(engine, (fg_batch){.count = count, .labels = labels, .first = first, .seeding = seeding},
-                    images, images_bytes);
+    facegen_request request = request_for(labels, count, images, images_bytes);
+    request.seed = seed;
+    request.first = first;
+    return facegen_run(engine, &request);
 }

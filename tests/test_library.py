@@ -1,8 +1,10 @@
 """The shared library: the manual's examples as they are printed, and what it does with bad arguments."""
 
 import ctypes
+import importlib
 import os
 import re
+import signal
 import subprocess
 import sys
 from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
@@ -13,7 +15,8 @@ import pytest
 from conftest import BUILD, ROOT, Program
 
 LIBRARY = BUILD / "libfacegen.so.1"
-BAD_INPUT = 2
+BAD_INPUT, FAILURE = 2, 3
+PACKAGE = {"FACEGEN_LIBRARY": str(LIBRARY), "PYTHONPATH": str(ROOT / "python")}  # the checkout's, in Python
 
 
 def example(language):
@@ -31,10 +34,17 @@ def sanitizers():
     return [name for prefix, name in names.items() if any(symbol.startswith(prefix) for symbol in needed)]
 
 
+def import_package():
+    """The checkout's Python package, on this build's library."""
+    if sanitizers():
+        pytest.skip("Python cannot load a library that was built with a sanitizer", allow_module_level=True)
+    os.environ["FACEGEN_LIBRARY"] = str(LIBRARY)
+    return importlib.import_module("facegen")
+
+
 @pytest.fixture(scope="module")
 def library():
-    if sanitizers():
-        pytest.skip("Python cannot load a library that was built with a sanitizer")
+    import_package()
     loaded = ctypes.CDLL(str(LIBRARY))
     loaded.facegen_last_error.restype = ctypes.c_char_p
     return loaded
@@ -122,8 +132,63 @@ def test_bad_arguments_are_refused(library, model):
         (library.facegen_engine_open, (model, b"tpu", 0, 0, byref(handle)), b"found 'tpu'"),
         (library.facegen_engine_open, (model, None, 3, 0, byref(handle)), b"precision: found 3"),
         (library.facegen_engine_open, (model, None, 0, 2, byref(handle)), b"pixel_type: found 2"),
+        (library.facegen_engine_open_with, (model, byref(c_size_t(3)), byref(handle)), b"struct_size is 3"),
+        (library.facegen_model_load_with, (None, None, byref(handle)), b"options is NULL"),
         (library.facegen_generate, (None, None, None, c_size_t(1), None, c_size_t(0)), b"engine is NULL"),
     ]:
         assert call(*arguments) == BAD_INPUT
         assert expected in library.facegen_last_error()
     assert handle.value is None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_engine_gives_an_error_after_fork(library, engine):
+    latents, images = np.zeros((1, 100), np.float32), np.empty((1, 64, 64, 3), np.uint8)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        status = generate(library, engine, latents, images)
+        library.facegen_engine_close(engine)
+        os._exit(status if b"before fork" in library.facegen_last_error() else 99)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == FAILURE
+    assert generate(library, engine, latents, images) == 0
+
+
+@pytest.mark.usefixtures("library")
+def test_threads_that_cannot_start_do_not_end_the_host(tmp_path):
+    """Caps the address space ever higher, from where no thread fits until all sixteen do."""
+    script = """
+import os, resource, facegen
+statm = open("/proc/self/statm")
+for room in range(4, 4000, 12):
+    generator = facegen.Generator(devices="cpu", threads=16)
+    statm.seek(0)
+    used = int(statm.read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    resource.setrlimit(resource.RLIMIT_AS, (used + (room << 20), -1))
+    try:
+        generator.sample(32)
+        print("made the images")
+        break
+    except (facegen.Error, MemoryError) as error:
+        print(error)
+    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+"""
+    lines = Program([sys.executable, "-c", script], tmp_path, PACKAGE)().stdout.splitlines()
+    assert any("cannot start" in line for line in lines) and lines[-1] == "made the images"
+
+
+def test_the_callers_cuda_context_is_left_as_it_was(library, model, gpu):
+    """With one GPU, a context of the caller's own stands in for another device's."""
+    driver, own, current, engine = ctypes.CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_void_p()
+    memory, host = c_void_p(), np.ones((1, 64, 64, 3), np.uint8)
+    assert driver.cuInit(0) == driver.cuCtxCreate_v2(byref(own), 0, 0) == 0
+    assert driver.cuMemAllocManaged(byref(memory), c_size_t(16), 1) == 0
+    for call in [
+        lambda: library.facegen_engine_open(model, gpu.encode(), 0, 0, byref(engine)),
+        lambda: generate(library, engine, np.zeros((1, 100), np.float32), host),
+        lambda: library.facegen_copy_from_gpu(host.ctypes, memory, c_size_t(16), None),
+        lambda: library.facegen_engine_close(engine) and 0,
+    ]:
+        assert call() == 0, library.facegen_last_error()
+        assert driver.cuCtxGetCurrent(byref(current)) == 0 and current.value == own.value
+    assert library.facegen_copy_from_gpu(host.ctypes, host.ctypes, c_size_t(16), None) == BAD_INPUT
+    assert driver.cuCtxDestroy_v2(own) == 0

@@ -1,5 +1,6 @@
 /* The CUDA backend of a build without nvcc: it has no devices. */
 #include "backend/backend.h"
+#include "backend/caller_memory.h"
 
 static const char reason[] = "this program was built without CUDA (nvcc was not found)";
 
@@ -29,3 +30,8 @@ const fg_backend fg_cuda_backend = {
     .open = open_device,
     .close = close_device,
 };
+
+fg_status fg_caller_memory_fetch(void *to, const void *memory, size_t bytes, void *stream, fg_error *error) {
+    (void)to, (void)memory, (void)bytes, (void)stream;
+    return FG_FAIL(error, FG_BAD_INPUT, "GPU memory cannot be used: %s", reason);
+}

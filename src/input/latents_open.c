@@ -1,16 +1,15 @@
 /* Opens and checks a run's input files, selects its source latents, and describes them for a manifest. */
 #include "input/latents_state.h"
+#include "input/whole.h"
 #include "shared/portable.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 enum {
-    CHECKED_VALUES = 1 << 16,  /* at once */
-    MAX_WHOLE = (1 << 24) - 1, /* larger whole numbers may have been rounded on the way to float32 */
+    CHECKED_VALUES = 1 << 16, /* at once */
 };
 
 void fg_latents_peek_sides(const char *path, int *rank, int sides[FG_MAX_AXES]) {
@@ -27,10 +26,6 @@ void fg_latents_peek_sides(const char *path, int *rank, int sides[FG_MAX_AXES]) 
     fg_input_close(&input);
 }
 
-static bool is_whole(float value, int min, int max) {
-    return (double)value >= min && (double)value <= max && value == floorf(value);
-}
-
 /* `*row` is from 1, and 0 if all values are whole numbers from `min` to `max`. */
 static fg_status find_not_whole(const fg_table *table, int min, int max, uint64_t *row, float *value,
                                 fg_error *error) {
@@ -43,7 +38,7 @@ static fg_status find_not_whole(const fg_table *table, int min, int max, uint64_
         status = fg_table_read(table, first, count, values, error);
         for (size_t i = 0; i < count * width && status == FG_OK && !*row; i++) {
             *value = values[i];
-            *row = is_whole(*value, min, max) ? 0 : first + i / width + 1;
+            *row = fg_is_whole(*value, min, max) ? 0 : first + i / width + 1;
         }
     }
     free(values);
@@ -75,7 +70,7 @@ static fg_status open_input(fg_latents *latents, int number, fg_error *error) {
     const fg_named_input *given = &latents->options.inputs[number];
     fg_table *table = &latents->inputs[number].table;
     float *common = latents->common_row + input->offset, value = given->value;
-    uint64_t row = !given->path && input->integer && !is_whole(value, -MAX_WHOLE, MAX_WHOLE);
+    uint64_t row = !given->path && input->integer && !fg_is_whole(value, -FG_MAX_WHOLE, FG_MAX_WHOLE);
     for (int i = 0; i < input->size; i++)
         common[i] = value;
     if (given->path) {
@@ -83,12 +78,12 @@ static fg_status open_input(fg_latents *latents, int number, fg_error *error) {
         FG_TRY(fg_table_open(given->path, &spec, table, error));
         FG_TRY(fg_table_read(table, 0, 1, common, error));
         if (input->integer)
-            FG_TRY(find_not_whole(table, -MAX_WHOLE, MAX_WHOLE, &row, &value, error));
+            FG_TRY(find_not_whole(table, -FG_MAX_WHOLE, FG_MAX_WHOLE, &row, &value, error));
     }
     if (!row)
         return FG_OK;
     fg_error_set(error, "found %.9g (input '%s' takes whole numbers of at most %d in size)", (double)value,
-                 input->name, MAX_WHOLE);
+                 input->name, FG_MAX_WHOLE);
     if (given->path)
         fg_error_prefix(error, "%s: row %" PRIu64, table->input.name, row);
     return FG_BAD_INPUT;

@@ -1,0 +1,89 @@
+"""Owns a model of the C library and the engines that have been opened on it."""
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _arguments
+from ._library import MAX_AXES, EngineOptions, InputError, ModelOptions, Request, check, library
+
+CALL_SECONDS = 0.25  # Python handles a signal only between two calls of the library.
+MAX_GROWTH = 16
+
+
+def load_model(
+    source: Path | bytes | None, latent_shape: Sequence[int], output: str | None, inputs: Sequence[str]
+) -> c_void_p:
+    """`source` is a file, a file's content, or None for the bundled network."""
+    if isinstance(source, bytes):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "exported.onnx")
+            path.write_bytes(source)
+            return load_model(path, latent_shape, output, inputs)
+    if len(latent_shape) > MAX_AXES:
+        raise InputError(f"latent_shape: found {len(latent_shape)} axes (expected at most {MAX_AXES})")
+    options = ModelOptions(
+        output_name=output.encode() if output else None,
+        latent_rank=len(latent_shape),
+        latent_shape=tuple(_arguments.whole(side, 2**31, "latent_shape") for side in latent_shape),
+        input_count=len(inputs),
+        input_names=(c_char_p * len(inputs))(*(name.encode() for name in inputs)),
+    )
+    model = c_void_p()
+    check(library.facegen_model_load_with(os.fsencode(source) if source else None, options, model))
+    return model
+
+
+@dataclass
+class _Engine:
+    handle: c_void_p
+    call_size: int = 1  # images that it makes in about CALL_SECONDS, as far as is known
+
+
+class Engines:
+    """One for each type of pixels and list of devices, opened at first use and again after a fork."""
+
+    def __init__(self, model: c_void_p, precision: int, batch: int, threads: int) -> None:
+        self._model = model
+        self._options = {"precision": precision, "batch": batch, "threads": threads}
+        self._open: dict[tuple[int, str], _Engine] = {}
+        self._process, self._lock = os.getpid(), threading.RLock()
+
+    def _locked(self) -> threading.RLock:
+        if self._process != os.getpid():
+            self._process, self._lock = os.getpid(), threading.RLock()
+            self.close()
+        return self._lock
+
+    def run(self, pixel_type: int, devices: str, count: int, request: Callable[[int, int], Request]) -> None:
+        """Makes `count` images in short calls. `request` describes those from a start up to an end."""
+        with self._locked():
+            engine = self._open.setdefault((pixel_type, devices), _Engine(c_void_p()))
+            if not engine.handle:
+                options = EngineOptions(devices=devices.encode(), pixel_type=pixel_type, **self._options)
+                check(library.facegen_engine_open_with(self._model, options, engine.handle))
+            start = 0
+            while start < count:
+                size, began = min(engine.call_size, count - start), time.perf_counter()
+                check(library.facegen_run(engine.handle, request(start, start + size)))
+                fitting = int(size * min(MAX_GROWTH, CALL_SECONDS / (time.perf_counter() - began)))
+                if size == engine.call_size or fitting > engine.call_size:
+                    engine.call_size = max(1, fitting)
+                start += size
+
+    def close(self) -> None:
+        with self._locked():
+            while self._open:
+                library.facegen_engine_close(self._open.popitem()[1].handle)
+
+    def free(self) -> None:
+        """Also frees the model."""
+        with self._locked():
+            self.close()
+            library.facegen_model_free(self._model)
+            self._model.value = None
