@@ -8,10 +8,6 @@
 
 #include <zlib.h>
 
-enum {
-    CHUNK_START_BYTES = 8,
-};
-
 size_t fg_png_work_bytes(fg_shape shape) {
     return fg_shape_size(shape) + (size_t)shape.height;
 }
@@ -20,9 +16,8 @@ size_t fg_png_bound(fg_shape shape) {
     return fg_deflate_bound(fg_png_work_bytes(shape)) + 2 * (size_t)FG_PNG_FRAME_BYTES;
 }
 
-/* Frames the data that already lies between `chunk + CHUNK_START_BYTES` and `end`. */
-static uint8_t *close_chunk(uint8_t *chunk, const char *type, uint8_t *end) {
-    size_t size = (size_t)(end - chunk) - CHUNK_START_BYTES;
+uint8_t *fg_png_close_chunk(uint8_t *chunk, const char *type, uint8_t *end) {
+    size_t size = (size_t)(end - chunk) - FG_PNG_CHUNK_START_BYTES;
     fg_put_bytes(fg_put_big32(chunk, (uint32_t)size), type, 4);
     return fg_put_big32(end, fg_crc32(0, chunk + 4, size + 4));
 }
@@ -31,8 +26,9 @@ uint8_t *fg_png_begin(fg_shape shape, uint8_t *to) {
     static const uint8_t colour_types[] = {[1] = 0, [2] = 4, [3] = 2, [4] = 6};
     const uint8_t methods[] = {8, colour_types[shape.channels], 0, 0, 0};
     uint8_t *chunk = fg_put_bytes(to, "\x89PNG\r\n\x1a\n", 8);
-    to = fg_put_big32(fg_put_big32(chunk + CHUNK_START_BYTES, (uint32_t)shape.width), (uint32_t)shape.height);
-    return close_chunk(chunk, "IHDR", fg_put_bytes(to, methods, sizeof methods));
+    to = fg_put_big32(fg_put_big32(chunk + FG_PNG_CHUNK_START_BYTES, (uint32_t)shape.width),
+                      (uint32_t)shape.height);
+    return fg_png_close_chunk(chunk, "IHDR", fg_put_bytes(to, methods, sizeof methods));
 }
 
 /* Written with vectors because compilers leave the predictor's choices as branches. */
@@ -96,7 +92,7 @@ static uint8_t *compress_strip(fg_png_strip strip, fg_png_sum *sum, uint8_t *wor
 }
 
 uint8_t *fg_png_encode_strip(fg_png_strip strip, fg_png_sum *sum, uint8_t *work, uint8_t *to) {
-    return close_chunk(to, "IDAT", compress_strip(strip, sum, work, to + CHUNK_START_BYTES));
+    return fg_png_close_chunk(to, "IDAT", compress_strip(strip, sum, work, to + FG_PNG_CHUNK_START_BYTES));
 }
 
 fg_png_sum fg_png_sum_join(fg_png_sum first, fg_png_sum second) {
@@ -106,17 +102,18 @@ fg_png_sum fg_png_sum_join(fg_png_sum first, fg_png_sum second) {
 
 /* Ends the open IDAT chunk with the checksum, and then the file. */
 static uint8_t *close_file(uint8_t *chunk, fg_png_sum sum, uint8_t *to) {
-    to = close_chunk(chunk, "IDAT", fg_put_big32(to, sum.adler));
-    return close_chunk(to, "IEND", to + CHUNK_START_BYTES);
+    to = fg_png_close_chunk(chunk, "IDAT", fg_put_big32(to, sum.adler));
+    return fg_png_close_chunk(to, "IEND", to + FG_PNG_CHUNK_START_BYTES);
 }
 
 uint8_t *fg_png_end(fg_png_sum sum, uint8_t *to) {
-    return close_file(to, sum, to + CHUNK_START_BYTES);
+    return close_file(to, sum, to + FG_PNG_CHUNK_START_BYTES);
 }
 
 uint8_t *fg_png_encode(const uint8_t *pixels, fg_shape shape, uint8_t *work, uint8_t *to) {
     fg_png_sum sum;
     uint8_t *chunk = fg_png_begin(shape, to);
-    to = compress_strip((fg_png_strip){pixels, shape, true, true}, &sum, work, chunk + CHUNK_START_BYTES);
+    to = compress_strip((fg_png_strip){pixels, shape, true, true}, &sum, work,
+                        chunk + FG_PNG_CHUNK_START_BYTES);
     return close_file(chunk, sum, to);
 }

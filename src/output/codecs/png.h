@@ -8,8 +8,8 @@
 #include <stdbool.h>
 
 enum {
-    FG_PNG_FRAME_BYTES = 64, /* holds what fg_png_begin or fg_png_end writes */
-    FG_PNG_BEST_RATIO = 8,   /* a disk is too small if the images would have to shrink more than this */
+    FG_PNG_FRAME_BYTES = 64,      /* holds what fg_png_begin or fg_png_end writes */
+    FG_PNG_CHUNK_START_BYTES = 8, /* its length and its type */
 };
 
 /* Rows of a picture. Only its first strip is not preceded in memory by the row above. */
@@ -35,5 +35,8 @@ uint8_t *fg_png_begin(fg_shape shape, uint8_t *to);
 uint8_t *fg_png_encode_strip(fg_png_strip strip, fg_png_sum *sum, uint8_t *work, uint8_t *to);
 fg_png_sum fg_png_sum_join(fg_png_sum first, fg_png_sum second);
 uint8_t *fg_png_end(fg_png_sum sum, uint8_t *to);
+
+/* Frames the data that already lies between `chunk + FG_PNG_CHUNK_START_BYTES` and `end`. */
+uint8_t *fg_png_close_chunk(uint8_t *chunk, const char *type, uint8_t *end);
 
 #endif
