@@ -1,39 +1,90 @@
-/* Preloaded by test_shards.py. Makes every folder behave as on NFS: no unnamed files, no locks on folders.
- * And no file can be given the name in $REFUSED_NAME. */
+/* Preloaded by tests. Unless $LOCAL_DISK is set, every folder behaves as on NFS: no unnamed files, no locks
+ * on folders, no extended attributes. No file can be given the name in $REFUSED_NAME, and giving one the name
+ * in $KILLING_NAME kills the process. Renames and flushes are added to the file $EVENT_LOG. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <signal.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+static bool is_network(void) {
+    return !getenv("LOCAL_DISK");
+}
+
+static bool is_named_in(const char *variable, const char *name) {
+    const char *value = getenv(variable);
+    return value && strcmp(value, name) == 0;
+}
+
+static int fail_with(int cause) {
+    errno = cause;
+    return -1;
+}
+
+static void log_event(const char *kind, const char *subject) {
+    const char *path = getenv("EVENT_LOG");
+    int descriptor = path ? openat(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND, 0666) : -1;
+    if (descriptor < 0)
+        return;
+    dprintf(descriptor, "%s %s\n", kind, subject);
+    close(descriptor);
+}
+
+static int log_flush(int descriptor) {
+    struct stat file;
+    if (fstat(descriptor, &file) != 0)
+        return -1;
+    char inode[32];
+    snprintf(inode, sizeof inode, "%lu", (unsigned long)file.st_ino);
+    log_event("flush", inode);
+    return 0;
+}
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc uses reserved names */
 int open(const char *path, int flags, ...) {
-    if ((flags & O_TMPFILE) == O_TMPFILE) {
-        errno = EOPNOTSUPP;
-        return -1;
-    }
+    bool unnamed = (flags & O_TMPFILE) == O_TMPFILE;
+    if (unnamed && is_network())
+        return fail_with(EOPNOTSUPP);
     va_list arguments;
     va_start(arguments, flags);
-    mode_t mode = flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
+    mode_t mode = unnamed || flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
     return openat(AT_FDCWD, path, flags, mode);
 }
 
 int fstatfs(int descriptor, struct statfs *system) {
     (void)descriptor;
-    *system = (struct statfs){.f_type = NFS_SUPER_MAGIC};
+    *system = (struct statfs){.f_type = is_network() ? NFS_SUPER_MAGIC : EXT4_SUPER_MAGIC};
     return 0;
 }
 
+int setxattr(const char *path, const char *name, const void *value, size_t size, int flags) {
+    return is_network() ? fail_with(EOPNOTSUPP) : (int)syscall(SYS_setxattr, path, name, value, size, flags);
+}
+
 int rename(const char *from, const char *to) {
-    const char *refused = getenv("REFUSED_NAME");
-    if (refused && strcmp(to, refused) == 0) {
-        errno = EPERM;
-        return -1;
-    }
+    if (is_named_in("REFUSED_NAME", to))
+        return fail_with(EPERM);
+    if (is_named_in("KILLING_NAME", to))
+        raise(SIGKILL);
+    log_event("rename", to);
     return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+int fsync(int descriptor) {
+    return log_flush(descriptor);
+}
+
+int syncfs(int descriptor) {
+    return log_flush(descriptor);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import time
 import zlib
@@ -13,7 +12,8 @@ import zlib
 import numpy as np
 import pytest
 
-from conftest import ROOT, Program
+from conftest import Program
+from odd_disk import odd_disk
 from small_models import read_tree, save_model
 from waiting import namespace, running, wait_until
 
@@ -32,13 +32,7 @@ def small(tmp_path):
 @pytest.fixture(scope="session")
 def network_disk(tmp_path_factory):
     """The environment in which folders behave as on NFS."""
-    library = tmp_path_factory.mktemp("preload") / "odd_disk.so"
-    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE"]
-    subprocess.run(["cc", *flags, "-o", library, ROOT / "tests/odd_disk.c"], check=True)
-    return {
-        "LD_PRELOAD": str(library),
-        "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
-    }
+    return odd_disk(tmp_path_factory, network=True)
 
 
 @pytest.fixture(params=["local", "network"])
@@ -143,6 +137,13 @@ def test_other_latents_never_mix_with_earlier_shards(program, tmp_path, small):
         (lambda text: text.replace('"shard": 1', '"shard": 2'), "below shard_count"),
         (lambda text: text.replace('"shard_count": 2', '"shard_count": 99999999999'), "smaller number"),
         (lambda text: '{"a": ' + "[" * 100000, "nesting"),
+        (lambda text: text.replace("true", "ture"), "expected a value"),
+        (lambda text: text.replace('"first": 0', '"first": 00'), "a comma"),
+        (lambda text: text.replace('"first": 0', '"first": 1.e3'), "expected a value"),
+        (lambda text: text.replace("0.npy", "0\\x.npy"), "an escape"),
+        (lambda text: text.replace("0.npy", "0\t.npy"), "the end of a string"),
+        (lambda text: text.replace('"seed"', '"seed": "1", "seed"'), "each of them once"),
+        (lambda text: text + "{}", "expected the end"),
         (lambda text: "{}", "not a facegen manifest"),
     ],
 )
@@ -278,7 +279,19 @@ def test_memory_does_not_grow_with_the_count(program, tmp_path, source):
         (tmp_path / "given.txt").write_text((".5 " * 64 + "\n") * count)
         latents = ["--count", count] if source == "seed" else ["--latents", f"given.{source}"]
         peaks.append(
-            peak_kilobytes(program, *model, *latents, "-o", "a.npz", "-o", "a.png", "--save-latents", "z.npy")
+            peak_kilobytes(
+                program,
+                *model,
+                *latents,
+                "-o",
+                "a.npz",
+                "-o",
+                "a.png",
+                "-o",
+                "a.zip",
+                "--save-latents",
+                "z.npy",
+            )
         )
     assert peaks[1] < 1.2 * peaks[0]
 

@@ -1,0 +1,192 @@
+"""A finished shard is never made again, and a data set can grow. A shard that is kept keeps its inode."""
+
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from odd_disk import odd_disk
+from small_models import read_tree, save_model
+
+OUTPUTS = [word for ending in [".npy", ".tar", ".zip", "/"] for word in ("-o", f"out/a-%d{ending}")]
+
+
+@pytest.fixture
+def run(tmp_path):
+    model = save_model(tmp_path / "small.onnx", classes=4)
+    return [*model, "--count", 45, "--shard-size", 10, "--batch", 5, "--threads", 1, "--json", *OUTPUTS]
+
+
+@pytest.fixture(params=["local", "network"])
+def disk(request, tmp_path_factory):
+    return odd_disk(tmp_path_factory, network=request.param == "network")
+
+
+def inodes(folder):
+    return {path.name: path.stat().st_ino for path in folder.glob("a-*")}
+
+
+def images_made(result):
+    return json.loads(result.stdout)["images"]
+
+
+def unbroken(program, folder, *run):
+    program(*run)
+    tree = read_tree(folder)
+    shutil.rmtree(folder)
+    return tree
+
+
+@pytest.mark.parametrize("killed_at", ["a-2", "a-2.npy", "a-2.zip"])
+def test_a_kill_while_a_shard_gets_its_names_loses_nothing(program, tmp_path, run, disk, killed_at):
+    """The shard is whole in every output, but in no manifest, and some of its files are still hidden."""
+    out = tmp_path / "out"
+    expected = unbroken(program, out, *run)
+    program(*run, status=-signal.SIGKILL, env=disk | {"KILLING_NAME": f"out/{killed_at}"})
+    kept = inodes(out)
+    assert killed_at not in kept and "a-1.zip" in kept
+    assert images_made(program(*run, "--resume", env=disk)) == 15
+    assert read_tree(out) == expected and kept.items() <= inodes(out).items()
+
+
+@pytest.mark.parametrize("damage", ["emptied", "zeroed", "deleted"])
+def test_shards_outlive_their_manifest(program, tmp_path, run, damage):
+    out = tmp_path / "out"
+    program(*run)
+    skip_without_attributes(out / "a-0.npy")
+    expected, kept = read_tree(out), inodes(out)
+    for manifest in out.glob("*.json"):
+        manifest.write_bytes(bytes(500 if damage == "zeroed" else 0))
+        if damage == "deleted":
+            manifest.unlink()
+    with open(out / "a-3.npy", "r+b") as shard:
+        shard.seek(500)
+        shard.write(bytes(100))
+    assert images_made(program(*run, "--resume")) == 10
+    assert read_tree(out) == expected
+    assert all(inodes(out)[name] == inode for name, inode in kept.items() if not name.startswith("a-3"))
+
+
+def skip_without_attributes(path):
+    try:
+        os.setxattr(path, "user.test", b"")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+
+
+@pytest.mark.parametrize("change", ["--seed 1", "--quantize truncate", "--kernels portable"])
+def test_an_emptied_manifest_lets_no_other_run_in(program, tmp_path, run, change):
+    program(*run)
+    skip_without_attributes(tmp_path / "out/a-0.npy")
+    skip_if_portable(change, tmp_path / "out")
+    for manifest in (tmp_path / "out").glob("*.json"):
+        manifest.write_text("")
+    before = read_tree(tmp_path)
+    assert "the earlier run had " in program.fails(*run, *change.split(), "--resume")
+    assert read_tree(tmp_path) == before
+
+
+def test_shards_without_a_checksum_are_made_again_with_a_warning(program, tmp_path, run, tmp_path_factory):
+    program(*run, env=odd_disk(tmp_path_factory, network=True))
+    (tmp_path / "out/a.npy.manifest.json").write_text("")
+    result = program(*run, "--resume")
+    assert images_made(result) == 45 and "5 shards that the manifest does not list" in result.stderr
+
+
+def test_a_larger_count_grows_the_data_set(program, tmp_path, run):
+    out = tmp_path / "out"
+    expected = unbroken(program, out, *run, "--count", 72)
+    program(*run)
+    full_shards = {name: inode for name, inode in inodes(out).items() if not name.startswith("a-4")}
+    assert "delete its shards" in program.fails(*run, "--count", 72)
+    result = program(*run, "--count", 72, "--resume")
+    assert images_made(result) == 32 and "warning" not in result.stderr
+    assert read_tree(out) == expected and full_shards.items() <= inodes(out).items()
+    assert "had count 72, and this one has 45" in program.fails(*run, "--resume")
+
+
+def test_a_run_cannot_grow_if_that_changes_its_finished_shards(program, run):
+    program(*run, "--first", 10**9 - 50)
+    assert "as many digits" in program.fails(*run, "--first", 10**9 - 50, "--count", 60, "--resume")
+    loop = [*run[: -len(OUTPUTS)], "--interpolate", 5, "--loop", "--resume", "-o", "loop-%d.npy"]
+    program(*loop, "--count", 4)
+    assert "the earlier run had loop" in program.fails(*loop, "--count", 6)
+
+
+def settings(folder):
+    return json.loads((folder / "a.npy.manifest.json").read_text())["settings"]
+
+
+def skip_if_portable(change, folder):
+    if "portable" in change and "portable" in settings(folder)["arithmetic"]:
+        pytest.skip("this CPU has only the portable kernels")
+
+
+def test_other_arithmetic_needs_the_users_word(program, tmp_path, run):
+    out = tmp_path / "out"
+    program(*run)
+    skip_if_portable("portable", out)
+    best, portable = settings(out)["arithmetic"], [*run, "--kernels", "portable"]
+    line = program.fails(*portable, "--count", 60, "--resume")
+    assert f"had arithmetic {best}, and this one has cpu portable" in line and "--mix-arithmetic" in line
+    assert images_made(program(*portable, "--count", 60, "--resume", "--mix-arithmetic")) == 20
+    program(*run, "--count", 70, "--resume", "--mix-arithmetic")
+    assert settings(out)["arithmetic"] == f"{best} + cpu portable"
+    assert images_made(program(*portable, "--count", 70)) == 70
+    assert settings(out)["arithmetic"] == "cpu portable"
+
+
+@pytest.mark.parametrize(
+    ("output", "change"),
+    [("%d.tar", "--encoding jpeg"), ("%d.tar", "--with-latents"), ("%d/", "--class-folders"),
+     ("%d.png", "--columns 2"), ("%d.png", "--padding 1"), ("%d.png", "--scale 2"), ("%d.apng", "--fps 5"),
+     ("%d.jpg", "--quality 50")],
+)  # fmt: skip
+def test_every_option_of_a_format_is_a_setting(program, run, output, change):
+    own = [*run[: -len(OUTPUTS)], "--resume", "-o", f"out/{output}"]
+    program(*own)
+    assert f"the earlier run had {change.split()[0][2:]} " in program.fails(*own, *change.split())
+
+
+def test_class_folders_and_jpegs_are_verified(program, tmp_path, run):
+    run = [*run, "--class-folders", "--encoding", "jpeg", "--resume"]
+    program(*run)
+    expected = read_tree(tmp_path / "out")
+    (tmp_path / "out/a-1/2/000000014.jpg").write_text("damaged")
+    assert images_made(program(*run)) == 10 and read_tree(tmp_path / "out") == expected
+
+
+def test_latents_are_saved_for_each_shard(program, mpirun, tmp_path, run):
+    program(*run, "--first", 3, "--save-latents", "all.npy")
+    shutil.rmtree(tmp_path / "out")
+    sharded = [*run, "--first", 3, "--save-latents", "z/%06d.npy", "--resume"]
+    mpirun(2)(*sharded, "--write", "ranks")
+    (tmp_path / "z/000002.npy").unlink()
+    assert images_made(program(*sharded)) == 10
+    shards = [np.load(tmp_path / f"z/{shard:06}.npy") for shard in range(5)]
+    assert [len(shard) for shard in shards] == [10, 10, 10, 10, 5]
+    np.testing.assert_array_equal(np.concatenate(shards), np.load(tmp_path / "all.npy"))
+
+
+def flushed_before_named(log, name):
+    """Whether the file was flushed between its last hidden name and its own, and its folder after that."""
+    events = log.read_text().splitlines()
+    named = max(i for i, event in enumerate(events) if event == f"rename out/{name}")
+    inode = (log.parent / "out" / name).stat().st_ino
+    return f"flush {inode}" in events[:named], f"flush {(log.parent / 'out').stat().st_ino}" in events[named:]
+
+
+def test_manifests_are_always_flushed_and_shards_on_request(program, tmp_path, run, tmp_path_factory):
+    log = tmp_path / "log"
+    disk = odd_disk(tmp_path_factory, network=False) | {"EVENT_LOG": str(log)}
+    program(*run, env=disk)
+    assert flushed_before_named(log, "a.tar.manifest.json")[0]
+    assert flushed_before_named(log, "a-4.tar") == (False, False)
+    shutil.rmtree(tmp_path / "out")
+    program(*run, "--flush", env=disk)
+    for name in ["a.tar.manifest.json", "a-0.tar", "a-4.npy", "a-4"]:
+        assert flushed_before_named(log, name)[0]
+    assert flushed_before_named(log, "a-4.tar")[1] and flushed_before_named(log, "a.tar.manifest.json")[1]
