@@ -10,18 +10,10 @@
 
 enum {
     MAX_FRAMES = 1 << 30, /* each takes two sequence numbers, which must stay below 2^31 */
-    CHUNK_START_BYTES = 8,
     FRAME_OVERHEAD_BYTES = 64,
 };
 
 static const fg_encoding png = {FG_ENCODING_PNG, 0};
-
-/* Frames the data that already lies between `chunk + CHUNK_START_BYTES` and `end`. */
-static uint8_t *close_chunk(uint8_t *chunk, const char *type, uint8_t *end) {
-    size_t size = (size_t)(end - chunk) - CHUNK_START_BYTES;
-    fg_put_bytes(fg_put_big32(chunk, (uint32_t)size), type, 4);
-    return fg_put_big32(end, fg_crc32(0, chunk + 4, size + 4));
-}
 
 /* A frame's time in seconds, as a numerator and a denominator of 16 bits each. */
 static uint32_t frame_delay(double frames_per_second) {
@@ -33,20 +25,20 @@ static uint32_t frame_delay(double frames_per_second) {
 
 static uint8_t *put_frame_control(const fg_sink *sink, uint32_t frame, uint8_t *chunk) {
     fg_shape image = sink->config->image;
-    uint8_t *to = fg_put_big32(chunk + CHUNK_START_BYTES, frame ? 2 * frame - 1 : 0);
+    uint8_t *to = fg_put_big32(chunk + FG_PNG_CHUNK_START_BYTES, frame ? 2 * frame - 1 : 0);
     to = fg_put_big32(fg_put_big32(to, (uint32_t)image.width), (uint32_t)image.height);
     to = fg_put_little(to, 0, 8); /* the frame's corner */
     to = fg_put_big32(to, frame_delay(sink->config->options.frames_per_second));
-    return close_chunk(chunk, "fcTL", fg_put_little(to, 0, 2)); /* it replaces the frame before */
+    return fg_png_close_chunk(chunk, "fcTL", fg_put_little(to, 0, 2)); /* it replaces the frame before */
 }
 
 static uint8_t *put_frame_data(fg_image_file file, uint32_t frame, uint8_t *chunk) {
-    uint8_t *to = chunk + CHUNK_START_BYTES;
+    uint8_t *to = chunk + FG_PNG_CHUNK_START_BYTES;
     if (frame > 0)
         to = fg_put_big32(to, 2 * frame);
     for (fg_png_chunk data = {0}; fg_png_next_data(file.data, file.size, &data);)
         to = fg_put_bytes(to, data.data, data.size);
-    return close_chunk(chunk, frame > 0 ? "fdAT" : "IDAT", to);
+    return fg_png_close_chunk(chunk, frame > 0 ? "fdAT" : "IDAT", to);
 }
 
 static fg_status encode(const fg_sink *sink, const fg_images *images, fg_task_buffers *buffers,
@@ -65,15 +57,15 @@ static fg_status encode(const fg_sink *sink, const fg_images *images, fg_task_bu
 
 static fg_status begin(fg_sink *sink, fg_error *error) {
     uint8_t start[2 * FG_PNG_FRAME_BYTES], *chunk = fg_png_begin(sink->config->image, start);
-    uint8_t *to = fg_put_big32(chunk + CHUNK_START_BYTES, (uint32_t)sink->positions.count);
-    to = close_chunk(chunk, "acTL", fg_put_big32(to, 0)); /* it plays without end */
+    uint8_t *to = fg_put_big32(chunk + FG_PNG_CHUNK_START_BYTES, (uint32_t)sink->positions.count);
+    to = fg_png_close_chunk(chunk, "acTL", fg_put_big32(to, 0)); /* it plays without end */
     return fg_sink_append(sink, start, (size_t)(to - start), error);
 }
 
 static fg_status finish(fg_sink *sink, fg_error *error) {
     uint8_t end[FG_PNG_FRAME_BYTES];
-    return fg_sink_append(sink, end, (size_t)(close_chunk(end, "IEND", end + CHUNK_START_BYTES) - end),
-                          error);
+    return fg_sink_append(
+        sink, end, (size_t)(fg_png_close_chunk(end, "IEND", end + FG_PNG_CHUNK_START_BYTES) - end), error);
 }
 
 static fg_status measure(const fg_output_config *config, uint64_t count, fg_size_estimate *size,
