@@ -4,9 +4,10 @@ import os
 import re
 import tarfile
 
+import numpy as np
 import pytest
 
-from conftest import BUILD, ROOT, Program
+from conftest import BUILD, MPI_ENVIRONMENT, MPIRUN, ROOT, Program
 from packaging_tools import make, tool
 from test_library import example, sanitizers
 
@@ -86,6 +87,53 @@ def test_the_manuals_example_links_through_pkg_config(prefix, program, tmp_path,
     program("generate", "--count", 1, "--seed", 1, "--devices", device, "-o", "a.npy")
     pixel = (tmp_path / "a.npy").read_bytes()[-64 * 64 * 3 :][:3]
     assert printed == "first pixel: {} {} {}\n".format(*pixel)
+
+
+def test_the_courses_names_are_installed(prefix, tmp_path):
+    data = prefix / "share/facegen"
+    for name in "facegen_parallel", "facegen_seq":
+        Program([prefix / "bin" / name], tmp_path)(
+            data / "network.bin", data / "latents-10.txt", name, "a.bmp"
+        )
+    compare = Program([prefix / "bin/compare_result"], tmp_path)
+    assert "are same" in compare("facegen_parallel", "facegen_seq").stdout
+
+
+def test_all_that_the_pages_refer_to_is_installed(prefix):
+    pages = sorted(prefix.rglob("*.md"))
+    assert len(pages) == 3 + len(list((ROOT / "docs").rglob("*.md")))
+    missing = []
+    for page in pages:
+        text = page.read_text()
+        links = re.findall(r"\]\((?!https?:)([^)#\s]+)", re.sub(r"(?s)```.*?```", "", text))
+        scripts = re.findall(r"\b(?:scripts/[\w/]+\.py|slurm/[\w-]+\.\w+)", text)
+        paths = [page.parent / link for link in links] + [prefix / "share/facegen" / name for name in scripts]
+        missing += [f"{page.name}: {path}" for path in paths if not path.exists()]
+    assert not missing
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_modulefile_finds_its_prefix(prefix, tmp_path, linked):
+    modules = prefix / "share/modulefiles"
+    if linked:
+        (tmp_path / "facegen").mkdir()
+        (tmp_path / "facegen" / VERSION).symlink_to(modules / "facegen" / VERSION)
+    modulecmd = tool("modulecmd", MODULEPATH=str(tmp_path if linked else modules))
+    loading = modulecmd("bash", "load", "facegen").stdout
+    found = tool("bash")("-ec", f"{loading}\ncommand -v facegen; pkg-config --modversion facegen").stdout
+    assert found.split() == [str(prefix / "bin/facegen"), VERSION]
+
+
+@pytest.mark.usefixtures("mpirun")
+def test_make_check_passes_and_can_fail(executable, tmp_path):
+    check = tool("bash", MPIRUN=MPIRUN, **MPI_ENVIRONMENT)
+    assert "bash scripts/check.sh" in install("--dry-run", goal="check").stdout
+    passed = check("scripts/check.sh", executable, "data").stdout
+    assert "passed: the CPU" in passed and "passed: two ranks" in passed
+    for name in "latents-10.txt", "reference-10.npy":
+        (tmp_path / name).symlink_to(ROOT / "data" / name)
+    (np.fromfile(ROOT / "data/network.bin", "<f4") * np.float32(1.01)).tofile(tmp_path / "network.bin")
+    assert "FAILED: the CPU" in check("scripts/check.sh", executable, tmp_path, status=1).stdout
 
 
 def test_the_man_page_holds_all_help(prefix, program):

@@ -1,0 +1,3 @@
+repo:
+  namespace: facegen
+  api: v2.0
