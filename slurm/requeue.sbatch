@@ -1,5 +1,6 @@
 #!/bin/bash
 # A run of any length: two minutes before the time limit it stops, queues itself again and later resumes.
+# Only that signal, SIGUSR1, requeues it; a job that fails or is cancelled stays ended.
 # The arguments are those of `facegen generate`, and must include --shard-size:
 #
 #   sbatch -p PARTITION -A ACCOUNT [--nodes=8] slurm/requeue.sbatch \
@@ -18,12 +19,25 @@
 set -eu
 export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring} # With Slurm 22.05's default, a rank can crash in MPI_Init.
 
-readonly stopped=75
-status=0
-srun --kill-on-bad-exit --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    "${FACEGEN:-build/facegen}" generate --resume "$@" || status=$?
+# Status 75 alone does not tell why a task stopped: srun also signals the others when one has failed. So a
+# task that was stopped by SIGUSR1 says so in a line, and ends as if it had succeeded.
+readonly time_is_up="facegen stopped for the time limit"
+# shellcheck disable=SC2016 # The task's shell expands these.
+readonly task='
+    trap "warned=yes" USR1
+    trap : TERM
+    "$@"
+    status=$?
+    [[ $status == 75 && ${warned-} ]] || exit "$status"
+    echo "$0"'
 
-if ((status == stopped)); then
+status=0
+output=$(srun --kill-on-bad-exit --mpi="${SLURM_MPI_TYPE:-pmix}" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    bash -c "$task" "$time_is_up" "${FACEGEN:-build/facegen}" generate --resume "$@") || status=$?
+[[ -z $output ]] || uniq <<<"$output"
+
+if ((status == 0)) && [[ $output == *"$time_is_up"* ]]; then
     scontrol requeue "$SLURM_JOB_ID"
+    exit 75
 fi
 exit "$status"

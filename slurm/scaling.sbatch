@@ -31,7 +31,7 @@ member() {
 measure() {
     local nodes=$1 gpus=$2 summary=$folder/$1x$2.json
     shift 2
-    srun --kill-on-bad-exit --mpi=pmix --nodes="$nodes" --ntasks="$nodes" --gres="gpu:$gpus" \
+    srun --kill-on-bad-exit --mpi="${SLURM_MPI_TYPE:-pmix}" --nodes="$nodes" --ntasks="$nodes" --gres="gpu:$gpus" \
         --cpus-per-task="$SLURM_CPUS_PER_TASK" "${FACEGEN:-build/facegen}" generate --discard --quiet --json \
         --count $((nodes * gpus * ${IMAGES_PER_GPU:-2000000})) "$@" >"$summary"
     LC_ALL=C printf '%5d %5d %12.0f  %s\n' "$nodes" $((nodes * gpus)) \

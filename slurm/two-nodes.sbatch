@@ -16,5 +16,5 @@ export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring} # With Slurm 22.05's default, 
 
 # Without --kill-on-bad-exit, srun may wait for a dead rank until the time limit.
 # Slurm 22.05 and 23.02 do not pass --cpus-per-task on to srun.
-exec srun --kill-on-bad-exit --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+exec srun --kill-on-bad-exit --mpi="${SLURM_MPI_TYPE:-pmix}" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
     "${FACEGEN:-build/facegen}" generate "$@"

@@ -24,6 +24,10 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0",
 }
+# Ranks then talk over TCP, as those of two nodes do.
+OVER_TCP = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo", "MPIR_CVAR_NOLOCAL": "1"}
+# MPICH's launcher is a link to mpiexec.hydra.
+IS_HYDRA = "hydra" in Path(shutil.which(MPIRUN) or MPIRUN).resolve().name
 
 
 class Program:
@@ -89,7 +93,8 @@ def mpirun(executable, tmp_path):
         pytest.skip(f"{MPIRUN} is not installed")
 
     def on_ranks(ranks, *words, binding="none"):
-        launcher = [MPIRUN, "--oversubscribe", "--bind-to", binding, "-np", ranks, *words]
+        crowding = [] if IS_HYDRA else ["--oversubscribe"]
+        launcher = [MPIRUN, *crowding, "--bind-to", binding, "-np", ranks, *words]
         return Program([*launcher, executable], tmp_path, MPI_ENVIRONMENT)
 
     return on_ranks

@@ -1,6 +1,7 @@
 """`facegen bench` reports what the contract lists. How fast anything is, no test says."""
 
 import json
+import time
 
 import pytest
 
@@ -26,6 +27,27 @@ def test_text_names_each_layer(program):
     text = program("bench", "--devices", "cpu", "--layers", SMALL, "--seconds", 0.01).stdout
     assert "images/s" in text
     assert text.count("tconv") == 2
+
+
+def test_a_simulated_gpu_is_never_faster_than_its_rate(program):
+    """Six parts of 0.05 s each."""
+    begin = time.monotonic()
+    text = program("bench", "--simulate", 10000, "--batch", 10, "--seconds", 0.25).stdout
+    assert time.monotonic() - begin > 0.29
+    assert "1 simulated GPUs of 10000 images/s" in text
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("generate --simulate 100 --count 1 -o a.npy", "not an option of this command"),
+        ("generate --devices simulated --count 1 -o a.npy", "found 'simulated'"),
+        ("bench --simulate 0", "expected 1 or more"),
+        ("bench --simulated-gpus 2", "add --simulate"),
+    ],
+)
+def test_only_bench_simulates(program, line, expected):
+    assert expected in program.fails(*line.split())
 
 
 def test_two_models_are_refused(program):

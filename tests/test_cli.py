@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from conftest import ROOT, Program
-from waiting import running
+from waiting import contents, running
 
 CPU = ("--devices", "cpu")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -85,6 +85,37 @@ def test_values_may_follow_an_equals_sign(program, tmp_path):
 def test_a_failed_standard_output_is_a_failure(program):
     with open("/dev/full", "w") as full:
         assert "standard output" in program.fails("--version", status=3, stdout=full)
+
+
+@pytest.mark.parametrize("closed", ["0>&-", ">&- 2>&-", "2>&-", "0>&- >&- 2>&-"])
+def test_no_message_lands_in_a_file_that_took_a_closed_descriptor(program, executable, tmp_path, closed):
+    arguments = ("generate", "--count", 3, "--verbose", *CPU)
+    for folder in ("closed", "open"):
+        (tmp_path / folder).mkdir()
+    shell = Program(["sh", "-c", f'exec "$0" "$@" {closed}', executable], tmp_path)
+    shell(*arguments, "-o", "closed/a.npy", "-o", "closed/a.tar", "-o", "closed/a.png")
+    program(*arguments, "-o", "open/a.npy", "-o", "open/a.tar", "-o", "open/a.png")
+    assert contents(tmp_path / "closed") == contents(tmp_path / "open")
+
+
+@pytest.mark.parametrize("output", ["a.npy", "a.tar"])
+def test_threads_that_cannot_start_are_a_failure(executable, tmp_path, output):
+    """Stacks of 1 GiB make the limit bite in the same place on any machine."""
+    capped = Program(["sh", "-c", 'ulimit -v 4000000; exec "$0" "$@"', executable], tmp_path)
+    if capped("--version", status=None).returncode != 0:
+        pytest.skip("a sanitizer needs more address space")
+    arguments = ("generate", "--count", 64, "-o", output, *CPU)
+    stacks = {"OMP_STACKSIZE": "1G"}
+    assert "cannot start 8 threads" in capped.fails(*arguments, "--threads", 8, status=3, env=stacks)
+    assert not list(tmp_path.iterdir())
+    for threads in (2, 3):  # The device's team then fits, but perhaps not another.
+        assert capped(*arguments, "--threads", threads, status=None, env=stacks).returncode in (0, 3)
+
+
+def test_help_and_version_do_not_wait_for_other_tasks(program):
+    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "PMIX_RANK": "0", "PMIX_NAMESPACE": "none"}
+    for words in (["--version"], ["--help"], ["generate", "--help"]):
+        assert "facegen" in program(*words, env=step).stdout
 
 
 def test_inspect_lists_layers_and_devices(program, device):

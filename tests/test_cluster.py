@@ -1,5 +1,6 @@
 """Several ranks under mpirun: the same bytes however the work is split, and no hang whatever goes wrong."""
 
+import contextlib
 import json
 import os
 import signal
@@ -7,8 +8,8 @@ import signal
 import numpy as np
 import pytest
 
-from conftest import MPIRUN, Program
-from waiting import children, contents, namespace, running, wait_until
+from conftest import BUILD, IS_HYDRA, MPIRUN, OVER_TCP, Program
+from waiting import contents, namespace, ranks, running, wait_until
 
 CPU = ("--devices", "cpu")
 ENDLESS = ("generate", "--count", 20000, "--shard-size", 20, "--batch", 10, "-o", "out/%d.npy", *CPU)
@@ -21,10 +22,14 @@ def made(run, folder, *arguments, **settings):
     return (folder / "made.npy").read_bytes(), summary
 
 
-def with_last_rank(run, ranks, before):
+def with_last_rank(run, size, before):
     """`run`, where the last rank first runs a line of shell."""
-    line = f'[ "$OMPI_COMM_WORLD_RANK" = {ranks - 1} ] && {before}; exec "$0" "$@"'
+    line = f'[ "${{OMPI_COMM_WORLD_RANK-$PMI_RANK}}" = {size - 1} ] && {before}; exec "$0" "$@"'
     return Program([*run.words[:-1], "sh", "-c", line, run.words[-1]], run.folder, run.environment)
+
+
+def sharing(summary):
+    return [device["shared_memory"] for device in summary["devices"]]
 
 
 def assert_whole_shards(folder):
@@ -41,12 +46,12 @@ def test_bytes_do_not_depend_on_ranks_or_devices(program, mpirun, tmp_path, devi
     """53 images divide among no number of ranks, and none may be lost or made twice."""
     np.save(tmp_path / "z.npy", np.random.default_rng(0).uniform(-1, 1, (53, 100)))
     expected, _ = made(program, tmp_path, *source, "--devices", device)
-    for ranks, devices, batch in [(1, 2, 7), (2, 1, 100), (3, 2, 3), (5, 1, 4)]:
+    for size, devices, batch in [(1, 2, 7), (2, 1, 100), (3, 2, 3), (5, 1, 4)]:
         names = ",".join([device] * devices)
-        found, summary = made(mpirun(ranks), tmp_path, *source, "--devices", names, "--batch", batch)
+        found, summary = made(mpirun(size), tmp_path, *source, "--devices", names, "--batch", batch)
         assert found == expected
         shares = [device["images"] for device in summary["devices"]]
-        assert (len(shares), sum(shares)) == (ranks * devices, 53)
+        assert (len(shares), sum(shares)) == (size * devices, 53)
         assert min(shares) > 0
 
 
@@ -67,9 +72,59 @@ def test_rank_0_reads_standard_input_for_all(program, mpirun, tmp_path):
 
 def test_transfers_progress_over_tcp(program, mpirun, tmp_path):
     """Unlike shared memory, TCP moves a large message only while both ranks keep calling MPI."""
-    arguments = ("--count", 80, "--dtype", "float32", *CPU)
-    over_tcp = mpirun(2, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo")
-    assert made(over_tcp, tmp_path, *arguments)[0] == made(program, tmp_path, *arguments)[0]
+    arguments = ("--count", 80, "--dtype", "float32", "--no-shared-memory", *CPU)
+    found, summary = made(mpirun(2), tmp_path, *arguments, env=OVER_TCP)
+    assert found == made(program, tmp_path, *arguments)[0]
+    assert sharing(summary) == [False, False]
+
+
+def test_ranks_of_a_node_share_memory(program, mpirun, tmp_path, device):
+    """Each slot is used many times, so one that was handed out too soon would hold another chunk's images."""
+    arguments = ("--count", 150, "--batch", 2, "--devices", device)
+    found, summary = made(mpirun(3), tmp_path, *arguments)
+    assert found == made(program, tmp_path, *arguments)[0]
+    assert sharing(summary) == [False, True, True]
+
+
+@pytest.mark.parametrize("obstacle", ["a small /dev/shm", "a limit on file size", "no window"])
+def test_messages_serve_where_memory_cannot_be_shared(program, mpirun, tmp_path, obstacle):
+    arguments = ("--count", 30, *CPU)
+    with contextlib.ExitStack() as stack:
+        run = mpirun(2)
+        if obstacle == "a small /dev/shm":
+            enter, root = stack.enter_context(namespace("mount", "mount -t tmpfs -o size=20m tmpfs /dev/shm"))
+            run = Program([*enter, f"--wd={root}{tmp_path}", *run.words], tmp_path, run.environment)
+        elif obstacle == "a limit on file size":
+            run = with_last_rank(run, 2, "ulimit -f 40000")
+        elif IS_HYDRA:
+            pytest.skip("only Open MPI can be told to offer no shared windows")
+        else:
+            run.environment = run.environment | {"OMPI_MCA_osc": "^sm"}
+        found, summary = made(run, tmp_path, *arguments)
+    assert found == made(program, tmp_path, *arguments)[0]
+    assert sharing(summary) == [False, False]
+
+
+def test_the_gather_from_stand_ins_for_gpus(mpirun):
+    """Pinning that fails, the CUDA context that UCX needs, and overlapping transfers."""
+    run = mpirun(3)
+    Program([*run.words[:-1], BUILD / "tests/stand_in_gpus"], run.folder, run.environment)()
+
+
+def test_unlike_ranks_use_the_arithmetic_that_all_have(program, mpirun, tmp_path):
+    arguments = ("--count", 12, "--batch", 2, "--dtype", "float32", *CPU)
+    run = with_last_rank(mpirun(2), 2, 'set -- "$@" --kernels portable')
+    found, summary = made(run, tmp_path, *arguments)
+    assert found == made(program, tmp_path, *arguments, "--kernels", "portable")[0]
+    assert summary["arithmetic"] == "cpu portable"
+
+
+def test_kernels_of_one_arithmetic_give_the_same_bytes(program, tmp_path):
+    arguments = ("--count", 5, "--dtype", "float32", *CPU)
+    best, summary = made(program, tmp_path, *arguments)
+    for family in ("avx2", "portable"):
+        found, other = made(program, tmp_path, *arguments, "--kernels", family)
+        assert found == best or other["arithmetic"] != summary["arithmetic"]
 
 
 @pytest.mark.parametrize(
@@ -143,6 +198,7 @@ def test_copies_that_all_think_they_are_rank_0_refuse(program, tmp_path):
     assert "4 copies that each think they are rank 0" in program.fails(*arguments, env=step)
     assert program(*arguments, status=2, env=step | {"SLURM_PROCID": "1"}).stderr == ""
     assert not list(tmp_path.iterdir())
+    assert "Made 1 image" in program(*arguments, "--no-mpi", env=step | {"SLURM_PROCID": "1"}).stderr
     program(*arguments, env={"SLURM_NTASKS": "4", "SLURM_PROCID": "0"})
 
 
@@ -187,10 +243,8 @@ def test_a_device_failing_on_another_rank_ends_all(mpirun, tmp_path, device):
 
 
 def test_a_writer_failing_on_another_rank_ends_all(mpirun, tmp_path):
-    run = with_last_rank(
-        mpirun(2, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"), 2, "ulimit -f 100"
-    )
-    error = run.fails(*ENDLESS, "--write", "ranks", status=3)
+    run = with_last_rank(mpirun(2), 2, "ulimit -f 100")
+    error = run.fails(*ENDLESS, "--write", "ranks", status=3, env=OVER_TCP | {"UCX_TLS": "tcp,self"})
     assert "rank 1: " in error and "File too large" in error
     assert_whole_shards(tmp_path / "out")
 
@@ -200,7 +254,7 @@ def test_a_writer_failing_on_another_rank_ends_all(mpirun, tmp_path):
 def test_a_killed_rank_ends_the_job(mpirun, tmp_path, writer, victim):
     with running(mpirun(3).start(*ENDLESS, "--write", writer)) as job:
         wait_until((tmp_path / "out/2.npy").exists)
-        os.kill(children(job.pid)[victim], signal.SIGKILL)
+        os.kill(ranks(job)[victim], signal.SIGKILL)
         assert job.wait(10) != 0
     assert all(np.load(path).shape == (20, 64, 64, 3) for path in (tmp_path / "out").glob("*.npy"))
 
@@ -210,8 +264,8 @@ def test_a_full_disk_ends_the_job(mpirun, tmp_path, writer):
     (tmp_path / "out").mkdir()
     with namespace("mount", f"mount -t tmpfs -o size=260m tmpfs {tmp_path}/out") as (enter, root):
         out = root / tmp_path.relative_to("/") / "out"
-        ranks = mpirun(2)
-        run = Program([*enter, f"--wd={root}{tmp_path}", *ranks.words], tmp_path, ranks.environment)
+        two = mpirun(2)
+        run = Program([*enter, f"--wd={root}{tmp_path}", *two.words], tmp_path, two.environment)
         with running(run.start(*ENDLESS, "--write", writer)) as job:
             wait_until((out / "2.npy").exists)
             with open(out / "filler", "wb", buffering=0) as filler, pytest.raises(OSError, match="No space"):
@@ -229,8 +283,19 @@ def test_bench_measures_the_gather(mpirun, device):
     assert host["bytes_per_second"] > 0 and host["bare_bytes_per_second"] > 0
 
 
+@pytest.mark.parametrize(("way", "shared"), [((), 4), (("--no-shared-memory",), 0)])
+def test_bench_gathers_from_simulated_gpus(mpirun, tmp_path, way, shared):
+    arguments = ("--simulate", 20000, "--simulated-gpus", 2, "--batch", 50, "--seconds", 0.2, "--json")
+    result = json.loads(mpirun(3)("bench", *arguments, *way).stdout)
+    assert (result["simulated_gpus"], result["shared_memory_gpus"], result["batch"]) == (6, shared, 50)
+    assert result["gathered_images_per_second"] == pytest.approx(result["share_of_sum"] * 6 * 20000)
+    assert result["gathered_range"][0] > 0
+    assert not list(tmp_path.iterdir())
+
+
 def cuda_aware(mpirun):
-    run = mpirun(2, "--mca", "opal_cuda_support", 1)
+    run = mpirun(2)
+    run.environment = run.environment | {"OMPI_MCA_opal_cuda_support": "1"}
     probe = run("inspect", "--json", status=None)
     if probe.returncode != 0 or not json.loads(probe.stdout)["mpi_cuda_aware"]:
         pytest.skip(f"{MPIRUN} is not CUDA-aware")

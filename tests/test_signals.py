@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from waiting import children, contents, running, wait_until
+from waiting import contents, ranks, running, wait_until
 
 SHARDED = ("generate", "--shard-size", 4, "--batch", 2, "--devices", "cpu")
 
@@ -37,7 +37,7 @@ def stop_twice(run, program, folder, send, *more):
     assert all(path.read_bytes() == (folder / "unbroken" / path.name).read_bytes() for path in made.values())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
 def test_a_signal_stops_cleanly_even_when_repeated(program, tmp_path, number):
     stop_twice(program, program, tmp_path, lambda job: [job.send_signal(number) for _ in range(2)])
 
@@ -45,7 +45,7 @@ def test_a_signal_stops_cleanly_even_when_repeated(program, tmp_path, number):
 @pytest.mark.parametrize(("writer", "rank"), [("root", -1), ("ranks", -1), ("ranks", 0)])
 def test_a_signal_to_any_one_rank_stops_all(program, mpirun, tmp_path, writer, rank):
     def send(job):
-        os.kill(children(job.pid)[rank], signal.SIGUSR1)
+        os.kill(ranks(job)[rank], signal.SIGUSR1)
 
     stop_twice(mpirun(2), program, tmp_path, send, "--write", writer)
 

@@ -7,7 +7,9 @@ without hardware, so jobs compute on the CPU.
 import contextlib
 import json
 import os
+import pty
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -17,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conftest import MPI_ENVIRONMENT, MPIRUN, ROOT, Program
+from conftest import IS_HYDRA, MPI_ENVIRONMENT, MPIRUN, ROOT, Program
 from packaging_tools import script
 from waiting import contents, namespace, running, wait_until
 
@@ -66,7 +68,9 @@ CPU = ("--devices", "cpu")
 SMALL = ("--count", 37, *CPU)
 LONG = ("--count", 800, "--shard-size", 20, "-o", "out/%d.npy", *CPU)
 SLOWLY = ("--batch", 1, "--threads", 1)
-SRUN = ("env", "SLURM_PMIX_FENCE=ring", "srun", "--kill-on-bad-exit", "--mpi=pmix", "--nodes=2")
+PLUGIN = "pmi2" if IS_HYDRA else "pmix"
+SRUN = ("env", "SLURM_PMIX_FENCE=ring", "srun", "--kill-on-bad-exit", f"--mpi={PLUGIN}", "--nodes=2")
+NOTING_PID = ("sh", "-c", 'echo $$ >pid$SLURM_PROCID; exec "$0" "$@"')
 
 
 def write_settings(home):
@@ -89,6 +93,7 @@ def cluster(executable, tmp_path_factory):
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         write_settings(home)
         variables = {"SLURM_CONF": str(home / "slurm.conf"), "FACEGEN": str(executable)}
+        variables["SLURM_MPI_TYPE"] = PLUGIN
         variables["PATH"] = f"{Path(shutil.which(MPIRUN)).parent}:{os.environ['PATH']}"
         inside = Program(enter, home, MPI_ENVIRONMENT | OVER_LOOPBACK | variables)
         log = stack.enter_context(open(tmp_path_factory.mktemp("slurm") / "daemons.log", "w"))
@@ -194,8 +199,60 @@ def test_srun_on_uneven_nodes(slurm, executable, tmp_path, expected):
 
 def test_srun_without_pmix_is_named(slurm, executable, tmp_path):
     error = slurm.fails("srun", "--mpi=none", "--nodes=2", executable, "generate", *SMALL, "-o", "a.npy")
-    assert "srun started 2 copies that each think they are rank 0" in error and "--mpi=pmix" in error
+    assert "srun started 2 copies that each think they are rank 0" in error and f"--mpi={PLUGIN}" in error
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("plugin", ["none", PLUGIN])
+def test_commands_typed_in_an_interactive_shell_run_alone(slurm, executable, tmp_path, expected, plugin):
+    """The shell is task 0 of 4, and the other tasks never run facegen. A step started from it is a real one."""
+    job = shlex.join(map(str, [executable, "generate", *SMALL]))
+    step = shlex.join([*SRUN[:-1], "--overlap", "--ntasks=2"])
+    lines = f"""[ "$SLURM_PROCID" = 0 ] || exit 0
+        {executable} --version >version && {executable} inspect --devices cpu >/dev/null &&
+        {job} -o alone.npy 2>alone.log && {step} {job} -o step.npy 2>step.log </dev/null; echo $? >status"""
+    controller, terminal = pty.openpty()
+    with open(controller), open(terminal):
+        shell = ("srun", f"--mpi={plugin}", "--ntasks=4", "--pty", "bash", "-c", lines)
+        slurm(*shell, stdin=terminal, stdout=terminal, timeout=60)
+    assert (tmp_path / "status").read_text() == "0\n"
+    assert (tmp_path / "version").read_text().startswith("facegen ")
+    assert "running alone in the shell of a step of 4 tasks" in (tmp_path / "alone.log").read_text()
+    assert "in 2 ranks" in (tmp_path / "step.log").read_text()
+    assert (tmp_path / "alone.npy").read_bytes() == (tmp_path / "step.npy").read_bytes() == expected
+
+
+def test_a_task_that_waits_for_the_others_in_vain_is_told_what_to_do(slurm, executable):
+    only_task_0 = ("sh", "-c", '[ "$SLURM_PROCID" = 0 ] && exec "$0" "$@"; exec sleep 60')
+    arguments = ("generate", *SMALL, "--discard", "--stall-timeout", 0.5)
+    assert "pass --no-mpi" in slurm(*SRUN, *only_task_0, executable, *arguments, status=None, timeout=30).stderr
+
+
+def test_mpirun_inside_a_step_of_one_task(slurm, executable, tmp_path, expected):
+    launcher = (MPIRUN, "-launcher", "fork") if IS_HYDRA else (MPIRUN, "--oversubscribe")
+    step = ("srun", "--mpi=none", "--ntasks=1", "env", "SLURM_OVERLAP=1", *launcher, "-np", 3)
+    assert "in 3 ranks" in slurm(*step, executable, "generate", *SMALL, "-o", "a.npy", timeout=30).stderr
+    assert (tmp_path / "a.npy").read_bytes() == expected
+
+
+def test_a_stalled_rank_ends_the_step(slurm, executable, tmp_path):
+    arguments = ("generate", *LONG, *SLOWLY, "--stall-timeout", 3)
+    with running(slurm.start(*SRUN, *NOTING_PID, executable, *arguments)) as step:
+        wait_until((tmp_path / "out/1.npy").exists)
+        os.kill(int((tmp_path / "pid1").read_text()), signal.SIGSTOP)
+        errors = step.communicate(timeout=60)[1]
+    assert re.search(r"^facegen: rank 1 on \S+ has been silent", errors, re.MULTILINE), errors
+    assert step.returncode not in (0, 75)
+
+
+@pytest.mark.parametrize("failure", ["exit 2", "kill -TERM $$"])
+def test_a_failed_job_is_never_requeued(slurm, tmp_path, failure):
+    """One task fails before MPI starts, and the other then stops with status 75, as facegen would."""
+    lines = f"""if [ "$SLURM_PROCID" = 1 ]; then until [ -e ready ]; do sleep 0.1; done; {failure}; fi
+        trap 'exit 75' TERM; touch ready; sleep 2; exit 75"""
+    job = submit(slurm, "requeue.sbatch", env={"FACEGEN": str(script(tmp_path / "failing", lines))})
+    wait_until(lambda: job_field(slurm, job, "JobState") == "FAILED" or job_field(slurm, job, "Restarts") != "0")
+    assert job_field(slurm, job, "Restarts") == "0"
 
 
 def test_allocated_gpus_that_do_not_work_are_named(slurm, executable):
@@ -205,8 +262,7 @@ def test_allocated_gpus_that_do_not_work_are_named(slurm, executable):
 
 
 def test_a_killed_rank_ends_the_step(slurm, executable, tmp_path):
-    noting_pid = ("sh", "-c", 'echo $$ >pid$SLURM_PROCID; exec "$0" "$@"')
-    with running(slurm.start(*SRUN, *noting_pid, executable, "generate", *LONG, *SLOWLY)) as step:
+    with running(slurm.start(*SRUN, *NOTING_PID, executable, "generate", *LONG, *SLOWLY)) as step:
         wait_until((tmp_path / "out/1.npy").exists)
         os.kill(int((tmp_path / "pid1").read_text()), signal.SIGKILL)
         assert step.wait(10) not in (0, 75)

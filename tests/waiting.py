@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -21,18 +22,36 @@ def wait_until(condition, seconds=60):
 def children(pid):
     """In the order in which they were started."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return sorted(int(child) for path in lists for child in path.read_text().split())
+    try:
+        return sorted(int(child) for path in lists for child in path.read_text().split())
+    except (FileNotFoundError, ProcessLookupError):  # a thread has just ended
+        return children(pid)
+
+
+def descendants(pid):
+    return [found for child in children(pid) for found in (child, *descendants(child))]
+
+
+def ranks(job):
+    """The processes of a launcher's ranks, in their order."""
+    found = {}
+    for pid in descendants(job.pid):
+        with contextlib.suppress(OSError):
+            variables = Path(f"/proc/{pid}/environ").read_bytes()
+            if rank := re.search(rb"(?:^|\0)(?:OMPI_COMM_WORLD|PMI)_RANK=(\d+)", variables):
+                found[int(rank[1])] = pid
+    return [found[rank] for rank in sorted(found)]
 
 
 @contextlib.contextmanager
 def running(process):
-    """Kills the process and its children if the test leaves them running."""
+    """Kills the process and its descendants if the test leaves them running."""
     with process:
         try:
             yield process
         finally:
             if process.poll() is None:
-                for pid in [*children(process.pid), process.pid]:
+                for pid in [*descendants(process.pid), process.pid]:
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-/* The rule that deals GPUs to ranks, on the layouts that Slurm makes and on seeded random ones.
+/* The rule that gives GPUs to ranks, on the layouts that Slurm makes and on seeded random ones.
  * A layout has a word for each rank of a node, and in it a letter for each GPU that the rank sees. */
 #include "cluster/placement.h"
 
