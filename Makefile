@@ -27,7 +27,7 @@ FG_CFLAGS := -std=c11 -O3 -g1 -fopenmp -fPIC -fvisibility=hidden -ffp-contract=o
 FG_LDLIBS := $(JPEG_LIBS) -lz -lm -ldl $(CUDA_LDLIBS)
 COMPILE_FLAGS := $(FG_CPPFLAGS) $(CPPFLAGS) $(FG_CFLAGS) $(CFLAGS)
 LINK_FLAGS := $(FG_CFLAGS) $(CFLAGS) $(LDFLAGS)
-MPI_COMPILER := OMPI_CC=$(call quoted,$(CC)) $(MPICC)
+MPI_COMPILER := OMPI_CC=$(call quoted,$(CC)) MPICH_CC=$(call quoted,$(CC)) $(MPICC)
 
 sources = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
@@ -45,7 +45,7 @@ UNIT_SUPPORT := $(call objects,$(filter-out tests/unit/test_%,$(wildcard tests/u
 .PHONY: all libraries parallel seq unit-tests clean
 all: $(BUILD)/facegen libraries $(BUILD)/facegen.1
 libraries: $(BUILD)/libfacegen.so $(BUILD)/libfacegen.a $(BUILD)/facegen.pc
-unit-tests: $(UNIT_TESTS)
+unit-tests: $(UNIT_TESTS) $(BUILD)/tests/stand_in_gpus
 
 # The course's targets and names. The program acts by the name that it is started under.
 parallel seq: $(BUILD)/facegen
@@ -78,18 +78,24 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(UNIT_SUPPORT) $(BUILD)/core.a
 	$(CC) $(LINK_FLAGS) -o $@ $(linked) $(FG_LDLIBS)
 
 $(BUILD)/tests/test_placement: $(call objects,src/cluster/placement.c)
+$(BUILD)/tests/test_arithmetic: $(call objects,src/cluster/arithmetic.c)
 
-# Only src/cluster is compiled with MPI's headers in reach.
+MPI_OBJECTS := $(CLUSTER_OBJECTS) $(call objects,tests/cluster/stand_in_gpus.c)
+$(BUILD)/tests/stand_in_gpus: $(MPI_OBJECTS) $(BUILD)/core.a
+	@mkdir -p $(@D)
+	$(MPI_COMPILER) $(LINK_FLAGS) -o $@ $(linked) $(FG_LDLIBS)
+
+# Only src/cluster and its test are compiled with MPI's headers in reach.
 COMPILER = $(CC)
-$(CLUSTER_OBJECTS): COMPILER = $(MPI_COMPILER)
-$(CLUSTER_OBJECTS): $(BUILD)/settings/mpi
+$(MPI_OBJECTS): COMPILER = $(MPI_COMPILER)
+$(MPI_OBJECTS): $(BUILD)/settings/mpi
 
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/settings/c
 	@mkdir -p $(@D)
 	$(COMPILER) $(COMPILE_FLAGS) -MMD -MP -c -o $@ $<
 
 SETTINGS_c := $(call identified,$(CC)) $(COMPILE_FLAGS)
-SETTINGS_mpi := $(call located,$(MPICC)) $(shell $(MPICC) --showme:version 2>&1 | sed 's/^[^ ]*: //')
+SETTINGS_mpi := $(call located,$(MPICC)) $(shell { $(MPICC) --showme:version || $(MPICC) -show; } 2>&1 | sed 's/^[^ ]*: //')
 SETTINGS_link := $(LDFLAGS) $(FG_LDLIBS) $(CORE_OBJECTS) $(PROGRAM_OBJECTS) $(UNIT_SUPPORT)
 $(foreach name,c mpi link,$(eval $(call watch,$(BUILD),$(name))))
 
