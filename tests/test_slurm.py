@@ -225,7 +225,9 @@ def test_commands_typed_in_an_interactive_shell_run_alone(slurm, executable, tmp
 def test_a_task_that_waits_for_the_others_in_vain_is_told_what_to_do(slurm, executable):
     only_task_0 = ("sh", "-c", '[ "$SLURM_PROCID" = 0 ] && exec "$0" "$@"; exec sleep 60')
     arguments = ("generate", *SMALL, "--discard", "--stall-timeout", 0.5)
-    assert "pass --no-mpi" in slurm(*SRUN, *only_task_0, executable, *arguments, status=None, timeout=30).stderr
+    assert (
+        "pass --no-mpi" in slurm(*SRUN, *only_task_0, executable, *arguments, status=None, timeout=30).stderr
+    )
 
 
 def test_mpirun_inside_a_step_of_one_task(slurm, executable, tmp_path, expected):
@@ -251,7 +253,9 @@ def test_a_failed_job_is_never_requeued(slurm, tmp_path, failure):
     lines = f"""if [ "$SLURM_PROCID" = 1 ]; then until [ -e ready ]; do sleep 0.1; done; {failure}; fi
         trap 'exit 75' TERM; touch ready; sleep 2; exit 75"""
     job = submit(slurm, "requeue.sbatch", env={"FACEGEN": str(script(tmp_path / "failing", lines))})
-    wait_until(lambda: job_field(slurm, job, "JobState") == "FAILED" or job_field(slurm, job, "Restarts") != "0")
+    wait_until(
+        lambda: job_field(slurm, job, "JobState") == "FAILED" or job_field(slurm, job, "Restarts") != "0"
+    )
     assert job_field(slurm, job, "Restarts") == "0"
 
 
