@@ -52,6 +52,15 @@ def test_a_kill_while_a_shard_gets_its_names_loses_nothing(program, tmp_path, ru
     assert read_tree(out) == expected and kept.items() <= inodes(out).items()
 
 
+def test_a_shard_that_was_whole_in_one_output_only_gets_no_name(program, tmp_path, run, disk):
+    """Or a run that is stopped again would leave a finished file which the next one writes again."""
+    out = tmp_path / "out"
+    program(*run, status=-signal.SIGKILL, env=disk | {"KILLING_NAME": "out/a-2"})
+    (out / ".a-2.zip.facegen-partial").unlink()
+    program(*run, "--resume", status=-signal.SIGKILL, env=disk | {"KILLING_NAME": "out/a-2"})
+    assert not list(out.glob("a-2*"))
+
+
 @pytest.mark.parametrize("damage", ["emptied", "zeroed", "deleted"])
 def test_shards_outlive_their_manifest(program, tmp_path, run, damage):
     out = tmp_path / "out"

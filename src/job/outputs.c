@@ -35,6 +35,7 @@ fg_output_options fg_output_options_for(const fg_output_settings *settings) {
         .class_folders = settings->class_folders,
         .with_latents = settings->with_latents,
         .flush = settings->flush,
+        .note = fg_log_note,
         .warn = fg_log_warning};
     for (size_t i = 0; i < options.name_count; i++)
         options.names[i].path = settings->names.words[i];

@@ -9,22 +9,22 @@ static const fg_format *const formats[] = {
     &fg_folder_format, &fg_png_format, &fg_jpeg_format, &fg_bmp_format,  &fg_apng_format,
 };
 
-static const fg_format *format_by_ending(const char *path) {
-    for (size_t i = 0; path && i < FG_LENGTH(formats); i++)
+static bool find_by_ending(const char *path, const fg_format **format) {
+    for (size_t i = 0; path && i < FG_LENGTH(formats); i++) {
+        *format = formats[i];
         if (fg_path_ends_with(path, formats[i]->ending) ||
             (formats[i]->other_ending && fg_path_ends_with(path, formats[i]->other_ending)))
-            return formats[i];
-    return NULL;
+            return true;
+    }
+    return false;
 }
 
 fg_status fg_format_find(fg_output_name name, const char *default_ending, const fg_format **format,
                          fg_error *error) {
-    *format = format_by_ending(name.ending ? name.ending : name.path);
-    if (!*format)
-        *format = format_by_ending(default_ending);
-    if (!*format && strcmp(name.path, "/dev/null") == 0)
-        *format = &fg_raw_format;
-    if (*format)
+    if (!default_ending && strcmp(name.path, "/dev/null") == 0)
+        default_ending = fg_raw_format.ending;
+    if (find_by_ending(name.ending ? name.ending : name.path, format) ||
+        find_by_ending(default_ending, format))
         return FG_OK;
     return FG_FAIL(error, FG_BAD_INPUT,
                    "%s: unknown ending (use .png, .bmp, .jpg, .apng, .npy, .npz, .tar, .zip, .raw, .txt or a "

@@ -211,5 +211,9 @@ fg_status fg_manifest_v1_check_model(const fg_resume *resume, fg_error *error) {
                        values, values + size};
     fg_status status = compare_shards(&work, resume->plan, resume->manifest, count, error);
     free(values);
+    if (status == FG_OK && resume->owner->resume)
+        config->options.note("the %s manifest is of version 1, which does not name the kernels; they are "
+                             "taken to be this run's",
+                             target->format->ending);
     return status;
 }

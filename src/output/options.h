@@ -54,6 +54,7 @@ typedef struct {
     int threads; /* at least 1 */
     int gpus;    /* of this process: each has a thread that spins while it waits */
 
+    void (*note)(const char *format, ...) __attribute__((format(printf, 1, 2)));
     void (*warn)(const char *format, ...) __attribute__((format(printf, 1, 2)));
     /* Is shown the first few images that this process writes, as the bytes of `image`. May be NULL. */
     fg_status (*inspect)(void *context, uint64_t position, const uint8_t *pixels, size_t count,

@@ -88,25 +88,41 @@ static bool is_finished(const fg_outputs *outputs, uint64_t shard) {
 }
 
 /* Without resuming, only a manifest of version 1 needs its shards read: they prove the model. */
+static fg_status check_earlier_run(fg_outputs *outputs, const fg_owner_options *owner, fg_resume *resumes,
+                                   fg_error *error) {
+    const fg_output_config *config = outputs->config;
+    for (size_t i = 0; i < config->target_count; i++)
+        FG_TRY(fg_resume_read_manifest(&resumes[i], error));
+    uint64_t damaged = 0;
+    for (size_t i = 0; i < config->target_count; i++)
+        if (owner->resume || resumes[i].earlier == FG_MANIFEST_OF_VERSION_1)
+            FG_TRY(fg_resume_verify_shards(&resumes[i], fg_writer_pool(outputs->writer), &damaged, error));
+    if (!owner->resume)
+        return FG_OK;
+    if (damaged)
+        config->options.warn("%" PRIu64 " finished %s missing or damaged, and will be made again", damaged,
+                             damaged == 1 ? "shard is" : "shards are");
+    for (uint64_t shard = 0; shard < fg_plan_total_shards(&outputs->plan); shard++) {
+        bool finished = is_finished(outputs, shard);
+        for (size_t i = 0; i < config->target_count; i++)
+            FG_TRY(fg_resume_settle_shard(&resumes[i], shard, finished, error));
+    }
+    return FG_OK;
+}
+
 static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
     const fg_output_config *config = outputs->config;
     fg_provenance *provenance = &outputs->plan.provenance;
     provenance->settings_crc = fg_settings_crc32(0, &owner->settings);
     snprintf(provenance->arithmetic, sizeof provenance->arithmetic, "%s", owner->arithmetic);
-    fg_resume resumes[FG_MAX_TARGETS];
-    for (size_t i = 0; i < config->target_count; i++) {
+    fg_resume resumes[FG_MAX_TARGETS] = {{0}};
+    for (size_t i = 0; i < config->target_count; i++)
         resumes[i] = (fg_resume){config, owner, &outputs->plan, &config->targets[i],
                                  .manifest = &outputs->manifests[i]};
-        FG_TRY(fg_resume_read_manifest(&resumes[i], error));
-    }
-    uint64_t damaged = 0;
-    for (size_t i = 0; i < config->target_count; i++)
-        if (owner->resume || resumes[i].earlier == FG_MANIFEST_OF_VERSION_1)
-            FG_TRY(fg_resume_verify_shards(&resumes[i], fg_writer_pool(outputs->writer), &damaged, error));
-    if (damaged && owner->resume)
-        config->options.warn("%" PRIu64 " finished %s missing or damaged, and will be made again", damaged,
-                             damaged == 1 ? "shard is" : "shards are");
-    return FG_OK;
+    fg_status status = check_earlier_run(outputs, owner, resumes, error);
+    for (size_t i = 0; i < FG_MAX_TARGETS; i++)
+        free(resumes[i].is_hidden);
+    return status;
 }
 
 static fg_status plan_shards(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {

@@ -13,14 +13,16 @@ typedef enum {
     FG_MANIFEST_CURRENT,
 } fg_earlier_manifest;
 
-/* One output of the run. The caller sets the first five. */
+/* One output of the run. The caller sets the first five. Afterwards, also on failure, it frees `is_hidden`
+ * and the manifest's `shards`. */
 typedef struct {
     const fg_output_config *config;
     const fg_owner_options *owner;
     const fg_plan *plan;
     const fg_target *target;
-    fg_manifest *manifest; /* this run's; free its `shards` afterwards, also on failure */
+    fg_manifest *manifest; /* this run's */
     fg_earlier_manifest earlier;
+    bool *is_hidden; /* for each shard: it is whole, but the run was killed before it got its name */
 } fg_resume;
 
 /* Makes this run's manifest. An earlier one must have the same settings, and its finished shards are taken
@@ -28,9 +30,14 @@ typedef struct {
 fg_status fg_resume_read_manifest(fg_resume *resume, fg_error *error);
 
 /* Reads each finished shard, listed or not, and leaves those in the manifest that are intact. Adds the listed
- * ones that are not to `*damaged_count`. */
+ * ones that are not to `*damaged_count`. It changes no file either. */
 fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool, uint64_t *damaged_count,
                                   fg_error *error);
+
+/* Once all outputs are verified: names the shard's file if that is still hidden, and removes what else a
+ * killed run left of it. A shard that another output lacks stays hidden, as it will be made again. */
+fg_status fg_resume_settle_shard(const fg_resume *resume, uint64_t shard, bool is_in_every_output,
+                                 fg_error *error);
 
 /* For shards that were made with other arithmetic: refuses, or notes both in the manifest. */
 fg_status fg_resume_mix_arithmetic(const fg_resume *resume, const char *path, const char *earlier_arithmetic,

@@ -102,7 +102,7 @@ static fg_status take_over(const fg_resume *resume, const char *path, const fg_s
     if (!owner->resume && earlier->entry_count == 0)
         return FG_OK;
     FG_TRY(compare_settings(resume, path, &earlier->settings, error));
-    if (owner->resume && earlier->entry_count > 0)
+    if (earlier->entry_count > 0 && (owner->resume || resume->earlier == FG_MANIFEST_OF_VERSION_1))
         FG_TRY(compare_arithmetic(resume, path, &earlier->settings, error));
     /* Every shard will be made again, so the new manifest must not list those that round differently. */
     if (!owner->resume && resume->earlier == FG_MANIFEST_CURRENT &&
@@ -117,7 +117,7 @@ static fg_status take_over(const fg_resume *resume, const char *path, const fg_s
     return FG_OK;
 }
 
-static fg_status make_manifest(const fg_resume *resume, fg_error *error) {
+static fg_status make_manifest(fg_resume *resume, fg_error *error) {
     const fg_owner_options *owner = resume->owner;
     uint64_t shard_count = fg_plan_total_shards(resume->plan);
     fg_manifest *manifest = resume->manifest;
@@ -126,7 +126,10 @@ static fg_status make_manifest(const fg_resume *resume, fg_error *error) {
     fg_settings_add(&manifest->settings, "arithmetic", "%s", owner->arithmetic);
     fg_settings_add(&manifest->settings, "count", "%" PRIu64, resume->plan->image_count);
     fg_output_describe(resume->config, resume->target, &manifest->settings);
-    return manifest->shards ? FG_OK : FG_FAIL(error, FG_FAILURE, "%s: out of memory", resume->target->name);
+    resume->is_hidden = calloc(shard_count, sizeof(bool));
+    return manifest->shards && resume->is_hidden
+               ? FG_OK
+               : FG_FAIL(error, FG_FAILURE, "%s: out of memory", resume->target->name);
 }
 
 fg_status fg_resume_read_manifest(fg_resume *resume, fg_error *error) {

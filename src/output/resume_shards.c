@@ -23,7 +23,7 @@ typedef struct {
 /* What a task's first step found, for its second. */
 typedef struct {
     bool is_unlisted; /* and intact */
-    bool is_hidden;   /* it is whole, but the run was killed while it named the shard's files */
+    bool is_hidden;
     fg_shard_metadata metadata;
 } finding;
 
@@ -112,30 +112,33 @@ static fg_status keep_shard(const fg_task *task, fg_task_buffers *buffers, fg_er
     const finding *found = (const finding *)buffers->details.data;
     if (!found->is_unlisted)
         return FG_OK;
-    char path[PATH_MAX], hidden[PATH_MAX];
+    resume->manifest->shards[task->index] = found->metadata.sum;
+    resume->is_hidden[task->index] = found->is_hidden;
+    char path[PATH_MAX];
     fg_target_path(resume->target, task->index, path);
     const char *arithmetic = found->metadata.provenance.arithmetic;
-    if (strcmp(arithmetic, resume->owner->arithmetic) != 0)
-        FG_TRY(fg_resume_mix_arithmetic(resume, path, arithmetic, error));
-    fg_path_hidden(path, "partial", hidden);
-    if (found->is_hidden && rename(hidden, path) != 0)
-        return fg_cannot_write(path, errno, FG_FAILURE, error);
-    resume->manifest->shards[task->index] = found->metadata.sum;
-    return FG_OK;
+    return strcmp(arithmetic, resume->owner->arithmetic) == 0
+               ? FG_OK
+               : fg_resume_mix_arithmetic(resume, path, arithmetic, error);
 }
 
-/* Shards that will be made again are tidied when they are opened. */
-static void remove_leftovers(const fg_resume *resume) {
-    for (uint64_t shard = 0; shard < resume->manifest->shard_count; shard++) {
-        if (resume->manifest->shards[shard].bytes == 0)
-            continue;
-        char path[PATH_MAX];
-        fg_target_path(resume->target, shard, path);
-        if (fg_target_is(resume->target, FG_FORMAT_IS_FOLDER))
-            fg_atomic_folder_remove_leftovers(path, 0);
-        else
-            fg_atomic_file_remove_leftovers(path);
+fg_status fg_resume_settle_shard(const fg_resume *resume, uint64_t shard, bool is_in_every_output,
+                                 fg_error *error) {
+    if (!is_in_every_output) {
+        if (resume->is_hidden[shard])
+            resume->manifest->shards[shard] = (fg_checksum){0};
+        return FG_OK;
     }
+    char path[PATH_MAX], hidden[PATH_MAX];
+    fg_target_path(resume->target, shard, path);
+    fg_path_hidden(path, "partial", hidden);
+    if (resume->is_hidden[shard] && rename(hidden, path) != 0)
+        return fg_cannot_write(path, errno, FG_FAILURE, error);
+    if (fg_target_is(resume->target, FG_FORMAT_IS_FOLDER))
+        fg_atomic_folder_remove_leftovers(path, 0);
+    else
+        fg_atomic_file_remove_leftovers(path);
+    return FG_OK;
 }
 
 fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool, uint64_t *damaged_count,
@@ -150,7 +153,6 @@ fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool,
     FG_TRY(fg_thread_pool_wait(pool, fg_thread_pool_submitted(pool), error));
     if (resume->earlier == FG_MANIFEST_OF_VERSION_1)
         FG_TRY(fg_manifest_v1_check_model(resume, error));
-    remove_leftovers(resume);
     *damaged_count += checker.damaged_count;
     if (checker.unverifiable_count)
         resume->config->options.warn(

@@ -7,7 +7,8 @@ enum {
     BMP_HEADER_BYTES = 54,
     MAX_SIDE = 1000000, /* the most that libpng reads by default */
     STRIP_BYTES = 64 << 10,
-    MAX_STRIPS = 64, /* in a band */
+    MAX_STRIPS = 64,            /* in a band */
+    MAX_BANDS_BYTES = 64 << 20, /* of a sheet, though it may always have two bands */
 };
 
 /* Padding lies between the tiles and around them. Sizes are in pixels. */
@@ -81,6 +82,11 @@ static fg_status begin_band(fg_sink *sink, const sheet_grid *grid, fg_error *err
     fg_band *band = sheet->bands;
     while (band && band->unwritten_strips > 0)
         band = band->next;
+    if (!band && sheet->band_count >= FG_MAX(2, MAX_BANDS_BYTES / (height * size))) {
+        fg_thread_pool *pool = sink->queue->pool;
+        FG_TRY(fg_thread_pool_wait(pool, fg_thread_pool_submitted(pool), error));
+        band = sheet->bands;
+    }
     if (!band) {
         band = calloc(1, sizeof *band + (1 + height + grid->padding) * size);
         if (!band)
@@ -88,6 +94,7 @@ static fg_status begin_band(fg_sink *sink, const sheet_grid *grid, fg_error *err
         band->sink = sink;
         band->next = sheet->bands;
         sheet->bands = band;
+        sheet->band_count++;
     }
     if (sheet->current)
         memcpy(band->rows, sheet->current->rows + height * size, size);

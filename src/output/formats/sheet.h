@@ -19,6 +19,7 @@ typedef struct fg_band {
 /* The start of a sheet format's state. */
 typedef struct {
     fg_band *bands, *current;
+    size_t band_count;
     uint64_t tile_count;
 } fg_sheet;
 
