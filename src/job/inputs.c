@@ -1,8 +1,11 @@
 /* Opens a job's model, latents and labels, and fills each chunk's rows from them. */
+#include "base/crc32.h"
+#include "base/npy.h"
 #include "import/open.h"
 #include "job/job.h"
 #include "job/log.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -151,6 +154,22 @@ fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error) {
         if (paths[i])
             return FG_OK;
     return fg_latents_open(&job->inputs.options, &job->model, &job->inputs.latents, error);
+}
+
+void fg_inputs_describe(const fg_job *job, fg_settings *settings) {
+    const fg_input_settings *given = &job->settings->input;
+    if (given->model_output)
+        fg_settings_add(settings, "model-output", "crc32 %08" PRIx32,
+                        fg_crc32(0, given->model_output, strlen(given->model_output)));
+    if (given->latent_shape[0]) {
+        fg_npy_shape shape = {0};
+        char text[FG_NPY_SHAPE_TEXT];
+        for (; shape.rank < FG_MAX_AXES && given->latent_shape[shape.rank]; shape.rank++)
+            shape.sizes[shape.rank] = (uint64_t)given->latent_shape[shape.rank];
+        fg_npy_shape_text(shape, text);
+        fg_settings_add(settings, "latent-shape", "%s", text);
+    }
+    fg_latents_describe(job->inputs.latents, settings);
 }
 
 /* Returns whether a device can make all these images' latents and labels from their indices. */

@@ -58,6 +58,9 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error);
 /* On the other ranks, once they have job->model without its parameters. They read no files. */
 fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error);
 
+/* Adds the options and files that decide the images, but for the model's file. On rank 0. */
+void fg_inputs_describe(const fg_job *job, fg_settings *settings);
+
 /* Both of these need job->inputs.latents. The ranges hold positions in the job, and are short, so that
  * threads can share them. */
 
