@@ -79,6 +79,10 @@ struct Bits {
     }
 };
 
+__device__ inline Bits bits_of(fg_code code) {
+    return {fg_code_bits(code), fg_code_length(code)};
+}
+
 // Joins the lanes' bits, in the order of the lanes, into a stream of 32-bit words. They collect in a ring in
 // shared memory and leave 32 at a time: word i goes to `store(i, word, is_partial)` on lane i % 32.
 template <typename Store>
@@ -97,6 +101,7 @@ class BitWriter {
         deposit(second, end - second.count);
         position = __shfl_sync(whole_warp, end, warp_size - 1);
         __syncwarp();
+#pragma unroll 1
         for (; position / 32 >= stored + warp_size; stored += warp_size) {
             uint32_t &word = ring()[(stored + lane_index()) % ring_words];
             store(stored + lane_index(), word, false);

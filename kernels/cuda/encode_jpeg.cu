@@ -128,19 +128,20 @@ struct CodeStore {
     }
 };
 
-__device__ void append_code(Bits &bits, const fg_jpeg_code &code) {
-    bits.append(__ldg(&code.bits), __ldg(&code.length));
-}
-
 // The symbol says how many zeros came before and how many bits the level has. Those bits follow, inverted for
-// a negative level. It takes at most 3 x 11 + 16 + 10 bits.
-__device__ Bits code_level(const fg_jpeg_code *codes, int zeros, int level) {
-    Bits bits;
-    for (; zeros >= 16; zeros -= 16)
-        append_code(bits, codes[sixteen_zeros]);
-    const int size = 32 - __clz(abs(level));
-    append_code(bits, codes[zeros << 4 | size]);
-    bits.append(__brev(level - (level < 0)) >> 16 >> (16 - size), size);
+// a negative level. With the symbols for longer runs of zeros before it, that is at most 3 x 11 + 16 + 10
+// bits.
+__device__ Bits code_level(const fg_code *codes, unsigned zeros, int level) {
+    const unsigned size = 32 - __clz(abs(level));
+    const fg_code code = __ldg(&codes[zeros % 16 << 4 | size]);
+    const unsigned level_bits = __funnelshift_l(__brev(level - (level < 0)), 0, size);
+    Bits bits = {fg_code_bits(code) | level_bits << fg_code_length(code), fg_code_length(code) + size};
+#pragma unroll 1
+    for (; zeros >= 16; zeros -= 16) {
+        Bits longer = bits_of(__ldg(&codes[sixteen_zeros]));
+        longer.append(bits.value, bits.count);
+        bits = longer;
+    }
     return bits;
 }
 
@@ -170,13 +171,11 @@ class BlockCoder {
         const unsigned evens = __ballot_sync(whole_warp, has_even) & lower_lanes();
         const unsigned odds = __ballot_sync(whole_warp, odd != 0) & lower_lanes();
         const int zeros = 2 * lane - 1 - max(2 * (31 - __clz(evens)), 2 * (31 - __clz(odds)) + 1);
-        Bits first, second;
+        Bits first, second = if_odd_is_zero;
         if (has_even)
             first = code_level(lane == 0 ? component.dc : component.ac, zeros, even);
         if (odd != 0)
             second = code_level(component.ac, has_even ? 0 : zeros + 1, odd);
-        else if (lane == warp_size - 1)
-            append_code(second, component.ac[end_of_block]);
         writer.put(first, second);
     }
 
@@ -184,6 +183,7 @@ class BlockCoder {
     const fg_jpeg_component &component;
     int places[2];
     Quantizer quantizers[2];
+    Bits if_odd_is_zero = bits_of(lane_index() == warp_size - 1 ? component.ac[end_of_block] : 0);
     int level_before = 0;
 };
 

@@ -13,7 +13,7 @@
 
 #include "cuda/crc32.cuh"
 #include "cuda/huffman.cuh"
-#include "shared/png.h"
+#include "cuda/png_filter.cuh"
 
 namespace {
 
@@ -24,7 +24,7 @@ enum Phase {
     phase_count
 };
 
-constexpr unsigned word_bytes = FG_DEFLATE_WORD_BYTES, adler_modulus = 65521;
+constexpr unsigned adler_modulus = 65521;
 constexpr unsigned data_start = FG_CUDA_PNG_HEADER_BYTES + 8; // after the chunk's length and type
 constexpr unsigned trailer_bytes = 16;                        // the chunk's CRC, and the IEND chunk
 constexpr uint32_t idat = 0x54414449;                         // "IDAT", little-endian
@@ -34,7 +34,7 @@ static_assert(padded_symbols == FG_DEFLATE_SYMBOLS + FG_DEFLATE_DISTANCES,
 
 // An image's working memory is a Plan, its Strips, and its filtered data.
 struct alignas(8) Plan {
-    Code codes[padded_symbols], length_codes[warp_size];
+    fg_code codes[padded_symbols], length_codes[warp_size];
     uint32_t adler;
     unsigned data_end; // in bytes of the file
 };
@@ -70,36 +70,8 @@ struct Job : fg_cuda_encoding {
     }
 };
 
-__device__ int paeth(int left, int up, int corner) {
-    const int to_left = abs(up - corner), to_up = abs(left - corner), to_corner = abs(left + up - 2 * corner);
-    return to_left <= min(to_up, to_corner) ? left : to_up <= to_corner ? up : corner;
-}
-
-// Paeth's predictor gives the left neighbour if the upper ones count as zero, so it serves both filters.
-// Bytes past the image's end are zero.
-__device__ uint64_t filter_word(const Job &job, const uint8_t *image, unsigned position) {
-    const int step = job.shape.channels, row_bytes = job.stride - 1;
-    int y = position / job.stride, x = position % job.stride - 1;
-    const uint8_t *at = image + (y * row_bytes + max(x, 0));
-    uint64_t word = 0;
-#pragma unroll
-    for (unsigned i = 0; i < word_bytes; i++) {
-        const int filter = fg_png_row_filter(y == 0, row_bytes, step);
-        const bool inside = y < job.shape.height, is_pixel = inside && x >= 0;
-        const bool has_left = is_pixel && x >= step, has_up = is_pixel && filter == FG_PNG_FILTER_PAETH;
-        const int value = is_pixel ? __ldg(at) : inside ? filter : 0;
-        const int left = has_left ? __ldg(at - step) : 0, up = has_up ? __ldg(at - row_bytes) : 0;
-        const int corner = has_left && has_up ? __ldg(at - row_bytes - step) : 0;
-        word |= static_cast<uint64_t>((value - paeth(left, up, corner)) & 0xff) << 8 * i;
-        at += is_pixel;
-        y += x + 1 == row_bytes;
-        x = x + 1 == row_bytes ? -1 : x + 1;
-    }
-    return word;
-}
-
 __device__ unsigned byte_of(uint64_t word, unsigned index) {
-    return word >> 8 * index & 0xff;
+    return __byte_perm(word >> index / 4 * 32, 0, 0x4440 + index % 4);
 }
 
 // Calls `visit(word, literals, run)` on every lane for each 32 words of the strip. The word's first
@@ -143,11 +115,11 @@ __device__ void filter_strip(const Job &job) {
     const unsigned end = job.first_word(blockIdx.y + 1);
     uint64_t byte_sum = 0, weighted_sum = 0; // a byte's weight is its distance from the end
     for (unsigned index = job.first_word(blockIdx.y) + lane_index(); index < end; index += warp_size) {
-        const uint64_t word = job.filtered()[index] = filter_word(job, image, index * word_bytes);
+        const uint64_t word = job.filtered()[index] = filter_word(job.shape, image, index * word_bytes);
         unsigned sum = 0, moment = 0;
-        for (unsigned i = 0; i < word_bytes; i++) {
+        for (unsigned i = word_bytes; i-- > 0;) {
+            moment += sum;
             sum += byte_of(word, i);
-            moment += i * byte_of(word, i);
         }
         byte_sum += sum;
         weighted_sum += static_cast<uint64_t>(job.filtered_bytes - index * word_bytes) * sum - moment;
@@ -160,14 +132,13 @@ __device__ void filter_strip(const Job &job) {
 }
 
 __device__ void count_symbols(const Job &job) {
-    __shared__ unsigned counts[padded_symbols];
+    __shared__ unsigned counts[padded_symbols + 1]; // the last counts the other bytes, which saves branches
     for (int i = lane_index(); i < padded_symbols; i += warp_size)
         counts[i] = i == FG_DEFLATE_END_OF_BLOCK && blockIdx.y + 1 == job.strips;
     __syncwarp();
     visit_words(job, [&](uint64_t word, unsigned literals, unsigned run) {
         for (unsigned i = 0; i < word_bytes; i++)
-            if (i < literals)
-                atomicAdd(&counts[byte_of(word, i)], 1);
+            atomicAdd(&counts[i < literals ? byte_of(word, i) : padded_symbols], 1);
         if (run)
             atomicAdd(&counts[fg_deflate_run_symbol(run)], 1);
     });
@@ -177,7 +148,7 @@ __device__ void count_symbols(const Job &job) {
 }
 
 // Stores both codes in the plan, and returns the bits that the stream takes before its first symbol.
-__device__ unsigned plan_codes(const Job &job, Code (&codes)[symbols_per_lane]) {
+__device__ unsigned plan_codes(const Job &job, fg_code (&codes)[symbols_per_lane]) {
     const int lane = lane_index();
     unsigned counts[symbols_per_lane] = {};
 #pragma unroll 4
@@ -190,16 +161,17 @@ __device__ unsigned plan_codes(const Job &job, Code (&codes)[symbols_per_lane]) 
     uses[0] += lane == 0 ? -FG_DEFLATE_DISTANCES : lane == 1 ? FG_DEFLATE_DISTANCES : 0;
     for (int i = 0; i < symbols_per_lane; i++)
         job.plan().codes[i * warp_size + lane] =
-            i * warp_size + lane < FG_DEFLATE_SYMBOLS ? codes[i] : Code{0, 1};
-    Code length_code[1];
+            i * warp_size + lane < FG_DEFLATE_SYMBOLS ? codes[i] : fg_code_of(0, 1);
+    fg_code length_code[1];
     build_code(uses, FG_DEFLATE_MAX_LENGTH_CODE_BITS, length_code);
     job.plan().length_codes[lane] = length_code[0];
-    return stream_start_bits + 3 * FG_DEFLATE_LENGTH_SYMBOLS + warp_sum(uses[0] * length_code[0].length);
+    return stream_start_bits + 3 * FG_DEFLATE_LENGTH_SYMBOLS +
+           warp_sum(uses[0] * fg_code_length(length_code[0]));
 }
 
 // Gives each strip its first bit, and returns the bit after the last. The first strip also writes the header.
 __device__ unsigned place_strips(const Job &job) {
-    Code codes[symbols_per_lane];
+    fg_code codes[symbols_per_lane];
     const unsigned header_bits = plan_codes(job, codes);
 
     // A lane's last symbol is the block's end or a run. A run's code is followed by its extra bits, of which
@@ -212,7 +184,7 @@ __device__ unsigned place_strips(const Job &job) {
         const unsigned *counts = job.strip(strip).counts + lane_index();
         unsigned bits = counts[FG_DEFLATE_END_OF_BLOCK] * bits_after_last_code;
         for (int i = 0; i < symbols_per_lane; i++)
-            bits += counts[i * warp_size] * codes[i].length;
+            bits += counts[i * warp_size] * fg_code_length(codes[i]);
         if (lane_index() == 0)
             job.strip(strip).first_bit = strip == 0 ? 8 * data_start : position;
         position += warp_sum(bits);
@@ -279,10 +251,6 @@ struct StripStore {
     }
 };
 
-__device__ Bits bits_of(Code code) {
-    return {code.bits, code.length};
-}
-
 __device__ Bits on_first_lane(Bits bits) {
     return lane_index() == 0 ? bits : Bits{};
 }
@@ -292,28 +260,30 @@ __device__ void put_header(BitWriter<StripStore> &writer, const Plan &plan) {
     const uint64_t start = FG_ZLIB_HEADER | (1 | static_cast<uint64_t>(FG_DEFLATE_BLOCK_START) << 1) << 16;
     writer.put(on_first_lane({start, stream_start_bits}),
                lane < FG_DEFLATE_LENGTH_SYMBOLS
-                   ? Bits{plan.length_codes[fg_deflate_length_order(lane)].length, 3}
+                   ? Bits{fg_code_length(plan.length_codes[fg_deflate_length_order(lane)]), 3}
                    : Bits{});
     Bits lengths;
     static_assert(symbols_per_lane * FG_DEFLATE_MAX_LENGTH_CODE_BITS <= 64, "a lane's lengths fit one Bits");
     for (int i = 0; i < symbols_per_lane; i++) {
-        const Code code = plan.length_codes[plan.codes[lane * symbols_per_lane + i].length];
-        lengths.append(code.bits, code.length);
+        const fg_code code = plan.length_codes[fg_code_length(plan.codes[lane * symbols_per_lane + i])];
+        lengths.append(fg_code_bits(code), fg_code_length(code));
     }
     writer.put(lengths);
 }
 
 __device__ void put_symbols(BitWriter<StripStore> &writer, const Job &job) {
-    __shared__ Code codes[padded_symbols];
+    __shared__ fg_code codes[padded_symbols];
     for (int i = lane_index(); i < padded_symbols; i += warp_size)
         codes[i] = job.plan().codes[i];
     __syncwarp();
     visit_words(job, [&](uint64_t word, unsigned literals, unsigned run) {
         Bits halves[2];
 #pragma unroll
-        for (unsigned i = 0; i < word_bytes; i++) {
-            const Code code = i < literals ? codes[byte_of(word, i)] : Code{};
-            halves[i / 4].append(code.bits, code.length);
+        for (unsigned i = 0; i < word_bytes; i += 2) {
+            const Bits first = bits_of(i < literals ? codes[byte_of(word, i)] : 0);
+            const Bits second = bits_of(i + 1 < literals ? codes[byte_of(word, i + 1)] : 0);
+            const uint32_t both = first.value | second.value << first.count;
+            halves[i / 4].append(both, first.count + second.count);
         }
         if (run) {
             const unsigned extra = fg_deflate_run_extra_bits(run);

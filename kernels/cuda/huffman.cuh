@@ -8,11 +8,6 @@
 constexpr int symbols_per_lane = FG_CEIL_DIV(FG_DEFLATE_SYMBOLS, warp_size);
 constexpr int padded_symbols = symbols_per_lane * warp_size;
 
-// The bit that is written first is the lowest.
-struct alignas(4) Code {
-    uint16_t bits, length;
-};
-
 struct HuffmanTree {
     uint32_t weights[2 * padded_symbols];
     uint16_t parents[2 * padded_symbols];
@@ -54,7 +49,7 @@ __device__ int rank_symbols(const unsigned (&counts)[n], int (&ranks)[n]) {
 }
 
 template <int n>
-__device__ void find_lengths(const unsigned (&counts)[n], int max_bits, Code (&codes)[n]) {
+__device__ void find_lengths(const unsigned (&counts)[n], int max_bits, unsigned (&lengths)[n]) {
     HuffmanTree &tree = shared_tree();
     int ranks[n];
     const int leaves = rank_symbols(counts, ranks), root = 2 * leaves - 2;
@@ -73,7 +68,7 @@ __device__ void find_lengths(const unsigned (&counts)[n], int max_bits, Code (&c
     }
 #pragma unroll
     for (int i = 0; i < n; i++)
-        codes[i].length = ranks[i] < 0 ? 0 : tree.depth(ranks[i], root);
+        lengths[i] = ranks[i] < 0 ? 0 : tree.depth(ranks[i], root);
 }
 
 // The lanes whose `length` is this lane's `wanted`.
@@ -90,21 +85,22 @@ __device__ inline unsigned lanes_with_length(unsigned length, unsigned wanted) {
 // Codes are numbered by length and then by symbol. Lane l keeps the next code of length l, and returns how
 // many symbols have that length.
 template <int n>
-__device__ unsigned build_code(const unsigned (&counts)[n], int max_bits, Code (&codes)[n]) {
-    find_lengths(counts, max_bits, codes);
+__device__ unsigned build_code(const unsigned (&counts)[n], int max_bits, fg_code (&codes)[n]) {
+    unsigned lengths[n];
+    find_lengths(counts, max_bits, lengths);
     const int lane = lane_index();
     unsigned uses = 0;
 #pragma unroll
     for (int i = 0; i < n; i++)
-        uses += __popc(lanes_with_length(codes[i].length, lane));
+        uses += __popc(lanes_with_length(lengths[i], lane));
     const unsigned spare_bits = max(max_bits - lane, 0), space = lane > 0 ? uses << spare_bits : 0;
     unsigned next = (warp_inclusive_sum(space) - space) >> spare_bits;
 #pragma unroll
     for (int i = 0; i < n; i++) {
-        const unsigned length = codes[i].length;
+        const unsigned length = lengths[i];
         const unsigned first = __shfl_sync(whole_warp, next, length);
         const unsigned number = first + __popc(lanes_with_length(length, length) & lower_lanes());
-        codes[i].bits = __brev(number) >> 16 >> (16 - length);
+        codes[i] = fg_code_of(__brev(number) >> 16 >> (16 - length), length);
         next += __popc(lanes_with_length(length, lane));
     }
     return uses;

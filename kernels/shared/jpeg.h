@@ -2,7 +2,7 @@
 #ifndef FG_SHARED_JPEG_H
 #define FG_SHARED_JPEG_H
 
-#include <stdint.h>
+#include "shared/code.h"
 
 enum {
     FG_JPEG_BLOCK_SAMPLES = 64,
@@ -10,14 +10,9 @@ enum {
     FG_JPEG_MAX_HEADER_BYTES = 640,
 };
 
-/* A Huffman code, with the bit that is written first as the lowest. */
-typedef struct {
-    uint16_t bits, length;
-} fg_jpeg_code;
-
 typedef struct {
     uint8_t steps[FG_JPEG_BLOCK_SAMPLES]; /* of the quantizer, in zigzag order */
-    fg_jpeg_code dc[256], ac[256];
+    fg_code dc[256], ac[256];
 } fg_jpeg_component;
 
 typedef struct {

@@ -20,11 +20,11 @@ static void make_zigzag(uint8_t *places) {
 }
 
 /* A table gives the number of codes of each length, and then their symbols. */
-static void read_codes(const uint8_t *counts, fg_jpeg_code *codes) {
+static void read_codes(const uint8_t *counts, fg_code *codes) {
     const uint8_t *symbol = counts + MAX_CODE_BITS;
     for (unsigned length = 1, code = 0; length <= MAX_CODE_BITS; length++, code <<= 1)
         for (int i = 0; i < counts[length - 1]; i++)
-            codes[*symbol++] = (fg_jpeg_code){fg_reverse_bits(code++, length), (uint16_t)length};
+            codes[*symbol++] = fg_code_of(fg_reverse_bits(code++, length), length);
 }
 
 /* libjpeg gives each table a segment of its own. The first byte has the table's kind and number. */
