@@ -4,7 +4,7 @@
 # module or from conda. CC, MPICC, NVCC, CPPFLAGS and LDFLAGS mean what they mean to make.
 #
 # Usage: scripts/setup.sh [--check] PURPOSE...
-#   build          make, and the three parts `compiler`, `mpi` and `cuda` (a C++ compiler, if there is an nvcc)
+#   build          make, and the parts `compiler`, `mpi`, `cuda` (a C++ compiler, if there is an nvcc) and `jpeg`
 #   test           what `make test` needs beyond the build
 #   test-exports   that, with PyTorch and TensorFlow
 #   lint           the linters
@@ -30,14 +30,14 @@ links() {
     folder=$(mktemp -d)
     printf '#include <%s>\nint main(void) { return !%s; }\n' "$2" "$3" >"$folder/probe.c"
     # As in make, the compiler and its flags are shell text.
-    OMPI_CC=$CC sh -c "$1 ${CPPFLAGS-} ${LDFLAGS-} \"\$@\"" sh -o "$folder/probe" "$folder/probe.c" "${@:4}" \
+    OMPI_CC=$CC MPICH_CC=$CC sh -c "$1 ${CPPFLAGS-} ${LDFLAGS-} \"\$@\"" sh -o "$folder/probe" "$folder/probe.c" "${@:4}" \
         &>"$folder/log" || status=1
     complaint=$(grep -m1 -oE '(error:|cannot find).*' "$folder/log" || true)
     rm -r "$folder"
     return $status
 }
 
-# want WHAT PACKAGES PROBE...: installed if possible; otherwise some tests are skipped.
+# want WHAT PACKAGES PROBE...: installed if possible; otherwise a feature or some tests are left out.
 want() {
     complaint=
     "${@:3}" && return
@@ -70,9 +70,9 @@ probe_mpi() {
     local from="libopenmpi-dev openmpi-bin"
     [[ $MPICC == mpicc ]] || from=
     if has "${MPICC%% *}" && links "$CC" stdio.h 'puts("")'; then
-        need "Open MPI that $MPICC can link" "$from" links "$MPICC" mpi.h 'MPI_Finalize()'
+        need "MPICH or Open MPI that $MPICC can link" "$from" links "$MPICC" mpi.h 'MPI_Finalize()'
     else
-        need "Open MPI ($MPICC)" "$from" has "${MPICC%% *}"
+        need "MPICH or Open MPI ($MPICC)" "$from" has "${MPICC%% *}"
     fi
 }
 
@@ -89,11 +89,17 @@ probe_cuda() {
     need "a C++ compiler for nvcc" g++ has "${CXX:-g++}"
 }
 
+probe_jpeg() {
+    want "libjpeg-turbo with its header, for JPEG" libjpeg-dev \
+        links "$CC -include stdio.h" jpeglib.h 'jpeg_std_error(0)' -ljpeg
+}
+
 probe_build() {
     need make make has make
     probe_compiler
     probe_mpi
     probe_cuda
+    probe_jpeg
 }
 
 python_runs() {
@@ -110,6 +116,7 @@ probe_test() {
     want "git, for some tests" git has git
     want "pkg-config, for some tests" pkg-config has pkg-config
     want "groff, for some tests" groff-base has groff
+    want "ffmpeg, for some tests" ffmpeg has ffmpeg
     requirements+=(tests/requirements.txt)
 }
 
