@@ -116,6 +116,7 @@ probe_test() {
     want "git, for some tests" git has git
     want "pkg-config, for some tests" pkg-config has pkg-config
     want "groff, for some tests" groff-base has groff
+    want "environment modules, for some tests" environment-modules has modulecmd
     want "ffmpeg, for some tests" ffmpeg has ffmpeg
     requirements+=(tests/requirements.txt)
 }

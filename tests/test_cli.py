@@ -202,3 +202,34 @@ def test_a_trace_covers_every_rank_and_can_be_drawn(mpirun, tmp_path, device):
     assert (0x00, 0x72, 0xB2) in {
         colour for _, colour in Image.open(tmp_path / "t.png").convert("RGB").getcolors(1 << 20)
     }
+
+
+def test_the_courses_timer_is_in_its_trace_and_picture(mpirun, tmp_path):
+    files = (ROOT / "data/network.bin", ROOT / "data/latents-10.txt", "a.txt", "a.bmp")
+    elapsed = float(mpirun(2)(*files, "--trace", "t.json", *CPU).stdout.split()[3])
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    [timer] = [event for event in events if event["name"] == "elapsed time"]
+    assert timer["dur"] == pytest.approx(elapsed * 1e6, abs=2)
+
+    pytest.importorskip("matplotlib")
+    (tmp_path / "matplotlibrc").write_text("svg.fonttype: none")
+    Program([sys.executable, ROOT / "scripts/draw_trace.py"], tmp_path)("t.json", "t.svg")
+    texts = re.findall(r">([^<>]+)</text>", (tmp_path / "t.svg").read_text())
+    assert {"broadcast", "gather", "write", "layer 0 dense", "layer 4 tconv"} <= set(texts)
+    assert any("Elapsed time" in text for text in texts)
+
+
+@pytest.mark.parametrize("encoding", ["png", "jpeg"])
+def test_each_rank_encodes_its_own_images(program, mpirun, tmp_path, device, encoding):
+    arguments = ("generate", "--count", 40, "--batch", 4, "--encoding", encoding, "--devices", device)
+    # An npy needs pixels, so beside one the writer encodes.
+    by_writer = program(*arguments, "-o", "writer.tar", "-o", "a.npy", "--json", status=None)
+    if "libjpeg" in by_writer.stderr:
+        pytest.skip(by_writer.stderr)
+    assert json.loads(by_writer.stdout)["encode_seconds"] == 0
+    for way in ([], ["--no-shared-memory"]):
+        result = mpirun(2)(*arguments, *way, "-o", "ranks.tar", "--trace", "t.json", "--json")
+        assert (tmp_path / "ranks.tar").read_bytes() == (tmp_path / "writer.tar").read_bytes()
+        assert json.loads(result.stdout)["encode_seconds"] > 0 and ", encoding " in result.stderr
+        events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+        assert {event["pid"] for event in events if event["name"] == "encode"} == {0, 1}

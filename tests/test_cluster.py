@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import re
+import resource
 import signal
 
 import numpy as np
@@ -243,9 +245,11 @@ def test_a_device_failing_on_another_rank_ends_all(mpirun, tmp_path, device):
 
 
 def test_a_writer_failing_on_another_rank_ends_all(mpirun, tmp_path):
-    run = with_last_rank(mpirun(2), 2, "ulimit -f 100")
-    error = run.fails(*ENDLESS, "--write", "ranks", status=3, env=OVER_TCP | {"UCX_TLS": "tcp,self"})
-    assert "rank 1: " in error and "File too large" in error
+    with running(mpirun(2).start(*ENDLESS, "--write", "ranks")) as job:
+        wait_until((tmp_path / "out/2.npy").exists)
+        resource.prlimit(ranks(job)[1], resource.RLIMIT_FSIZE, (50000, 50000))
+        errors = job.communicate(timeout=60)[1]
+    assert (job.returncode, len(re.findall("facegen: rank 1: .*File too large", errors))) == (3, 1), errors
     assert_whole_shards(tmp_path / "out")
 
 

@@ -1,6 +1,6 @@
 """Seeded cycles: a sharded job meets a signal, a stall or a full disk, and is then resumed.
 
-No byte may differ from an unbroken run, no finished shard may be written again, and no stray file may be left.
+No byte may differ from an unbroken run, no finished shard be written again, and no stray file be left.
 FACEGEN_CYCLES sets how many cycles run; a cycle's number is its seed.
 """
 

@@ -205,7 +205,7 @@ def test_srun_without_pmix_is_named(slurm, executable, tmp_path):
 
 @pytest.mark.parametrize("plugin", ["none", PLUGIN])
 def test_commands_typed_in_an_interactive_shell_run_alone(slurm, executable, tmp_path, expected, plugin):
-    """The shell is task 0 of 4, and the other tasks never run facegen. A step started from it is a real one."""
+    """The shell is task 0 of 4, and the others never run facegen. A step started from it is a real one."""
     job = shlex.join(map(str, [executable, "generate", *SMALL]))
     step = shlex.join([*SRUN[:-1], "--overlap", "--ntasks=2"])
     lines = f"""[ "$SLURM_PROCID" = 0 ] || exit 0

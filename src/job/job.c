@@ -149,6 +149,8 @@ fg_status fg_job_run(fg_job *job, fg_progress_function *progress, void *context,
     job->computing_at = fg_clock_seconds();
     fg_status status = make_images(job, error);
     job->finished_at = fg_clock_seconds();
+    if (job->settings->for_course && fg_cluster_rank() == 0)
+        fg_trace_add(job->trace, "course", "elapsed time", job->loading_at, job->result.arrived_at, 0, 0);
     if (job->trace && (status == FG_OK || status == FG_STOPPED))
         FG_TRY(fg_cluster_agree(fg_job_write_trace(job, error), error));
     return status;

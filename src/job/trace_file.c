@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum {
-    MAX_ROWS = 6 * FG_MAX_DEVICES + 3,
+    MAX_ROWS = 6 * FG_MAX_DEVICES + 4,
 };
 
 typedef struct {

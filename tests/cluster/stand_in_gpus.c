@@ -130,6 +130,14 @@ static fg_status deliver(void *context, const fg_slot *slot, bool deferred_relea
     return FG_OK;
 }
 
+/* Rank 0 polls seldom, so that several chunks are ready whenever it does. */
+static fg_status report(void *context, uint64_t delivered, fg_error *error) {
+    (void)context, (void)delivered, (void)error;
+    if (fg_cluster_rank() == 0)
+        usleep(2000);
+    return FG_OK;
+}
+
 static void gather_images(const fg_model *model, bool may_share) {
     static const fg_host_calls host = {make_current, pci_address, pin, unpin};
     static const fg_backend backend = {.open = open_device,
@@ -144,7 +152,8 @@ static void gather_images(const fg_model *model, bool may_share) {
     fg_engine_settings settings = {.device.pixels.dtype = FG_DTYPE_FLOAT32, .sends_messages = true};
     fg_gather_settings gathering = {.row_size = model->row_size, .may_share = may_share};
     uint64_t delivered = 0;
-    fg_workload work = {.context = &delivered, .count = IMAGES, .fill = fill, .deliver = deliver};
+    fg_workload work = {
+        .context = &delivered, .count = IMAGES, .fill = fill, .deliver = deliver, .report = report};
     fg_engine *engine = NULL;
     fg_gather *gather = NULL;
     fg_pipeline_result result;
