@@ -45,6 +45,8 @@ static const fg_option other_options[] = {
     {"--tolerance", "T", FG_FIELD(REAL, tolerance), FG_FOR_COMPARE,
      .help = "absolute or relative difference that counts (default: 1e-3)"},
 
+    {"--graph", NULL, FG_FIELD(FLAG, graph), FG_FOR_INSPECT,
+     .help = "print the graph, a line for each node, and nothing else"},
     {"--trace", "FILE.json", FG_FIELD(TEXT, job.trace), JOBS, .help = "write a timeline for Perfetto"},
     {"--quiet", NULL, FG_FIELD(FLAG, quiet), COMPUTING, .short_name = "-q", .help = "print errors only"},
     {"--verbose", NULL, FG_FIELD(FLAG, verbose), COMPUTING, .short_name = "-v",

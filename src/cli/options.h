@@ -38,7 +38,7 @@ typedef struct {
 
     double tolerance; /* default 1e-3 */
 
-    bool quiet, verbose, json, help;
+    bool graph, quiet, verbose, json, help;
 
     int given_count;
     const fg_option *given[FG_MAX_OPTIONS];
