@@ -1,4 +1,4 @@
-/* A timeline of named spans, for --trace, and the same spans as NVTX ranges for Nsight.
+/* A timeline of named spans, and the same spans as NVTX ranges for Nsight.
  * Any thread may add to a trace. Every function accepts NULL, which records nothing. */
 #ifndef FG_BASE_TRACE_H
 #define FG_BASE_TRACE_H

@@ -1,4 +1,4 @@
-/* What a job tells of itself: who got what at the start, and how it went at the end. */
+/* Prints the devices at the start of a job, and the summary at its end. */
 #include "cli/progress.h"
 #include "cli/run.h"
 #include "cluster/cluster.h"

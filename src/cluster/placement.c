@@ -1,4 +1,4 @@
-/* Deals a node's GPUs to its ranks. */
+/* Divides a node's GPUs among its ranks. */
 #include "cluster/placement.h"
 
 #include <string.h>

@@ -65,6 +65,7 @@ static fg_engine_settings engine_settings(const fg_job *job) {
     settings.holds_all = given->for_course && job->image_count <= MAX_DEFERRED_BYTES / image_bytes;
     settings.image_count = FG_MAX(1, job->image_count);
     settings.device.timed = given->trace || given->timed;
+    settings.while_waiting = fg_stalls_poll;
     settings.sends_messages = fg_cluster_size() > 1;
     if (given->device.mpi_buffers == FG_MPI_BUFFERS_DEVICE && fg_cluster_rank() != 0 && !ranks_write(job))
         settings.device.memory = FG_MEMORY_DEVICE;

@@ -133,7 +133,7 @@ static fg_status load_device(fg_worker *worker, fg_error *error) {
 static fg_status await_all(fg_engine *engine, fg_error *error) {
     fg_status status = FG_OK;
     for (fg_worker *worker = engine->workers; worker < engine->workers + engine->count; worker++) {
-        fg_worker_await(worker);
+        fg_worker_await(worker, engine->settings.while_waiting);
         if (status == FG_OK && worker->status != FG_OK) {
             status = worker->status;
             *error = worker->error;

@@ -22,6 +22,7 @@ typedef struct {
     bool sends_messages;         /* chunks may travel between ranks */
     bool holds_all;              /* any one device's ring can hold the whole job */
     bool lends_no_buffers;       /* the caller allocates no buffers, and gives each chunk its `images` */
+    void (*while_waiting)(void); /* called often while the caller waits for the devices; may be NULL */
 } fg_engine_settings;
 
 /* `trace` may be NULL. */

@@ -174,7 +174,7 @@ static void schedule(pipeline *run) {
         collect_arrivals(run);
         release_delivered(run);
         fg_error error;
-        if (work->report && run->status == FG_OK)
+        if (work->report)
             note_failure(run, work->report(work->context, run->result->delivered, &error), &error);
         submit_chunks(run);
         pass_arrivals(run);

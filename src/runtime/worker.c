@@ -142,21 +142,23 @@ fg_status fg_worker_start(fg_worker *worker, fg_error *error) {
 }
 
 void fg_worker_begin(fg_worker *worker, fg_worker_task *task) {
-    fg_worker_await(worker);
+    fg_worker_await(worker, NULL);
     worker->task = task;
     worker->has_task = true;
     fg_semaphore_post(&worker->inbox);
 }
 
-void fg_worker_await(fg_worker *worker) {
-    if (worker->has_task) {
-        fg_semaphore_wait(&worker->idle);
-        worker->has_task = false;
-    }
+void fg_worker_await(fg_worker *worker, void (*while_waiting)(void)) {
+    if (!worker->has_task)
+        return;
+    while (!fg_semaphore_wait_briefly(&worker->idle))
+        if (while_waiting)
+            while_waiting();
+    worker->has_task = false;
 }
 
 void fg_worker_stop(fg_worker *worker, fg_worker_task *last) {
-    fg_worker_await(worker);
+    fg_worker_await(worker, NULL);
     worker->quitting = true;
     fg_worker_begin(worker, last);
     pthread_join(worker->thread, NULL); /* cannot fail on a thread that was started and not yet joined */

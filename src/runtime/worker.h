@@ -53,7 +53,7 @@ fg_status fg_worker_start(fg_worker *worker, fg_error *error);
 
 /* Tasks are for a worker without chunks. A worker that has failed skips them. */
 void fg_worker_begin(fg_worker *worker, fg_worker_task *task);
-void fg_worker_await(fg_worker *worker);
+void fg_worker_await(fg_worker *worker, void (*while_waiting)(void)); /* which may be NULL */
 
 /* Runs one last task, even after a failure, and ends the thread. */
 void fg_worker_stop(fg_worker *worker, fg_worker_task *last);

@@ -1,11 +1,15 @@
 /* The gather under a real MPI, from stand-ins for GPUs, of which each rank has two. GPU 1 cannot pin shared
- * memory. MPI's profiling interface shows what travels as messages. Each image is its own index. */
+ * memory. MPI's profiling interface shows what travels as messages. Each image is its own index.
+ *
+ * With a stall timeout as its argument, rank 1's GPUs never finish a batch. */
 #include "../unit/check.h"
 #include "cluster/gather.h"
+#include "cluster/stalls.h"
 #include "cluster/world.h"
 #include "import/synthetic.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 enum {
@@ -17,6 +21,7 @@ enum {
 
 static pthread_t main_thread;
 static _Thread_local int current_gpu = -1;
+static atomic_bool hangs;
 static atomic_int pinned;
 static int sent[GPUS];
 static MPI_Request *receives[MAX_RECEIVES];
@@ -106,6 +111,8 @@ static fg_status submit(fg_device *device, int lane, const fg_batch *batch, void
 
 static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg_error *error) {
     (void)device, (void)lane, (void)times, (void)error;
+    while (hangs)
+        sched_yield(); /* as CUDA does while it waits */
     return FG_OK;
 }
 
@@ -176,14 +183,17 @@ static void gather_images(const fg_model *model, bool may_share) {
     CHECK(pinned == 0, "memory was left pinned");
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     fg_error error;
     fg_model model;
     main_thread = pthread_self();
     fg_cluster_find_launcher(false);
+    if (argc > 1)
+        CHECK(fg_stalls_watch(strtod(argv[1], NULL), true, &error) == FG_OK, "%s", error.message);
     CHECK(fg_cluster_join(fg_model_synthesize("4,1x1x1", 0, &model, &error), &error) == FG_OK, "%s",
           error.message);
     CHECK(fg_cluster_size() > 1, "this needs several ranks");
+    hangs = argc > 1 && fg_cluster_rank() == 1;
     gather_images(&model, true);
     gather_images(&model, false);
     fg_model_free(&model);
