@@ -106,7 +106,7 @@ static void describe_run(const fg_job *job, fg_owner_options *owner) {
     fg_settings_add(&owner->settings, "model", "of %" PRIu64 " bytes, crc32 %08" PRIx32,
                     job->model.source_bytes, job->model.source_crc32);
     fg_settings_add(&owner->settings, "precision", "%s", precisions[job->settings->device.precision]);
-    fg_latents_describe(job->inputs.latents, &owner->settings);
+    fg_inputs_describe(job, &owner->settings);
 }
 
 /* With one label, or every class for each latent, the user knows the labels without being told. */
