@@ -19,9 +19,7 @@ uint64_t fg_latents_count(const fg_latents *latents) {
     return latents->options.every_class ? count * (uint64_t)latents->model->class_count : count;
 }
 
-/* Images of walks are numbered in order. A latent's images in all classes share its index, and so its noise.
- */
-static fg_range indices_at(const fg_latents *latents, uint64_t position) {
+fg_range fg_latents_index_at(const fg_latents *latents, uint64_t position) {
     const fg_latent_options *options = &latents->options;
     if (options->walk.steps)
         return (fg_range){options->first * options->walk.steps + position, 1};
@@ -31,18 +29,10 @@ static fg_range indices_at(const fg_latents *latents, uint64_t position) {
         fg_selection_at(&latents->sources, position / (uint64_t)latents->model->class_count).first, 1};
 }
 
-void fg_latents_indices(const fg_latents *latents, uint64_t position, size_t count, uint64_t *indices) {
-    for (size_t i = 0; i < count; i++)
-        indices[i] = indices_at(latents, position + i).first;
-}
-
-bool fg_latents_seeded(const fg_latents *latents, uint64_t position, size_t count, uint64_t *first) {
+bool fg_latents_are_seeded(const fg_latents *latents) {
     const fg_latent_options *options = &latents->options;
-    fg_range indices = indices_at(latents, position);
-    *first = indices.first;
-    return indices.count >= count && !options->path && !options->numpy_seeds && !options->walk.steps &&
-           !options->labels_path && !options->has_label && !options->every_class &&
-           !latents->model->input_count;
+    return !options->path && !options->numpy_seeds && !options->walk.steps && !options->labels_path &&
+           !options->has_label && !options->every_class && !latents->model->input_count;
 }
 
 /* Leaves the rows' further inputs undefined. */

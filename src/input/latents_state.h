@@ -2,7 +2,6 @@
 #ifndef FG_INPUT_LATENTS_STATE_H
 #define FG_INPUT_LATENTS_STATE_H
 
-#include "base/selection.h"
 #include "input/latents.h"
 #include "input/table.h"
 

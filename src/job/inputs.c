@@ -1,6 +1,7 @@
 /* Opens a job's model, latents and labels, and fills each chunk's rows from them. */
 #include "base/crc32.h"
 #include "base/npy.h"
+#include "base/threads.h"
 #include "import/open.h"
 #include "job/job.h"
 #include "job/log.h"
@@ -172,29 +173,26 @@ void fg_inputs_describe(const fg_job *job, fg_settings *settings) {
     fg_latents_describe(job->inputs.latents, settings);
 }
 
-/* Returns whether a device can make all these images' latents and labels from their indices. */
-static bool list_indices(const fg_job *job, const fg_range *ranges, size_t range_count, uint64_t *indices) {
-    bool seeded = true;
-    for (const fg_range *range = ranges; range < ranges + range_count; range++)
-        for (uint64_t i = 0; i < range->count; i++)
-            seeded &= fg_latents_seeded(job->inputs.latents, range->first + i, 1, indices++);
-    return seeded;
-}
-
+/* The team has one size throughout, since OpenMP would end spare threads and start them again unchecked. */
 fg_status fg_inputs_fill_rows(const fg_job *job, const fg_range *ranges, size_t range_count, fg_rows rows,
                               fg_error *error) {
-    if (rows.indices)
-        list_indices(job, ranges, range_count, rows.indices);
+    static _Thread_local bool has_team;
+    int threads = job->resources.threads;
+    size_t parts = rows.latents ? FG_MIN((size_t)threads, FG_CEIL_DIV(range_count, RANGES_PER_THREAD)) : 1;
+    if (parts > 1 && !has_team)
+        FG_TRY(fg_thread_start_team(threads, error));
+    has_team |= parts > 1;
     size_t row_size = (size_t)job->model.row_size;
-    size_t parts = FG_MIN((size_t)job->resources.threads, FG_CEIL_DIV(range_count, RANGES_PER_THREAD));
     fg_status status = FG_OK;
-#pragma omp parallel for num_threads(parts) if (rows.latents != NULL)
+#pragma omp parallel for num_threads(threads) if (parts > 1)
     for (size_t part = 0; part < parts; part++) {
         size_t done = 0;
         for (size_t i = 0; i < range_count; done += ranges[i++].count) {
             fg_error cause;
             if (i * parts / range_count != part)
                 continue;
+            for (uint64_t k = 0; rows.indices && k < ranges[i].count; k++)
+                rows.indices[done + k] = fg_latents_index_at(job->inputs.latents, ranges[i].first + k).first;
             fg_status filled = fg_latents_fill(job->inputs.latents, ranges[i].first, ranges[i].count,
                                                rows.latents ? rows.latents + done * row_size : NULL,
                                                rows.labels ? rows.labels + done : NULL, &cause);
@@ -216,20 +214,20 @@ static bool are_consecutive(const fg_range *ranges, size_t range_count) {
 
 fg_status fg_inputs_fill_slot(const fg_job *job, const fg_range *ranges, size_t range_count, fg_slot *slot,
                               fg_error *error) {
+    const fg_latents *latents = job->inputs.latents;
     fg_batch *batch = &slot->batch;
-    bool seeded = fg_latents_seeded(job->inputs.latents, ranges[0].first, batch->count, &batch->first) &&
-                  are_consecutive(ranges, range_count);
-    if (!seeded) {
-        seeded = list_indices(job, ranges, range_count, slot->rows.indices);
-        batch->indices = slot->rows.indices;
-    }
-    seeded &= !job->outputs.needs.latents;
-    bool labelled = job->model.class_count > 0;
-    if (seeded && !labelled)
-        return FG_OK;
-    fg_rows rows = {.latents = seeded ? NULL : slot->rows.latents, .labels = slot->rows.labels};
+    fg_range indices = fg_latents_index_at(latents, ranges[0].first);
+    bool follow_first = indices.count >= batch->count && are_consecutive(ranges, range_count);
+    bool seeded = fg_latents_are_seeded(latents) && !job->outputs.needs.latents;
+    fg_rows rows = {.latents = seeded ? NULL : slot->rows.latents,
+                    .labels = job->model.class_count > 0 ? slot->rows.labels : NULL,
+                    .indices = follow_first ? NULL : slot->rows.indices};
+    batch->first = indices.first;
     batch->latents = rows.latents;
-    batch->labels = !seeded && labelled ? rows.labels : NULL;
+    batch->labels = seeded ? NULL : rows.labels;
+    batch->indices = rows.indices;
+    if (!rows.latents && !rows.labels && !rows.indices)
+        return FG_OK;
     return fg_inputs_fill_rows(job, ranges, range_count, rows, error);
 }
 
