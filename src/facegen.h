@@ -173,7 +173,7 @@ typedef struct {
     void *stream;
 } facegen_request;
 
-static inline facegen_request facegen_default_request(void) {
+static __inline__ facegen_request facegen_default_request(void) {
     facegen_request request;
     memset(&request, 0, sizeof request);
     request.struct_size = sizeof request;

@@ -61,12 +61,13 @@ uint64_t fg_latents_count(const fg_latents *latents);
 /* What was skipped or assumed in the files, for `number` from 0 until NULL is returned. */
 const fg_note *fg_latents_note(const fg_latents *latents, int number);
 
-/* An image's index, which draws its noise and names it in messages, and how many images from there on are known
- * to have consecutive ones. Images of walks are numbered in order. A latent's images in all classes share its
- * index. */
+/* An image's index, which draws its noise and names it in messages, and how many images from there on are
+ * known to have consecutive ones. Images of walks are numbered in order. A latent's images in all classes
+ * share its index. */
 fg_range fg_latents_index_at(const fg_latents *latents, uint64_t position);
 
-/* Whether the latents and labels follow from the seeding and the indices alone, so that a device can make them. */
+/* Whether the latents and labels follow from the seeding and the indices alone, so that a device can make
+ * them. */
 bool fg_latents_are_seeded(const fg_latents *latents);
 
 /* `rows` takes [count][row_size] and `labels` [count]. Either may be NULL. */

@@ -12,7 +12,7 @@
 
 enum {
     BLOCK_VALUES = 1 << 10, /* a block has the fewest rows that hold this many values */
-    BLOCKS_AT_ONCE = 128,
+    MAX_BLOCKS = 128,       /* read at once; fewer if the rows are longer than BLOCK_VALUES */
 };
 
 static size_t block_rows(const fg_table *table) {
@@ -65,21 +65,22 @@ static fg_status check_shape(fg_table *table, const fg_table_spec *spec, fg_erro
                    name, found, width, width, width);
 }
 
-/* Up to BLOCKS_AT_ONCE blocks of consecutive rows. */
+/* Blocks of consecutive rows. */
 typedef struct {
-    size_t width;
+    size_t width, block_capacity;
     uint64_t first_row;
     size_t row_count, block_count;
     float *values;
-    uint32_t crcs[BLOCKS_AT_ONCE];
+    uint32_t crcs[MAX_BLOCKS];
 } blocks;
 
 /* Makes room for as many of `row_count` rows, in whole blocks, as are read at once. */
 static fg_status allocate_blocks(const fg_table *table, uint64_t row_count, blocks *read, fg_error *error) {
-    size_t rows = block_rows(table),
-           block_count = (size_t)FG_MIN(FG_CEIL_DIV(row_count, rows), BLOCKS_AT_ONCE);
-    read->width = (size_t)fg_npy_width(&table->array);
-    read->values = malloc((size_t)FG_MIN(block_count * rows, table->row_count) * read->width * sizeof(float));
+    size_t rows = block_rows(table), width = (size_t)fg_npy_width(&table->array);
+    size_t fitting = (size_t)MAX_BLOCKS * BLOCK_VALUES / (rows * width);
+    read->width = width;
+    read->block_capacity = (size_t)FG_MAX(1, FG_MIN(FG_CEIL_DIV(row_count, rows), fitting));
+    read->values = malloc(read->block_capacity * rows * width * sizeof(float));
     return read->values ? FG_OK : FG_FAIL(error, FG_FAILURE, "%s: out of memory", table->input.name);
 }
 
@@ -88,7 +89,7 @@ static fg_status read_blocks(const fg_table *table, uint64_t first, uint64_t end
                              fg_error *error) {
     size_t rows = block_rows(table);
     read->first_row = first - first % rows;
-    read->block_count = (size_t)FG_MIN(FG_CEIL_DIV(end - read->first_row, rows), BLOCKS_AT_ONCE);
+    read->block_count = (size_t)FG_MIN(FG_CEIL_DIV(end - read->first_row, rows), read->block_capacity);
     read->row_count = (size_t)FG_MIN(read->block_count * rows, table->row_count - read->first_row);
     FG_TRY(fg_npy_read_rows(&table->input, &table->array, read->first_row, read->row_count, read->values,
                             error));
@@ -146,7 +147,7 @@ fg_status fg_table_open(const char *path, const fg_table_spec *spec, fg_table *t
 static fg_status copy_rows(const fg_table *table, uint64_t first, uint64_t end, blocks *read, float *values,
                            fg_error *error) {
     while (first < end) {
-        uint32_t checked[BLOCKS_AT_ONCE];
+        uint32_t checked[MAX_BLOCKS];
         fg_status status = read_blocks(table, first, end, read, error);
         if (status == FG_FAILURE)
             return status;

@@ -1,6 +1,7 @@
 /* Decides what a text's numbers mean. It is a table, with a row for each image and perhaps a count above it
  * and an index before each row; or the course's form, a count and then values wrapped in any way. */
 #include "input/text_rows.h"
+#include "shared/portable.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -163,7 +164,7 @@ static fg_status ends_in_sum(const fg_table *table, size_t width, double *sums, 
                              fg_error *error) {
     uint64_t above = table->row_count - 1;
     for (uint64_t first = 0, count; first < above; first += count) {
-        count = above - first < SUMMED_VALUES / width + 1 ? above - first : SUMMED_VALUES / width + 1;
+        count = FG_MIN(above - first, FG_CEIL_DIV(SUMMED_VALUES, width));
         FG_TRY(fg_npy_read_rows(&table->input, &table->array, first, (size_t)count, values, error));
         for (size_t row = 0; row < count; row++)
             for (size_t i = 0; i < width; i++)

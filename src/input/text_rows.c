@@ -111,7 +111,7 @@ static bool repeats_numbering(const row_reader *reader, const line_summary *line
         return false;
     const float *values = reader->buffer + reader->buffered - width;
     for (size_t i = 0; i < width; i++)
-        if (values[i] != (float)i + (values[0] == 1))
+        if (values[i] != (float)(i + (values[0] == 1)))
             return false;
     if (header->line)
         return first->column == header->column && strcmp(first->text, header->text) == 0;

@@ -22,7 +22,9 @@ const char *fuzz_file(const uint8_t *data, size_t size) {
 }
 
 bool fuzz_accepted(fg_status status, const fg_error *error) {
-    if (status != FG_OK && (status != FG_BAD_INPUT || !strstr(error->message, file_path))) {
+    const char *named = strstr(error->message, file_path);
+    if (status != FG_OK &&
+        (status != FG_BAD_INPUT || !named || strncmp(named + strlen(file_path), ": line 0", 8) == 0)) {
         fprintf(stderr, "status %d: %s\n", status, error->message);
         abort();
     }
