@@ -61,3 +61,25 @@ def test_a_job_of_several_ranks_warns_once(mpirun, tmp_path, writer):
         "%d.tar",
     ]
     assert mpirun(2)(*run).stderr.count("--range") == 1
+
+
+def test_a_large_model_is_judged_by_its_bytes_alone(program, tmp_path):
+    """Its last convolution has 11 GFLOP, which is more than the check may spend."""
+    onnx = pytest.importorskip("onnx")
+    run = save_model(tmp_path / "model.onnx", (96, 96, 3))
+    model, random = onnx.load(tmp_path / "model.onnx"), np.random.default_rng(0)
+    model.graph.node[-1].output[0] = "map0"
+    for layer, shape in enumerate([(256, 3, 1, 1), (256, 256, 3, 3), (3, 256, 1, 1)]):
+        weights = onnx.numpy_helper.from_array(np.float32(random.normal(size=shape)), f"w{layer}")
+        model.graph.initializer.append(weights)
+        output = "image" if layer == 2 else f"sums{layer}"
+        model.graph.node.append(
+            onnx.helper.make_node("Conv", [f"map{layer}", weights.name], [output], pads=[shape[2] // 2] * 4)
+        )
+        if layer < 2:
+            model.graph.node.append(onnx.helper.make_node("Relu", [output], [f"map{layer + 1}"]))
+    onnx.save(model, tmp_path / "model.onnx")
+    assert (
+        "from -1 to 1 or beyond, and 100% of them are clipped"
+        in program(*run, "--count", 1, "-o", "a.png").stderr
+    )

@@ -72,6 +72,15 @@ def test_its_other_settings_still_count(program, tmp_path):
     assert "the earlier run had seed 3" in program.fails(*run, "--resume", "--seed", 4)
 
 
+def test_it_grows_and_keeps_to_its_kind_of_device(program, tmp_path):
+    run = [*stopped_run("conditional", ".tar", tmp_path), "--resume", "--count", 20, "--json"]
+    manifest = tmp_path / "a.tar.manifest.json"
+    manifest.write_text(manifest.read_text().replace('"cpu"', '"gpu"'))
+    assert "the earlier run had device gpu" in program.fails(*run)
+    assert json.loads(program(*run, "--mix-arithmetic").stdout)["images"] == 15
+    assert json.loads(manifest.read_text())["settings"]["device"] == "mixed"
+
+
 def test_old_and_new_shards_join_to_the_whole(program, tmp_path):
     shutil.copytree(ROOT / "tests/unfinished-run", tmp_path, dirs_exist_ok=True)
     run = ["generate", "--devices", "cpu", "--model", "model.onnx", "--count", 10, "--seed", 3]

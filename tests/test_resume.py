@@ -125,6 +125,23 @@ def test_a_run_cannot_grow_if_that_changes_its_finished_shards(program, run):
     assert "the earlier run had loop" in program.fails(*loop, "--count", 6)
 
 
+def test_the_model_is_known_by_its_files_and_not_their_names(program, tmp_path, run):
+    onnx = pytest.importorskip("onnx")
+    onnx.save(
+        onnx.load(tmp_path / "small.onnx"),
+        tmp_path / "a.onnx",
+        save_as_external_data=True,
+        location="weights",
+    )
+    program(*run, "--model", "a.onnx")
+    (tmp_path / "a.onnx").rename(tmp_path / "b.onnx")
+    assert images_made(program(*run, "--model", "b.onnx", "--resume")) == 0
+    weights = np.fromfile(tmp_path / "weights", "<f4")
+    weights[-1] = np.nextafter(weights[-1], np.float32(9))
+    weights.tofile(tmp_path / "weights")
+    assert "the earlier run had model " in program.fails(*run, "--model", "b.onnx", "--resume")
+
+
 def settings(folder):
     return json.loads((folder / "a.npy.manifest.json").read_text())["settings"]
 
