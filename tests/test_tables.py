@@ -53,6 +53,7 @@ READ = {
         "'z0'",
     ),
     "R's header": (table(NAMES, *framed([f'"{i}"' for i in range(1, 5)]), separator=" "), "as an index"),
+    "a stranger among the names": (table([*NAMES[:7], "label"], *ROWS), "only 7 of these 8 names"),
     "empty row": (table(ROWS[0], [""] * 8, *ROWS[1:]), "line 2: skipped an empty row"),
     "row in a comment": (table(ROWS[0], ["#1", *SUMS], *ROWS[1:]), "line 2: skipped a comment that looks"),
     "total beyond the count": (table([4], *ROWS, SUMS), "using the first 4"),
@@ -144,7 +145,8 @@ def test_doubtful_labels_are_refused(program, small, text):
     assert LABELS_REFUSED[text] in program.fails(*small, "--labels", "-", input=text)
 
 
-def test_a_column_of_ids_is_not_taken_for_labels_in_silence(program, small):
+def test_ids_or_a_count_are_not_taken_for_labels_in_silence(program, small):
+    assert "line 1: took '2' for a value" in program(*small, "--labels", "-", input="2\n0\n1\n").stderr
     assert "warning: standard input: line 1" in program(*small, "--labels", "-", input="id\n0\n1\n").stderr
 
 

@@ -245,6 +245,11 @@ static fg_status apply_header(detector *top, fg_error *error) {
                        ": names too few columns beside '%.40s', which is taken for an index "
                        "(expected %zu)",
                        file, line, other, width);
+    if (columns->numbered_count < width && 2 * columns->numbered_count > width)
+        fg_error_set(fg_notes_add(top->notes, true),
+                     "%s: line %" PRIu64
+                     ": using '%.40s' to '%.40s', though only %zu of these %zu names are numbered alike",
+                     file, line, first, last, columns->numbered_count, width);
     if (columns->reordered)
         fg_error_set(fg_notes_add(top->notes, true),
                      "%s: line %" PRIu64

@@ -80,6 +80,7 @@ static void match_numbered_names(numbered_name *names, size_t count, const fg_ta
         bool repeats = false;
         for (; end < count && strcasecmp(names[end].pattern, names[first].pattern) == 0; end++)
             repeats |= names[end].number == names[end - 1].number;
+        columns->numbered_count = FG_MAX(columns->numbered_count, end - first);
         if (end - first != spec->width || repeats)
             continue;
         if (!chosen || is_expected_pattern(names[first].pattern, spec))

@@ -28,6 +28,7 @@ typedef struct {
     size_t *places;                 /* for each column, its place in a row or FG_UNUSED_COLUMN; from malloc */
     size_t first, last;             /* the columns of a row's first and last value */
     size_t other;                   /* a column that identifies rows, or the first of a second set of names */
+    size_t numbered_count;          /* the most names that share a pattern */
     bool reordered, counts_columns; /* the second: its names are the numbers from 0 or 1 on */
 } fg_columns;
 

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 
 enum {
-    FG_MAX_INPUT_NOTES = 10, /* no reader has more kinds of notes than this */
+    FG_MAX_INPUT_NOTES = 12, /* no reader has more kinds of notes than this */
 };
 
 typedef struct {

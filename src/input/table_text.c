@@ -223,6 +223,17 @@ static void note_skipped(const text_table *text, fg_skipped skipped, const char 
                      text->name, skipped.first_line, what, skipped.count);
 }
 
+/* In a single column without a header, a count or pandas's name for the column looks like any other value. */
+static void note_doubtful_top(const text_table *text, fg_notes *notes) {
+    const fg_text_rows *rows = &text->rows;
+    const fg_cell *top = &rows->first.first;
+    bool counts = top->value == (float)(rows->row_count - 1), names = top->value == 0 && rows->has_fractions;
+    if (text->width == 1 && top->line == 1 && rows->first.width == 1 && rows->row_count > 1 &&
+        top->digits_only && (counts || names))
+        fg_error_set(fg_notes_add(notes, false), "%s: line 1: took '%.40s' for a value, not for a %s",
+                     text->name, top->text, counts ? "count" : "header");
+}
+
 static fg_status store_values(text_table *text, bool indexed, fg_table *table, fg_error *error) {
     table->input.size = 0;
     if (text->dialect.count.line)
@@ -244,6 +255,7 @@ static fg_status read_table(text_table *text, fg_table *table, fg_error *error) 
     }
     note_skipped(text, text->rows.empty_rows, "an empty row", &table->notes);
     note_skipped(text, text->rows.commented_rows, "a comment that looks like a row", &table->notes);
+    note_doubtful_top(text, &table->notes);
     table->row_count = chosen.row_count;
     if (chosen.count)
         FG_TRY(apply_count(text, chosen, table, error));
