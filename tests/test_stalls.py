@@ -19,7 +19,7 @@ BRIEFLY = ("--stall-timeout", 3)
 
 
 def names(errors, pattern):
-    return re.findall(rf"^facegen: {pattern}", errors, re.MULTILINE)
+    return re.findall(f"facegen: {pattern}", errors)
 
 
 @pytest.mark.parametrize(("writer", "victim"), [("root", 2), ("ranks", 1), ("root", 0)])

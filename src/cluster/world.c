@@ -29,6 +29,9 @@ void fg_cluster_find_launcher(bool alone) {
 static void start_mpi(void) {
     int provided = 0;
     int size = 0;
+    /* Only shared windows are used. Open MPI would also try its networks for them, and print errors if it has
+     * none. */
+    (void)setenv("OMPI_MCA_osc", "sm", 0);
     FG_MPI(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided));
     fg_mpi_check(provided >= MPI_THREAD_FUNNELED ? MPI_SUCCESS : MPI_ERR_UNSUPPORTED_OPERATION,
                  "MPI_Init_thread");

@@ -3,6 +3,7 @@
  *
  * With a stall timeout as its argument, rank 1's GPUs never finish a batch. */
 #include "../unit/check.h"
+#include "base/clock.h"
 #include "cluster/gather.h"
 #include "cluster/stalls.h"
 #include "cluster/world.h"
@@ -16,7 +17,7 @@ enum {
     GPUS = 2,
     BATCH = 50,
     IMAGES = 20000,
-    MAX_RECEIVES = IMAGES, /* a chunk holds at least one image */
+    MAX_RECEIVES = 256,
 };
 
 static pthread_t main_thread;
@@ -24,7 +25,10 @@ static _Thread_local int current_gpu = -1;
 static atomic_bool hangs;
 static atomic_int pinned;
 static int sent[GPUS];
-static MPI_Request *receives[MAX_RECEIVES];
+static struct {
+    const MPI_Request *request;
+    double due_at;
+} receives[MAX_RECEIVES];
 static int receive_count, max_in_flight;
 
 int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
@@ -39,15 +43,26 @@ int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int t
 int MPI_Irecv(void *buf, int count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm,
               MPI_Request *request) {
     if (tag >= FG_TAG_IMAGES) {
-        int kept = 0;
-        for (int i = 0; i < receive_count; i++)
-            if (receives[i] != request && *receives[i] != MPI_REQUEST_NULL && *receives[i] != 0)
-                receives[kept++] = receives[i];
-        receives[kept] = request;
-        receive_count = kept + 1;
+        CHECK(receive_count < MAX_RECEIVES, "too many transfers");
+        receives[receive_count].request = request;
+        receives[receive_count++].due_at = fg_clock_seconds() + 0.005;
         max_in_flight = FG_MAX(max_in_flight, receive_count);
     }
     return PMPI_Irecv(buf, count, datatype, source, tag, comm, request);
+}
+
+/* Images take a while to arrive, as they do between nodes. */
+int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status) {
+    int found = 0;
+    while (found < receive_count && receives[found].request != request)
+        found++;
+    *flag = 0;
+    if (found < receive_count && fg_clock_seconds() < receives[found].due_at)
+        return MPI_SUCCESS;
+    int code = PMPI_Test(request, flag, status);
+    if (found < receive_count && *flag)
+        receives[found] = receives[--receive_count];
+    return code;
 }
 
 static fg_status make_current(int ordinal, fg_error *error) {
@@ -137,14 +152,6 @@ static fg_status deliver(void *context, const fg_slot *slot, bool deferred_relea
     return FG_OK;
 }
 
-/* Rank 0 polls seldom, so that several chunks are ready whenever it does. */
-static fg_status report(void *context, uint64_t delivered, fg_error *error) {
-    (void)context, (void)delivered, (void)error;
-    if (fg_cluster_rank() == 0)
-        usleep(2000);
-    return FG_OK;
-}
-
 static void gather_images(const fg_model *model, bool may_share) {
     static const fg_host_calls host = {make_current, pci_address, pin, unpin};
     static const fg_backend backend = {.open = open_device,
@@ -159,8 +166,7 @@ static void gather_images(const fg_model *model, bool may_share) {
     fg_engine_settings settings = {.device.pixels.dtype = FG_DTYPE_FLOAT32, .sends_messages = true};
     fg_gather_settings gathering = {.row_size = model->row_size, .may_share = may_share};
     uint64_t delivered = 0;
-    fg_workload work = {
-        .context = &delivered, .count = IMAGES, .fill = fill, .deliver = deliver, .report = report};
+    fg_workload work = {.context = &delivered, .count = IMAGES, .fill = fill, .deliver = deliver};
     fg_engine *engine = NULL;
     fg_gather *gather = NULL;
     fg_pipeline_result result;
