@@ -17,14 +17,16 @@ static void json_rate(fg_json *json, const char *key, const char *range_key, fg_
     fg_json_end_array(json);
 }
 
-static const char *const buffer_names[] = {"host", "device"}; /* by fg_mpi_buffers */
+static const char *buffer_name(int kind) {
+    return kind == FG_MPI_BUFFERS_HOST ? "host" : "device";
+}
 
 static void write_message_rates(const fg_message_rates *gather, fg_json *json) {
     if (gather->count == 0)
         return;
     fg_json_begin_object(json, "gather");
     for (int kind = 0; kind < gather->count; kind++) {
-        fg_json_begin_object(json, buffer_names[kind]);
+        fg_json_begin_object(json, buffer_name(kind));
         fg_json_integer(json, "chunk_bytes", gather->rates[kind].chunk_bytes);
         fg_json_number(json, "bytes_per_second", gather->rates[kind].gather_bytes_per_second);
         fg_json_number(json, "bare_bytes_per_second", gather->rates[kind].bare_bytes_per_second);
@@ -68,7 +70,7 @@ static void print_message_rates(const fg_message_rates *gather) {
     for (int kind = 0; kind < gather->count; kind++) {
         const fg_message_rate *rate = &gather->rates[kind];
         printf("%-15s %.2f GB/s from %s buffers, %.0f%% of bare MPI's %.2f GB/s\n", "gather",
-               rate->gather_bytes_per_second / 1e9, buffer_names[kind],
+               rate->gather_bytes_per_second / 1e9, buffer_name(kind),
                100 * rate->gather_bytes_per_second / rate->bare_bytes_per_second,
                rate->bare_bytes_per_second / 1e9);
     }

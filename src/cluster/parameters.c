@@ -24,14 +24,17 @@ static fg_status allocate(fg_parameters *parameters, bool may_share, fg_error *e
     size_t bytes = bytes_of(model);
     bool is_leader = fg_node_leaders() != MPI_COMM_NULL;
     parameters->shared = fg_shared_memory_open(is_leader ? bytes : 0, may_share);
-    if (!parameters->shared && fg_cluster_rank() == 0)
-        return FG_OK;
-    void *memory = parameters->shared ? fg_shared_memory_first(parameters->shared) : malloc(FG_MAX(1, bytes));
-    if (!memory)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the model's %zu bytes", bytes);
-    touch_pages(memory, bytes, is_leader || !parameters->shared);
-    if (fg_cluster_rank() != 0)
-        model->parameters = memory;
+    if (parameters->shared) {
+        void *memory = fg_shared_memory_first(parameters->shared);
+        touch_pages(memory, bytes, is_leader);
+        if (fg_cluster_rank() != 0)
+            model->parameters = memory;
+    } else if (fg_cluster_rank() != 0) {
+        model->parameters = malloc(FG_MAX(1, bytes));
+        if (!model->parameters)
+            return FG_FAIL(error, FG_FAILURE, "out of memory for the model's %zu bytes", bytes);
+        touch_pages((char *)model->parameters, bytes, true);
+    }
     return FG_OK;
 }
 

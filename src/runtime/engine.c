@@ -96,7 +96,7 @@ static fg_status reserve_device(fg_worker *worker, fg_error *error) {
     FG_TRY(backend->plan(worker->device, worker->model, &options, &limits, error));
     fg_capacity capacity = choose_capacity(worker, &limits);
     FG_TRY(backend->reserve(worker->device, capacity.batch, error));
-    if (worker->encoder_backend) {
+    if (settings->encoding && worker->encoder_backend) {
         fg_encoder_options encoder = {*settings->encoding, fg_model_image(worker->model), capacity.batch,
                                       options.threads};
         FG_TRY(worker->encoder_backend->open(worker->id.ordinal, &encoder, &worker->encoder, error));

@@ -51,7 +51,7 @@ typedef struct {
 } fg_pipeline_result;
 
 /* `remote` may be NULL. Whatever the status, no chunk is on its way afterwards. */
-fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_workload *job,
+fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_workload *work,
                           fg_pipeline_result *result, fg_error *error);
 
 #endif
