@@ -135,6 +135,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which programs must not inherit
+        signal.signal(signal.SIGHUP, lambda *_: None)
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "mpi: starts several ranks (set for tests that use `mpirun`)")
     config.addinivalue_line("markers", "slow: runs only with --slow")

@@ -27,6 +27,16 @@ fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, 
     return FG_OK;
 }
 
+fg_chunk fg_job_chunk(const fg_slot *slot, uint64_t offset, bool deferred_release) {
+    return (fg_chunk){offset,
+                      slot->batch.count,
+                      .images = slot->images,
+                      .labels = slot->rows.labels,
+                      .deferred_release = deferred_release,
+                      .encoded = slot->outcome.encoded ? slot->images : NULL,
+                      .latents = slot->rows.latents};
+}
+
 fg_status fg_job_report(void *context, uint64_t delivered, fg_error *error) {
     fg_job *job = context;
     fg_stalls_poll();
@@ -44,13 +54,7 @@ static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
 
 static fg_status write_slot(void *context, const fg_slot *slot, bool deferred_release, fg_error *error) {
     fg_job *job = context;
-    fg_chunk chunk = {slot->position,
-                      slot->batch.count,
-                      slot->images,
-                      slot->rows.labels,
-                      deferred_release,
-                      .encoded = slot->outcome.encoded ? slot->images : NULL,
-                      .latents = slot->rows.latents};
+    fg_chunk chunk = fg_job_chunk(slot, slot->position, deferred_release);
     return fg_outputs_write(job->outputs.files, &chunk, error);
 }
 

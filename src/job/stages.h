@@ -8,7 +8,11 @@
 fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, size_t count,
                              size_t *range_count, fg_error *error);
 
-/* Shows progress, and stops an unfinished job after a signal. The context is the job. */
+/* The slot as a writer takes it, given where in its plan the slot begins. */
+fg_chunk fg_job_chunk(const fg_slot *slot, uint64_t offset, bool deferred_release);
+
+/* Keeps the heartbeats going, shows progress, and stops an unfinished job after a signal. The context is the
+ * job. */
 fg_status fg_job_report(void *context, uint64_t delivered, fg_error *error);
 
 /* Every rank calls these. */

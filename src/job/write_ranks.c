@@ -94,13 +94,7 @@ static fg_status write_slot(void *context, const fg_slot *slot, bool deferred_re
     writing_rank *rank = context;
     while (slot->position - rank->oldest->positions.first >= rank->oldest->positions.count)
         drop_oldest(rank);
-    fg_chunk chunk = {slot->position - rank->oldest->positions.first,
-                      slot->batch.count,
-                      slot->images,
-                      slot->rows.labels,
-                      deferred_release,
-                      .encoded = slot->outcome.encoded ? slot->images : NULL,
-                      .latents = slot->rows.latents};
+    fg_chunk chunk = fg_job_chunk(slot, slot->position - rank->oldest->positions.first, deferred_release);
     return fg_writer_write(rank->writer, &rank->oldest->plan, &chunk, error);
 }
 
