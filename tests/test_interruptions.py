@@ -93,12 +93,14 @@ def test_a_cycle(program, mpirun, model, tmp_path, tmp_path_factory, cycle):
             enter, root = stack.enter_context(namespace("mount", f"mount -t tmpfs -o size=64m tmpfs {disk}"))
             prefix, disk = [*enter, f"--wd={root}{tmp_path}"], root / disk.relative_to("/")
         as_on_nfs = odd_disk(tmp_path_factory, network=True) if choices.random() < 0.3 else {}
+        if as_on_nfs:
+            as_on_nfs["ASAN_OPTIONS"] += ":detect_leaks=0"  # as for every job under MPI
 
         def any_layout(min_ranks):
             size = choices.randint(min_ranks, 3)
             run = mpirun(size) if size > 1 else program
             tuning = ["--write", choices.choice(["root", "ranks"]), "--batch", choices.choice([3, 7, 32])]
-            return Program([*prefix, *run.words, *job, *tuning], tmp_path, as_on_nfs | run.environment)
+            return Program([*prefix, *run.words, *job, *tuning], tmp_path, run.environment | as_on_nfs)
 
         timeout = ("--stall-timeout", 1) if fault == "stall" else ()
         with running(any_layout(2 if fault == "stall" else 1).start(*timeout)) as broken:
