@@ -175,6 +175,15 @@ def test_failure_leaves_earlier_files(program, tmp_path, small):
     assert "a.txt: cannot write: File too large" in line and read_tree(tmp_path) == before
 
 
+def test_a_file_keeps_no_blocks_that_were_reserved_for_it(program, tmp_path):
+    """The first images are noise and the rest are grey, so the writer expects a far larger file."""
+    model = save_model(tmp_path / "model.onnx", (64, 64, 3))
+    np.save(tmp_path / "z.npy", np.repeat([[1.0] * 8, [0.0] * 8], [50, 950], axis=0))
+    program(*model, "--latents", "z.npy", "-o", "a.tar")
+    written = (tmp_path / "a.tar").stat()
+    assert len(read_tar(tmp_path / "a.tar")) == 1000 and written.st_blocks * 512 < 2 * written.st_size < 5e6
+
+
 def test_links_modes_and_neighbours_are_kept(program, tmp_path, small):
     (tmp_path / "real").write_text("old")
     (tmp_path / "real").chmod(0o640)

@@ -130,6 +130,18 @@ void fg_atomic_file_reserve(const fg_atomic_file *file, uint64_t size) {
         (void)fallocate(file->descriptor, 0, 0, (off_t)size); /* writing reports whatever is wrong */
 }
 
+void fg_atomic_file_reserve_ahead(fg_atomic_file *file, uint64_t offset, uint64_t size) {
+    if (file->in_place)
+        return;
+    (void)fallocate(file->descriptor, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+    file->reserved_ahead = offset + size;
+}
+
+static bool free_unused_blocks(int descriptor) {
+    struct stat file;
+    return fstat(descriptor, &file) == 0 && ftruncate(descriptor, file.st_size) == 0;
+}
+
 /* A file system that cannot flush says EINVAL. */
 static bool flush(int descriptor) {
     return fsync(descriptor) == 0 || errno == EINVAL;
@@ -162,7 +174,8 @@ fg_status fg_atomic_file_seal(fg_atomic_file *file, fg_error *error) {
             return fg_cannot_write(file->path, errno, FG_FAILURE, error);
         file->hidden_name = true;
     }
-    if (file->flush && !file->in_place && !flush(file->descriptor))
+    if ((file->reserved_ahead && !free_unused_blocks(file->descriptor)) ||
+        (file->flush && !file->in_place && !flush(file->descriptor)))
         return fg_cannot_write(file->path, errno, FG_FAILURE, error);
     file->open = false;
     return close(file->descriptor) == 0 ? FG_OK : fg_cannot_write(file->path, errno, FG_FAILURE, error);

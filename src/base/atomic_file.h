@@ -16,6 +16,7 @@
 typedef struct {
     char path[PATH_MAX]; /* final, with a symbolic link followed */
     int descriptor;
+    uint64_t reserved_ahead; /* the end of the blocks that fg_atomic_file_reserve_ahead allocated */
     bool open;
     bool hidden_name; /* exists as .NAME.facegen-partial */
     bool in_place;    /* the path is a device, such as /dev/null */
@@ -39,6 +40,9 @@ fg_status fg_atomic_file_write(const fg_atomic_file *file, uint64_t offset, cons
 
 /* Allocates the disk's blocks for a file of known size, where that is possible: writing is then quicker. */
 void fg_atomic_file_reserve(const fg_atomic_file *file, uint64_t size);
+
+/* The same for a file of unknown size, from `offset` on. Sealing frees the blocks that were not written. */
+void fg_atomic_file_reserve_ahead(fg_atomic_file *file, uint64_t offset, uint64_t size);
 
 /* Ends the writing, with all that can run out of space. A commit does it where the caller has not. */
 fg_status fg_atomic_file_seal(fg_atomic_file *file, fg_error *error);

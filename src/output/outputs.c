@@ -1,10 +1,9 @@
 #include "output/outputs.h"
 
-#include "base/clock.h"
+#include "output/manifest_saver.h"
 #include "output/other_runs.h"
 #include "output/preflight.h"
 #include "output/resume.h"
-#include "output/shard_metadata.h"
 #include "output/space.h"
 
 #include <inttypes.h>
@@ -26,58 +25,27 @@ struct fg_outputs {
     uint64_t bytes;
 
     /* The rest is for shards. */
-    const char *version;
     fg_manifest manifests[FG_MAX_TARGETS];
-    uint64_t *unsaved_shards; /* finished, but not yet in the manifests on the disk */
-    size_t unsaved_count;
-    double opened_at, saving_seconds;
+    fg_manifest_saver *saver;
 };
-
-static fg_status save_manifests(fg_outputs *outputs, fg_error *error) {
-    const fg_output_config *config = outputs->config;
-    double begin = fg_clock_seconds();
-    for (size_t i = 0; i < config->target_count; i++) {
-        FG_TRY(fg_manifest_write(&outputs->manifests[i], &config->targets[i], &outputs->plan,
-                                 outputs->version, error));
-        for (size_t k = 0; k < outputs->unsaved_count; k++) {
-            char path[PATH_MAX];
-            fg_target_path(&config->targets[i], outputs->unsaved_shards[k], path);
-            fg_shard_metadata_remove_file(path);
-        }
-    }
-    outputs->unsaved_count = 0;
-    outputs->saving_seconds += fg_clock_seconds() - begin;
-    return FG_OK;
-}
-
-/* Manifests are rewritten whole and flushed, so they may lag, to keep within 2% of the run's time. Nothing is
- * lost by that: a shard that is not listed yet has its own metadata. */
-static fg_status save_when_due(fg_outputs *outputs, fg_error *error) {
-    double allowed_seconds = 0.01 + 0.02 * (fg_clock_seconds() - outputs->opened_at);
-    if (outputs->unsaved_count > 0 && outputs->saving_seconds < allowed_seconds &&
-        save_manifests(outputs, error) != FG_OK)
-        return FG_FAILURE;
-    return FG_OK;
-}
 
 static fg_status note_shard(void *context, const fg_shard_record *record, fg_error *error) {
     fg_outputs *outputs = context;
     for (size_t i = 0; i < outputs->config->target_count; i++)
         outputs->bytes += record->files[i].bytes;
-    if (!outputs->config->options.shard_size)
+    if (!outputs->saver)
         return FG_OK;
-    uint64_t shard_count = fg_plan_total_shards(&outputs->plan);
-    if (record->shard >= shard_count || outputs->unsaved_count == shard_count)
+    if (record->shard >= fg_plan_total_shards(&outputs->plan))
         return FG_FAIL(error, FG_FAILURE, "shard %" PRIu64 " was finished, but not planned", record->shard);
     for (size_t i = 0; i < outputs->config->target_count; i++)
         outputs->manifests[i].shards[record->shard] = record->files[i];
-    outputs->unsaved_shards[outputs->unsaved_count++] = record->shard;
+    fg_manifest_saver_note_shard(outputs->saver, record->shard);
     return FG_OK;
 }
 
 fg_status fg_outputs_record(fg_outputs *outputs, const fg_shard_record *record, fg_error *error) {
     FG_TRY(note_shard(outputs, record, error));
-    return save_when_due(outputs, error);
+    return fg_manifest_saver_save_when_due(outputs->saver, error);
 }
 
 static bool is_finished(const fg_outputs *outputs, uint64_t shard) {
@@ -128,17 +96,13 @@ static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *o
 static fg_status plan_shards(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
     fg_plan *plan = &outputs->plan;
     uint64_t shard_count = fg_plan_total_shards(plan);
-    plan->shards = outputs->planned_shards = calloc(2 * shard_count, sizeof *plan->shards);
+    plan->shards = outputs->planned_shards = calloc(shard_count, sizeof *plan->shards);
     if (!plan->shards)
         return FG_FAIL(error, FG_FAILURE, "out of memory for %" PRIu64 " shards", shard_count);
-    outputs->unsaved_shards = outputs->planned_shards + shard_count;
     bool resumes = owner->resume && outputs->config->options.shard_size;
-    for (uint64_t shard = 0; shard < shard_count; shard++) {
-        if (resumes && is_finished(outputs, shard))
-            outputs->unsaved_shards[outputs->unsaved_count++] = shard;
-        else
+    for (uint64_t shard = 0; shard < shard_count; shard++)
+        if (!resumes || !is_finished(outputs, shard))
             outputs->planned_shards[plan->shard_count++] = shard;
-    }
     /* With more open shards than threads, a thread always finds a file that no other is writing. */
     size_t threads = (size_t)outputs->config->options.threads;
     if (owner->fast_source && threads >= MIN_THREADS_FOR_STRIPES)
@@ -168,7 +132,6 @@ static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, 
                          fg_error *error) {
     FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
     outputs->config = fg_writer_config(outputs->writer);
-    outputs->version = owner->version;
     uint64_t shard_size = outputs->config->options.shard_size;
     outputs->plan.image_count = options->image_count;
     outputs->plan.shard_size = shard_size ? FG_MIN(shard_size, options->image_count) : options->image_count;
@@ -180,8 +143,12 @@ static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, 
     outputs->latents.flush = options->flush;
     if (!shard_size)
         return fg_writer_open_unsharded(outputs->writer, &outputs->plan, error);
-    outputs->opened_at = fg_clock_seconds();
-    return save_manifests(outputs, error);
+    FG_TRY(fg_manifest_saver_open(outputs->config, &outputs->plan, outputs->manifests, owner->version,
+                                  &outputs->saver, error));
+    for (uint64_t shard = 0; shard < fg_plan_total_shards(&outputs->plan); shard++)
+        if (is_finished(outputs, shard))
+            fg_manifest_saver_note_shard(outputs->saver, shard);
+    return fg_manifest_saver_save(outputs->saver, error);
 }
 
 fg_status fg_outputs_open(const fg_output_options *options, const fg_owner_options *owner,
@@ -191,7 +158,6 @@ fg_status fg_outputs_open(const fg_output_options *options, const fg_owner_optio
         return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
     fg_status status = prepare(*outputs, options, owner, error);
     if (status != FG_OK) {
-        (*outputs)->unsaved_count = 0; /* a run that is refused leaves the earlier manifests */
         fg_outputs_close(*outputs);
         *outputs = NULL;
     }
@@ -212,7 +178,7 @@ uint64_t fg_outputs_bytes(const fg_outputs *outputs) {
 
 fg_status fg_outputs_write(fg_outputs *outputs, const fg_chunk *chunk, fg_error *error) {
     FG_TRY(fg_writer_write(outputs->writer, &outputs->plan, chunk, error));
-    fg_status status = save_when_due(outputs, error);
+    fg_status status = outputs->saver ? fg_manifest_saver_save_when_due(outputs->saver, error) : FG_OK;
     if (status != FG_OK)
         fg_writer_give_up(outputs->writer);
     return status;
@@ -233,7 +199,7 @@ fg_status fg_outputs_commit(fg_outputs *outputs, fg_error *error) {
         if (!is_finished(outputs, outputs->plan.shards[i]))
             return FG_FAIL(error, FG_FAILURE, "shard %" PRIu64 " was never finished",
                            outputs->plan.shards[i]);
-    if (outputs->unsaved_count > 0 && save_manifests(outputs, error) != FG_OK)
+    if (fg_manifest_saver_save(outputs->saver, error) != FG_OK)
         return FG_FAILURE;
     FG_TRY(flush_manifest_names(outputs->config, error));
     if (!latents)
@@ -250,9 +216,9 @@ void fg_outputs_close(fg_outputs *outputs) {
         fg_writer_drop_unfinished(outputs->writer);
     fg_atomic_file_close(&outputs->latents);
     fg_error ignored;
-    if (outputs->unsaved_count > 0)
-        (void)save_manifests(outputs,
-                             &ignored); /* if it fails, a resumed run finds the shards by their metadata */
+    if (outputs->saver) /* if this fails, a resumed run finds the shards by their metadata */
+        (void)fg_manifest_saver_save(outputs->saver, &ignored);
+    fg_manifest_saver_close(outputs->saver);
     fg_preflight_release(&outputs->preflight);
     for (size_t i = 0; i < FG_MAX_TARGETS; i++)
         free(outputs->manifests[i].shards);

@@ -150,7 +150,7 @@ fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool,
         if (resume->owner->resume || resume->manifest->shards[shard].bytes)
             FG_TRY(
                 fg_task_submit(&queue, (fg_task){read_shard, keep_shard, &checker, .index = shard}, error));
-    FG_TRY(fg_thread_pool_wait(pool, fg_thread_pool_submitted(pool), error));
+    FG_TRY(fg_thread_pool_wait_for_all(pool, error));
     if (resume->earlier == FG_MANIFEST_OF_VERSION_1)
         FG_TRY(fg_manifest_v1_check_model(resume, error));
     *damaged_count += checker.damaged_count;

@@ -7,6 +7,8 @@ enum {
     ENCODED_BLOCK_BYTES = 512 << 10, /* of a task's files, if they only need copying */
     MIN_IMAGE_BYTES = 1024,          /* tiny images grow when they are encoded */
     WRITE_BYTES = 512 << 10,         /* these and their copy in the kernel fit a core's cache */
+    MIN_RESERVED_BYTES = 4 << 20,
+    MAX_RESERVED_BYTES = 32 << 20, /* at a time, so that a wrong guess holds little of the disk */
 };
 
 /* Long writes that end on round offsets let the kernel use large pages, which makes them a third faster.
@@ -93,9 +95,21 @@ static fg_status encode_block(const fg_task *task, fg_task_buffers *buffers, fg_
     return FG_OK;
 }
 
+/* Takes the images that are still to come to be as large as this block's. Allocating ahead makes writing to
+ * ext4 a sixth faster. */
+static void reserve_ahead(fg_sink *sink, const fg_images *images, size_t block_bytes) {
+    uint64_t offset = sink->start + sink->sum.bytes;
+    uint64_t images_left = sink->positions.first + sink->positions.count - images->position;
+    double bytes_left = (double)block_bytes / (double)images->count * (double)images_left;
+    if (offset + block_bytes > sink->file.reserved_ahead && bytes_left >= MIN_RESERVED_BYTES)
+        fg_atomic_file_reserve_ahead(&sink->file, offset, (uint64_t)FG_MIN(bytes_left, MAX_RESERVED_BYTES));
+}
+
 static fg_status append_block(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
     fg_sink *sink = task->context;
     const fg_format *format = sink->target->format;
+    if (format->encode)
+        reserve_ahead(sink, &task->images, buffers->output.size);
     FG_TRY(buffers ? fg_sink_append_output(sink, buffers, error)
                    : fg_sink_append(sink, task->images.data, stored_bytes(sink, task->images.count), error));
     return format->appended ? format->appended(sink, &task->images, buffers, error) : FG_OK;

@@ -35,7 +35,7 @@ struct fg_thread_pool {
     pool_entry entries[MAX_TASKS];      /* a ring */
     uint64_t submitted, ended, awaited; /* all tasks below `ended` have ended */
     fg_task_buffers **free_buffers;     /* a stack, so that a thread gets back those that are in its cache */
-    int free_buffer_count, idle_workers, running_steps;
+    int free_buffer_count, running_steps;
     bool closing;
     fg_status status; /* the first failure */
     fg_error error;
@@ -61,11 +61,6 @@ static bool wait_is_over(const fg_thread_pool *pool) {
     return pool->status == FG_OK ? pool->ended >= pool->awaited : pool->running_steps == 0;
 }
 
-static void wake_for_next_step(fg_thread_pool *pool) {
-    if (oldest_runnable(pool))
-        pthread_cond_signal(pool->idle_workers > 0 ? &pool->wakes_worker : &pool->wakes_submitter);
-}
-
 static void end_task(fg_thread_pool *pool, pool_entry *entry) {
     entry->state = TASK_ENDED;
     entry->queue->ended++;
@@ -83,11 +78,12 @@ static void run_step(fg_thread_pool *pool, pool_entry *entry) {
         entry->buffers = pool->free_buffers[--pool->free_buffer_count];
     entry->state = TASK_RUNNING;
     pool->running_steps++;
-    wake_for_next_step(pool);
+    if (oldest_runnable(pool))
+        pthread_cond_signal(&pool->wakes_worker);
     pthread_mutex_unlock(&pool->lock);
 
     fg_error error;
-    fg_status status = step ? step(&entry->task, entry->buffers, &error) : FG_OK;
+    fg_status status = step(&entry->task, entry->buffers, &error);
 
     pthread_mutex_lock(&pool->lock);
     if (status != FG_OK && pool->status == FG_OK) {
@@ -134,23 +130,23 @@ static void *work(void *argument) {
     fg_thread_pool *pool = argument;
     use_all_openmp_places();
     pthread_mutex_lock(&pool->lock);
-    while (!pool->closing) {
-        if (run_oldest_task(pool))
-            continue;
-        pool->idle_workers++;
-        pthread_cond_wait(&pool->wakes_worker, &pool->lock);
-        pool->idle_workers--;
-    }
+    while (!pool->closing)
+        if (!run_oldest_task(pool))
+            pthread_cond_wait(&pool->wakes_worker, &pool->lock);
     pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
-/* If a thread cannot start, those that there are do all the work. */
-static void add_worker(fg_thread_pool *pool) {
-    if (pthread_create(&pool->workers[pool->worker_count], NULL, work, pool) == 0)
+/* If a further thread cannot start, those that there are do all the work. */
+static fg_status add_worker(fg_thread_pool *pool, fg_error *error) {
+    int code = pthread_create(&pool->workers[pool->worker_count], NULL, work, pool);
+    if (code != 0 && pool->worker_count == 0)
+        return FG_FAIL(error, FG_FAILURE, "cannot start a thread: %s", strerror(code));
+    if (code == 0)
         pool->worker_count++;
     else
         pool->max_workers = pool->worker_count;
+    return FG_OK;
 }
 
 fg_status fg_thread_pool_open(int thread_count, fg_thread_pool **opened, fg_error *error) {
@@ -158,7 +154,7 @@ fg_status fg_thread_pool_open(int thread_count, fg_thread_pool **opened, fg_erro
     if (!pool)
         return FG_FAIL(error, FG_FAILURE, "out of memory for the writing threads");
     size_t buffer_count = BUFFERS_PER_THREAD * (size_t)thread_count;
-    pool->max_workers = thread_count - 1;
+    pool->max_workers = thread_count;
     pool->workers = calloc((size_t)thread_count, sizeof *pool->workers);
     pool->buffers = calloc(buffer_count, sizeof *pool->buffers);
     pool->free_buffers = calloc(buffer_count, sizeof(fg_task_buffers *));
@@ -181,17 +177,18 @@ fg_status fg_task_submit(fg_task_queue *queue, fg_task task, fg_error *error) {
     if (pool->submitted >= MAX_TASKS)
         FG_TRY(fg_thread_pool_wait(pool, pool->submitted - MAX_TASKS + 1, error));
     pthread_mutex_lock(&pool->lock);
-    pool_entry *entry = &pool->entries[pool->submitted++ % MAX_TASKS];
-    *entry =
-        (pool_entry){task.encode ? TASK_TO_ENCODE : TASK_TO_APPEND, queue, queue->submitted++, NULL, task};
-    bool runnable = can_run(pool, entry),
-         outnumbered = pool->submitted - pool->ended > (uint64_t)pool->worker_count;
+    bool all_are_busy = pool->submitted - pool->ended >= (uint64_t)pool->worker_count;
+    fg_status status =
+        all_are_busy && pool->worker_count < pool->max_workers ? add_worker(pool, error) : FG_OK;
+    if (status == FG_OK) {
+        pool_entry *entry = &pool->entries[pool->submitted++ % MAX_TASKS];
+        *entry = (pool_entry){task.encode ? TASK_TO_ENCODE : TASK_TO_APPEND, queue, queue->submitted++, NULL,
+                              task};
+        if (can_run(pool, entry))
+            pthread_cond_signal(&pool->wakes_worker);
+    }
     pthread_mutex_unlock(&pool->lock);
-    if (runnable)
-        pthread_cond_signal(&pool->wakes_worker);
-    if (outnumbered && pool->worker_count < pool->max_workers)
-        add_worker(pool);
-    return FG_OK;
+    return status;
 }
 
 uint64_t fg_thread_pool_submitted(const fg_thread_pool *pool) {
@@ -202,15 +199,17 @@ fg_status fg_thread_pool_wait(fg_thread_pool *pool, uint64_t task_count, fg_erro
     pthread_mutex_lock(&pool->lock);
     pool->awaited = task_count;
     while (!wait_is_over(pool))
-        if (!run_oldest_task(pool))
-            pthread_cond_wait(&pool->wakes_submitter, &pool->lock);
+        pthread_cond_wait(&pool->wakes_submitter, &pool->lock);
     pool->awaited = UINT64_MAX;
-    wake_for_next_step(pool); /* this thread will not take it */
     fg_status status = pool->status;
     if (status != FG_OK)
         *error = pool->error;
     pthread_mutex_unlock(&pool->lock);
     return status;
+}
+
+fg_status fg_thread_pool_wait_for_all(fg_thread_pool *pool, fg_error *error) {
+    return fg_thread_pool_wait(pool, pool->submitted, error);
 }
 
 void fg_thread_pool_close(fg_thread_pool *pool) {

@@ -1,12 +1,12 @@
 /* The threads that encode and write.
  *
- * A task has two steps, and may lack either. Its `encode` step runs beside any other step, and leaves its
+ * A task has two steps. Its `encode` step, which it may lack, runs beside any other step, and leaves its
  * result in buffers that the pool lends it. Its `append` step follows, once all earlier tasks of its queue
  * have ended. A free thread takes the oldest step that can run, so no thread ever waits for its turn at a
  * file.
  *
- * One thread submits and waits. It runs steps too while it waits, and so counts as one of the pool's threads.
- * After a step has failed no more start, and every call returns that failure once none is running. */
+ * One thread at a time submits and waits. After a step has failed no more start, and every wait returns that
+ * failure once none is running. */
 #ifndef FG_OUTPUT_THREAD_POOL_H
 #define FG_OUTPUT_THREAD_POOL_H
 
@@ -43,6 +43,7 @@ uint64_t fg_thread_pool_submitted(const fg_thread_pool *pool);
 
 /* Returns when the first `task_count` tasks have ended. */
 fg_status fg_thread_pool_wait(fg_thread_pool *pool, uint64_t task_count, fg_error *error);
+fg_status fg_thread_pool_wait_for_all(fg_thread_pool *pool, fg_error *error);
 
 /* Waits only for the steps that are running. Safe on NULL. */
 void fg_thread_pool_close(fg_thread_pool *pool);

@@ -83,8 +83,7 @@ static fg_status begin_band(fg_sink *sink, const sheet_grid *grid, fg_error *err
     while (band && band->unwritten_strips > 0)
         band = band->next;
     if (!band && sheet->band_count >= FG_MAX(2, MAX_BANDS_BYTES / (height * size))) {
-        fg_thread_pool *pool = sink->queue->pool;
-        FG_TRY(fg_thread_pool_wait(pool, fg_thread_pool_submitted(pool), error));
+        FG_TRY(fg_thread_pool_wait_for_all(sink->queue->pool, error));
         band = sheet->bands;
     }
     if (!band) {
