@@ -105,13 +105,13 @@ def test_shards_without_a_checksum_are_made_again_with_a_warning(program, tmp_pa
     assert images_made(result) == 45 and "5 shards that the manifest does not list" in result.stderr
 
 
-def test_a_larger_count_grows_the_data_set(program, tmp_path, run):
+def test_a_larger_count_grows_the_data_set(program, tmp_path, run, disk):
     out = tmp_path / "out"
     expected = unbroken(program, out, *run, "--count", 72)
-    program(*run)
+    program(*run, env=disk)
     full_shards = {name: inode for name, inode in inodes(out).items() if not name.startswith("a-4")}
     assert "delete its shards" in program.fails(*run, "--count", 72)
-    result = program(*run, "--count", 72, "--resume")
+    result = program(*run, "--count", 72, "--resume", env=disk)
     assert images_made(result) == 32 and "warning" not in result.stderr
     assert read_tree(out) == expected and full_shards.items() <= inodes(out).items()
     assert "had count 72, and this one has 45" in program.fails(*run, "--resume")

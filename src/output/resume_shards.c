@@ -154,7 +154,8 @@ fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool,
     if (resume->earlier == FG_MANIFEST_OF_VERSION_1)
         FG_TRY(fg_manifest_v1_check_model(resume, error));
     *damaged_count += checker.damaged_count;
-    if (checker.unverifiable_count)
+    bool has_no_manifest = resume->earlier == FG_MANIFEST_MISSING || resume->earlier == FG_MANIFEST_EMPTIED;
+    if (checker.unverifiable_count && has_no_manifest)
         resume->config->options.warn(
             "%s: %" PRIu64 " shards that the manifest does not list have no checksum, and will be made again",
             resume->target->name, (uint64_t)checker.unverifiable_count);
