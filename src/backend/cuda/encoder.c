@@ -19,7 +19,8 @@ struct fg_batch_encoder {
     int ordinal;
     fg_encoder_options options;
     cudaStream_t stream;
-    size_t work_bytes; /* for each image; 0 if the images are too large for the kernels */
+    cudaEvent_t copied; /* a thread sleeps while it waits for it, and so leaves its core to the writer */
+    size_t work_bytes;  /* for each image; 0 if the images are too large for the kernels */
 
     /* In device memory. */
     constants *constants;
@@ -39,7 +40,8 @@ struct fg_batch_encoder {
 
 static fg_status copy(fg_batch_encoder *encoder, void *to, const void *from, size_t bytes, fg_error *error) {
     TRY(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, encoder->stream));
-    TRY(cudaStreamSynchronize(encoder->stream));
+    TRY(cudaEventRecord(encoder->copied, encoder->stream));
+    TRY(cudaEventSynchronize(encoder->copied));
     return FG_OK;
 }
 
@@ -49,6 +51,7 @@ static fg_status prepare(fg_batch_encoder *encoder, fg_error *error) {
     TRY(cudaSetDevice(encoder->ordinal));
     TRY(cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority));
     TRY(cudaStreamCreateWithPriority(&encoder->stream, cudaStreamNonBlocking, highest_priority));
+    TRY(cudaEventCreateWithFlags(&encoder->copied, cudaEventBlockingSync | cudaEventDisableTiming));
     if (fg_shape_size(options->image) > FG_CUDA_MAX_ENCODED_IMAGE_BYTES)
         return FG_OK;
 
@@ -74,6 +77,8 @@ static void close_encoder(fg_batch_encoder *encoder) {
         (void)cudaFree(encoder->constants);
         (void)cudaFree(encoder->work);
         (void)cudaFree(encoder->block);
+        if (encoder->copied)
+            (void)cudaEventDestroy(encoder->copied);
         (void)cudaStreamDestroy(encoder->stream);
     }
     free(encoder);
