@@ -52,7 +52,7 @@ typedef struct {
     uint64_t images_per_latent; /* the steps of a walk, or the classes; they fill a sheet's row. 0: one */
 
     int threads; /* at least 1 */
-    int gpus;    /* of this process: each has a thread that spins while it waits */
+    int gpus;    /* of this process */
 
     void (*note)(const char *format, ...) __attribute__((format(printf, 1, 2)));
     void (*warn)(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -20,14 +20,14 @@ struct fg_writer {
     bool has_inspected;
 };
 
-/* A thread that loses its core holds up a whole chunk. Where the host encodes nothing the GPUs are never
- * idle, so their threads are left a core each. */
+/* A thread that loses its core holds up a whole chunk. While arrays are written the GPUs are never idle, so
+ * their threads, which spin, are left a core each. The thread of a GPU that encodes sleeps. */
 static int thread_count(const fg_output_config *config) {
     int threads = config->options.threads, gpus = config->options.gpus;
     bool only_arrays = true;
     for (size_t i = 0; i < config->target_count; i++)
         only_arrays &= fg_target_is(&config->targets[i], FG_FORMAT_IS_ARRAY);
-    return only_arrays || config->needs.takes_encoded ? threads - FG_MIN(gpus, threads / 2) : threads;
+    return only_arrays ? threads - FG_MIN(gpus, threads / 2) : threads;
 }
 
 fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, void *context,
