@@ -28,17 +28,13 @@ static int span(fg_window window) {
     return (window.kernel - 1) * window.dilation + 1;
 }
 
-static fg_layer as_transposed(fg_layer layer) {
-    if (layer.kind == FG_LAYER_DENSE) {
-        layer.in = (fg_shape){1, 1, (int)fg_shape_size(layer.in)};
-        layer.out = (fg_shape){1, 1, (int)fg_shape_size(layer.out)};
-        layer.y = layer.x = (fg_window){.kernel = 1, .stride = 1, .dilation = 1};
-    } else if (layer.kind == FG_LAYER_CONV) {
-        layer.y.pad = span(layer.y) - 1 - layer.y.pad;
-        layer.x.pad = span(layer.x) - 1 - layer.x.pad;
+static fg_conv as_transposed(fg_conv conv) {
+    if (!conv.transposed) {
+        conv.y.pad = span(conv.y) - 1 - conv.y.pad;
+        conv.x.pad = span(conv.x) - 1 - conv.x.pad;
     }
-    layer.kind = FG_LAYER_TCONV;
-    return layer;
+    conv.transposed = true;
+    return conv;
 }
 
 /* Positions along one axis that hold both every tap and the whole output. */
@@ -47,16 +43,12 @@ static size_t sums_side(fg_window window, int in_size, int out_size) {
     return (size_t)(end - FG_MIN(window.pad, 0));
 }
 
-const char *fg_scatter_declines(const fg_layer *layer) {
-    if (layer->kind == FG_LAYER_DENSE)
-        return NULL;
-    if (layer->kind != FG_LAYER_CONV && layer->kind != FG_LAYER_TCONV)
-        return "one pass over the map";
-    if (layer->groups != 1)
+const char *fg_scatter_declines(const fg_conv *conv) {
+    if (conv->groups != 1)
         return "the scatter kernels take no groups";
-    if (layer->kind == FG_LAYER_CONV && (layer->y.stride != 1 || layer->x.stride != 1))
+    if (!conv->transposed && (conv->y.stride != 1 || conv->x.stride != 1))
         return "the scatter kernels take convolutions of stride 1 only";
-    fg_layer as = as_transposed(*layer);
+    fg_conv as = as_transposed(*conv);
     double sums = (double)sums_side(as.y, as.in.height, as.out.height) *
                   (double)sums_side(as.x, as.in.width, as.out.width) * as.out.channels;
     if (sums > MAX_SUMS || sums > FG_MAX(MAX_MARGIN_FACTOR * (double)fg_shape_size(as.out), BAND_SUMS))
@@ -72,7 +64,7 @@ typedef struct {
 
 static line_place place_line(const fg_scatter *scatter, size_t line) {
     int tap = (int)(line / (size_t)scatter->run_lines) * scatter->run_taps;
-    int width = scatter->layer.x.kernel;
+    int width = scatter->conv.x.kernel;
     return (line_place){tap / width, tap % width, line % (size_t)scatter->run_lines * FG_LINE};
 }
 
@@ -86,16 +78,16 @@ static void include_taps(fg_interval *range, fg_window window, int in_size, int 
 }
 
 static fg_panel lay_out_panel(const fg_scatter *scatter, size_t first_line, int lines) {
-    const fg_layer *layer = &scatter->layer;
-    size_t channels = (size_t)layer->out.channels;
-    fg_panel panel = {.rows = {layer->in.height, 0}, .columns = {layer->in.width, 0}, .lines = lines};
+    const fg_conv *conv = &scatter->conv;
+    size_t channels = (size_t)conv->out.channels;
+    fg_panel panel = {.rows = {conv->in.height, 0}, .columns = {conv->in.width, 0}, .lines = lines};
     for (int i = 0; i < lines; i++) {
         line_place place = place_line(scatter, first_line + (size_t)i);
-        panel.offsets[i] = (uint32_t)((size_t)(place.tap_y * layer->y.dilation) * scatter->sums_row +
-                                      (size_t)(place.tap_x * layer->x.dilation) * channels + place.start);
+        panel.offsets[i] = (uint32_t)((size_t)(place.tap_y * conv->y.dilation) * scatter->sums_row +
+                                      (size_t)(place.tap_x * conv->x.dilation) * channels + place.start);
         int last = FG_MIN((int)((place.start + FG_LINE - 1) / channels), scatter->run_taps - 1);
-        include_taps(&panel.rows, layer->y, layer->in.height, layer->out.height, place.tap_y, place.tap_y);
-        include_taps(&panel.columns, layer->x, layer->in.width, layer->out.width,
+        include_taps(&panel.rows, conv->y, conv->in.height, conv->out.height, place.tap_y, place.tap_y);
+        include_taps(&panel.columns, conv->x, conv->in.width, conv->out.width,
                      place.tap_x + (int)(place.start / channels), place.tap_x + last);
     }
     return panel;
@@ -103,17 +95,17 @@ static fg_panel lay_out_panel(const fg_scatter *scatter, size_t first_line, int 
 
 static size_t sums_position(const fg_scatter *scatter, int y, int x) {
     return (size_t)FG_MAX(y, 0) * scatter->sums_row +
-           (size_t)FG_MAX(x, 0) * (size_t)scatter->layer.out.channels;
+           (size_t)FG_MAX(x, 0) * (size_t)scatter->conv.out.channels;
 }
 
 static size_t output_row(const fg_scatter *scatter) {
-    return (size_t)scatter->layer.out.width * (size_t)scatter->layer.out.channels;
+    return (size_t)scatter->conv.out.width * (size_t)scatter->conv.out.channels;
 }
 
-bool fg_scatter_create(fg_scatter *scatter, const fg_layer *layer, bool sparse) {
-    fg_layer as = as_transposed(*layer);
+bool fg_scatter_create(fg_scatter *scatter, const fg_conv *conv, bool sparse) {
+    fg_conv as = as_transposed(*conv);
     size_t channels = (size_t)as.out.channels;
-    *scatter = (fg_scatter){.layer = as, .flipped = layer->kind == FG_LAYER_CONV, .sparse = sparse};
+    *scatter = (fg_scatter){.conv = as, .flipped = !conv->transposed, .sparse = sparse};
     scatter->run_taps = as.x.dilation == 1 ? as.x.kernel : 1;
     scatter->run_lines = (int)FG_CEIL_DIV((size_t)scatter->run_taps * channels, FG_LINE);
     scatter->sums_row = sums_side(as.x, as.in.width, as.out.width) * channels;
@@ -142,46 +134,58 @@ void fg_scatter_free(fg_scatter *scatter) {
 }
 
 static float *panel_weights(const fg_scatter *scatter, size_t panel) {
-    return scatter->weights + panel * FG_PANEL_LINES * FG_LINE * (size_t)scatter->layer.in.channels;
+    return scatter->weights + panel * FG_PANEL_LINES * FG_LINE * (size_t)scatter->conv.in.channels;
 }
 
 /* Copies one line for every input channel, a tap at a time. Lanes past the end of the run stay zero. */
 static void pack_line(const fg_scatter *scatter, const float *weights, size_t line, float *to,
                       size_t stride) {
-    const fg_layer *layer = &scatter->layer;
-    size_t inputs = (size_t)layer->in.channels;
-    size_t outputs = (size_t)layer->out.channels;
+    const fg_conv *conv = &scatter->conv;
+    size_t inputs = (size_t)conv->in.channels;
+    size_t outputs = (size_t)conv->out.channels;
     line_place place = place_line(scatter, line);
     size_t end = FG_MIN(place.start + FG_LINE, (size_t)scatter->run_taps * outputs);
     for (size_t at = place.start, count = 0; at < end; at += count) {
         count = FG_MIN(end - at, outputs - at % outputs);
-        size_t tap = (size_t)(place.tap_y * layer->x.kernel + place.tap_x) + at / outputs;
+        size_t tap = (size_t)(place.tap_y * conv->x.kernel + place.tap_x) + at / outputs;
         if (scatter->flipped)
-            tap = (size_t)(layer->y.kernel * layer->x.kernel - 1) - tap;
+            tap = (size_t)(conv->y.kernel * conv->x.kernel - 1) - tap;
         for (size_t c = 0; c < inputs; c++)
             memcpy(to + c * stride + (at - place.start),
                    weights + (tap * inputs + c) * outputs + at % outputs, count * sizeof(float));
     }
 }
 
-void fg_scatter_pack(const fg_scatter *scatter, const float *parameters, int threads) {
+void fg_scatter_pack(const fg_scatter *scatter, const float *weights, const float *bias, int threads) {
 #pragma omp parallel for num_threads(threads)
     for (size_t panel = 0; panel < scatter->panel_count; panel++) {
         size_t lines = (size_t)scatter->panels[panel].lines;
         for (size_t i = 0; i < lines; i++)
-            pack_line(scatter, parameters + scatter->layer.weights, panel * FG_PANEL_LINES + i,
+            pack_line(scatter, weights, panel * FG_PANEL_LINES + i,
                       panel_weights(scatter, panel) + i * FG_LINE, lines * FG_LINE);
     }
-    for (size_t i = 0; i < output_row(scatter); i++)
-        scatter->bias[i] = parameters[scatter->layer.bias + i % (size_t)scatter->layer.out.channels];
+    for (size_t i = 0; bias && i < output_row(scatter); i++)
+        scatter->bias[i] = bias[i % (size_t)scatter->conv.out.channels];
 }
 
 static size_t input_pixels(const fg_scatter *scatter) {
-    return (size_t)scatter->layer.in.height * (size_t)scatter->layer.in.width;
+    return (size_t)scatter->conv.in.height * (size_t)scatter->conv.in.width;
 }
 
-size_t fg_scatter_masks(const fg_scatter *scatter) {
-    return input_pixels(scatter) * FG_CEIL_DIV((size_t)scatter->layer.in.channels, FG_BLOCK_CHANNELS);
+static size_t mask_count(const fg_scatter *scatter) {
+    return input_pixels(scatter) * FG_CEIL_DIV((size_t)scatter->conv.in.channels, FG_BLOCK_CHANNELS);
+}
+
+/* The parts of the scratch memory: sums_size floats for each image, its masks, and a site for each pixel. */
+typedef struct {
+    float *sums;
+    uint64_t *masks;
+    fg_site *sites;
+} scratch_parts;
+
+size_t fg_scatter_scratch_bytes(const fg_scatter *scatter) {
+    return scatter->sums_size * sizeof(float) + mask_count(scatter) * sizeof(uint64_t) +
+           input_pixels(scatter) * sizeof(fg_site);
 }
 
 size_t fg_scatter_best_count(const fg_scatter *scatter) {
@@ -192,16 +196,16 @@ size_t fg_scatter_best_count(const fg_scatter *scatter) {
 /* The order of the sites within an image fixes the order of additions, so it depends on the layer alone. */
 static size_t list_sites(const fg_scatter *scatter, size_t count, fg_interval rows, fg_interval columns,
                          fg_site *sites) {
-    const fg_layer *layer = &scatter->layer;
-    size_t step_y = (size_t)layer->y.stride * scatter->sums_row;
-    size_t step_x = (size_t)layer->x.stride * (size_t)layer->out.channels;
+    const fg_conv *conv = &scatter->conv;
+    size_t step_y = (size_t)conv->y.stride * scatter->sums_row;
+    size_t step_x = (size_t)conv->x.stride * (size_t)conv->out.channels;
     /* A load that straddles a recent store waits for it. Keep such pixels apart. */
     int gap =
         step_x % FG_LINE ? (int)FG_MIN(FG_CEIL_DIV((size_t)scatter->run_lines * FG_LINE, step_x), 16) : 1;
     fg_site *site = sites;
     for (size_t image = 0; image < count; image++)
         for (int y = rows.first; y < rows.end; y++) {
-            size_t pixel = (image * (size_t)layer->in.height + (size_t)y) * (size_t)layer->in.width;
+            size_t pixel = (image * (size_t)conv->in.height + (size_t)y) * (size_t)conv->in.width;
             size_t target = image * scatter->sums_size + scatter->origin + (size_t)y * step_y;
             for (int phase = 0; phase < gap; phase++)
                 for (int x = columns.first + phase; x < columns.end; x += gap)
@@ -211,9 +215,9 @@ static size_t list_sites(const fg_scatter *scatter, size_t count, fg_interval ro
     return (size_t)(site - sites);
 }
 
-static void multiply_band(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
+static void multiply_band(const fg_scatter *scatter, const fg_simd *simd, const scratch_parts *scratch,
                           size_t count, fg_interval band, const float *in) {
-    int channels = scatter->layer.in.channels;
+    int channels = scatter->conv.in.channels;
     size_t pixels = count * input_pixels(scatter);
     fg_block block = {.sites = scratch->sites, .pixel_stride = (size_t)channels, .sums = scratch->sums};
     for (size_t i = 0; i < scatter->panel_count; i++) {
@@ -233,18 +237,21 @@ static void multiply_band(const fg_scatter *scatter, const fg_simd *simd, const 
     }
 }
 
-void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
+void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, fg_function activation, void *memory,
                     size_t count, const float *in, float *out) {
-    const fg_layer *layer = &scatter->layer;
+    uint64_t *masks = (uint64_t *)((float *)memory + count * scatter->sums_size);
+    const scratch_parts *scratch =
+        &(scratch_parts){memory, masks, (fg_site *)(masks + count * mask_count(scatter))};
+    const fg_conv *conv = &scatter->conv;
     if (scatter->sparse)
-        simd->find_nonzeros(in, count * input_pixels(scatter), (size_t)layer->in.channels, scratch->masks);
+        simd->find_nonzeros(in, count * input_pixels(scatter), (size_t)conv->in.channels, scratch->masks);
     memset(scratch->sums, 0, count * scatter->sums_size * sizeof(float));
-    int band_rows = FG_MAX(BAND_PIXELS / layer->in.width, 1);
-    for (int y = 0; y < layer->in.height; y += band_rows)
+    int band_rows = FG_MAX(BAND_PIXELS / conv->in.width, 1);
+    for (int y = 0; y < conv->in.height; y += band_rows)
         multiply_band(scatter, simd, scratch, count, (fg_interval){y, y + band_rows}, in);
     for (size_t image = 0; image < count; image++) {
         const float *sums = scratch->sums + image * scatter->sums_size + scatter->crop;
-        for (int y = 0; y < layer->out.height; y++, sums += scatter->sums_row, out += output_row(scatter))
-            simd->activate(layer->activation, sums, scatter->bias, output_row(scatter), out);
+        for (int y = 0; y < conv->out.height; y++, sums += scatter->sums_row, out += output_row(scatter))
+            simd->activate(activation, sums, scatter->bias, output_row(scatter), out);
     }
 }

@@ -21,9 +21,9 @@ typedef struct {
 } fg_panel;
 
 typedef struct {
-    fg_layer layer; /* restated as a TCONV */
-    bool flipped;   /* a CONV: its taps are in reverse order */
-    bool sparse;    /* look for zeros in the input and skip them */
+    fg_conv conv; /* restated as a TCONV */
+    bool flipped; /* a CONV: its taps are in reverse order */
+    bool sparse;  /* look for zeros in the input and skip them */
     int run_taps, run_lines;
     size_t sums_row, sums_size; /* floats in a row of the sums, and in one image's */
     size_t origin, crop; /* in the sums: where the first tap of pixel (0, 0) lands; the output's start */
@@ -33,29 +33,23 @@ typedef struct {
     float *bias;    /* one row of the output */
 } fg_scatter;
 
-/* Room for the images of one call: sums_size floats, a site for each pixel, and fg_scatter_masks masks. */
-typedef struct {
-    float *sums;
-    fg_site *sites;
-    uint64_t *masks;
-} fg_scatter_scratch;
-
 /* NULL if these kernels take the layer, else why not. */
-const char *fg_scatter_declines(const fg_layer *layer);
+const char *fg_scatter_declines(const fg_conv *conv);
 
 /* Lays out and allocates; false if memory is short. Free it either way. */
-bool fg_scatter_create(fg_scatter *scatter, const fg_layer *layer, bool sparse);
+bool fg_scatter_create(fg_scatter *scatter, const fg_conv *conv, bool sparse);
 void fg_scatter_free(fg_scatter *scatter);
 
-void fg_scatter_pack(const fg_scatter *scatter, const float *parameters, int threads);
+void fg_scatter_pack(const fg_scatter *scatter, const float *weights, const float *bias,
+                     int threads); /* bias may be NULL */
 
 /* For one image. */
-size_t fg_scatter_masks(const fg_scatter *scatter);
+size_t fg_scatter_scratch_bytes(const fg_scatter *scatter);
 
 /* How many images one call should take, so that each block of weights serves enough pixels. */
 size_t fg_scatter_best_count(const fg_scatter *scatter);
 
-void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, const fg_scatter_scratch *scratch,
+void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, fg_function activation, void *scratch,
                     size_t count, const float *in, float *out);
 
 /* Aligned floats with the spare line that simd.h asks for, zeroed; NULL if memory is short. Use free. */

@@ -5,7 +5,7 @@
 #ifndef FG_CPU_SIMD_H
 #define FG_CPU_SIMD_H
 
-#include "shared/layer.h"
+#include "shared/node.h"
 
 #include <stdbool.h>
 
@@ -40,7 +40,7 @@ typedef struct {
     void (*find_nonzeros)(const float *in, size_t pixels, size_t channels, uint64_t *masks);
     void (*multiply)(const fg_block *block);
     /* out = activation(in + bias). `bias` may be NULL, and `out` may be `in`. */
-    void (*activate)(fg_activation activation, const float *in, const float *bias, size_t count, float *out);
+    void (*activate)(fg_function activation, const float *in, const float *bias, size_t count, float *out);
 } fg_simd;
 
 extern const fg_simd fg_simd_avx512, fg_simd_avx2, fg_simd_portable;

@@ -177,35 +177,41 @@ INLINE vector exp_minus_one(vector x) {
     return multiply_add(power, multiply_add(r * r, series, r), power - 1);
 }
 
-INLINE vector activate_vector(fg_activation activation, vector x) {
+INLINE vector activate_vector(fg_function activation, vector x) {
     integers negative = x < splat(0);
     switch (activation.kind) {
-    case FG_ACTIVATION_RELU:
+    case FG_FUNCTION_RELU:
         return choose(negative, splat(0), x);
-    case FG_ACTIVATION_LEAKY_RELU:
-        return choose(negative, activation.alpha * x, x);
-    case FG_ACTIVATION_ELU:
-        return activation.gamma * choose(negative, activation.alpha * exp_minus_one(x), x);
-    case FG_ACTIVATION_TANH:
+    case FG_FUNCTION_LEAKY_RELU:
+        return choose(negative, activation.a * x, x);
+    case FG_FUNCTION_ELU:
+        return activation.b * choose(negative, activation.a * exp_minus_one(x), x);
+    case FG_FUNCTION_TANH:
         x = exp_minus_one(x + x);
         return x / (x + 2);
-    case FG_ACTIVATION_SIGMOID:
+    case FG_FUNCTION_SIGMOID:
         return 1 / (exp_minus_one(-x) + 2);
+    case FG_FUNCTION_SILU:
+        return x / (exp_minus_one(-x) + 2);
+    case FG_FUNCTION_RSQRT:
+        for (int i = 0; i < LANES; i++)
+            x[i] = 1 / sqrtf(x[i]);
+        return x;
     default:
         return x;
     }
 }
 
-INLINE void activate_all(fg_activation activation, const float *in, const float *bias, size_t count,
+INLINE void activate_all(fg_function activation, const float *in, const float *bias, size_t count,
                          float *out) {
     for (size_t i = 0; i < count; i += LANES)
         store(out + i, activate_vector(activation, bias ? load(in + i) + load(bias + i) : load(in + i)));
 }
 
-TARGET static void activate(fg_activation activation, const float *in, const float *bias, size_t count,
+TARGET static void activate(fg_function activation, const float *in, const float *bias, size_t count,
                             float *out) {
-    if (activation.kind == FG_ACTIVATION_RELU) /* the commonest gets a loop without the switch */
-        activate_all((fg_activation){.kind = FG_ACTIVATION_RELU}, in, bias, count, out);
+    if (activation.kind == FG_FUNCTION_RELU) /* the commonest gets a loop without the switch */
+        activate_all((fg_function){.kind = FG_FUNCTION_RELU}, in, bias, count, out);
     else
         activate_all(activation, in, bias, count, out);
 }

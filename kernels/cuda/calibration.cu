@@ -1,7 +1,7 @@
-// What runs once per model: finding scales, packing weights, and comparing the probe's images.
+// What runs once for a model: finding scales, packing weights, and comparing the probe's images.
 //
-// Both kinds of scale come from the largest magnitude in each column of a matrix. That is found in two steps:
-// FG_MEASURE_PARTS blocks take a share of the rows each, and one thread per column combines them.
+// Both kinds of scale come from the largest magnitude in each column of a matrix. Blocks take a share of the
+// rows each and raise the column's peak atomically, which gives the same result in any order.
 
 #include "cuda/launch.cuh"
 #include "cuda/phases.h"
@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr int peak_rows = 8, scale_threads = 1024, pack_channels = 8;
+constexpr int peak_rows = 8, scale_threads = 1024, pack_channels = 8, max_peak_blocks = 128;
 
 // A sparse channel is taken to reach at least this share of a typical one.
 constexpr float sparse_floor = 0.25f;
@@ -24,9 +24,9 @@ __device__ float scale_for(float peak, int exponent) {
     return scalbnf(1, max(-largest_scale_exponent, min(exponent - 1 - ilogbf(peak), largest_scale_exponent)));
 }
 
-// Stores the block's largest magnitude(row) for its column, in parts[blockIdx.y][column].
+// Raises each column's peak to the largest magnitude(row, column) of the block's rows.
 template <typename Magnitude>
-__device__ void find_peak(size_t rows, int columns, float *parts, Magnitude magnitude) {
+__device__ void find_peak(size_t rows, int columns, float *column_peaks, Magnitude magnitude) {
     __shared__ float peaks[peak_rows][warp_size];
     const int column = blockIdx.x * warp_size + threadIdx.x;
     float peak = 0;
@@ -40,38 +40,32 @@ __device__ void find_peak(size_t rows, int columns, float *parts, Magnitude magn
         return;
     for (auto &row : peaks)
         peak = fmaxf(peak, row[threadIdx.x]);
-    parts[static_cast<size_t>(blockIdx.y) * columns + column] = peak;
-}
-
-__device__ float combined_peak(const float *parts, int part_count, int columns, int column) {
-    float peak = 0;
-#pragma unroll 16
-    for (size_t part = 0; part < part_count; part++)
-        peak = fmaxf(peak, parts[part * columns + column]);
-    return peak;
+    atomicMax(reinterpret_cast<int *>(column_peaks + column),
+              __float_as_int(peak)); // magnitudes order as their bits do
 }
 
 dim3 peak_blocks(size_t rows, int columns) {
     return dim3(FG_CEIL_DIV(columns, warp_size),
-                FG_MIN(FG_CEIL_DIV(rows, 4 * peak_rows), size_t{FG_MEASURE_PARTS}));
+                FG_MIN(FG_CEIL_DIV(rows, 4 * peak_rows), size_t{max_peak_blocks}));
 }
 
-__global__ void activation_peaks(float *values, size_t rows, int channels, fg_activation activation,
-                                 float *parts) {
-    find_peak(rows, channels, parts, [&](size_t row, int channel) {
-        float value = values[row * channels + channel];
-        values[row * channels + channel] = fg_activate(activation, value);
-        return fabsf(value);
+__global__ void activation_peaks(float *values, size_t rows, fg_scales peaks, fg_function activation) {
+    find_peak(rows, peaks.channels, peaks.scales, [&](size_t row, int channel) {
+        float &value = values[row * peaks.channels + channel];
+        const float magnitude = fabsf(value);
+        if (activation.kind != FG_FUNCTION_NONE && value < 0)
+            value = activation.kind == FG_FUNCTION_RELU ? 0 : activation.a * value;
+        return magnitude;
     });
 }
 
 // One block. A channel that stayed zero gets the scale of a typical one: the geometric mean of the others.
-__global__ void activation_scales(const float *parts, int part_count, fg_scaled_map map, bool sparse) {
+__global__ void activation_scales(fg_scales map, bool sparse) {
     __shared__ int exponent_sums[scale_threads], counts[scale_threads];
-    const int thread = threadIdx.x, channels = map.shape.channels;
+    const int thread = threadIdx.x, channels = map.channels;
     exponent_sums[thread] = counts[thread] = 0;
     for (int channel = thread; channel < channels; channel += scale_threads) {
-        float peak = map.scales[channel] = combined_peak(parts, part_count, channels, channel);
+        float peak = map.scales[channel];
         if (peak > 0 && !isinf(peak) && counts[thread] < 1 << 12) { // a sample, so that the sums cannot wrap
             exponent_sums[thread] += ilogbf(peak);
             counts[thread]++;
@@ -93,39 +87,39 @@ __global__ void activation_scales(const float *parts, int part_count, fg_scaled_
     }
 }
 
-// A layer's weights as they act on its scaled input.
+// A node's weights as they act on its scaled input.
 struct Weights {
-    fg_layer layer;
-    const float *parameters;
-    fg_scaled_map in;
+    fg_conv conv;
+    const float *values, *bias;
+    fg_scales in;
 
     // `row` is tap * input channels + input channel.
     __device__ float at(size_t row, int channel) const {
-        return parameters[layer.weights + row * layer.out.channels + channel] /
-               in.scales[static_cast<unsigned>(row) % in.shape.channels];
+        return values[row * conv.out.channels + channel] /
+               in.scales[static_cast<unsigned>(row) % in.channels];
     }
 };
 
-__global__ void weight_peaks(Weights weights, size_t rows, float *parts) {
-    find_peak(rows, weights.layer.out.channels, parts,
+__global__ void weight_peaks(Weights weights, size_t rows, float *peaks) {
+    find_peak(rows, weights.conv.out.channels, peaks,
               [&](size_t row, int channel) { return fabsf(weights.at(row, channel)); });
 }
 
-// Leaves each output channel's weight scale in the first part.
-__global__ void weight_scales(Weights weights, float *parts, int part_count, fg_scaled_map out,
-                              fg_packed packed) {
-    const int channel = item_index(), channels = weights.layer.out.channels;
+// Turns each output channel's peak into its weights' scale.
+__global__ void weight_scales(Weights weights, float *peaks, fg_scales out, float *multipliers,
+                              float *biases) {
+    const int channel = item_index(), channels = weights.conv.out.channels;
     if (channel >= fg_pitch(channels))
         return;
     float multiplier = 0, bias = 0;
     if (channel < channels) {
-        parts[channel] = scale_for(combined_peak(parts, part_count, channels, channel), weight_exponent);
-        float out_scale = out.scales ? out.scales[channel % out.shape.channels] : 1;
-        multiplier = out_scale / parts[channel];
-        bias = out_scale * weights.parameters[weights.layer.bias + channel];
+        peaks[channel] = scale_for(peaks[channel], weight_exponent);
+        float out_scale = out.scales ? out.scales[channel % out.channels] : 1;
+        multiplier = out_scale / peaks[channel];
+        bias = weights.bias ? out_scale * weights.bias[channel] : 0;
     }
-    packed.multipliers[channel] = multiplier;
-    packed.biases[channel] = bias;
+    multipliers[channel] = multiplier;
+    biases[channel] = bias;
 }
 
 struct Origin {
@@ -134,98 +128,144 @@ struct Origin {
 };
 
 // Which of the model's taps and output channels a packed row holds.
-__device__ Origin origin_of(const fg_layer &layer, const fg_packed &packed, int tap, int row) {
-    if (!packed.head)
-        return {tap, row, row < layer.out.channels};
-    int ky = row / 8, parity = row % 8 / layer.out.channels;
-    int kx = parity + layer.x.pad - 2 * (fg_axis_lowest_offset(fg_axis_x(&layer)) + tap);
-    return {ky * layer.x.kernel + kx, row % 8 % layer.out.channels,
-            ky < layer.y.kernel && parity < 2 && kx >= 0 && kx < layer.x.kernel};
+__device__ Origin origin_of(const fg_conv &conv, const fg_packed &packed, int tap, int row) {
+    if (packed.layout == FG_LAYOUT_TAPS)
+        return {tap, row, row < conv.out.channels};
+    int ky = row / 8, parity = row % 8 / conv.out.channels;
+    int kx = parity + conv.x.pad - 2 * (fg_axis_lowest_offset(fg_axis_x(&conv)) + tap);
+    return {ky * conv.x.kernel + kx, row % 8 % conv.out.channels,
+            ky < conv.y.kernel && parity < 2 && kx >= 0 && kx < conv.x.kernel};
 }
 
-// A thread packs eight input channels of one row. A warp takes eight rows by 32 channels, so that both its
-// reads and its writes fill whole sectors.
-__global__ void pack(Weights weights, const float *scales, fg_packed packed) {
-    const fg_layer &layer = weights.layer;
-    const unsigned lane = threadIdx.x % warp_size, warp = item_index() / warp_size;
-    const unsigned row_groups = packed.rows / 8, channel_groups = packed.pitch / FG_PITCH_UNIT;
-    const int row = warp % row_groups * 8 + lane % 8, tap = warp / row_groups / channel_groups;
-    const int first = warp / row_groups % channel_groups * FG_PITCH_UNIT + lane / 8 * pack_channels;
-    if (tap >= packed.taps)
-        return;
-
-    const Origin origin = origin_of(layer, packed, tap, row);
+// Packs eight input channels from `first` on into every plane.
+__device__ void pack_group(const Weights &weights, const float *scales, Origin origin, int first,
+                           const fg_packed &packed, size_t to) {
     float values[pack_channels] = {};
-#pragma unroll
-    for (int i = 0; i < pack_channels; i++)
-        if (origin.real && first + i < layer.in.channels)
-            values[i] =
-                weights.at(static_cast<size_t>(origin.tap) * layer.in.channels + first + i, origin.channel) *
-                scales[origin.channel];
-
-    uint16_t *to = packed.weights + (static_cast<size_t>(tap) * packed.rows + row) * packed.pitch + first;
-#pragma unroll
-    for (int plane = 0; plane < FG_SCHEME_COUNT; plane++) {
+    UNROLLED_FOR (int i = 0; i < pack_channels; i++)
+        if (origin.real && first + i < weights.conv.in.channels)
+            values[i] = weights.at(static_cast<size_t>(origin.tap) * weights.conv.in.channels + first + i,
+                                   origin.channel) *
+                        scales[origin.channel];
+    UNROLLED_FOR (int plane = 0; plane < FG_SCHEME_COUNT; plane++) {
         auto pair = [&](int i) {
             Parts parts = round_pair(static_cast<fg_scheme>(plane), true, values[i], values[i + 1]);
             return plane == FG_SCHEME_HALF ? parts.high : parts.correction;
         };
-        *reinterpret_cast<uint4 *>(to + plane * fg_packed_plane_size(packed)) = {pair(0), pair(2), pair(4),
-                                                                                 pair(6)};
+        *reinterpret_cast<uint4 *>(packed.weights + plane * fg_packed_plane_size(&packed) +
+                                   to) = {pair(0), pair(2), pair(4), pair(6)};
     }
 }
 
-// A block per image.
-__global__ void compare(const float *a, const float *b, int image_size, float *differences) {
-    __shared__ float largest[scale_threads];
-    const size_t first = static_cast<size_t>(blockIdx.x) * image_size;
-    float mine = 0;
-    for (int i = threadIdx.x; i < image_size; i += scale_threads) {
-        float difference = fabsf(a[first + i] - b[first + i]);
-        mine = isfinite(difference) ? fmaxf(mine, difference) : INFINITY;
+// A thread packs eight input channels of one row. A warp takes eight rows by 32 channels, so that both its
+// reads and its writes fill whole sectors.
+__global__ void pack_taps(Weights weights, const float *scales, const GRID_CONSTANT fg_packed packed) {
+    const unsigned lane = threadIdx.x % warp_size, warp = item_index() / warp_size;
+    const unsigned row_groups = packed.rows / 8, channel_groups = packed.pitch / FG_PITCH_UNIT;
+    const int row = warp % row_groups * 8 + lane % 8, tap = warp / row_groups / channel_groups;
+    const int first = warp / row_groups % channel_groups * FG_PITCH_UNIT + lane / 8 * pack_channels;
+    if (tap < packed.taps)
+        pack_group(weights, scales, origin_of(weights.conv, packed, tap, row), first, packed,
+                   (static_cast<size_t>(tap) * packed.rows + row) * packed.pitch + first);
+}
+
+// The grid's columns are the blocks of columns.h, and its rows share the groups of each.
+__global__ void pack_columns(Weights weights, const float *scales, const GRID_CONSTANT fg_packed packed) {
+    const fg_conv &conv = weights.conv;
+    const fg_columns &columns = packed.columns;
+    const fg_column_block block = fg_column_block_at(&columns, blockIdx.x);
+    const fg_tap_run y = columns.y[block.run_y], x = columns.x[block.run_x];
+    const size_t tap_groups = columns.depth / pack_channels * columns.width;
+    for (size_t i = blockIdx.y * item_threads + threadIdx.x; i < y.count * x.count * tap_groups;
+         i += gridDim.y * item_threads) {
+        const int tap = i / tap_groups;
+        const fg_column column =
+            fg_column_at(&columns, block, fg_axis_x(&conv).phases, fg_column_in_place(i % columns.width));
+        const int tap_y = fg_phase_tap(fg_axis_y(&conv), column.phase_y, y.first + tap / x.count * y.step);
+        const int tap_x = fg_phase_tap(fg_axis_x(&conv), column.phase_x, x.first + tap % x.count * x.step);
+        const Origin origin = {tap_y * conv.x.kernel + tap_x, column.channel,
+                               tap_y >= 0 && tap_x >= 0 && column.channel < conv.out.channels};
+        pack_group(weights, scales, origin, i % tap_groups / columns.width * pack_channels, packed,
+                   block.weights + i * pack_channels);
     }
-    largest[threadIdx.x] = mine;
+}
+
+// A block for each image. Steps of a large prime spread a sample over the image.
+__global__ void sample(const float *images, fg_sampling sampling) {
+    __shared__ float found[scale_threads];
+    const float *image = images + static_cast<size_t>(blockIdx.x) * sampling.image_size;
+    float *reference = sampling.reference + static_cast<size_t>(blockIdx.x) * sampling.sample_size;
+    auto combine = [&](float a, float b) { return sampling.averages ? a + b : fmaxf(a, b); };
+    float own = 0;
+    for (int i = threadIdx.x; i < sampling.sample_size; i += scale_threads) {
+        const float value =
+            image[sampling.sample_size < sampling.image_size ? i * 2654435761ull % sampling.image_size : i];
+        if (!sampling.differences)
+            reference[i] = value;
+        const float difference = fabsf(value - reference[i]);
+        own = isfinite(difference) ? combine(own, difference) : INFINITY;
+    }
+    found[threadIdx.x] = own;
     for (unsigned half = scale_threads / 2; half > 0; half /= 2) {
         __syncthreads();
         if (threadIdx.x < half)
-            largest[threadIdx.x] = fmaxf(largest[threadIdx.x], largest[threadIdx.x + half]);
+            found[threadIdx.x] = combine(found[threadIdx.x], found[threadIdx.x + half]);
     }
-    if (threadIdx.x == 0)
-        differences[blockIdx.x] = largest[0];
+    if (threadIdx.x == 0 && sampling.differences)
+        sampling.differences[blockIdx.x] = sampling.averages ? found[0] / sampling.sample_size : found[0];
+}
+
+// Each word is mixed with its position, so that words that changed places are noticed too.
+__global__ void checksum(const unsigned long long *words, size_t count, unsigned long long *sum) {
+    unsigned long long own = 0;
+    for (size_t i = item_index(); i < count; i += gridDim.x * item_threads) {
+        const unsigned long long mixed = (words[i] + i) * 0x9e3779b97f4a7c15ull;
+        own += (mixed ^ mixed >> 32) * (2 * i + 1);
+    }
+    atomicAdd(sum, own);
 }
 
 } // namespace
 
 cudaError_t fg_cuda_prepare_calibration() {
-    return prepare_kernels(0, activation_peaks, activation_scales, weight_peaks, weight_scales, pack,
-                           compare);
+    return prepare_kernels(0, activation_peaks, activation_scales, weight_peaks, weight_scales, pack_taps,
+                           pack_columns, sample);
 }
 
-cudaError_t fg_cuda_measure(float *values, fg_scaled_map map, fg_activation activation, bool sparse,
-                            float *scratch, fg_launch launch) {
-    size_t rows = static_cast<size_t>(launch.count) * map.shape.height * map.shape.width;
-    dim3 blocks = peak_blocks(rows, map.shape.channels);
-    CUDA_TRY(launch_kernel(activation_peaks, blocks, dim3(warp_size, peak_rows), 0, launch.stream, values,
-                           rows, map.shape.channels, activation, scratch));
-    return launch_kernel(activation_scales, 1, scale_threads, 0, launch.stream, scratch, blocks.y, map,
-                         sparse);
-}
-
-cudaError_t fg_cuda_pack(const fg_layer *layer, const float *parameters, fg_scaled_map in, fg_scaled_map out,
-                         fg_packed packed, float *scratch, cudaStream_t stream) {
-    const Weights weights = {*layer, parameters, in};
-    size_t rows = static_cast<size_t>(layer->y.kernel) * layer->x.kernel * layer->in.channels;
-    dim3 blocks = peak_blocks(rows, layer->out.channels);
-    CUDA_TRY(
-        launch_kernel(weight_peaks, blocks, dim3(warp_size, peak_rows), 0, stream, weights, rows, scratch));
-    CUDA_TRY(launch_kernel(weight_scales, item_blocks(fg_pitch(layer->out.channels)), item_threads, 0, stream,
-                           weights, scratch, blocks.y, out, packed));
-    return launch_kernel(pack, item_blocks(fg_packed_plane_size(packed) / pack_channels), item_threads, 0,
-                         stream, weights, scratch, packed);
-}
-
-cudaError_t fg_cuda_compare(const float *a, const float *b, int image_size, float *differences,
+cudaError_t fg_cuda_measure(float *values, size_t image_size, fg_scales peaks, fg_function activation,
                             fg_launch launch) {
-    return launch_kernel(compare, launch.count, scale_threads, 0, launch.stream, a, b, image_size,
-                         differences);
+    size_t rows = launch.count * image_size / peaks.channels;
+    return launch_kernel(activation_peaks, peak_blocks(rows, peaks.channels), dim3(warp_size, peak_rows), 0,
+                         launch.stream, values, rows, peaks, activation);
+}
+
+cudaError_t fg_cuda_choose_scales(fg_scales peaks, bool sparse, cudaStream_t stream) {
+    return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, sparse);
+}
+
+cudaError_t fg_cuda_pack(const fg_conv *conv, const float *values, const float *bias, fg_scales in,
+                         fg_scales out, const fg_packed *packed, float *scratch, cudaStream_t stream) {
+    const Weights weights = {*conv, values, bias, in};
+    const int channels = conv->out.channels;
+    const size_t rows = fg_conv_weight_count(conv) / channels,
+                 groups = fg_packed_plane_size(packed) / pack_channels;
+    CUDA_TRY(cudaMemsetAsync(scratch, 0, channels * sizeof *scratch, stream));
+    CUDA_TRY(launch_kernel(weight_peaks, peak_blocks(rows, channels), dim3(warp_size, peak_rows), 0, stream,
+                           weights, rows, scratch));
+    CUDA_TRY(launch_kernel(weight_scales, item_blocks(fg_pitch(channels)), item_threads, 0, stream, weights,
+                           scratch, out, packed->multipliers, packed->biases));
+    if (packed->layout != FG_LAYOUT_COLUMNS)
+        return launch_kernel(pack_taps, item_blocks(groups), item_threads, 0, stream, weights, scratch,
+                             *packed);
+    const int blocks = packed->columns.block_count;
+    return launch_kernel(pack_columns, dim3(blocks, FG_MIN(item_blocks(groups / blocks), 1024u)),
+                         item_threads, 0, stream, weights, scratch, *packed);
+}
+
+cudaError_t fg_cuda_sample(const float *images, fg_sampling sampling, fg_launch launch) {
+    return launch_kernel(sample, launch.count, scale_threads, 0, launch.stream, images, sampling);
+}
+
+cudaError_t fg_cuda_checksum(const void *data, size_t bytes, unsigned long long *sum, cudaStream_t stream) {
+    return launch_kernel(checksum, 256, item_threads, 0, stream,
+                         static_cast<const unsigned long long *>(data), bytes / 8, sum);
 }

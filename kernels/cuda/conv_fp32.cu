@@ -6,31 +6,30 @@
 //         each. Shared memory has the inputs as [channel][row] and the weights as [channel][output].
 // Warps   All alike: each loads the next step into registers, multiplies this one, then stores the next.
 
+#include "cuda/float_call.cuh"
 #include "cuda/gather.cuh"
-#include "cuda/launch.cuh"
 
 namespace {
 
 constexpr int thread_count = 256, step = 16, thread_columns = 4;
 constexpr int wide_rows = 128, wide_columns = 64, narrow_rows = 256, narrow_columns = 4;
-constexpr int short_rows = 32, least_wide_blocks = 256;
-constexpr int most_narrow_channels = 12;
+constexpr int short_rows = 32, min_wide_blocks = 256;
+constexpr int max_narrow_channels = 12;
 
 template <int Rows, int Columns>
-__global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer,
-                                                          const float *__restrict__ parameters,
-                                                          const float *__restrict__ in,
-                                                          float *__restrict__ out, int count) {
+__global__ __launch_bounds__(thread_count) void conv_fp32(const GRID_CONSTANT fg_float_call call,
+                                                          const fg_conv conv, int count) {
+    const float *__restrict__ in = call.operands[FG_OPERAND_A].data, *__restrict__ bias =
+                                                                         call.operands[FG_OPERAND_BIAS].data;
     constexpr int thread_rows = Rows * Columns / thread_columns / thread_count;
     constexpr int input_loads = Rows * step / thread_count,
                   weight_loads = FG_CEIL_DIV(step * Columns, thread_count);
     __shared__ Row rows[Rows];
     __shared__ __align__(16) float inputs[step][Rows + 4], weights[step][Columns];
 
-    const int in_channels = layer.in.channels / layer.groups,
-              out_channels = layer.out.channels / layer.groups;
+    const int in_channels = conv.in.channels / conv.groups, out_channels = conv.out.channels / conv.groups;
     const int group_blocks = FG_CEIL_DIV(out_channels, Columns);
-    const Gather g(layer, Rows, layer.groups * group_blocks);
+    const Gather g(conv, Rows, conv.groups * group_blocks);
     const int group = g.column_block / group_blocks, first_column = g.column_block % group_blocks * Columns;
     const int thread = threadIdx.x;
     if (thread < Rows)
@@ -47,16 +46,16 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer,
             if (cursor.channel == 0)
                 sources[i] = cursor.source(g, rows[(i * thread_count + thread) / step]);
             bool real = sources[i] >= 0 && channel < in_channels;
-            next_inputs[i] = real ? in[sources[i] * layer.in.channels + group * in_channels + channel] : 0;
+            next_inputs[i] = real ? in[sources[i] * conv.in.channels + group * in_channels + channel] : 0;
         }
-        const float *tap = parameters + layer.weights + group * out_channels +
-                           static_cast<size_t>(cursor.tap(g)) * in_channels * layer.out.channels;
+        const float *tap = call.operands[FG_OPERAND_B].data + group * out_channels +
+                           static_cast<size_t>(cursor.tap(g)) * in_channels * conv.out.channels;
 #pragma unroll
         for (int i = 0; i < weight_loads; i++) {
             int at = i * thread_count + thread;
             int from = cursor.channel + at / Columns, to = first_column + at % Columns;
             next_weights[i] =
-                from < in_channels && to < out_channels ? tap[from * layer.out.channels + to] : 0;
+                from < in_channels && to < out_channels ? tap[from * conv.out.channels + to] : 0;
         }
     };
 
@@ -87,27 +86,33 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(fg_layer layer,
         __syncthreads();
     }
 
+    const fg_function activation = call.node.epilogue.activation;
+    const bool is_simple = fg_node_is_plain(&call.node) && activation.kind <= FG_FUNCTION_RELU;
 #pragma unroll
     for (int r = 0; r < thread_rows; r++)
 #pragma unroll
         for (int c = 0; c < thread_columns; c++) {
-            int channel = group * out_channels + first_column + column + c;
-            if (rows[row + r].image >= 0 && first_column + column + c < out_channels)
-                out[rows[row + r].out_pixel * layer.out.channels + channel] =
-                    fg_activate(layer.activation, sums[r][c] + parameters[layer.bias + channel]);
+            const int channel = group * out_channels + first_column + column + c, image = rows[row + r].image;
+            if (image < 0 || first_column + column + c >= out_channels)
+                continue;
+            const int index = rows[row + r].out_pixel * conv.out.channels + channel;
+            const float linear = sums[r][c] + (bias ? bias[channel] : 0);
+            call.out[index] =
+                !is_simple ? finish_element(call, image, index - image * fg_shape_size(conv.out), sums[r][c])
+                : activation.kind == FG_FUNCTION_RELU && linear < 0 ? 0
+                                                                    : linear;
         }
 }
 
-unsigned block_count(const fg_layer &layer, int count, int rows, int columns) {
-    return Gather::block_count(layer, count, rows,
-                               layer.groups * FG_CEIL_DIV(layer.out.channels / layer.groups, columns));
+unsigned block_count(const fg_conv &conv, int count, int rows, int columns) {
+    return Gather::block_count(conv, count, rows,
+                               conv.groups * FG_CEIL_DIV(conv.out.channels / conv.groups, columns));
 }
 
 template <int Rows, int Columns>
-cudaError_t run(const fg_layer &layer, const float *parameters, const float *in, float *out,
-                fg_launch launch) {
-    return launch_kernel(conv_fp32<Rows, Columns>, block_count(layer, launch.count, Rows, Columns),
-                         thread_count, 0, launch.stream, layer, parameters, in, out, launch.count);
+cudaError_t run(const fg_float_call &call, const fg_conv &conv, fg_launch launch) {
+    return launch_kernel(conv_fp32<Rows, Columns>, block_count(conv, launch.count, Rows, Columns),
+                         thread_count, 0, launch.stream, call, conv, launch.count);
 }
 
 } // namespace
@@ -117,11 +122,11 @@ cudaError_t fg_cuda_prepare_conv_fp32() {
                            conv_fp32<narrow_rows, narrow_columns>);
 }
 
-cudaError_t fg_cuda_conv_fp32(const fg_layer *layer, const float *parameters, const float *in, float *out,
-                              fg_launch launch) {
-    if (layer->out.channels / layer->groups <= most_narrow_channels)
-        return run<narrow_rows, narrow_columns>(*layer, parameters, in, out, launch);
-    if (block_count(*layer, launch.count, wide_rows, wide_columns) < least_wide_blocks)
-        return run<short_rows, wide_columns>(*layer, parameters, in, out, launch);
-    return run<wide_rows, wide_columns>(*layer, parameters, in, out, launch);
+cudaError_t fg_cuda_conv_fp32(const fg_float_call *call, fg_launch launch) {
+    const fg_conv conv = fg_node_conv(&call->node);
+    if (conv.out.channels / conv.groups <= max_narrow_channels)
+        return run<narrow_rows, narrow_columns>(*call, conv, launch);
+    if (block_count(conv, launch.count, wide_rows, wide_columns) < min_wide_blocks)
+        return run<short_rows, wide_columns>(*call, conv, launch);
+    return run<wide_rows, wide_columns>(*call, conv, launch);
 }

@@ -1,7 +1,7 @@
 // Convolutions and transposed convolutions on Hopper: wgmma, TMA and one persistent block per multiprocessor.
 //
 // GEMM     M = 64 output channels (the weights), N = 256 columns (pixels x images), K = 64 input channels of
-//          one tap. tiles.h defines units, slabs, jobs and tiles; the kernel only walks those tables.
+//          one tap. tiles.h defines units, slabs, pairs and tiles; the kernel only walks those tables.
 // Layout   A slab is [pixel][image][64 channels]: 128 swizzled bytes a column. A tap that reads s pixels
 //          further along is the same slab s * images columns later, so one load serves every tap of an input
 //          row. TMA fills what lies outside the map with zeros, and clips the stores.
@@ -32,7 +32,18 @@ constexpr int piece_count = FG_TILE_COLUMNS / piece_columns, piece_pairs = sum_c
 
 // Shared memory: the staging ring, the slab ring, a weight ring per consumer, and last the barriers.
 constexpr int staging_bytes = piece_count * piece_bytes;
-constexpr int least_weight_stages = 4;
+constexpr int min_weight_stages = 4;
+
+static_assert(sum_count == 128 && FG_TILE_CHANNELS == 64, "a consumer holds one product of M = 64, N = 256");
+static_assert(piece_bytes % swizzle_bytes == 0 && weight_bytes % swizzle_bytes == 0,
+              "slots keep the swizzle's alignment");
+static_assert(piece_count <= max_stages &&
+                  (1 + 2 * FG_TILE_UNITS) * ring_barrier_bytes <= shared_bytes - barriers_offset,
+              "each slot has barriers");
+static_assert(staging_bytes + 2 * FG_TILE_MAX_SLAB_BYTES + min_weight_stages * FG_TILE_UNITS * weight_bytes <=
+                  barriers_offset,
+              "two of the largest slabs fit");
+static_assert(56 + FG_TILE_UNITS * 224 <= 65536 / warpgroup_size, "the warpgroups' registers fit");
 
 struct Problem {
     CUtensorMap in, weights, out[FG_TILE_MAX_PHASES];
@@ -59,13 +70,13 @@ __device__ Ring weight_ring(const Problem &p, uint32_t shared, int side) {
     return ring_at(shared, FG_TILE_UNITS + 1 + side, offset, weight_bytes, p.weight_stages);
 }
 
-// Calls visit(job, first image, how many tiles this block has run before).
+// Calls visit(pair, first image, how many tiles this block has run before).
 template <typename Visit>
 __device__ void for_each_tile(const Problem &p, Visit visit) {
     for (int i = p.plan.starts[blockIdx.x], end = p.plan.starts[blockIdx.x + 1], turn = 0; i < end; i++) {
         fg_tile tile = p.plan.tiles[i];
         if (tile.image < p.count)
-            visit(p.plan.jobs[tile.job], tile.image, turn++);
+            visit(p.plan.pairs[tile.pair], tile.image, turn++);
     }
 }
 
@@ -75,28 +86,18 @@ __device__ bool is_inside(const Problem &p, fg_unit unit) {
 
 // Producers and consumers must agree on this order.
 template <typename Visit>
-__device__ void for_each_slab(const Problem &p, const fg_job &job, Visit visit) {
-    const fg_slab *first = p.plan.slabs + job.first_slab, *end = first + job.slab_count;
+__device__ void for_each_slab(const Problem &p, const fg_unit_pair &pair, Visit visit) {
+    const fg_slab *first = p.plan.slabs + pair.first_slab, *end = first + pair.slab_count;
     for (int block = 0; block < p.channel_blocks; block++)
         for (const fg_slab *slab = first; slab < end; slab++)
             visit(*slab, block * FG_TILE_CHANNELS);
 }
 
-// Calls visit(plane of the input, plane of the weights, whether they are FP8).
-template <typename Visit>
-__device__ void for_each_pass(const Problem &p, Visit visit) {
-    if (p.scheme == FG_SCHEME_FP8)
-        visit(1, FG_SCHEME_FP8, std::true_type{});
-#pragma unroll 1
-    for (int pass = p.scheme == FG_SCHEME_SPLIT ? 2 : 0; pass >= 0; pass--)
-        visit(pass == 2, pass == 1 ? FG_SCHEME_SPLIT : 0, std::false_type{});
-}
-
 __device__ void produce_slabs(const Problem &p, Ring ring) {
     ptx::wait_for_earlier_kernel(); // only this warp need wait: every store follows from a slab
-    for_each_tile(p, [&](const fg_job &job, int image, int) {
-        for_each_pass(p, [&](int plane, int, auto) {
-            for_each_slab(p, job, [&](const fg_slab &slab, int channel) {
+    for_each_tile(p, [&](const fg_unit_pair &pair, int image, int) {
+        for_each_pass(p.scheme, [&](int plane, int, auto) {
+            for_each_slab(p, pair, [&](const fg_slab &slab, int channel) {
                 ring.fill(p.in, channel, image, slab.x, slab.y, plane);
             });
         });
@@ -104,10 +105,10 @@ __device__ void produce_slabs(const Problem &p, Ring ring) {
 }
 
 __device__ void produce_weights(const Problem &p, Ring ring, int side) {
-    for_each_tile(p, [&](const fg_job &job, int, int) {
-        const int row = job.units[side].channel;
-        for_each_pass(p, [&](int, int plane, auto) {
-            for_each_slab(p, job, [&](const fg_slab &slab, int channel) {
+    for_each_tile(p, [&](const fg_unit_pair &pair, int, int) {
+        const int row = pair.units[side].channel;
+        for_each_pass(p.scheme, [&](int, int plane, auto) {
+            for_each_slab(p, pair, [&](const fg_slab &slab, int channel) {
                 for (unsigned shifts = slab.shifts[side]; shifts; shifts &= shifts - 1)
                     ring.fill(p.weights, channel, row, slab.taps[side][__ffs(shifts) - 1], plane, 0);
             });
@@ -119,10 +120,10 @@ template <int Planes>
 __device__ void store_units(const Problem &p, uint32_t shared) {
     for (Ring first = staging_ring(shared, 0); first.lap == 0; first.advance())
         ptx::barrier_arrive(first.empty());
-    for_each_tile(p, [&](const fg_job &job, int image, int turn) {
+    for_each_tile(p, [&](const fg_unit_pair &pair, int image, int turn) {
 #pragma unroll 1
         for (int side = 0; side < FG_TILE_UNITS; side++) {
-            const fg_unit unit = job.units[side];
+            const fg_unit unit = pair.units[side];
             Ring ring = staging_ring(shared, side), next_user = ring;
             ring.lap = turn * Planes % 2;
             auto free_slot = [&](int piece) {
@@ -151,7 +152,7 @@ __device__ void store_units(const Problem &p, uint32_t shared) {
 }
 
 // A consumer's products.
-struct Multiplier {
+struct MainLoop {
     const Problem &p;
     Ring slabs, weights;
     uint32_t held_weights = 0, held_slab = 0; // `empty` barriers of what the products in flight still read
@@ -196,10 +197,10 @@ struct Multiplier {
         slabs.advance();
     }
 
-    __device__ void multiply_unit(const fg_job &job, int side) {
+    __device__ void multiply_unit(const fg_unit_pair &pair, int side) {
         started = 0;
-        for_each_pass(p, [&](int, int, auto fp8) {
-            for_each_slab(p, job,
+        for_each_pass(p.scheme, [&](int, int, auto fp8) {
+            for_each_slab(p, pair,
                           [&](const fg_slab &slab, int) { multiply_slab<fp8.value>(slab.shifts[side]); });
             drain();
             ptx::wgmma_pin(sums);
@@ -210,7 +211,7 @@ struct Multiplier {
 // A consumer's epilogue for one unit. Pair i of a piece holds channel 8 (i % 2) + lane / 4 of the warp's 16,
 // in columns 8 (i / 2) + 2 (lane % 4) and the next.
 template <fg_scheme Out>
-struct Finisher {
+struct Epilogue {
     static constexpr int planes = Out == FG_SCHEME_HALF ? 1 : 2;
     const Problem &p;
     const int image;
@@ -219,7 +220,7 @@ struct Finisher {
     const int warp = threadIdx.x / warp_size % warpgroup_warps, lane = threadIdx.x % warp_size;
     float multipliers[2] = {}, biases[2] = {};
 
-    __device__ Finisher(const Problem &p, fg_unit unit, int image, Ring ring, int turn)
+    __device__ Epilogue(const Problem &p, fg_unit unit, int image, Ring ring, int turn)
         : p(p), image(image), inside(is_inside(p, unit)), staging(ring) {
         staging.lap = turn * planes % 2;
 #pragma unroll
@@ -324,18 +325,18 @@ __global__ __launch_bounds__(thread_count, 1) void conv_sm90(const __grid_consta
         else if (warp <= FG_TILE_UNITS)
             produce_weights(p, weight_ring(p, shared, warp - 1), warp - 1);
         else
-            store_units<Finisher<Out>::planes>(p, shared);
+            store_units<Epilogue<Out>::planes>(p, shared);
     } else {
         ptx::registers_raise<224>();
         const int side = warp / warpgroup_warps - 1;
-        Multiplier multiplier = {p, slab_ring(p, shared), weight_ring(p, shared, side)};
-        for_each_tile(p, [&](const fg_job &job, int image, int turn) {
-            Finisher<Out> finisher(p, job.units[side], image, staging_ring(shared, side), turn);
-            multiplier.multiply_unit(job, side);
+        MainLoop main_loop = {p, slab_ring(p, shared), weight_ring(p, shared, side)};
+        for_each_tile(p, [&](const fg_unit_pair &pair, int image, int turn) {
+            Epilogue<Out> epilogue(p, pair.units[side], image, staging_ring(shared, side), turn);
+            main_loop.multiply_unit(pair, side);
             if (p.slope == 0)
-                finisher.template finish<true>(multiplier.sums);
+                epilogue.template finish<true>(main_loop.sums);
             else
-                finisher.template finish<false>(multiplier.sums);
+                epilogue.template finish<false>(main_loop.sums);
         });
     }
 }
@@ -357,8 +358,8 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
     p.multipliers = packed.multipliers;
     p.biases = packed.biases;
     p.flags = launch.flags;
-    p.slope = call->slope;
-    p.scheme = call->in.scheme;
+    p.slope = fg_slope_of(call->epilogue.steps.activation);
+    p.scheme = call->in.format;
     p.count = launch.count;
     p.channel_blocks = FG_CEIL_DIV(packed.pitch, FG_TILE_CHANNELS);
     p.out_pitch = packed.rows;
@@ -366,21 +367,21 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
     p.slab_bytes = fg_slab_bytes(plan.pixels, plan.halo);
     constexpr int ring_bytes = barriers_offset - staging_bytes,
                   weight_stage_bytes = FG_TILE_UNITS * weight_bytes;
-    p.slab_stages = (ring_bytes - least_weight_stages * weight_stage_bytes) / p.slab_bytes;
-    p.weight_stages = FG_MIN((ring_bytes - p.slab_stages * p.slab_bytes) / weight_stage_bytes, most_stages);
-    p.out_height = call->layer.out.height;
+    p.slab_stages = (ring_bytes - min_weight_stages * weight_stage_bytes) / p.slab_bytes;
+    p.weight_stages = FG_MIN((ring_bytes - p.slab_stages * p.slab_bytes) / weight_stage_bytes, max_stages);
+    p.out_height = call->conv.out.height;
 
     CUDA_TRY(encode_weights(p.weights, packed, FG_TILE_CHANNELS));
-    CUDA_TRY(encode_planes(p.in, call->in, call->layer.in, p.count, 0, 1, p.images, plan.pixels + plan.halo));
-    int phases = fg_axis_x(&call->layer).phases, piece_images = FG_MIN(p.images, piece_columns);
+    CUDA_TRY(encode_planes(p.in, call->in, call->conv.in, p.count, 0, 1, p.images, plan.pixels + plan.halo));
+    int phases = fg_axis_x(&call->conv).phases, piece_images = FG_MIN(p.images, piece_columns);
     for (int phase = 0; phase < phases; phase++) {
-        p.out_widths[phase] = fg_phase_size(fg_axis_x(&call->layer), phase);
-        CUDA_TRY(encode_planes(p.out[phase], call->out, call->layer.out, p.count, phase, phases, piece_images,
-                               piece_columns / piece_images));
+        p.out_widths[phase] = fg_phase_size(fg_axis_x(&call->conv), phase);
+        CUDA_TRY(encode_planes(p.out[phase], call->epilogue.out, call->conv.out, p.count, phase, phases,
+                               piece_images, piece_columns / piece_images));
     }
-    auto kernel = call->out.scheme == FG_SCHEME_HALF  ? conv_sm90<FG_SCHEME_HALF>
-                  : call->out.scheme == FG_SCHEME_FP8 ? conv_sm90<FG_SCHEME_FP8>
-                                                      : conv_sm90<FG_SCHEME_SPLIT>;
+    auto kernel = call->epilogue.out.format == FG_SCHEME_HALF  ? conv_sm90<FG_SCHEME_HALF>
+                  : call->epilogue.out.format == FG_SCHEME_FP8 ? conv_sm90<FG_SCHEME_FP8>
+                                                               : conv_sm90<FG_SCHEME_SPLIT>;
     return launch_kernel<Start::early>(kernel, plan.block_count, thread_count, shared_bytes, launch.stream,
                                        p);
 }

@@ -1,4 +1,4 @@
-// The implicit GEMM that conv_fp32.cu and conv_mma.cu share. Each phase of the output (phases.h) is a GEMM of
+// The implicit GEMM of conv_fp32.cu. Each phase of the output (phases.h) is a GEMM of
 // its own: a row is one output pixel of one image, and the sum runs over the phase's taps and input channels.
 #pragma once
 
@@ -16,15 +16,15 @@ struct Gather {
     fg_axis y, x;
     int phase_y, phase_x, first_row, column_block;
 
-    static unsigned block_count(const fg_layer &layer, int count, int tile_rows, int column_blocks) {
-        fg_axis y = fg_axis_y(&layer), x = fg_axis_x(&layer);
+    static unsigned block_count(const fg_conv &conv, int count, int tile_rows, int column_blocks) {
+        fg_axis y = fg_axis_y(&conv), x = fg_axis_x(&conv);
         unsigned rows = count * fg_phase_size(y, 0) * fg_phase_size(x, 0);
         return FG_CEIL_DIV(rows, tile_rows) * FG_MIN(y.phases, y.out) * FG_MIN(x.phases, x.out) *
                column_blocks;
     }
 
-    __device__ Gather(const fg_layer &layer, int tile_rows, int column_blocks)
-        : y(fg_axis_y(&layer)), x(fg_axis_x(&layer)) {
+    __device__ Gather(const fg_conv &conv, int tile_rows, int column_blocks)
+        : y(fg_axis_y(&conv)), x(fg_axis_x(&conv)) {
         int phases_y = min(y.phases, y.out), phases_x = min(x.phases, x.out);
         int place = blockIdx.x / column_blocks;
         column_block = blockIdx.x % column_blocks;

@@ -19,9 +19,9 @@ constexpr int strip_pixels = 32, slab_pixels = strip_pixels + FG_HEAD_SHIFTS - 1
 struct Walks {
     int strips, first, end;
 
-    static Walks of(const fg_layer &layer) {
-        return {FG_CEIL_DIV(layer.out.width, 2 * strip_pixels), layer.y.pad >> 1,
-                ((layer.out.height - 1 + layer.y.pad) >> 1) + 1};
+    static Walks of(const fg_conv &conv) {
+        return {FG_CEIL_DIV(conv.out.width, 2 * strip_pixels), conv.y.pad >> 1,
+                ((conv.out.height - 1 + conv.y.pad) >> 1) + 1};
     }
 };
 
@@ -32,17 +32,18 @@ struct HeadEpilogue {
     const int n = threadIdx.x % 4 * 2;
     float multipliers[2], biases[2];
 
-    __device__ static float height_of(fg_activation activation) {
-        return activation.kind == FG_ACTIVATION_TANH ? 2 : activation.kind == FG_ACTIVATION_SIGMOID;
+    __device__ static float height_of(fg_function activation) {
+        return activation.kind == FG_FUNCTION_TANH ? 2 : activation.kind == FG_FUNCTION_SIGMOID;
     }
 
     __device__ explicit HeadEpilogue(const fg_tensor_call &call)
-        : height(height_of(call.layer.activation)), slope(call.slope) {
+        : height(height_of(call.epilogue.steps.activation)),
+          slope(fg_slope_of(call.epilogue.steps.activation)) {
         constexpr float log2_e = 1.4426950408889634f;
         const float stretch = height > 0 ? height * log2_e : 1;
         for (int i = 0; i < 2; i++) {
-            multipliers[i] = stretch * call.packed.multipliers[(n + i) % call.layer.out.channels];
-            biases[i] = stretch * call.packed.biases[(n + i) % call.layer.out.channels];
+            multipliers[i] = stretch * call.packed.multipliers[(n + i) % call.conv.out.channels];
+            biases[i] = stretch * call.packed.biases[(n + i) % call.conv.out.channels];
         }
     }
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int warp_count = 4, thread_count = warp_count * warp_size, stage_count = 4;
 constexpr int slab_bytes = slab_pixels * row_bytes;
-constexpr int wanted_warps_per_multiprocessor = 16, least_band_rows = 8;
+constexpr int wanted_warps_per_multiprocessor = 16, min_band_rows = 8;
 
 struct Problem {
     fg_tensor_call call;
@@ -50,10 +50,11 @@ struct Reader {
 
     __device__ Reader(const fg_tensor_call &call, uint32_t ring, const Task &task, int first_y, int rows)
         : call(call), ring(ring), stages_left(rows * (call.packed.pitch / row_channels)) {
-        const fg_shape &map = call.layer.in;
-        int x = task.strip + fg_axis_lowest_offset(fg_axis_x(&call.layer)) + lane / row_chunks;
+        const fg_shape &map = call.conv.in;
+        int x = task.strip + fg_axis_lowest_offset(fg_axis_x(&call.conv)) + lane / row_chunks;
         int64_t pixel = (static_cast<int64_t>(task.image) * map.height + first_y) * map.width + x;
-        from = call.in.data + pixel * call.packed.pitch + lane % row_chunks * chunk_channels;
+        from = static_cast<const uint16_t *>(call.in.data) + pixel * call.packed.pitch +
+               lane % row_chunks * chunk_channels;
         for (int i = 0; i < slab_copies; i++, x += copy_pixels)
             inside |= (x >= 0 && x < map.width) << i;
     }
@@ -77,7 +78,7 @@ struct Reader {
             channel += row_channels;
             if (channel == pitch) {
                 channel = 0;
-                from += (call.layer.in.width - 1) * pitch;
+                from += (call.conv.in.width - 1) * pitch;
             }
         }
         ptx::copy_commit();
@@ -103,16 +104,16 @@ struct Writer {
     const size_t origin; // of the image
 
     __device__ Writer(const fg_tensor_call &call, const Task &task)
-        : call(call), epilogue(call), channels(call.layer.out.channels),
-          row_size(call.layer.out.width * channels),
+        : call(call), epilogue(call), channels(call.conv.out.channels),
+          row_size(call.conv.out.width * channels),
           first(epilogue.n < 2 * channels
                     ? (task.strip + threadIdx.x % warp_size / 4) * 2 * channels + epilogue.n
                     : row_size),
-          origin(task.image * fg_shape_size(call.layer.out) + first) {}
+          origin(task.image * fg_shape_size(call.conv.out) + first) {}
 
     template <typename Pair, typename Convert>
     __device__ void store(int y, const float (&values)[row_values], Convert convert) const {
-        Pair *to = static_cast<Pair *>(call.images) + (origin + y * row_size) / 2;
+        Pair *to = static_cast<Pair *>(call.epilogue.out.data) + (origin + y * row_size) / 2;
 #pragma unroll
         for (int i = 0; i < row_values / 2; i++)
             ptx::store_if(16 * channels * i < row_size - first, to + 8 * channels * i,
@@ -120,15 +121,16 @@ struct Writer {
     }
 
     __device__ void write_row(int y, const float (&sums)[m_tiles][4]) const {
-        if (y < 0 || y >= call.layer.out.height)
+        if (y < 0 || y >= call.conv.out.height)
             return;
         float values[row_values];
         epilogue.scale(sums[0], values);
         epilogue.activate(values);
-        if (call.pixels.dtype == FG_DTYPE_FLOAT32)
+        if (call.epilogue.out.format == FG_FORMAT_FLOAT)
             store<float2>(y, values, [](float value) { return value; });
         else
-            store<uchar2>(y, values, [&](float value) { return fg_quantize(call.pixels.quantizer, value); });
+            store<uchar2>(y, values,
+                          [&](float value) { return fg_quantize(call.epilogue.quantizer, value); });
     }
 };
 
@@ -139,7 +141,7 @@ __device__ void fetch_weights(const fg_packed &packed, uint32_t to) {
 #pragma unroll 1
     for (int tile = threadIdx.x / warp_size; tile < tiles; tile += warp_count) {
         int shift = tile % FG_HEAD_SHIFTS, plane = tile / FG_HEAD_SHIFTS % Planes;
-        const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(packed) +
+        const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(&packed) +
                                shift * packed.rows * packed.pitch +
                                tile / FG_HEAD_SHIFTS / Planes * row_channels;
         for (int row = lane / row_chunks; row < KernelRows * 8; row += copy_pixels)
@@ -180,9 +182,9 @@ __global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const GRID_
     constexpr int ring_bytes = stage_count * Reader<Planes>::stage_bytes, lead_in = (KernelRows - 1) / 2;
     extern __shared__ __align__(128) uint8_t memory[];
     const uint32_t shared = ptx::shared_address(memory), weights = shared + warp_count * ring_bytes;
-    const fg_layer &layer = p.call.layer;
+    const fg_conv &conv = p.call.conv;
     const Task task(p);
-    const int first_y = max(task.begin - lead_in, 0), end_y = min(task.end, layer.in.height);
+    const int first_y = max(task.begin - lead_in, 0), end_y = min(task.end, conv.in.height);
     Reader<Planes> reader(p.call, shared + threadIdx.x / warp_size * ring_bytes, task, first_y,
                           task.image < p.count ? end_y - first_y : 0);
 
@@ -203,8 +205,8 @@ __global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const GRID_
                 multiply<Planes>(sums, reader.next(),
                                  weights + block * Planes * FG_HEAD_SHIFTS * KernelRows * 8 * row_bytes);
         if (y >= task.begin) {
-            writer.write_row(2 * y - layer.y.pad, sums[0]);
-            writer.write_row(2 * y - layer.y.pad + 1, sums[1]);
+            writer.write_row(2 * y - conv.y.pad, sums[0]);
+            writer.write_row(2 * y - conv.y.pad + 1, sums[1]);
         }
         roll<2 * row_values, KernelRows * row_values>(sums[0][0]);
     }
@@ -226,18 +228,18 @@ int fg_cuda_head_mma_shared_bytes(int pitch) {
 }
 
 cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch) {
-    const fg_layer &layer = call->layer;
+    const fg_conv &conv = call->conv;
     Problem p = {};
     p.call = *call;
     p.count = launch.count;
-    p.walks = Walks::of(layer);
+    p.walks = Walks::of(conv);
     int rows = p.walks.end - p.walks.first;
     int wanted_bands =
-        FG_CEIL_DIV(call->multiprocessors * wanted_warps_per_multiprocessor, p.count * p.walks.strips);
-    p.band_rows = FG_MAX(FG_CEIL_DIV(rows, wanted_bands), least_band_rows);
+        FG_CEIL_DIV(launch.multiprocessors * wanted_warps_per_multiprocessor, p.count * p.walks.strips);
+    p.band_rows = FG_MAX(FG_CEIL_DIV(rows, wanted_bands), min_band_rows);
     p.bands = FG_CEIL_DIV(rows, p.band_rows);
 
-    int planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1, kernel_rows = FG_MAX(layer.y.kernel, 4);
+    int planes = call->in.format == FG_SCHEME_SPLIT ? 2 : 1, kernel_rows = FG_MAX(conv.y.kernel, 4);
     auto kernel = kernel_rows == 4 ? (planes == 2 ? head_mma<2, 4> : head_mma<1, 4>)
                                    : (planes == 2 ? head_mma<2, 5> : head_mma<1, 5>);
     return launch_kernel(kernel, FG_CEIL_DIV(p.count * p.walks.strips * p.bands, warp_count), thread_count,

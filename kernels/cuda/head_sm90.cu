@@ -58,7 +58,7 @@ __device__ void for_each_row(const Problem &p, Restart restart, Visit visit) {
 
 // The channel blocks to read in row y. Each has a slab per plane, the corrections first.
 __device__ int blocks_in_row(const Problem &p, int y) {
-    return y >= 0 && y < p.call.layer.in.height ? p.channel_blocks : 0;
+    return y >= 0 && y < p.call.conv.in.height ? p.channel_blocks : 0;
 }
 
 template <int Planes>
@@ -67,7 +67,7 @@ __device__ void produce(const Problem &p, Ring weights, Ring slabs) {
         for (int plane = 0; plane < Planes; plane++)
             weights.fill(p.weights, block * FG_TILE_CHANNELS, 0, 0, plane * FG_SCHEME_SPLIT, 0);
     ptx::wait_for_earlier_kernel();
-    const int offset = fg_axis_lowest_offset(fg_axis_x(&p.call.layer));
+    const int offset = fg_axis_lowest_offset(fg_axis_x(&p.call.conv));
     for_each_row(
         p, [] {},
         [&](int image, int x, int y, bool) {
@@ -94,7 +94,7 @@ struct Writer {
     const int consumer;
     uint8_t *const buffers;
     const HeadEpilogue epilogue{p.call};
-    const int pixel_values = 2 * p.call.layer.out.channels;
+    const int pixel_values = 2 * p.call.conv.out.channels;
     const int first =
         (threadIdx.x % warp_size / 4 * consumer_pixels + threadIdx.x / warp_size % warpgroup_warps * 2) *
             pixel_values +
@@ -128,21 +128,21 @@ struct Writer {
         if (!waiting)
             return;
         waiting = false;
-        const fg_layer &layer = p.call.layer;
+        const fg_conv &conv = p.call.conv;
         const bool leader = threadIdx.x % warpgroup_size == 0;
         uint8_t *buffer = buffers + turn++ % 2 * buffer_bytes;
         epilogue.activate(values);
-        if (epilogue.n < pixel_values && p.call.pixels.dtype == FG_DTYPE_FLOAT32)
+        if (epilogue.n < pixel_values && p.call.epilogue.out.format == FG_FORMAT_FLOAT)
             stage<float2>(buffer, [](float value) { return value; });
         else if (epilogue.n < pixel_values)
-            stage<uchar2>(buffer, [&](float value) { return fg_quantize(p.call.pixels.quantizer, value); });
+            stage<uchar2>(buffer, [&](float value) { return fg_quantize(p.call.epilogue.quantizer, value); });
         ptx::fence_async();
         if (leader)
             ptx::tma_wait_read<0>();
         ptx::warpgroup_sync(1 + consumer);
-        if (leader && 2 * x < layer.out.width)
-            for (int ky = 0, out_y = 2 * y - layer.y.pad; ky < 2; ky++, out_y++)
-                if (out_y >= 0 && out_y < layer.out.height)
+        if (leader && 2 * x < conv.out.width)
+            for (int ky = 0, out_y = 2 * y - conv.y.pad; ky < 2; ky++, out_y++)
+                if (out_y >= 0 && out_y < conv.out.height)
                     ptx::tma_store(ptx::shared_address(buffer) + ky * staged_row_bytes, p.out,
                                    x * pixel_values, image, out_y, 0, 0);
     }
@@ -220,20 +220,21 @@ cudaError_t fg_cuda_prepare_head_sm90() {
 }
 
 cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
-    const fg_shape &out = call->layer.out;
+    const fg_shape &out = call->conv.out;
     Problem p = {};
     p.call = *call;
-    p.walks = Walks::of(call->layer);
+    p.walks = Walks::of(call->conv);
     p.row_count = static_cast<int64_t>(FG_CEIL_DIV(launch.count, images)) * p.walks.strips *
                   (p.walks.end - p.walks.first);
     p.channel_blocks = FG_CEIL_DIV(call->packed.pitch, FG_TILE_CHANNELS);
-    const int planes = call->in.scheme == FG_SCHEME_SPLIT ? 2 : 1;
+    const int planes = call->in.format == FG_SCHEME_SPLIT ? 2 : 1;
     p.slab_stages = slab_stages(p.channel_blocks * planes);
 
     const int row_size = out.width * out.channels;
-    CUDA_TRY(encode_planes(p.in, call->in, call->layer.in, launch.count, 0, 1, images, slab_pixels));
+    CUDA_TRY(encode_planes(p.in, call->in, call->conv.in, launch.count, 0, 1, images, slab_pixels));
     CUDA_TRY(encode_weights(p.weights, call->packed, weight_rows, FG_HEAD_SHIFTS));
-    CUDA_TRY(encode_map(p.out, call->images, fg_dtype_bytes(call->pixels.dtype),
+    CUDA_TRY(encode_map(p.out, call->epilogue.out.data,
+                        (call->epilogue.out.format == FG_FORMAT_FLOAT ? sizeof(float) : 1),
                         {{row_size, 1, 2 * consumer_pixels * out.channels},
                          {launch.count, fg_shape_size(out), images},
                          {out.height, static_cast<size_t>(row_size)},
@@ -241,6 +242,6 @@ cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
                          {}}));
     auto kernel = call->packed.pitch < FG_TILE_CHANNELS ? (planes == 2 ? head_sm90<2, 2> : head_sm90<1, 2>)
                                                         : (planes == 2 ? head_sm90<2, 4> : head_sm90<1, 4>);
-    return launch_kernel<Start::early>(kernel, FG_MIN(p.row_count, call->multiprocessors), thread_count,
+    return launch_kernel<Start::early>(kernel, FG_MIN(p.row_count, launch.multiprocessors), thread_count,
                                        shared_bytes, launch.stream, p);
 }

@@ -3,13 +3,13 @@
 #ifndef FG_CUDA_KERNELS_H
 #define FG_CUDA_KERNELS_H
 
+#include "cuda/columns.h"
 #include "cuda/tiles.h"
-#include "shared/layer.h"
+#include "shared/node.h"
 #include "shared/pixels.h"
 #include "shared/seeding.h"
 
 #include <cuda_runtime_api.h>
-#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,146 +20,264 @@ typedef struct {
     cudaStream_t stream;
     int count;      /* images */
     uint8_t *flags; /* one per image, with room for `count` raised to a multiple of FG_TILE_COLUMNS */
+    int multiprocessors;
 } fg_launch;
 
 /* Each loads its kernels onto the current device, so that their first launch is as quick as any other. */
-cudaError_t fg_cuda_prepare_input(void);
+cudaError_t fg_cuda_prepare_sources(void);
+cudaError_t fg_cuda_prepare_general(void);
 cudaError_t fg_cuda_prepare_conv_fp32(void);
-cudaError_t fg_cuda_prepare_pointwise(void);
-cudaError_t fg_cuda_prepare_planes(void);
+cudaError_t fg_cuda_prepare_maps(void);
+cudaError_t fg_cuda_prepare_epilogue_table(void);
 cudaError_t fg_cuda_prepare_calibration(void);
 cudaError_t fg_cuda_prepare_conv_mma(bool *usable);     /* not below sm_80 */
 cudaError_t fg_cuda_prepare_head_mma(int shared_limit); /* only where conv_mma is usable */
-cudaError_t fg_cuda_prepare_conv_sm90(void);            /* these two only on sm_90 */
+cudaError_t fg_cuda_prepare_conv_sm90(void);            /* these three only on sm_90 */
+cudaError_t fg_cuda_prepare_conv_patch_sm90(void);
 cudaError_t fg_cuda_prepare_head_sm90(void);
 
-/* ---- The first layer's input ---- */
+/* ---- The nodes that read the batch ---- */
 
 typedef struct {
-    const float *latents;    /* NULL: seeded */
+    const float *rows;       /* NULL: the latent is seeded, and further inputs get the probe's values */
     const int32_t *labels;   /* NULL: the image's index modulo the classes */
-    const int32_t *picks;    /* the places in the batch to take; NULL: all, in order */
     const uint64_t *indices; /* NULL: they follow `first` */
     uint64_t first;
     fg_seeding seeding;
-    int latent_size, class_count, label_size;
-    bool label_multiplies; /* each value of the row by the latent's */
-    const float *label_table;
+    const int32_t *picks; /* the places in the batch to take; NULL: all, in order */
+    int skipped;          /* places, or picks, before the launch's first image */
+    int row_size, class_count;
     float energy_limit; /* flags a latent with a larger sum of squares */
 } fg_cuda_source;
 
-/* Writes each image's latent and label row, and starts its flag. */
-cudaError_t fg_cuda_input(const fg_cuda_source *source, float *out, fg_launch launch);
+/* The latent also starts each image's flag. With a NULL `out` it does only that. */
+cudaError_t fg_cuda_source_node(const fg_cuda_source *source, const fg_node *node, float *out,
+                                fg_launch launch);
+
+/* Copies the launch's images and their flags to the places that `picks` names. */
+cudaError_t fg_cuda_scatter(const void *images, size_t image_bytes, const int32_t *picks, void *to,
+                            uint8_t *to_flags, fg_launch launch);
 
 /* ---- Float32 kernels, for every GPU and shape ---- */
 
-/* CONV and TCONV. A dense layer is a 1x1 convolution of a 1x1 map. */
-cudaError_t fg_cuda_conv_fp32(const fg_layer *layer, const float *parameters, const float *in, float *out,
-                              fg_launch launch);
+/* An array for each image. A constant has a stride of 0, and an absent operand no data. */
+typedef struct {
+    const float *data;
+    size_t stride;
+} fg_floats;
 
-/* AFFINE, INSTANCE_NORM, RESIZE and GATHER. */
-cudaError_t fg_cuda_pointwise(const fg_layer *layer, const float *parameters, const float *in, float *out,
-                              fg_launch launch);
+typedef struct {
+    fg_node node;
+    fg_floats operands[FG_OPERAND_COUNT];
+    float *out;
+} fg_float_call;
 
-/* Converts the last map to pixels, and flags images that are not finite. */
-cudaError_t fg_cuda_finish(const float *in, int image_size, fg_pixel_format pixels, void *images,
-                           fg_launch launch);
+cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch);   /* any node but INSTANCE_NORM */
+cudaError_t fg_cuda_conv_fp32(const fg_float_call *call, fg_launch launch); /* a node with constant weights */
+cudaError_t fg_cuda_dense_small(const fg_float_call *call,
+                                fg_launch launch); /* DENSE; quick for few images */
 
 /* ---- Maps and weights for the tensor cores ---- */
 
-/* A value is scaled by its channel's power of two and rounded to float16: the high part. A scheme says what
- * else is kept, and so which products make up a * w. */
+/* For the tensor cores, a value is scaled by its channel's power of two and rounded to float16: the high
+ * part. A scheme says what else is kept, and so which products make up a * w. */
 typedef enum {
     FG_SCHEME_HALF,  /* high * high */
     FG_SCHEME_FP8,   /* also a * low(w) + low(a) * w in FP8, which costs one more product */
     FG_SCHEME_SPLIT, /* also high(a) * low(w) + low(a) * high(w) in float16: two more */
     FG_SCHEME_COUNT,
-} fg_scheme;
+
+    /* The other formats of a map, which have no scales and no padding. */
+    FG_FORMAT_FLOAT = FG_SCHEME_COUNT,
+    FG_FORMAT_BYTE, /* of the image only */
+} fg_map_format;
+
+typedef fg_map_format fg_scheme;
 
 enum {
-    FG_PITCH_UNIT = 32,       /* channels are padded with zeros to a multiple of this */
     FG_HEAD_SHIFTS = 3,       /* input columns that reach one pair of output columns */
     FG_HEAD_MAX_KERNEL = 5,   /* rows and columns of the last layer's kernel */
     FG_HEAD_MAX_CHANNELS = 4, /* of the image */
     FG_HEAD_SM90_MAX_PITCH = 256,
-    FG_MEASURE_PARTS = 128,
+    FG_RGB_CHANNELS = 3,
 };
 
-FG_INLINE int fg_pitch(int channels) {
-    return FG_ROUND_UP(channels, FG_PITCH_UNIT);
-}
-
-/* [plane][image][y][x][pitch] of 16 bits. Plane 0 holds the high parts, plane 1 the scheme's corrections. */
+/* In a scheme, [plane][image][y][x][pitch] of 16 bits: plane 0 holds the high parts, and plane 1 the
+ * corrections. Otherwise [image][y][x][channels]. No data means no map. */
 typedef struct {
-    uint16_t *data;
+    void *data;
     size_t plane_size; /* in elements; a multiple of 64 */
-    fg_scheme scheme;
-} fg_planes;
+    fg_map_format format;
+} fg_map;
 
-/* A map's power of two per channel. Channel k of a flattened map has scales[k % channels]. */
+/* A map's power of two per channel. Channel k of a flattened map has scales[k % channels]. NULL stands for 1.
+ */
 typedef struct {
     float *scales;
-    fg_shape shape;
-} fg_scaled_map;
+    int channels;
+} fg_scales;
 
-/* A layer's weights as [plane][tap][row][pitch] of 16 bits, where plane 0 holds the high parts and plane s
- * the corrections of scheme s. Output k is sum * multipliers[k] + biases[k], already scaled for the next map.
- *
- * A row is an output channel, and a tap a kernel position. For the head, a tap is an input column and row
- * 8 ky + channels * parity + k is output channel k of the even or odd output column, for kernel row ky. */
+typedef enum {
+    FG_LAYOUT_TAPS, /* [tap][output channel][pitch] */
+    FG_LAYOUT_HEAD, /* the same, where a tap is an input column and row 8 ky + channels * parity + k is output
+                       channel k of the even or odd output column, for kernel row ky */
+    FG_LAYOUT_COLUMNS, /* as columns.h describes */
+} fg_weight_layout;
+
+/* A node's weights as 16 bits in planes: plane 0 holds the high parts, and plane s the corrections of scheme
+ * s. Output k is sum * multipliers[k] + biases[k]; in the layout of taps that is already scaled for the next
+ * map. */
 typedef struct {
     uint16_t *weights;
     float *multipliers, *biases; /* [fg_pitch(out.channels)] */
+    fg_weight_layout layout;
     int taps, rows, pitch;
-    bool head;
+    fg_columns columns;
 } fg_packed;
 
-FG_INLINE size_t fg_packed_plane_size(fg_packed packed) {
-    return (size_t)packed.taps * (size_t)packed.rows * (size_t)packed.pitch;
+FG_INLINE size_t fg_packed_plane_size(const fg_packed *packed) {
+    return packed->layout == FG_LAYOUT_COLUMNS
+               ? packed->columns.plane_size
+               : (size_t)packed->taps * (size_t)packed->rows * (size_t)packed->pitch;
 }
 
-cudaError_t fg_cuda_split(const float *in, fg_scaled_map map, fg_planes out, fg_launch launch);
-cudaError_t fg_cuda_join(fg_planes in, fg_scaled_map map, fg_activation activation, float *out,
-                         fg_launch launch);
-
-/* Sets the map's scales from the largest values in `values`, then applies `activation` to them in place.
- * `sparse` says that a channel may have been cut to zero by chance. `scratch` takes FG_MEASURE_PARTS floats
- * per channel. */
-cudaError_t fg_cuda_measure(float *values, fg_scaled_map map, fg_activation activation, bool sparse,
-                            float *scratch, fg_launch launch);
-
-/* `out.scales` is NULL for the head. `scratch` takes FG_MEASURE_PARTS floats per output channel. */
-cudaError_t fg_cuda_pack(const fg_layer *layer, const float *parameters, fg_scaled_map in, fg_scaled_map out,
-                         fg_packed packed, float *scratch, cudaStream_t stream);
-
-/* Each image's largest absolute difference; infinity where either side is not finite. */
-cudaError_t fg_cuda_compare(const float *a, const float *b, int image_size, float *differences,
+/* Raises each of `peaks` to the largest magnitude of its channel, then applies `activation` to the values in
+ * place. */
+cudaError_t fg_cuda_measure(float *values, size_t image_size, fg_scales peaks, fg_function activation,
                             fg_launch launch);
+
+/* Turns peaks into scales. `sparse` says that a channel may have been cut to zero by chance. */
+cudaError_t fg_cuda_choose_scales(fg_scales peaks, bool sparse, cudaStream_t stream);
+
+/* `bias` may be NULL. `scratch` takes a float for each output channel. */
+cudaError_t fg_cuda_pack(const fg_conv *conv, const float *weights, const float *bias, fg_scales in,
+                         fg_scales out, const fg_packed *packed, float *scratch, cudaStream_t stream);
+
+/* Keeps `sample_size` values of each image as its reference, or compares the image with those. */
+typedef struct {
+    float *reference;
+    int image_size, sample_size;
+    float *differences; /* NULL: keep. Each image's largest absolute difference; infinity where a value is not
+                           finite */
+    bool averages;      /* the mean difference instead */
+} fg_sampling;
+
+cudaError_t fg_cuda_sample(const float *images, fg_sampling sampling, fg_launch launch);
+
+/* Adds a checksum of the bytes, a multiple of 8, to `*sum`. */
+cudaError_t fg_cuda_checksum(const void *data, size_t bytes, unsigned long long *sum, cudaStream_t stream);
+
+/* ---- The epilogue of the map kernels, conv_patch_sm90 and conv_mma ---- */
+
+/* All of an epilogue that depends on the channel is merged into a table: [image][row][fg_pitch(channels)]. */
+enum {
+    FG_ROW_MULTIPLY, /* linear = x * this + the next + noise + residual * the one after */
+    FG_ROW_ADD,
+    FG_ROW_RESIDUAL,
+    FG_ROW_OUT,             /* the first output is the result times this */
+    FG_ROW_SECOND_MULTIPLY, /* the second is slope(x * this + the next); x is the first output, or without one
+                               the result */
+    FG_ROW_SECOND_ADD,
+    FG_ROW_RGB, /* and two more: the result's weights in a 1x1 convolution to three channels */
+    FG_ROW_COUNT = FG_ROW_RGB + FG_RGB_CHANNELS,
+};
+
+/* (x * scale + bias) * image_scale + image_shift, then the gain. */
+typedef struct {
+    fg_floats steps[FG_OPERAND_IMAGE_SHIFT - FG_OPERAND_SCALE + 1];
+    float gain;
+} fg_affine;
+
+typedef struct {
+    float *table;
+    int images;               /* 1 where the table is the same for all */
+    int channels;             /* as the epilogue counts them */
+    int map_channels;         /* of the output as a map: those of the second output */
+    const float *multipliers; /* of packed weights, or NULL */
+    const float2 *statistics; /* [image][group]: mean and 1 / deviation, or NULL */
+    int groups;
+    fg_scales in, residual, out, second;
+    bool has_out;
+    fg_affine first_steps, second_steps, rgb_steps;
+    const float *rgb_weights; /* [channels][rgb_channels] */
+    int rgb_channels;
+} fg_table_call;
+
+cudaError_t fg_cuda_epilogue_table(const fg_table_call *call, cudaStream_t stream);
+
+typedef struct {
+    fg_shape shape;
+    fg_floats table, noise;
+    fg_map residual;
+    int residual_pixels; /* from one image's to the next; 0 for a constant */
+    fg_epilogue steps;   /* without a clamp, its gain is in the table */
+    fg_map out, second;  /* either may be absent */
+    float second_slope;
+    float4 *rgb;            /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
+    bool out_is_image;      /* it is then checked for NaN and infinity */
+    fg_quantizer quantizer; /* for bytes */
+} fg_epilogue_call;
+
+/* max(x, slope x) is no activation, ReLU, or a leaky ReLU that enlarges no value. */
+FG_INLINE bool fg_is_slope(fg_function activation) {
+    return activation.kind == FG_FUNCTION_NONE || activation.kind == FG_FUNCTION_RELU ||
+           (activation.kind == FG_FUNCTION_LEAKY_RELU && fabsf(activation.a) <= 1);
+}
+
+FG_INLINE float fg_slope_of(fg_function activation) {
+    return activation.kind == FG_FUNCTION_NONE         ? 1
+           : activation.kind == FG_FUNCTION_LEAKY_RELU ? activation.a
+                                                       : 0;
+}
+
+/* ---- Kernels that pass over a map in any format ---- */
+
+typedef struct {
+    fg_node node;
+    fg_map in;
+    const float *resize_tables;
+    int rgb_parts; /* not 0: the input is the sum of so many parts of an epilogue's `rgb` */
+    fg_epilogue_call epilogue;
+} fg_map_call;
+
+cudaError_t fg_cuda_affine(const fg_map_call *call, fg_launch launch); /* the epilogue alone */
+cudaError_t fg_cuda_resize(const fg_map_call *call, fg_launch launch);
+cudaError_t fg_cuda_fir(const fg_map_call *call, fg_launch launch); /* a filter; channels in multiples of 8 */
+
+/* Leaves an INSTANCE_NORM's statistics at the start of `scratch`, which has so many bytes for each image. */
+cudaError_t fg_cuda_norm_statistics(const fg_node *node, fg_map in, fg_scales scales, void *scratch,
+                                    fg_launch launch);
+size_t fg_cuda_norm_scratch_bytes(const fg_node *node);
 
 /* ---- Tensor-core kernels ---- */
 
 typedef struct {
-    fg_layer layer; /* CONV or TCONV of one group */
+    fg_conv conv; /* of one group */
     fg_packed packed;
-    fg_planes in;
-
-    float slope; /* the activation is max(x, slope x); only the heads also know tanh and the sigmoid */
-
-    fg_planes out;      /* conv_mma and conv_sm90 */
-    fg_tile_plan tiles; /* conv_sm90; its tables in device memory */
-
-    void *images; /* the heads; aligned to 16 bytes */
-    fg_pixel_format pixels;
-    int multiprocessors;
+    fg_map in;
+    fg_epilogue_call epilogue; /* conv_sm90 and the heads take only its activation and its first output */
+    fg_tile_plan tiles;        /* conv_sm90; its tables in device memory */
+    fg_patch_tiling patches;   /* conv_patch_sm90 */
 } fg_tensor_call;
 
 cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch);
-cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch);
+cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch);
+cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch); /* images aligned to 16 bytes */
 cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch);
+
+/* The columns whose sums one warp of conv_mma holds, and so one part of `rgb`. */
+enum {
+    FG_MMA_WARP_COLUMNS = 64,
+};
 
 /* The most shared memory that head_mma needs for an input of this pitch. */
 int fg_cuda_head_mma_shared_bytes(int pitch);
+
+/* ATTENTION between float32 values, in `half` or `split`. `scratch` has so many bytes for each image. */
+cudaError_t fg_cuda_attention_mma(const fg_float_call *call, fg_scheme scheme, void *scratch,
+                                  fg_launch launch);
+size_t fg_cuda_attention_scratch_bytes(const fg_node *node);
 
 #ifdef __cplusplus
 }

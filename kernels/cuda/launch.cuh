@@ -1,4 +1,4 @@
-// What the host side of every kernel file shares.
+// What every kernel file shares.
 #pragma once
 
 #include "cuda/kernels.h"
@@ -9,6 +9,15 @@
         if (try_result != cudaSuccess)                                                                       \
             return try_result;                                                                               \
     } while (0)
+
+// CUDA 12 also compiles for sm_60, which lacks the annotation.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define GRID_CONSTANT
+#else
+#define GRID_CONSTANT __grid_constant__
+#endif
+
+#define UNROLLED_FOR _Pragma("unroll") for
 
 constexpr int warp_size = 32;
 constexpr unsigned whole_warp = 0xffffffff;

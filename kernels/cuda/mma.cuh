@@ -9,13 +9,6 @@
 #pragma nv_diag_suppress declared_but_not_referenced
 #endif
 
-// CUDA 12 also compiles for sm_60, which lacks the annotation.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-#define GRID_CONSTANT
-#else
-#define GRID_CONSTANT __grid_constant__
-#endif
-
 constexpr int row_channels = FG_PITCH_UNIT, row_bytes = 2 * row_channels;
 constexpr int chunk_channels = 8, row_chunks = row_channels / chunk_channels;
 

@@ -15,19 +15,19 @@ typedef struct {
     int phases, step;
 } fg_axis;
 
-FG_INLINE fg_axis fg_axis_of(const fg_layer *layer, fg_window window, int in, int out) {
-    bool transposed = layer->kind == FG_LAYER_TCONV;
+FG_INLINE fg_axis fg_axis_of(const fg_conv *conv, fg_window window, int in, int out) {
+    bool transposed = conv->transposed;
     fg_axis axis = {
         window, transposed, in, out, transposed ? window.stride : 1, transposed ? 1 : window.stride};
     return axis;
 }
 
-FG_INLINE fg_axis fg_axis_y(const fg_layer *layer) {
-    return fg_axis_of(layer, layer->y, layer->in.height, layer->out.height);
+FG_INLINE fg_axis fg_axis_y(const fg_conv *conv) {
+    return fg_axis_of(conv, conv->y, conv->in.height, conv->out.height);
 }
 
-FG_INLINE fg_axis fg_axis_x(const fg_layer *layer) {
-    return fg_axis_of(layer, layer->x, layer->in.width, layer->out.width);
+FG_INLINE fg_axis fg_axis_x(const fg_conv *conv) {
+    return fg_axis_of(conv, conv->x, conv->in.width, conv->out.width);
 }
 
 /* Outputs in the phase. */

@@ -10,11 +10,16 @@ __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+__device__ inline float exp2_quick(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
 // 1 / (2^x + 1) on the special-function unit, within 2e-7.
 __device__ inline float logistic_quick(float x) {
-    float power, reciprocal;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(power + 1));
+    float reciprocal;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(exp2_quick(x) + 1));
     return reciprocal;
 }
 
@@ -140,6 +145,14 @@ __device__ inline void tma_load(uint32_t to, const CUtensorMap &map, uint32_t ba
                  : "memory");
 }
 
+// Contiguous bytes, a multiple of 16.
+__device__ inline void bulk_load(uint32_t to, const void *from, int bytes, uint32_t barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(barrier)
+        : "memory");
+}
+
 // Each store is a group of its own for the two waits below.
 __device__ inline void tma_store(uint32_t from, const CUtensorMap &map, int c0, int c1, int c2, int c3,
                                  int c4) {
@@ -167,10 +180,16 @@ __device__ inline void store_transposed(uint32_t row, uint32_t m0, uint32_t m1, 
 
 // ---- sm_90a: warpgroup-wide products ----
 
-// An operand whose rows are 128 bytes of the summed dimension, swizzled as TMA writes them.
-__device__ inline uint64_t wgmma_operand(uint32_t address) {
-    constexpr uint64_t swizzle_128 = 1ull << 62, eight_rows = (1024ull / 16) << 32;
-    return swizzle_128 | eight_rows | (address / 16);
+// An operand whose rows are 128 bytes of the summed dimension, swizzled as TMA writes them. Each eight rows
+// start `group_bytes` after the eight before.
+__device__ inline uint64_t wgmma_operand(uint32_t address, uint32_t group_bytes = 1024) {
+    constexpr uint64_t swizzle_128 = 1ull << 62;
+    return swizzle_128 | static_cast<uint64_t>(group_bytes / 16) << 32 | address / 16;
+}
+
+// An operand that is [16 bytes of the summed dimension][row].
+__device__ inline uint64_t wgmma_unswizzled_operand(uint32_t address, uint32_t rows) {
+    return uint64_t{8} << 32 | rows << 16 | address / 16;
 }
 
 __device__ inline void wgmma_fence() {
@@ -189,29 +208,43 @@ __device__ inline void wgmma_wait() {
 #define PTX_4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define PTX_16(d, i) PTX_4(d, i), PTX_4(d, i + 4), PTX_4(d, i + 8), PTX_4(d, i + 12)
 #define PTX_64(d, i) PTX_16(d, i), PTX_16(d, i + 16), PTX_16(d, i + 32), PTX_16(d, i + 48)
-#define PTX_SUMS                                                                                             \
-    "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "       \
-    "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, "        \
-    "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, "        \
-    "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, "        \
-    "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, "        \
-    "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "          \
-    "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}"
-#define PTX_WGMMA(shape, options)                                                                            \
-    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %130, 0;\n"                                           \
-                 "wgmma.mma_async.sync.aligned." shape " " PTX_SUMS ", %128, %129, add, " options ";\n}"     \
-                 : PTX_64(sum, 0), PTX_64(sum, 64)                                                           \
+#define PTX_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define PTX_NAMES_32                                                                                         \
+    PTX_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define PTX_NAMES_48                                                                                         \
+    PTX_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define PTX_NAMES_64                                                                                         \
+    PTX_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PTX_NAMES_128                                                                                        \
+    PTX_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "   \
+                 "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, "     \
+                 "%98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "  \
+                 "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define PTX_WGMMA(shape, options, names, operands, add_name, ...)                                            \
+    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name                                            \
+                 ", 0;\nwgmma.mma_async.sync.aligned." shape " {" names "}, " operands ", add, " options     \
+                 ";\n}"                                                                                      \
+                 : __VA_ARGS__                                                                               \
                  : "l"(a), "l"(b), "r"(add))
 
-// sum[64x256] = a[64 rows] * b[256 rows] over 32 bytes of each row, 16 float16 or 32 e4m3 values, plus the
-// old sum if `add`.
-template <bool Fp8>
-__device__ inline void wgmma(float (&sum)[128], uint64_t a, uint64_t b, int add) {
-    if constexpr (Fp8)
-        PTX_WGMMA("m64n256k32.f32.e4m3.e4m3", "1, 1");
-    else
-        PTX_WGMMA("m64n256k16.f32.f16.f16", "1, 1, 0, 0");
-}
+// sum[64 x N] = a[64 rows] * b[N rows] over 32 bytes of each row, 16 float16 or 32 e4m3 values, plus the old
+// sum if `add`.
+#define PTX_DEFINE_WGMMA(n, count, operands, add_name, ...)                                                  \
+    template <bool Fp8>                                                                                      \
+    __device__ inline void wgmma(float(&sum)[count], uint64_t a, uint64_t b, int add) {                      \
+        if constexpr (Fp8)                                                                                   \
+            PTX_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", "1, 1", PTX_NAMES_##count, operands, add_name,          \
+                      __VA_ARGS__);                                                                          \
+        else                                                                                                 \
+            PTX_WGMMA("m64n" #n "k16.f32.f16.f16", "1, 1, 0, 0", PTX_NAMES_##count, operands, add_name,      \
+                      __VA_ARGS__);                                                                          \
+    }
+
+PTX_DEFINE_WGMMA(32, 16, "%16, %17", "%18", PTX_16(sum, 0))
+PTX_DEFINE_WGMMA(64, 32, "%32, %33", "%34", PTX_16(sum, 0), PTX_16(sum, 16))
+PTX_DEFINE_WGMMA(96, 48, "%48, %49", "%50", PTX_16(sum, 0), PTX_16(sum, 16), PTX_16(sum, 32))
+PTX_DEFINE_WGMMA(128, 64, "%64, %65", "%66", PTX_64(sum, 0))
+PTX_DEFINE_WGMMA(256, 128, "%128, %129", "%130", PTX_64(sum, 0), PTX_64(sum, 64))
 
 // sum[64x40] += a[64 rows] * b[40 rows], over 16 float16 values.
 __device__ inline void wgmma(float (&sum)[20], uint64_t a, uint64_t b) {

@@ -55,13 +55,3 @@ __device__ inline Parts round_pair(fg_scheme scheme, bool weights, float first, 
 __device__ inline float activate_slope(float value, float slope) {
     return fmaxf(value, fmaf(value, slope, 0));
 }
-
-// Stores two neighbouring channels at an even index, and flags their image if either is out of range.
-__device__ inline void store_pair(fg_planes out, size_t index, float first, float second, uint8_t *flag) {
-    Parts parts = round_pair(out.scheme, false, first, second);
-    *reinterpret_cast<uint32_t *>(out.data + index) = parts.high;
-    if (out.scheme != FG_SCHEME_HALF)
-        *reinterpret_cast<uint32_t *>(out.data + out.plane_size + index) = parts.correction;
-    if (!(fabsf(first) <= activation_limit(out.scheme) && fabsf(second) <= activation_limit(out.scheme)))
-        *flag = 1;
-}

@@ -13,7 +13,11 @@ constexpr int column_bytes = FG_TILE_CHANNELS * 2, step_bytes = 32;
 
 // A block takes all the shared memory that it can have. The barriers lie at its end.
 constexpr int shared_bytes = 227 << 10, swizzle_bytes = 1024, barriers_offset = shared_bytes - 1024;
-constexpr int slot_barrier_bytes = 16, most_stages = 8, ring_barrier_bytes = most_stages * slot_barrier_bytes;
+constexpr int slot_barrier_bytes = 16, max_stages = 8, ring_barrier_bytes = max_stages * slot_barrier_bytes;
+
+static_assert(column_bytes == 128 && swizzle_bytes == 8 * column_bytes,
+              "the operands use the 128-byte swizzle");
+static_assert(barriers_offset % swizzle_bytes == 0, "slots are aligned to the swizzle's period");
 
 // One thread's place in a ring of slots.
 struct Ring {
@@ -43,9 +47,13 @@ struct Ring {
             ptx::barrier_init(ring.empty(), readers);
         }
     }
-    __device__ void fill(const CUtensorMap &map, int c0, int c1, int c2, int c3, int c4) {
+    // Waits until the slot is empty, and announces the bytes that a copy will bring.
+    __device__ void expect(int bytes) const {
         ptx::barrier_wait(empty(), lap ^ 1);
-        ptx::barrier_arrive_expecting(full(), slot_bytes);
+        ptx::barrier_arrive_expecting(full(), bytes);
+    }
+    __device__ void fill(const CUtensorMap &map, int c0, int c1, int c2, int c3, int c4) {
+        expect(slot_bytes);
         ptx::tma_load(slot(), map, full(), c0, c1, c2, c3, c4);
         advance();
     }
@@ -63,6 +71,16 @@ __device__ inline Ring ring_at(uint32_t shared, int index, int offset, int slot_
 __device__ inline void arrive_for_warp(uint32_t barrier) {
     if (barrier && threadIdx.x % warp_size == 0)
         ptx::barrier_arrive(barrier);
+}
+
+// Calls visit(plane of the input, plane of the weights, whether they are FP8).
+template <typename Visit>
+__device__ __forceinline__ void for_each_pass(fg_scheme scheme, Visit visit) {
+    if (scheme == FG_SCHEME_FP8)
+        visit(1, FG_SCHEME_FP8, std::true_type{});
+#pragma unroll 1
+    for (int pass = scheme == FG_SCHEME_SPLIT ? 2 : 0; pass >= 0; pass--)
+        visit(pass == 2, pass == 1 ? FG_SCHEME_SPLIT : 0, std::false_type{});
 }
 
 // The driver's function, found through the runtime so that the program does not link libcuda.
@@ -109,10 +127,10 @@ inline cudaError_t encode_map(CUtensorMap &map, void *data, size_t element_bytes
 }
 
 // Every `phases`-th column of a feature map from column `phase` on, as (channel, image, x, y, plane).
-inline cudaError_t encode_planes(CUtensorMap &map, fg_planes planes, fg_shape shape, int count, int phase,
+inline cudaError_t encode_planes(CUtensorMap &map, fg_map planes, fg_shape shape, int count, int phase,
                                  int phases, int box_images, int box_pixels) {
     size_t pitch = fg_pitch(shape.channels), row = shape.width * pitch;
-    return encode_map(map, planes.data + phase * pitch, sizeof *planes.data,
+    return encode_map(map, static_cast<uint16_t *>(planes.data) + phase * pitch, sizeof(uint16_t),
                       {{static_cast<int>(pitch), 1, FG_TILE_CHANNELS},
                        {count, shape.height * row, box_images},
                        {FG_CEIL_DIV(shape.width - phase, phases), phases * pitch, box_pixels},
@@ -122,7 +140,7 @@ inline cudaError_t encode_planes(CUtensorMap &map, fg_planes planes, fg_shape sh
 
 // Packed weights as (channel, row, tap, plane, 0).
 inline cudaError_t encode_weights(CUtensorMap &map, const fg_packed &packed, int box_rows, int box_taps = 1) {
-    size_t plane_size = fg_packed_plane_size(packed);
+    size_t plane_size = fg_packed_plane_size(&packed);
     return encode_map(map, packed.weights, sizeof *packed.weights,
                       {{packed.pitch, 1, FG_TILE_CHANNELS},
                        {packed.rows, static_cast<size_t>(packed.pitch), box_rows},

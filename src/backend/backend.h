@@ -28,6 +28,14 @@ typedef enum {
     FG_MEMORY_DEVICE, /* the host cannot read it but through `copy` */
 } fg_memory;
 
+/* For tests. It is given every value that a device stores, for the image at `position` of the batch, and may
+ * be called from several threads. A GPU then also checks that each kernel writes all of its output and
+ * nothing else. */
+typedef struct {
+    void (*observe)(void *context, int value, size_t position, const float *values);
+    void *context;
+} fg_observer;
+
 /* All zero, but for `pixels`, gives the defaults. */
 typedef struct {
     fg_precision precision;
@@ -38,6 +46,8 @@ typedef struct {
     int streams;         /* 1: copies and kernels share one stream */
     const char *kernels; /* the best family to use: sm90, mma or fp32; avx512, avx2 or portable; NULL: any */
     bool timed;          /* lets `wait` report times */
+    bool sleeps;         /* `wait` blocks instead of spinning, which leaves its core to other threads */
+    const fg_observer *observer;
 } fg_device_options;
 
 /* The arrays are host memory and stay valid until `wait` returns. */
@@ -76,6 +86,7 @@ typedef struct {
 typedef struct {
     char kernel[48];
     char reason[208]; /* why it was chosen, or why faster ones declined */
+    bool fell_back;   /* the GPU's probe rejected the tensor cores' arithmetic */
 } fg_kernel_choice;
 
 /* What a device knows about the size of a batch. runtime/batch_size.h decides it. */
@@ -105,9 +116,9 @@ typedef struct {
     /* Allocates for batches of up to `batch` images, which is at most the limits' `largest`. */
     fg_status (*reserve)(fg_device *device, size_t batch, fg_error *error);
 
-    /* Uploads and packs the model's parameters. `twin` is NULL, or a device of this backend that has loaded
+    /* Uploads and packs the model's parameters. `peer` is NULL, or a device of this backend that has loaded
      * the same model with the same options; its packed weights are then copied or shared. */
-    fg_status (*load)(fg_device *device, const fg_device *twin, fg_error *error);
+    fg_status (*load)(fg_device *device, const fg_device *peer, fg_error *error);
 
     /* Memory for images, of the options' kind. After `reserve`; free it before `close`. */
     fg_status (*allocate)(fg_device *device, size_t bytes, void **memory, fg_error *error);

@@ -3,6 +3,7 @@
 #include "backend/reference/reference.h"
 #include "base/clock.h"
 #include "base/median.h"
+#include "runtime/batch_size.h"
 #include "shared/philox.h"
 
 #include <stdlib.h>
@@ -28,8 +29,13 @@ typedef struct {
     double load_seconds;
 } session;
 
-static void make_latent(const fg_model *model, uint64_t image, float *latent) {
-    fg_seeded_latent(fg_model_seeding(model, 0), image, (size_t)model->latent_size, latent);
+static const double checked_flops = 3e10;
+
+/* Further inputs are all 1. */
+static void make_row(const fg_model *model, uint64_t image, float *row) {
+    fg_seeded_latent(fg_model_seeding(model, 0), image, (size_t)model->latent_size, row);
+    for (int i = model->latent_size; i < model->row_size; i++)
+        row[i] = 1;
 }
 
 static void close_session(session *s) {
@@ -50,7 +56,7 @@ static fg_status open_session(session *s, fg_error *error) {
     FG_TRY(backend->open(s->setup->ordinal, &s->device, error));
     fg_batch_limits limits;
     FG_TRY(backend->plan(s->device, model, &s->options, &limits, error));
-    s->batch = FG_MIN(s->options.batch ? s->options.batch : limits.fastest, limits.largest);
+    s->batch = fg_batch_size(&limits, &(fg_batch_demand){.requested = s->options.batch});
     FG_TRY(backend->reserve(s->device, s->batch, error));
     for (int lane = 0; lane < FG_LANES; lane++)
         FG_TRY(backend->allocate(s->device, s->batch * s->image_bytes, &s->images[lane], error));
@@ -61,12 +67,12 @@ static fg_status open_session(session *s, fg_error *error) {
 }
 
 static fg_status keep_host_latents(session *s, fg_error *error) {
-    size_t latent_size = (size_t)s->setup->model->latent_size;
-    s->latents = malloc(s->batch * latent_size * sizeof(float));
+    size_t row_size = (size_t)s->setup->model->row_size;
+    s->latents = malloc(s->batch * row_size * sizeof(float));
     if (!s->latents)
         return FG_FAIL(error, FG_FAILURE, "out of memory for %zu latents", s->batch);
     for (size_t i = 0; i < s->batch; i++)
-        make_latent(s->setup->model, i, s->latents + i * latent_size);
+        make_row(s->setup->model, i, s->latents + i * row_size);
     return FG_OK;
 }
 
@@ -123,8 +129,7 @@ static fg_status sustain(session *s, fg_bench_rate *rate, fg_error *error) {
 }
 
 /* Straight after a sustained run, so at its clocks. */
-static fg_status time_layers(session *s, fg_bench_result *result, fg_error *error) {
-    double seconds[FG_MAX_LAYERS][PARTS];
+static fg_status time_layers(session *s, double (*seconds)[PARTS], fg_bench_result *result, fg_error *error) {
     int layer_count = s->setup->model->layer_count;
     s->times_layers = true;
     for (uint64_t untimed = s->submitted; s->finished < untimed;)
@@ -146,7 +151,7 @@ static fg_status time_layers(session *s, fg_bench_result *result, fg_error *erro
 typedef struct {
     size_t count;
     float *latents;
-    int32_t *labels;
+    uint64_t *indices;
     uint8_t *delivered;
     float *values;
     double *truth;
@@ -160,8 +165,8 @@ static fg_status take_sample(session *s, const sample *taken, fg_error *error) {
     for (size_t i = 0; i < taken->count; i++) {
         size_t place = i * (s->batch - 1) / FG_MAX(taken->count - 1, 1);
         uint64_t image = first_image(s, s->finished - 1) + place;
-        make_latent(model, image, taken->latents + i * (size_t)model->latent_size);
-        taken->labels[i] = (int32_t)(image % (uint64_t)FG_MAX(model->class_count, 1));
+        make_row(model, image, taken->latents + i * (size_t)model->row_size);
+        taken->indices[i] = image;
         FG_TRY(s->setup->backend->copy(s->device, taken->delivered + i * s->image_bytes,
                                        images + place * s->image_bytes, s->image_bytes, error));
     }
@@ -179,8 +184,8 @@ static fg_status remake_sample(const session *s, const sample *taken, fg_error *
     fg_status status = open_session(&alone, error);
     for (size_t done = 0; done < taken->count && status == FG_OK; done += alone.batch) {
         fg_batch batch = {.count = FG_MIN(alone.batch, taken->count - done),
-                          .latents = taken->latents + done * (size_t)model->latent_size,
-                          .labels = model->class_count ? taken->labels + done : NULL};
+                          .latents = taken->latents + done * (size_t)model->row_size,
+                          .indices = taken->indices + done};
         status =
             backend->submit(alone.device, 0, &batch, (char *)taken->values + done * alone.image_bytes, error);
         if (status == FG_OK)
@@ -195,7 +200,8 @@ static fg_status judge_sample(session *s, const sample *taken, double *max_abs_e
     fg_pixel_format pixels = s->options.pixels;
     FG_TRY(take_sample(s, taken, error));
     FG_TRY(remake_sample(s, taken, error));
-    FG_TRY(fg_model_reference(model, taken->count, taken->latents, taken->labels, taken->truth, error));
+    fg_batch batch = {.count = taken->count, .latents = taken->latents, .indices = taken->indices};
+    FG_TRY(fg_reference_batch(model, &batch, taken->truth, error));
     for (size_t i = 0; i < taken->count * fg_shape_size(fg_model_image(model)); i++) {
         double difference = fabs(taken->values[i] - taken->truth[i]);
         bool same = pixels.dtype == FG_DTYPE_FLOAT32
@@ -210,21 +216,23 @@ static fg_status judge_sample(session *s, const sample *taken, double *max_abs_e
 }
 
 static fg_status verify(session *s, double *max_abs_error, fg_error *error) {
-    size_t count = FG_MIN(s->setup->checked, s->batch);
+    /* The reference is slow, so a large model has fewer images checked. */
+    size_t affordable = (size_t)(checked_flops / FG_MAX(fg_model_flops(s->setup->model), 1));
+    size_t count = FG_MIN(FG_MIN(s->setup->checked, s->batch), FG_MAX(affordable, 1));
     size_t values = count * fg_shape_size(fg_model_image(s->setup->model));
     sample taken = {
         .count = count,
-        .latents = malloc(count * (size_t)s->setup->model->latent_size * sizeof(float)),
-        .labels = malloc(count * sizeof(int32_t)),
+        .latents = malloc(count * (size_t)s->setup->model->row_size * sizeof(float)),
+        .indices = malloc(count * sizeof(uint64_t)),
         .delivered = malloc(count * s->image_bytes),
         .values = malloc(values * sizeof(float)),
         .truth = malloc(values * sizeof(double)),
     };
-    fg_status status = taken.latents && taken.labels && taken.delivered && taken.values && taken.truth
+    fg_status status = taken.latents && taken.indices && taken.delivered && taken.values && taken.truth
                            ? judge_sample(s, &taken, max_abs_error, error)
                            : FG_FAIL(error, FG_FAILURE, "out of memory for %zu images to check", count);
     free(taken.latents);
-    free(taken.labels);
+    free(taken.indices);
     free(taken.delivered);
     free(taken.values);
     free(taken.truth);
@@ -248,15 +256,26 @@ static fg_status measure(session *on_device, session *to_host, fg_bench_result *
     FG_TRY(open_session(on_device, error));
     result->batch = on_device->batch;
     result->load_seconds = on_device->load_seconds;
+    if (on_device->setup->model->input_count > 0)
+        FG_TRY(keep_host_latents(on_device, error));
     FG_TRY(sustain(on_device, &result->device, error));
-    FG_TRY(time_layers(on_device, result, error));
+    size_t layer_count = (size_t)on_device->setup->model->layer_count;
+    double(*seconds)[PARTS] = malloc(layer_count * sizeof *seconds);
+    result->layer_seconds = malloc(layer_count * sizeof *result->layer_seconds);
+    result->kernels = malloc(layer_count * sizeof *result->kernels);
+    fg_status status =
+        seconds && result->layer_seconds && result->kernels
+            ? time_layers(on_device, seconds, result, error)
+            : FG_FAIL(error, FG_FAILURE, "out of memory for the times of %zu layers", layer_count);
+    free(seconds);
+    FG_TRY(status);
     FG_TRY(verify(on_device, &result->max_abs_error, error));
     result->host = result->device;
     if (on_device->setup->backend == &fg_cpu_backend)
         return FG_OK;
 
     FG_TRY(open_session(to_host, error));
-    if (to_host->setup->upload_latents)
+    if (to_host->setup->upload_latents || to_host->setup->model->input_count > 0)
         FG_TRY(keep_host_latents(to_host, error));
     FG_TRY(sustain(to_host, &result->host, error));
     FG_TRY(verify(to_host, &result->max_abs_error, error));
@@ -273,4 +292,9 @@ fg_status fg_bench_measure(const fg_bench_setup *setup, fg_bench_result *result,
     close_session(&to_host);
     close_session(&on_device);
     return status;
+}
+
+void fg_bench_result_free(fg_bench_result *result) {
+    free(result->layer_seconds);
+    free(result->kernels);
 }

@@ -25,10 +25,12 @@ typedef struct {
     double link_bytes_per_second; /* a bare copy from the device to the host; 0 on the CPU */
     double load_seconds;
     double max_abs_error;
-    double layer_seconds[FG_MAX_LAYERS]; /* per image */
-    fg_kernel_choice kernels[FG_MAX_LAYERS];
+    double *layer_seconds; /* for each layer, per image */
+    fg_kernel_choice *kernels;
 } fg_bench_result;
 
+/* Free the result whether or not this succeeds. */
 fg_status fg_bench_measure(const fg_bench_setup *setup, fg_bench_result *result, fg_error *error);
+void fg_bench_result_free(fg_bench_result *result);
 
 #endif

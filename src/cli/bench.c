@@ -161,9 +161,11 @@ static fg_status measure(const fg_options *options, const fg_resources *resource
     fg_device_info info;
     fg_bench_result result;
     FG_TRY(setup.backend->info(setup.ordinal, &info, error));
-    FG_TRY(fg_bench_measure(&setup, &result, error));
-    (options->json ? print_json : print_text)(&setup, &info, &result, &gather);
-    return FG_OK;
+    fg_status status = fg_bench_measure(&setup, &result, error);
+    if (status == FG_OK)
+        (options->json ? print_json : print_text)(&setup, &info, &result, &gather);
+    fg_bench_result_free(&result);
+    return status;
 }
 
 fg_status fg_command_bench(const fg_options *options, fg_error *error) {

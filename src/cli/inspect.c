@@ -14,7 +14,6 @@ typedef struct {
     fg_device_report report;
 } inspection;
 
-static const char *const activations[] = {"none", "relu", "leaky_relu", "elu", "tanh", "sigmoid"};
 static const char *const distributions[] = {"uniform", "normal"};
 
 static fg_short_text text_of_shape(fg_shape shape) {
@@ -23,18 +22,24 @@ static fg_short_text text_of_shape(fg_shape shape) {
     return result;
 }
 
+/* The activation, or the function of a general node. */
+static const char *function_of(const fg_node *node) {
+    return fg_function_name(fg_node_has_epilogue(node) ? node->epilogue.activation.kind
+                                                       : node->function.kind);
+}
+
 static void print_layer(const inspection *found, int index) {
-    const fg_layer *layer = &found->model.layers[index];
+    const fg_node *layer = fg_model_layer(&found->model, index);
     char kind[64];
-    int length = snprintf(kind, sizeof kind, "%s", fg_layer_name(layer));
-    if (fg_layer_is_convolution(layer))
+    int length = snprintf(kind, sizeof kind, "%s", fg_op_name(layer->op));
+    if (fg_node_is_convolution(layer))
         snprintf(kind + length, sizeof kind - (size_t)length, " %dx%d/%d", layer->y.kernel, layer->x.kernel,
                  layer->x.stride);
     fg_kernel_choice choice;
     fg_engine_explain(found->engine, 0, index, &choice);
     printf("%3d  %-14s %-12s %-12s %-10s %8.2f  %s: %s\n", index, kind, text_of_shape(layer->in).text,
-           text_of_shape(layer->out).text, activations[layer->activation.kind], fg_layer_flops(layer) / 1e6,
-           choice.kernel, choice.reason);
+           text_of_shape(layer->out).text, function_of(layer), fg_node_flops(layer) / 1e6, choice.kernel,
+           choice.reason);
 }
 
 static void print_text(const inspection *found) {
@@ -43,6 +48,8 @@ static void print_text(const inspection *found) {
            distributions[model->distribution]);
     if (model->class_count > 0)
         printf(" and one of %d classes", model->class_count);
+    for (const fg_model_input *input = model->inputs; input < model->inputs + model->input_count; input++)
+        printf(", and %d for '%s'", input->size, input->name);
     printf("\nImage:   %s, from %g to %g\nWeights: %s\nWork:    %.1f MFLOP an image\n\n",
            text_of_shape(fg_model_image(model)).text, (double)model->low, (double)model->high,
            fg_text_of_bytes(model->parameter_count * sizeof(float)).text, fg_model_flops(model) / 1e6);
@@ -65,15 +72,15 @@ static void write_shape(fg_json *json, const char *key, fg_shape shape) {
 }
 
 static void write_layer(const inspection *found, int index, fg_json *json) {
-    const fg_layer *layer = &found->model.layers[index];
+    const fg_node *layer = fg_model_layer(&found->model, index);
     fg_kernel_choice choice;
     fg_engine_explain(found->engine, 0, index, &choice);
     fg_json_begin_object(json, NULL);
-    fg_json_string(json, "kind", fg_layer_name(layer));
+    fg_json_string(json, "kind", fg_op_name(layer->op));
     write_shape(json, "input", layer->in);
     write_shape(json, "output", layer->out);
-    fg_json_string(json, "activation", activations[layer->activation.kind]);
-    fg_json_number(json, "flops", fg_layer_flops(layer));
+    fg_json_string(json, "activation", function_of(layer));
+    fg_json_number(json, "flops", fg_node_flops(layer));
     fg_json_string(json, "kernel", choice.kernel);
     fg_json_string(json, "reason", choice.reason);
     fg_json_end_object(json);
@@ -87,6 +94,14 @@ static void print_json(const inspection *found) {
     fg_json_integer(&json, "latent_size", (uint64_t)model->latent_size);
     fg_json_string(&json, "distribution", distributions[model->distribution]);
     fg_json_integer(&json, "classes", (uint64_t)model->class_count);
+    fg_json_begin_array(&json, "inputs");
+    for (const fg_model_input *input = model->inputs; input < model->inputs + model->input_count; input++) {
+        fg_json_begin_object(&json, NULL);
+        fg_json_string(&json, "name", input->name);
+        fg_json_integer(&json, "size", (uint64_t)input->size);
+        fg_json_end_object(&json);
+    }
+    fg_json_end_array(&json);
     write_shape(&json, "image", fg_model_image(model));
     fg_json_number(&json, "low", model->low);
     fg_json_number(&json, "high", model->high);
@@ -124,6 +139,10 @@ static fg_status start_devices(const fg_options *options, inspection *found, fg_
 
 static fg_status inspect(const fg_options *options, inspection *found, fg_error *error) {
     FG_TRY(fg_cluster_agree(read_model(options, found, error), error));
+    if (options->graph) {
+        fg_graph_dump(&found->model.graph, stdout); /* empty on the other ranks */
+        return FG_OK;
+    }
     FG_TRY(fg_cluster_broadcast_model(&found->model, error));
     FG_TRY(fg_find_resources(&options->job.device, &found->resources, error));
     FG_TRY(fg_cluster_agree(start_devices(options, found, error), error));

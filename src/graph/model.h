@@ -1,23 +1,14 @@
-/* A generator: a chain of layers over one block of parameters, with batch norm already folded in. */
+/* A generator: its graph, its parameters, and what its inputs and its output mean. */
 #ifndef FG_GRAPH_MODEL_H
 #define FG_GRAPH_MODEL_H
 
-#include "base/error.h"
-#include "shared/layer.h"
+#include "graph/builder.h"
 #include "shared/seeding.h"
 
-#include <stdbool.h>
-
 enum {
-    FG_MAX_LAYERS = 128,
     FG_MAX_IMAGE_CHANNELS = 4,
-    FG_MAX_MAP_SIZE = 1 << 28,   /* values in one image's feature map */
-    FG_MAX_PARAMETERS = 1 << 30, /* 4-byte words */
-};
-
-enum {
     FG_MAX_AXES = 8,
-    FG_MAX_INPUTS = 16,
+    FG_MAX_INPUTS = 64,
     FG_MAX_NOTES = 4,
     FG_NAME_BYTES = 128,
     FG_NOTE_BYTES = 320,
@@ -28,6 +19,7 @@ typedef struct {
     const char *output_name; /* which output is the image; NULL: the first */
     int latent_rank;         /* sides of the latent after the batch, for a model that leaves them symbolic */
     int latent_sides[FG_MAX_AXES];
+    bool latent_sides_are_hint; /* they are ignored unless the model needs them and has that many axes */
     int input_count; /* inputs that the user feeds by name: none of them is taken for the latent or a label */
     const char *input_names[FG_MAX_INPUTS];
     bool wants_fingerprint;
@@ -48,12 +40,14 @@ typedef struct {
 
 typedef struct {
     int latent_size;
+    int latent_rank, latent_sides[FG_MAX_AXES]; /* its axes after the batch */
     int row_size; /* floats that one image reads: the latent, then the further inputs */
     int input_count;
     fg_model_input inputs[FG_MAX_INPUTS];
     bool normalizes_latent; /* scaling the latent changes nothing */
     bool draws_noise;       /* images also depend on the batch's seed and on their indices */
     bool range_is_known;    /* the graph or the user gave `low` and `high`; otherwise they are a guess */
+    bool rounds_output;     /* the graph rounds the image to whole numbers */
     int note_count;
     fg_model_note notes[FG_MAX_NOTES];
 
@@ -63,23 +57,33 @@ typedef struct {
 
     fg_distribution distribution; /* of the latents it expects */
     float low, high;              /* the range of its output values */
+    float magnitude;              /* half the range that the graph itself gives; 0 if it gives none */
+    int class_count;              /* 0: the model takes no label */
 
-    /* A conditional model's first layer reads the latent followed by the label's row of a table. */
-    int class_count;       /* 0: the model takes no label */
-    int label_size;        /* values in a row */
-    bool label_multiplies; /* the row is as long as the latent, and is read multiplied by it */
-    size_t label_table;    /* offset of [class_count][label_size] in the parameters */
-
+    /* The layers are the graph's last nodes. Those before them only put the inputs together. */
+    fg_graph graph;
     int layer_count;
-    fg_layer layers[FG_MAX_LAYERS];
 
     size_t parameter_count;
-    float *parameters; /* from malloc; each array starts at a multiple of 16 words */
+    float *parameters; /* from malloc; each constant starts at a multiple of 16 floats */
 } fg_model;
 
 /* Reads a course network or an ONNX file, told by content. On failure nothing is left to free.
  * `options` may be NULL. */
 fg_status fg_model_read(const char *path, const fg_model_options *options, fg_model *model, fg_error *error);
+
+/* Describes a model of a uniform latent and values in [-1, 1]. The builder's output is the latent, its only
+ * node. */
+fg_builder fg_model_start(fg_model *model, int latent_size, fg_error *error);
+
+/* Moves the builder's graph and constants into the model, and frees the builder. Returns its status. */
+fg_status fg_model_finish(fg_model *model, fg_builder *builder);
+
+/* A builder that holds a copy of the model's graph and borrows its parameters. */
+fg_builder fg_model_reopen(const fg_model *model, fg_error *error);
+
+/* Safe on a zeroed model. */
+void fg_model_free(fg_model *model);
 
 /* All of a model but its parameters as bytes from malloc, which another process of this build can read. */
 fg_status fg_model_serialize(const fg_model *model, void **bytes, size_t *size, fg_error *error);
@@ -87,15 +91,31 @@ fg_status fg_model_serialize(const fg_model *model, void **bytes, size_t *size, 
 /* Leaves `parameters` NULL. The caller allocates them with malloc, and fg_model_free frees them. */
 fg_status fg_model_deserialize(const void *bytes, size_t size, fg_model *model, fg_error *error);
 
-/* A layer is a node of the graph that a device computes, and there are `layer_count` of them. */
-const char *fg_model_layer_kind(const fg_model *model, int layer);
-double fg_model_layer_flops(const fg_model *model, int layer);
+/* Adds a note, unless there is no room. */
+void fg_model_add_note(fg_model *model, bool is_warning, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
-/* Frees the parameters. Safe on a zeroed model. */
-void fg_model_free(fg_model *model);
+/* The index in the graph of the first layer. */
+static inline int fg_model_first_layer(const fg_model *model) {
+    return model->graph.node_count - model->layer_count;
+}
+
+static inline const fg_node *fg_model_layer(const fg_model *model, int layer) {
+    return &model->graph.nodes[fg_model_first_layer(model) + layer];
+}
+
+static inline const char *fg_model_layer_kind(const fg_model *model, int layer) {
+    return fg_op_name(fg_model_layer(model, layer)->op);
+}
+
+static inline double fg_model_layer_flops(const fg_model *model, int layer) {
+    return fg_node_flops(fg_model_layer(model, layer));
+}
+
+double fg_model_flops(const fg_model *model); /* per image */
 
 static inline fg_shape fg_model_image(const fg_model *model) {
-    return model->layers[model->layer_count - 1].out;
+    return fg_value_shape(&model->graph, model->graph.output);
 }
 
 /* A seed's latents, as the model expects them. */
@@ -103,39 +123,8 @@ static inline fg_seeding fg_model_seeding(const fg_model *model, uint64_t seed) 
     return (fg_seeding){seed, model->distribution, 1};
 }
 
-/* Values that the first layer reads. */
-static inline size_t fg_model_input_size(const fg_model *model) {
-    return (size_t)model->latent_size + (size_t)model->label_size;
+static inline float *fg_model_constant(const fg_model *model, fg_operand operand) {
+    return model->parameters + model->graph.values[operand.value].offset + operand.offset;
 }
-
-/* What a conditional model reads after the latent. */
-static inline const float *fg_model_label_row(const fg_model *model, size_t label) {
-    return model->parameters + model->label_table + label * (size_t)model->label_size;
-}
-
-/* Values in the largest feature map of one image, the input and the image included. */
-size_t fg_model_largest_map(const fg_model *model);
-
-double fg_model_flops(const fg_model *model); /* per image */
-
-/* Building. Both calls may move `parameters`. */
-
-/* Adds `count` zeroed words to the parameters. */
-fg_status fg_model_add_parameters(fg_model *model, size_t count, size_t *offset, fg_error *error);
-
-/* Checks the layer's sizes and appends it, with zeroed weights and bias for the caller to fill. */
-fg_status fg_model_add_layer(fg_model *model, fg_layer layer, fg_layer **added, fg_error *error);
-
-/* Makes a DENSE, CONV or TCONV layer compute y * scale[i % period] + shift[i % period] before its activation,
- * i counting its biases. This is how batch norm is folded. */
-void fg_model_fold_affine(fg_model *model, const fg_layer *layer, const double *scale, const double *shift,
-                          size_t period);
-
-/* Facts about one layer. */
-bool fg_layer_is_convolution(const fg_layer *layer); /* CONV or TCONV */
-size_t fg_layer_weight_count(const fg_layer *layer);
-size_t fg_layer_bias_count(const fg_layer *layer);
-double fg_layer_flops(const fg_layer *layer); /* per image, without taps that fall outside it */
-const char *fg_layer_name(const fg_layer *layer);
 
 #endif

@@ -1,7 +1,8 @@
 /* Finds the bundled network, and applies what a user states about a model's output. */
 #include "import/open.h"
 
-#include "import/onnx/chain.h"
+#include "graph/access.h"
+#include "graph/passes/passes.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -61,22 +62,25 @@ fg_status fg_model_set_image(fg_model *model, fg_shape image, fg_error *error) {
         return FG_FAIL(error, FG_BAD_INPUT,
                        "image shape: found %d,%d,%d (expected 1 to %d channels, last or first)", image.height,
                        image.width, image.channels, FG_MAX_IMAGE_CHANNELS);
-    fg_chain chain = fg_chain_start(model);
-    fg_value output;
-    fg_status status = fg_chain_restart(&chain, (fg_list){4, {1, image.height, image.width, image.channels}},
-                                        &output, error);
-    if (status == FG_OK)
-        status = fg_chain_finish(&output, image.channels > FG_MAX_IMAGE_CHANNELS, error);
-    fg_arena_clear(&chain.positions);
-    return status;
+    fg_builder builder = fg_model_reopen(model, error);
+    if (image.channels > FG_MAX_IMAGE_CHANNELS) {
+        fg_node transpose = fg_node_of(FG_OP_GATHER, (fg_shape){image.width, image.channels, image.height});
+        transpose.operands[FG_OPERAND_A].value = builder.graph.output;
+        transpose.accesses[FG_OPERAND_A] = fg_access_run((int64_t)fg_shape_pixels(transpose.out), 1);
+        fg_access_append(&transpose.accesses[FG_OPERAND_A], image.height,
+                         (int64_t)fg_shape_pixels(transpose.out));
+        builder.graph.output = fg_builder_add_node(&builder, transpose);
+        image = transpose.out;
+    }
+    fg_shape_flat_output(&builder, image);
+    return fg_model_finish(model, &builder);
 }
 
 fg_status fg_model_check_image(const fg_model *model, fg_error *error) {
     if (fg_model_image(model).channels <= FG_MAX_IMAGE_CHANNELS)
         return FG_OK;
-    return FG_FAIL(
-        error, FG_BAD_INPUT,
-        "the model's output is a flat row of %zu values; state its shape with --image-shape H,W,C, or "
-        "C,H,W if the channels come first, as in PyTorch",
-        fg_shape_size(fg_model_image(model)));
+    return FG_FAIL(error, FG_BAD_INPUT,
+                   "the model's output is a flat row of %zu values; state its shape as H,W,C, or "
+                   "C,H,W if the channels come first, as in PyTorch",
+                   fg_shape_size(fg_model_image(model)));
 }

@@ -1,7 +1,6 @@
 /* Tells a model file's format by its content, and names the files that people pass by mistake. */
 #include "base/crc32.h"
 #include "base/files.h"
-#include "cpu/finite.h"
 #include "import/course.h"
 #include "import/onnx/onnx.h"
 
@@ -47,39 +46,33 @@ static fg_status refuse(fg_bytes file, fg_error *error) {
                    file.size, file.size < FG_COURSE_BYTES ? ", perhaps truncated" : "", FG_COURSE_BYTES);
 }
 
-/* Finite numbers can still overflow when batch norm is folded into them. */
-static fg_status check_folded(const fg_model *model, fg_error *error) {
-    for (int i = 0; i < model->layer_count; i++) {
-        const fg_layer *layer = &model->layers[i];
-        size_t count = layer->bias + fg_layer_bias_count(layer) - layer->weights;
-        if (fg_layer_bias_count(layer) &&
-            fg_first_not_finite(model->parameters + layer->weights, count) < count)
-            return FG_FAIL(error, FG_BAD_INPUT, "layer %d: its scaled weights overflow float32", i);
+static fg_status read_content(fg_bytes file, const char *path, const fg_model_options *options,
+                              fg_model *model, fg_error *error) {
+    if (options->wants_fingerprint) {
+        model->source_crc32 = fg_crc32(0, file.data, file.size);
+        model->source_bytes = file.size;
     }
-    return FG_OK;
-}
-
-static fg_status read_content(fg_bytes file, const char *path, fg_model *model, fg_error *error) {
     if (fg_onnx_recognize(file, file.size == FG_COURSE_BYTES))
-        FG_TRY(fg_onnx_read(file, path, model, error));
-    else if (file.size == FG_COURSE_BYTES)
-        FG_TRY(fg_course_read((const float *)file.data, model, error));
-    else
+        return fg_onnx_read(file, path, options, model, error);
+    if (file.size != FG_COURSE_BYTES)
         return refuse(file, error);
-    return check_folded(model, error);
+    if (options->input_count > 0 || options->output_name)
+        return FG_FAIL(error, FG_BAD_INPUT, "it has no %s '%s': a course network names none",
+                       options->output_name ? "output" : "input",
+                       options->output_name ? options->output_name : options->input_names[0]);
+    FG_TRY(fg_course_read((const float *)file.data, model, error));
+    if (options->latent_rank > 0 && !options->latent_sides_are_hint &&
+        (options->latent_rank > 1 || options->latent_sides[0] != model->latent_size))
+        return FG_FAIL(error, FG_BAD_INPUT, "the latent shape does not fit a course network (expected %d)",
+                       model->latent_size);
+    return FG_OK;
 }
 
 fg_status fg_model_read(const char *path, const fg_model_options *options, fg_model *model, fg_error *error) {
     *model = (fg_model){0};
     fg_bytes file = {0};
     FG_TRY(fg_file_read(path, max_file_bytes, &file, error));
-    fg_status status = read_content(file, path, model, error);
-    fg_activation_kind last = model->layers[FG_MAX(model->layer_count - 1, 0)].activation.kind;
-    model->range_is_known = last == FG_ACTIVATION_TANH || last == FG_ACTIVATION_SIGMOID;
-    if (options && options->wants_fingerprint) {
-        model->source_crc32 = fg_crc32(0, file.data, file.size);
-        model->source_bytes = file.size;
-    }
+    fg_status status = read_content(file, path, options ? options : &(fg_model_options){0}, model, error);
     fg_bytes_free(&file);
     if (status != FG_OK) {
         fg_error_prefix(error, "%s", path);

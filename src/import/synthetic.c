@@ -1,6 +1,7 @@
 #include "import/synthetic.h"
 
-#include "cpu/tables.h"
+#include "graph/access.h"
+#include "graph/resize_table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,172 +16,198 @@ typedef struct {
     bool malformed;
     uint64_t random;
     double mean_square; /* expected of the values that the next layer reads */
-} builder;
+} parser;
 
-static bool take(builder *build, const char *word) {
-    bool found = strncmp(build->at, word, strlen(word)) == 0;
-    build->at += found ? strlen(word) : 0;
+static bool take(parser *list, const char *word) {
+    bool found = strncmp(list->at, word, strlen(word)) == 0;
+    list->at += found ? strlen(word) : 0;
     return found;
 }
 
-static int take_number(builder *build, int least) {
+static int take_number(parser *list, int lowest) {
     char *end = NULL;
-    long value = strtol(build->at, &end, 10);
-    if (end == build->at || value < least || value > MAX_FIGURE) {
-        build->malformed = true;
+    long value = strtol(list->at, &end, 10);
+    if (end == list->at || value < lowest || value > MAX_FIGURE) {
+        list->malformed = true;
         return 1;
     }
-    build->at = end;
+    list->at = end;
     return (int)value;
 }
 
-static int take_option(builder *build, const char *letter, int least, int otherwise) {
-    return take(build, letter) ? take_number(build, least) : otherwise;
+static int take_option(parser *list, const char *letter, int lowest, int otherwise) {
+    return take(list, letter) ? take_number(list, lowest) : otherwise;
 }
 
-static int take_required(builder *build, const char *separator) {
-    build->malformed |= !take(build, separator);
-    return take_number(build, 1);
+static int take_required(parser *list, const char *separator) {
+    list->malformed |= !take(list, separator);
+    return take_number(list, 1);
 }
 
-static fg_layer parse_convolution(builder *build, fg_layer_kind kind, fg_shape in) {
-    bool transposed = kind == FG_LAYER_TCONV;
-    fg_window window = {.kernel = take_number(build, 1)};
-    window.stride = take_option(build, "s", 1, transposed ? 2 : 1);
-    window.dilation = take_option(build, "d", 1, 1);
-    int groups = take_option(build, "g", 1, 1);
+static fg_node parse_convolution(parser *list, fg_op op, fg_shape in) {
+    bool transposed = op == FG_OP_TCONV;
+    fg_window window = {.kernel = take_number(list, 1)};
+    window.stride = take_option(list, "s", 1, transposed ? 2 : 1);
+    window.dilation = take_option(list, "d", 1, 1);
+    int groups = take_option(list, "g", 1, 1);
     int overlap = (window.kernel - 1) * window.dilation + 1 - window.stride;
-    window.pad = take_option(build, "p", -MAX_FIGURE, FG_MAX(overlap, 0) / 2);
-    int extra = take_option(build, "e", -MAX_FIGURE, 0);
-    fg_shape out = {
-        (transposed ? in.height * window.stride : FG_CEIL_DIV(in.height, window.stride)) + extra,
-        (transposed ? in.width * window.stride : FG_CEIL_DIV(in.width, window.stride)) + extra,
-        take_required(build, ":"),
-    };
-    return (fg_layer){.kind = kind, .in = in, .out = out, .y = window, .x = window, .groups = groups};
+    window.pad = take_option(list, "p", -MAX_FIGURE, FG_MAX(overlap, 0) / 2);
+    int extra = take_option(list, "e", -MAX_FIGURE, 0);
+    int height = (transposed ? in.height * window.stride : FG_CEIL_DIV(in.height, window.stride)) + extra;
+    int width = (transposed ? in.width * window.stride : FG_CEIL_DIV(in.width, window.stride)) + extra;
+    fg_node node = fg_node_of(op, (fg_shape){height, width, take_required(list, ":")});
+    node.y = node.x = window;
+    node.groups = groups;
+    return node;
 }
 
-static fg_layer parse_layer(builder *build, fg_shape in, bool *linear) {
-    fg_layer layer = {.in = in, .out = in};
-    *linear = take(build, "linear");
-    if (*linear || take(build, "nearest")) {
-        layer.kind = FG_LAYER_RESIZE;
-        layer.out.height = layer.out.width = take_required(build, ":");
-    } else if (take(build, "affine")) {
-        layer.kind = FG_LAYER_AFFINE;
-        layer.period = in.channels;
-    } else if (take(build, "norm")) {
-        layer.kind = FG_LAYER_INSTANCE_NORM;
-        layer.epsilon = 1e-5f;
-    } else if (take(build, "flip")) {
-        layer.kind = FG_LAYER_GATHER;
-    } else if (take(build, "k")) {
-        layer = parse_convolution(build, FG_LAYER_TCONV, in);
-    } else if (take(build, "c")) {
-        layer = parse_convolution(build, FG_LAYER_CONV, in);
-    } else {
-        layer.kind = FG_LAYER_DENSE;
-        layer.out.height = take_number(build, 1);
-        layer.out.width = take_required(build, "x");
-        layer.out.channels = take_required(build, "x");
+static fg_node parse_resize(parser *list, fg_builder *builder, fg_shape in, bool linear) {
+    int side = take_required(list, ":");
+    fg_resize_table tables[2];
+    for (int axis = 0; axis < 2; axis++) {
+        fg_resize_table *table = &tables[axis];
+        *table = fg_resize_table_create(builder, axis ? in.width : in.height, side, 2);
+        for (int i = 0; table->data && i < side; i++) {
+            double position = (double)i * table->in / side,
+                   fraction = linear ? position - floor(position) : 0;
+            fg_resize_table_add(table, i, (int)position, 1 - fraction);
+            fg_resize_table_add(table, i, FG_MIN((int)position + 1, table->in - 1), fraction);
+        }
     }
-    return layer;
+    fg_node node =
+        fg_resize_node(builder, FG_OP_RESIZE, (fg_operand){builder->graph.output, 0}, in.channels, tables);
+    free(tables[0].data);
+    free(tables[1].data);
+    return node;
 }
 
-static fg_activation parse_activation(builder *build) {
+/* A flip has no epilogue, so an AFFINE node follows it. */
+static fg_node add_flip(fg_builder *builder, fg_shape in) {
+    fg_node flip = fg_node_of(FG_OP_GATHER, in);
+    flip.operands[FG_OPERAND_A] = (fg_operand){builder->graph.output, (int)fg_shape_size(in) - 1};
+    flip.accesses[FG_OPERAND_A] = fg_access_run((int64_t)fg_shape_size(in), -1);
+    builder->graph.output = fg_builder_add_node(builder, flip);
+    return fg_node_of(FG_OP_AFFINE, in);
+}
+
+static fg_node parse_layer(parser *list, fg_builder *builder, fg_shape in) {
+    bool linear = take(list, "linear");
+    if (linear || take(list, "nearest"))
+        return parse_resize(list, builder, in, linear);
+    if (take(list, "flip"))
+        return add_flip(builder, in);
+    if (take(list, "affine"))
+        return fg_node_of(FG_OP_AFFINE, in);
+    if (take(list, "norm")) {
+        fg_node norm = fg_node_of(FG_OP_INSTANCE_NORM, in);
+        norm.groups = in.channels;
+        norm.factor = 1e-5f;
+        return norm;
+    }
+    bool transposed = take(list, "k");
+    if (transposed || take(list, "c"))
+        return parse_convolution(list, transposed ? FG_OP_TCONV : FG_OP_CONV, in);
+    int height = take_number(list, 1);
+    int width = take_required(list, "x");
+    return fg_node_of(FG_OP_DENSE, (fg_shape){height, width, take_required(list, "x")});
+}
+
+static fg_function parse_activation(parser *list) {
     static const struct {
         const char *name;
-        fg_activation activation;
+        fg_function activation;
     } names[] = {
-        {"/none", {FG_ACTIVATION_NONE, 0, 0}},
-        {"/relu", {FG_ACTIVATION_RELU, 0, 0}},
-        {"/leaky", {FG_ACTIVATION_LEAKY_RELU, 0.2f, 0}},
-        {"/elu", {FG_ACTIVATION_ELU, 1, 1}},
-        {"/selu", {FG_ACTIVATION_ELU, 1.6732632f, 1.050701f}},
-        {"/tanh", {FG_ACTIVATION_TANH, 0, 0}},
-        {"/sigmoid", {FG_ACTIVATION_SIGMOID, 0, 0}},
+        {"/none", {FG_FUNCTION_NONE, 0, 0}},
+        {"/relu", {FG_FUNCTION_RELU, 0, 0}},
+        {"/leaky", {FG_FUNCTION_LEAKY_RELU, 0.2f, 0}},
+        {"/elu", {FG_FUNCTION_ELU, 1, 1}},
+        {"/selu", {FG_FUNCTION_ELU, 1.6732632f, 1.050701f}},
+        {"/tanh", {FG_FUNCTION_TANH, 0, 0}},
+        {"/sigmoid", {FG_FUNCTION_SIGMOID, 0, 0}},
+        {"/silu", {FG_FUNCTION_SILU, 0, 0}},
     };
     for (size_t i = 0; i < FG_LENGTH(names); i++)
-        if (take(build, names[i].name))
+        if (take(list, names[i].name))
             return names[i].activation;
-    return (fg_activation){.kind = *build->at ? FG_ACTIVATION_RELU : FG_ACTIVATION_TANH};
+    return (fg_function){.kind = *list->at ? FG_FUNCTION_RELU : FG_FUNCTION_TANH};
 }
 
 /* Uniform values of the given mean and standard deviation, from Knuth's 64-bit congruential generator. */
-static void fill_random(builder *build, float *values, size_t count, double mean, double deviation) {
-    for (size_t i = 0; i < count; i++) {
-        build->random = build->random * 6364136223846793005u + 1442695040888963407u;
-        values[i] = (float)(mean + deviation * sqrt(3) * ((double)(build->random >> 11) * 0x1p-52 - 1));
+static fg_operand random_constant(parser *list, fg_builder *builder, size_t count, double mean,
+                                  double deviation) {
+    fg_operand constant = {0};
+    float *values = fg_builder_add_floats(builder, count, &constant.value);
+    for (size_t i = 0; values && i < count; i++) {
+        list->random = list->random * 6364136223846793005u + 1442695040888963407u;
+        values[i] = (float)(mean + deviation * sqrt(3) * ((double)(list->random >> 11) * 0x1p-52 - 1));
     }
+    return constant;
 }
 
-static void fill_blends(float *weights, int first, int in_size, int out_size, bool linear) {
-    for (int i = 0; i < out_size; i++) {
-        double position = (double)i * in_size / out_size;
-        int low = (int)position;
-        fg_blend between = {low, FG_MIN(low + 1, in_size - 1), (float)(position - low)};
-        fg_blend_set(weights, first + i, linear ? between : (fg_blend){low, low, 0});
-    }
+static void add_layer(parser *list, fg_builder *builder) {
+    fg_shape in = fg_value_shape(&builder->graph, builder->graph.output);
+    bool only_moves = strchr("lf", *list->at) || strncmp(list->at, "nearest", strlen("nearest")) == 0;
+    fg_node node = parse_layer(list, builder, in);
+    node.in = in;
+    node.operands[FG_OPERAND_A].value = builder->graph.output;
+    node.epilogue.activation = parse_activation(list);
+    fg_conv conv = fg_node_conv(&node);
+    if (fg_shape_size(node.out) > FG_MAX_MAP_SIZE && !fg_node_is_convolution(&node))
+        FG_BUILDER_REFUSE(builder, "a feature map passes the limit of %d values", FG_MAX_MAP_SIZE);
+    if (fg_node_has_weights(&node) && builder->status == FG_OK && !list->malformed)
+        builder->status = fg_conv_check(&conv, builder->error);
+    if (builder->status != FG_OK || list->malformed)
+        return;
+    size_t channels = (size_t)conv.out.channels;
+    double deviation = *list->at ? 1 : 0.7,
+           terms = fg_node_flops(&node) / 2 / (double)fg_shape_size(node.out);
+    if (fg_node_has_weights(&node))
+        node.operands[FG_OPERAND_B] =
+            random_constant(list, builder, fg_conv_weight_count(&conv), 0,
+                            deviation / sqrt(fmax(terms, 1e-9) * list->mean_square));
+    else if (!only_moves)
+        node.operands[FG_OPERAND_SCALE] = random_constant(list, builder, channels, deviation, 0.2);
+    if (!only_moves)
+        node.operands[FG_OPERAND_BIAS] = random_constant(list, builder, channels, 0, 0.1);
+    list->mean_square = node.epilogue.activation.kind == FG_FUNCTION_NONE ? 1 : 0.5;
+    builder->graph.output = fg_builder_add_node(builder, node);
 }
 
-static void fill_layer(builder *build, fg_model *model, const fg_layer *layer, bool linear) {
-    float *weights = model->parameters + layer->weights;
-    size_t count = fg_layer_weight_count(layer);
-    double terms = fg_layer_flops(layer) / 2 / (double)fg_shape_size(layer->out);
-    double deviation = *build->at ? 1 : 0.7;
-    if (layer->kind == FG_LAYER_RESIZE) {
-        fill_blends(weights, 0, layer->in.height, layer->out.height, linear);
-        fill_blends(weights, layer->out.height, layer->in.width, layer->out.width, linear);
-    } else if (layer->kind == FG_LAYER_GATHER) {
-        for (size_t i = 0; i < count; i++)
-            fg_index_set(weights, i, (int32_t)(count - 1 - i));
-    } else if (terms > 0) {
-        fill_random(build, weights, count, 0, deviation / sqrt(terms * build->mean_square));
-    } else {
-        fill_random(build, weights, count, deviation, 0.2);
-    }
-    fill_random(build, model->parameters + layer->bias, fg_layer_bias_count(layer), 0, 0.1);
-    build->mean_square = layer->activation.kind == FG_ACTIVATION_NONE ? 1 : 0.5;
-}
-
-static fg_status add_input(builder *build, fg_model *model, fg_error *error) {
-    model->latent_size = take_number(build, 1);
-    model->class_count = take_option(build, "+", 1, 0);
-    model->label_size = model->class_count ? LABEL_SIZE : 0;
-    size_t count = (size_t)model->class_count * LABEL_SIZE;
-    FG_TRY(fg_model_add_parameters(model, count, &model->label_table, error));
-    fill_random(build, model->parameters, count, 0, sqrt(build->mean_square));
-    return FG_OK;
-}
-
-static fg_status add_layers(builder *build, fg_model *model, fg_error *error) {
-    FG_TRY(add_input(build, model, error));
-    fg_shape map = {1, 1, (int)fg_model_input_size(model)};
-    while (!build->malformed && take(build, ",")) {
-        bool linear = false;
-        fg_layer layer = parse_layer(build, map, &linear);
-        layer.activation = parse_activation(build);
-        if (build->malformed)
-            break;
-        fg_layer *added = NULL;
-        FG_TRY(fg_model_add_layer(model, layer, &added, error));
-        fill_layer(build, model, added, linear);
-        map = layer.out;
-        model->low = layer.activation.kind == FG_ACTIVATION_SIGMOID ? 0 : -1;
-    }
-    if (build->malformed || *build->at || model->layer_count == 0)
-        return FG_FAIL(error, FG_BAD_INPUT, "stopped at '%s' (expected a list like 100,4x4x512,k4:256,k4:3)",
-                       build->at);
-    return FG_OK;
+/* The first layer reads the latent followed by the label's row of a table. */
+static void add_label(parser *list, fg_builder *builder, const fg_model *model) {
+    fg_node row = fg_node_of(FG_OP_EMBEDDING, (fg_shape){1, 1, LABEL_SIZE});
+    row.length = model->class_count;
+    row.operands[FG_OPERAND_A] =
+        random_constant(list, builder, (size_t)model->class_count * LABEL_SIZE, 0, sqrt(list->mean_square));
+    row.operands[FG_OPERAND_B].value =
+        fg_builder_add_node(builder, fg_node_of(FG_OP_LABEL, (fg_shape){1, 1, 1}));
+    fg_node both = fg_node_of(FG_OP_CONCAT, (fg_shape){1, 1, model->latent_size + LABEL_SIZE});
+    both.length = model->latent_size;
+    both.depth = LABEL_SIZE;
+    both.operands[FG_OPERAND_A].value = builder->graph.output;
+    both.operands[FG_OPERAND_B].value = fg_builder_add_node(builder, row);
+    builder->graph.output = fg_builder_add_node(builder, both);
 }
 
 fg_status fg_model_synthesize(const char *layers, uint64_t seed, fg_model *model, fg_error *error) {
-    *model = (fg_model){.distribution = FG_DISTRIBUTION_UNIFORM, .high = 1};
-    builder build = {.at = layers, .random = seed, .mean_square = 1.0 / 3};
-    fg_status status = add_layers(&build, model, error);
+    parser list = {.at = layers, .random = seed, .mean_square = 1.0 / 3};
+    *model = (fg_model){0};
+    fg_builder builder = fg_model_start(model, take_number(&list, 1), error);
+    if ((model->class_count = take_option(&list, "+", 1, 0)))
+        add_label(&list, &builder, model);
+    list.malformed |= *list.at != ',';
+    while (!list.malformed && builder.status == FG_OK && take(&list, ","))
+        add_layer(&list, &builder);
+    if (list.malformed || *list.at)
+        FG_BUILDER_REFUSE(&builder, "stopped at '%s' (expected a list like 100,4x4x512,k4:256,k4:3)",
+                          list.at);
+    fg_status status = fg_model_finish(model, &builder);
     if (status != FG_OK) {
         fg_error_prefix(error, "layers '%s'", layers);
         fg_model_free(model);
+    } else if (fg_model_layer(model, model->layer_count - 1)->epilogue.activation.kind ==
+               FG_FUNCTION_SIGMOID) {
+        model->low = 0;
     }
     return status;
 }

@@ -18,7 +18,7 @@
  *
  * Before its colon a convolution takes sN (stride), dN (dilation), gN (groups), pN (pad at the start) and
  * eN (added to each side of the output), as in k5p2e-1:64. A layer may end in /none, /relu, /leaky, /elu,
- * /selu, /tanh or /sigmoid; the default is /relu, and /tanh for the last.
+ * /selu, /silu, /tanh or /sigmoid; the default is /relu, and /tanh for the last.
  *
  * On failure nothing is left to free. */
 fg_status fg_model_synthesize(const char *layers, uint64_t seed, fg_model *model, fg_error *error);

@@ -7,7 +7,7 @@
 
 enum {
     LARGEST_MAP = 1 << 10,
-    MOST_PARAMETERS = 1 << 12,
+    MAX_PARAMETERS = 1 << 12,
 };
 
 /* A few bytes of Tile or Expand can validly ask for a gigabyte, which takes the time of a hundred thousand
@@ -16,16 +16,26 @@ const char *__asan_default_options(void) { /* NOLINT: the sanitizer chose the na
     return "max_allocation_size_mb=24:allocator_may_return_null=1";
 }
 
+static bool is_small(const fg_model *model) {
+    bool small = model->row_size <= LARGEST_MAP && model->parameter_count <= MAX_PARAMETERS &&
+                 fg_model_flops(model) < 1e7;
+    for (int i = 0; i < model->graph.node_count; i++)
+        small &= fg_shape_size(model->graph.nodes[i].out) <= LARGEST_MAP &&
+                 model->graph.nodes[i].length <= LARGEST_MAP;
+    return small;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static float latent[LARGEST_MAP];
+    static float row[LARGEST_MAP];
     static double image[LARGEST_MAP];
     fg_model model;
     fg_error error = {""};
     fg_status status = fg_model_read(fuzz_file(data, size), NULL, &model, &error);
     if ((status == FG_FAILURE && strstr(error.message, "memory")) || !fuzz_accepted(status, &error))
         return 0;
-    if (fg_model_largest_map(&model) <= LARGEST_MAP && model.parameter_count <= MOST_PARAMETERS)
-        fuzz_accepted(fg_model_reference(&model, 1, latent, NULL, image, &error), &error);
+    if (is_small(&model))
+        fuzz_accepted(fg_reference_batch(&model, &(fg_batch){.count = 1, .latents = row}, image, &error),
+                      &error);
     fg_model_free(&model);
     return 0;
 }

@@ -18,8 +18,9 @@ enum {
 
 enum {
     DEVICE_MAIN,
-    DEVICE_TWIN,
+    DEVICE_PEER,
     DEVICE_SMALL,
+    DEVICE_OBSERVED,
     DEVICE_UINT8,
     DEVICE_COUNT,
 };
@@ -34,6 +35,7 @@ typedef struct {
     fg_model model;
     size_t image_size;
     fg_device *devices[DEVICE_COUNT];
+    fg_observer observer;
     fg_pixel_format pixels; /* of the last device started */
     float *latents;
     int32_t *labels; /* NULL for a model without classes */
@@ -50,22 +52,32 @@ static bool has_scaled_map(const trial *run) {
     return run->test->twist == TWIST_SCALE_MAP || run->test->twist == TWIST_SCALE_CHANNEL;
 }
 
+static void scale_operand(trial *run, const fg_node *node, fg_operand_slot slot, size_t period,
+                          size_t channels, float factor) {
+    fg_operand operand = node->operands[slot];
+    float *values = fg_model_constant(&run->model, operand);
+    for (size_t i = 0; i < (size_t)run->model.graph.values[operand.value].size; i++)
+        if (run->test->twist == TWIST_SCALE_MAP || i / period % channels == SCALED_CHANNEL)
+            values[i] *= factor;
+}
+
 /* ReLU commutes with a positive factor, so the images stay as they were. */
 static void scale_map(trial *run) {
-    const fg_layer *layer = &run->model.layers[run->test->layer];
-    const fg_layer *next = layer + 1;
-    float *parameters = run->model.parameters;
+    const fg_node *layer = fg_model_layer(&run->model, run->test->layer), *next = layer + 1;
     size_t channels = (size_t)layer->out.channels;
-    bool all = run->test->twist == TWIST_SCALE_MAP;
-    for (size_t i = 0; i < fg_layer_weight_count(layer); i++)
-        if (all || i % channels == SCALED_CHANNEL)
-            parameters[layer->weights + i] *= run->test->factor;
-    for (size_t i = 0; i < fg_layer_bias_count(layer); i++)
-        if (all || i % channels == SCALED_CHANNEL)
-            parameters[layer->bias + i] *= run->test->factor;
-    for (size_t i = 0; i < fg_layer_weight_count(next); i++)
-        if (all || i / (size_t)next->out.channels % channels == SCALED_CHANNEL)
-            parameters[next->weights + i] /= run->test->factor;
+    scale_operand(run, layer, FG_OPERAND_B, 1, channels, run->test->factor);
+    scale_operand(run, layer, FG_OPERAND_BIAS, 1, channels, run->test->factor);
+    scale_operand(run, next, FG_OPERAND_B, (size_t)next->out.channels, channels, 1 / run->test->factor);
+}
+
+static fg_batch given_batch(const trial *run, size_t first, size_t count) {
+    return (fg_batch){
+        .count = count,
+        .latents = run->latents + first * (size_t)run->model.latent_size,
+        .labels = run->labels ? run->labels + first : NULL,
+        /* Without noise, another index shows that the given labels are used and not the default ones. */
+        .first = (run->model.draws_noise ? FIRST_IMAGE : 101) + first,
+        .seeding.seed = seeding.seed};
 }
 
 static void write_input(trial *run, size_t image) {
@@ -81,7 +93,8 @@ static void write_input(trial *run, size_t image) {
 
 static fg_status prepare(trial *run) {
     size_t count = run->test->count;
-    FG_TRY(fg_model_synthesize(run->test->layers, 7, &run->model, run->error));
+    FG_TRY(run->test->path ? fg_model_read(run->test->path, NULL, &run->model, run->error)
+                           : fg_model_synthesize(run->test->layers, 7, &run->model, run->error));
     if (has_scaled_map(run))
         scale_map(run);
     run->image_size = fg_shape_size(fg_model_image(&run->model));
@@ -95,7 +108,8 @@ static fg_status prepare(trial *run) {
         return FG_FAIL(run->error, FG_FAILURE, "out of memory");
     for (size_t image = 0; image < count; image++)
         write_input(run, image);
-    return fg_model_reference(&run->model, count, run->latents, run->labels, run->expected, run->error);
+    fg_batch batch = given_batch(run, 0, count);
+    return fg_reference_batch(&run->model, &batch, run->expected, run->error);
 }
 
 static fg_status start_device(trial *run, int which) {
@@ -107,27 +121,19 @@ static fg_status start_device(trial *run, int which) {
         .precision = run->target->precision,
         .kernels = run->target->family,
         .pixels = run->pixels,
-        .batch = which == DEVICE_SMALL ? SMALL_BATCH : run->test->count,
+        .batch = which == DEVICE_SMALL || which == DEVICE_OBSERVED ? SMALL_BATCH : run->test->count,
+        .observer = which == DEVICE_OBSERVED ? &run->observer : NULL,
         .threads = which == DEVICE_MAIN ? 2 : 1,
     };
-    size_t batch = 0;
-    FG_TRY(backend->open(0, &run->devices[which], run->error));
     fg_batch_limits limits;
+    FG_TRY(backend->open(0, &run->devices[which], run->error));
     FG_TRY(backend->plan(run->devices[which], &run->model, &options, &limits, run->error));
-    batch = options.batch;
-    FG_TRY(backend->reserve(run->devices[which], batch, run->error));
-    if (batch < options.batch)
-        return FG_FAIL(run->error, FG_FAILURE, "the device takes %zu images (expected %zu)", batch,
+    if (limits.largest < options.batch)
+        return FG_FAIL(run->error, FG_FAILURE, "the device takes %zu images (expected %zu)", limits.largest,
                        options.batch);
-    const fg_device *twin = which == DEVICE_TWIN ? run->devices[DEVICE_MAIN] : NULL;
-    return backend->load(run->devices[which], twin, run->error);
-}
-
-static fg_batch given_batch(const trial *run, size_t first, size_t count) {
-    return (fg_batch){.count = count,
-                      .latents = run->latents + first * (size_t)run->model.latent_size,
-                      .labels = run->labels ? run->labels + first : NULL,
-                      .first = 101 + first}; /* not FIRST_IMAGE, so that default labels would differ */
+    FG_TRY(backend->reserve(run->devices[which], options.batch, run->error));
+    const fg_device *peer = which == DEVICE_PEER ? run->devices[DEVICE_MAIN] : NULL;
+    return backend->load(run->devices[which], peer, run->error);
 }
 
 /* Leaves the images after the first guard band. */
@@ -185,7 +191,7 @@ static fg_status check_kernels(trial *run) {
         run->target->backend->explain(run->devices[DEVICE_MAIN], layer, &choice);
         size_t used = strlen(list);
         snprintf(list + used, sizeof run->result->kernels - used, " %s", choice.kernel);
-        if (!has_scaled_map(run) && strstr(choice.reason, "probe rejected"))
+        if (!has_scaled_map(run) && choice.fell_back)
             status = FG_FAIL(run->error, FG_FAILURE, "layer %d: %s", layer, choice.reason);
     }
     return status;
@@ -213,13 +219,13 @@ static fg_status check_part(trial *run, int which, const char *what, size_t firs
 }
 
 /* Seeded latents are never scaled, so this also shows that scaled ones left their neighbours alone. */
-static fg_status check_seeded_twin(trial *run) {
+static fg_status check_seeded_peer(trial *run) {
     fg_batch seeded = {.count = run->test->count, .first = FIRST_IMAGE, .seeding = seeding};
-    FG_TRY(start_device(run, DEVICE_TWIN));
-    FG_TRY(generate(run, DEVICE_TWIN, seeded));
+    FG_TRY(start_device(run, DEVICE_PEER));
+    FG_TRY(generate(run, DEVICE_PEER, seeded));
     for (size_t i = 0; i < run->test->count; i++)
         if (!is_scaled_latent(run, i))
-            FG_TRY(check_same(run, "seeded, on a twin", i, i));
+            FG_TRY(check_same(run, "seeded, on a peer", i, i));
     return FG_OK;
 }
 
@@ -230,6 +236,76 @@ static fg_status check_batching(trial *run) {
     FG_TRY(start_device(run, DEVICE_SMALL));
     FG_TRY(check_part(run, DEVICE_SMALL, "in a small batch", count - few, few));
     return check_part(run, DEVICE_SMALL, "alone", count / 2, 1);
+}
+
+/* The reference's values of one image, and the node that a device strays furthest from them in. */
+typedef struct {
+    const fg_graph *graph;
+    size_t position;
+    double **expected; /* for each value */
+    int compared, worst_value;
+    size_t worst_index;
+    double worst_error;
+} node_check;
+
+static void keep_expected(void *context, const fg_node *node, const double *values) {
+    node_check *check = context;
+    size_t bytes = fg_shape_size(node->out) * sizeof *values;
+    if ((check->expected[node->output] = malloc(bytes)))
+        memcpy(check->expected[node->output], values, bytes);
+}
+
+/* Errors are relative to the value's largest element. */
+static void compare_value(void *context, int value, size_t position, const float *values) {
+    node_check *check = context;
+    const double *expected = check->expected[value];
+    size_t size = (size_t)check->graph->values[value].size;
+    if (position != check->position || !expected)
+        return;
+    double scale = 1e-30;
+    for (size_t i = 0; i < size; i++)
+        scale = isfinite(expected[i]) ? fmax(scale, fabs(expected[i])) : scale;
+    for (size_t i = 0; i < size; i++) {
+        double error = values[i] == expected[i] ? 0 : fabs(values[i] - expected[i]) / scale;
+        if (!(error <= check->worst_error) && !isinf(check->worst_error)) {
+            check->worst_error = isnan(error) ? INFINITY : error;
+            check->worst_value = value;
+            check->worst_index = i;
+        }
+    }
+    check->compared++;
+}
+
+static fg_status compare_nodes(trial *run, node_check *check) {
+    fg_batch batch = given_batch(run, 0, check->position + 1);
+    FG_TRY(fg_reference_image(&run->model, &batch, check->position, keep_expected, check, run->error));
+    run->observer = (fg_observer){compare_value, check};
+    FG_TRY(start_device(run, DEVICE_OBSERVED));
+    FG_TRY(generate(run, DEVICE_OBSERVED, batch));
+    if (check->compared == 0)
+        return FG_FAIL(run->error, FG_FAILURE, "the device showed no value");
+    if (check->worst_error <= run->target->tolerance)
+        return FG_OK;
+    const fg_node *node = fg_value_producer(check->graph, check->worst_value);
+    size_t pixel = check->worst_index / (size_t)node->out.channels;
+    return FG_FAIL(run->error, FG_DIFFERENT,
+                   "value %%%d (%s): row %zu, column %zu, channel %zu is off by %.1e of the largest",
+                   check->worst_value, fg_op_name(node->op), pixel / (size_t)node->out.width,
+                   pixel % (size_t)node->out.width, check->worst_index % (size_t)node->out.channels,
+                   check->worst_error);
+}
+
+/* A later node could hide an error: a saturated tanh, a ReLU, a crop. */
+static fg_status check_each_node(trial *run) {
+    node_check check = {.graph = &run->model.graph,
+                        .position = FG_MIN(run->test->count, 2) - 1,
+                        .expected = calloc((size_t)run->model.graph.value_count, sizeof *check.expected)};
+    fg_status status =
+        check.expected ? compare_nodes(run, &check) : FG_FAIL(run->error, FG_FAILURE, "out of memory");
+    for (int i = 0; check.expected && i < run->model.graph.value_count; i++)
+        free(check.expected[i]);
+    free(check.expected);
+    return status;
 }
 
 static fg_status check_nan_is_named(trial *run) {
@@ -247,10 +323,11 @@ static fg_status check_nan_is_named(trial *run) {
 
 static fg_status run_checks(trial *run) {
     FG_TRY(prepare(run));
+    FG_TRY(check_each_node(run));
     FG_TRY(start_device(run, DEVICE_MAIN));
     FG_TRY(check_kernels(run));
     FG_TRY(check_accuracy(run));
-    FG_TRY(check_seeded_twin(run));
+    FG_TRY(check_seeded_peer(run));
     FG_TRY(check_batching(run));
     FG_TRY(start_device(run, DEVICE_UINT8));
     FG_TRY(check_part(run, DEVICE_UINT8, "as uint8", 0, run->test->count));

@@ -1,4 +1,5 @@
-/* Runs one synthetic model through backend.h and holds it to the float64 reference and to the same bytes. */
+/* Runs one model through backend.h, and holds each of its nodes and its images to the float64 reference and
+ * to the same bytes. */
 #ifndef FG_TESTS_KERNEL_HARNESS_H
 #define FG_TESTS_KERNEL_HARNESS_H
 
@@ -25,6 +26,7 @@ typedef struct {
     kernel_twist twist;
     int layer;
     float factor;
+    const char *path; /* of a model to read instead */
 } kernel_case;
 
 typedef struct {

@@ -2,8 +2,9 @@
  *
  *     test_kernels                                    every CPU family that this machine runs
  *     test_kernels cpu|cuda FAMILY PRECISION [TEXT]   one family; only the cases whose name holds TEXT
+ *     test_kernels cpu|cuda FAMILY PRECISION --models FILE...
  *
- * A case's name is its group, its layers as model/synthetic.h reads them, and its count. */
+ * A case's name is its group, its layers as import/synthetic.h reads them, and its count. */
 #include "cpu/simd.h"
 #include "kernel_harness.h"
 
@@ -73,7 +74,7 @@ static void test_kinds(suite *tests) {
 }
 
 static void test_activations(suite *tests) {
-    static const char *const names[] = {"none", "relu", "leaky", "elu", "selu", "tanh", "sigmoid"};
+    static const char *const names[] = {"none", "relu", "leaky", "elu", "selu", "tanh", "sigmoid", "silu"};
     tests->group = "activations";
     for (size_t i = 0; i < FG_LENGTH(names); i++) {
         const char *name = names[i];
@@ -147,16 +148,16 @@ static void test_ranges(suite *tests) {
     for (int layer = 0; layer < 3; layer++)
         for (kernel_twist twist = TWIST_SCALE_MAP; twist <= TWIST_SCALE_CHANNEL; twist++) {
             tests->group = twist == TWIST_SCALE_MAP ? "scaled-map" : "scaled-channel";
-            run_case(tests, (kernel_case){"20,2x2x64,k5:64,k4:32,k5:3", 4, twist, layer, 1e5f});
-            run_case(tests, (kernel_case){"20,2x2x64,k5:64,k4:32,k5:3", 4, twist, layer, 1e-5f});
+            run_case(tests, (kernel_case){"20,2x2x64,k5:64,k4:32,k5:3", 4, twist, layer, 1e5f, NULL});
+            run_case(tests, (kernel_case){"20,2x2x64,k5:64,k4:32,k5:3", 4, twist, layer, 1e-5f, NULL});
         }
     tests->group = "large-latents"; /* two without tanh, which would saturate and hide a wrong value */
-    run_case(tests, (kernel_case){"20,2x2x64,k5:64,k5:3/none", 40, TWIST_SCALE_LATENTS, 0, 1e6f});
-    run_case(tests, (kernel_case){"20,2x2x64,k5:64,k5:3/none", 40, TWIST_SCALE_LATENTS, 0, 3e4f});
-    run_case(tests, (kernel_case){"20,2x2x32,k4:32,k4:1", 8, TWIST_SCALE_LATENTS, 0, 1e6f});
+    run_case(tests, (kernel_case){"20,2x2x64,k5:64,k5:3/none", 40, TWIST_SCALE_LATENTS, 0, 1e6f, NULL});
+    run_case(tests, (kernel_case){"20,2x2x64,k5:64,k5:3/none", 40, TWIST_SCALE_LATENTS, 0, 3e4f, NULL});
+    run_case(tests, (kernel_case){"20,2x2x32,k4:32,k4:1", 8, TWIST_SCALE_LATENTS, 0, 1e6f, NULL});
     tests->group = "nan-latent";
-    run_case(tests, (kernel_case){"20,2x2x64,k5:64,k5:3", 9, TWIST_NAN_LATENT, 0, 0});
-    run_case(tests, (kernel_case){"5,3x3x5/elu,norm,c3:2/sigmoid", 4, TWIST_NAN_LATENT, 0, 0});
+    run_case(tests, (kernel_case){"20,2x2x64,k5:64,k5:3", 9, TWIST_NAN_LATENT, 0, 0, NULL});
+    run_case(tests, (kernel_case){"5,3x3x5/elu,norm,c3:2/sigmoid", 4, TWIST_NAN_LATENT, 0, 0, NULL});
 }
 
 static bool has_hardware(const kernel_target *target) {
@@ -174,7 +175,7 @@ static bool has_hardware(const kernel_target *target) {
 }
 
 static int run_suite(const fg_backend *backend, const char *family, fg_precision precision,
-                     const char *filter) {
+                     const char *filter, char **models) {
     static const double tolerances[] = {
         [FG_PRECISION_EXACT] = 3e-4, [FG_PRECISION_FAST] = 2e-2, [FG_PRECISION_FP32] = 3e-5};
     suite tests = {.target = {backend, family, precision, tolerances[precision]}, .filter = filter};
@@ -182,14 +183,15 @@ static int run_suite(const fg_backend *backend, const char *family, fg_precision
         printf("%s %s: skipped, this machine cannot run it\n", backend->name, family);
         return SKIPPED;
     }
-    test_kinds(&tests);
-    test_activations(&tests);
-    test_paddings(&tests);
-    test_channels(&tests);
-    test_sides(&tests);
-    test_convolutions(&tests);
-    test_counts(&tests);
-    test_ranges(&tests);
+    void (*const groups[])(suite *) = {test_kinds, test_activations,  test_paddings, test_channels,
+                                       test_sides, test_convolutions, test_counts,   test_ranges};
+    for (size_t i = 0; !models && i < FG_LENGTH(groups); i++)
+        groups[i](&tests);
+    for (tests.group = "model"; models && *models; models++) {
+        kernel_case test = {.count = 5, .path = *models};
+        snprintf(test.layers, sizeof test.layers, "%s", *models);
+        run_case(&tests, test);
+    }
     printf("%s %s: %d of %d cases failed\n", backend->name, family, tests.failures, tests.cases);
     return tests.failures > 0 || tests.cases == 0;
 }
@@ -201,13 +203,15 @@ int main(int count, char **words) {
     if (count == 1) {
         bool failed = false;
         for (size_t i = 0; i < FG_LENGTH(families); i++)
-            failed |= run_suite(&fg_cpu_backend, families[i], FG_PRECISION_FP32, "") == 1;
+            failed |= run_suite(&fg_cpu_backend, families[i], FG_PRECISION_FP32, "", NULL) == 1;
         return failed;
     }
+    bool reads_models = count > 5 && strcmp(words[4], "--models") == 0;
     const fg_backend *backend = strcmp(words[1], "cuda") == 0 ? &fg_cuda_backend : &fg_cpu_backend;
-    for (size_t i = 0; (count == 4 || count == 5) && i < FG_LENGTH(precisions); i++)
+    for (size_t i = 0; (count == 4 || count == 5 || reads_models) && i < FG_LENGTH(precisions); i++)
         if (strcmp(words[1], backend->name) == 0 && strcmp(words[3], precisions[i]) == 0)
-            return run_suite(backend, words[2], (fg_precision)i, count == 5 ? words[4] : "");
-    fprintf(stderr, "usage: test_kernels [cpu|cuda FAMILY exact|fast|fp32 [TEXT]]\n");
+            return run_suite(backend, words[2], (fg_precision)i, count == 5 ? words[4] : "",
+                             reads_models ? words + 5 : NULL);
+    fprintf(stderr, "usage: test_kernels [cpu|cuda FAMILY exact|fast|fp32 [TEXT | --models FILE...]]\n");
     return 2;
 }

@@ -9,7 +9,7 @@
 
 struct fg_device {
     fg_cpu_plan plan;
-    fg_span spans[FG_MAX_LAYERS];
+    fg_span *spans; /* one for each layer */
     struct {
         fg_batch batch;
         void *images;
@@ -37,18 +37,18 @@ static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
 
 static fg_status plan_model(fg_device *device, const fg_model *model, const fg_device_options *options,
                             fg_batch_limits *limits, fg_error *error) {
-    FG_TRY(fg_cpu_plan_create(&device->plan, model, options, error));
-    *limits = (fg_batch_limits){device->plan.options.batch, INT32_MAX, 1};
-    return FG_OK;
+    device->spans = calloc((size_t)model->layer_count, sizeof *device->spans);
+    if (!device->spans)
+        return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the device");
+    return fg_cpu_plan_create(&device->plan, model, options, limits, error);
 }
 
 static fg_status reserve(fg_device *device, size_t batch, fg_error *error) {
-    (void)device, (void)batch, (void)error;
-    return FG_OK;
+    return fg_cpu_plan_reserve(&device->plan, batch, error);
 }
 
-static fg_status load(fg_device *device, const fg_device *twin, fg_error *error) {
-    (void)twin, (void)error; /* packing is a copy already, and as quick as copying the twin's */
+static fg_status load(fg_device *device, const fg_device *peer, fg_error *error) {
+    (void)peer, (void)error; /* packing is a copy already, and as quick as copying the peer's */
     fg_cpu_plan_pack(&device->plan);
     return FG_OK;
 }
@@ -78,32 +78,29 @@ static fg_status submit(fg_device *device, int lane, const fg_batch *batch, void
 }
 
 /* Threads are in different layers at any moment, so each layer in turn gets its share of the time. */
-static void share_out_time(const fg_cpu_plan *plan, fg_span whole, fg_batch_times *times) {
-    double seconds[FG_MAX_LAYERS] = {0};
+static void share_out_time(const fg_cpu_plan *plan, fg_span whole, fg_span *layers) {
     double total = 0;
-    for (int thread = 0; thread < plan->options.threads; thread++)
-        for (int i = 0; i < plan->model->layer_count; i++) {
-            seconds[i] += plan->workers[thread].seconds[i];
-            total += plan->workers[thread].seconds[i];
-        }
-    double at = whole.begin;
-    for (int i = 0; total > 0 && i < plan->model->layer_count; i++) {
-        times->layers[i] = (fg_span){at, at + (whole.end - whole.begin) * seconds[i] / total};
-        at = times->layers[i].end;
+    for (int step = 0; step < plan->step_count; step++) {
+        for (int i = 0; i < plan->worker_count; i++)
+            total += plan->workers[i].seconds[step];
+        layers[FG_MAX(step - fg_model_first_layer(plan->model), 0)].end = total;
     }
+    for (int i = 0; i < plan->model->layer_count; i++)
+        layers[i] = (fg_span){i ? layers[i - 1].end : whole.begin,
+                              whole.begin + (whole.end - whole.begin) * layers[i].end / FG_MAX(total, 1e-12)};
 }
 
 static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg_error *error) {
     const fg_cpu_plan *plan = &device->plan;
     const fg_batch *batch = &device->lanes[lane].batch;
-    for (int thread = 0; thread < plan->options.threads; thread++)
-        memset(plan->workers[thread].seconds, 0, sizeof plan->workers[thread].seconds);
+    for (int i = 0; i < plan->worker_count; i++)
+        memset(plan->workers[i].seconds, 0, (size_t)plan->step_count * sizeof(double));
     double begin = fg_clock_seconds();
     size_t broken = fg_cpu_plan_run(plan, batch, device->lanes[lane].images);
-    if (times && plan->options.timed)
+    if (times && plan->options.timed) {
+        share_out_time(plan, (fg_span){begin, fg_clock_seconds()}, device->spans);
         *times = (fg_batch_times){.layers = device->spans};
-    if (times && plan->options.timed)
-        share_out_time(plan, (fg_span){begin, fg_clock_seconds()}, times);
+    }
     if (broken < batch->count)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "image %" PRIu64
@@ -113,23 +110,16 @@ static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg
 }
 
 static void explain(const fg_device *device, int layer, fg_kernel_choice *choice) {
-    const fg_cpu_step *step = &device->plan.steps[layer];
-    const char *reason = step->declined;
-    if (reason) {
-        snprintf(choice->kernel, sizeof choice->kernel, "%s_plain",
-                 fg_layer_name(&device->plan.model->layers[layer]));
-    } else {
-        snprintf(choice->kernel, sizeof choice->kernel, "scatter_%s_%s",
-                 step->scatter.sparse ? "sparse" : "dense", device->plan.simd->name);
-        reason =
-            step->scatter.sparse ? "skips the zeros that ReLU leaves" : "its input does not come from ReLU";
-    }
-    snprintf(choice->reason, sizeof choice->reason, "%s", reason);
+    const fg_cpu_step *step = &device->plan.steps[fg_model_first_layer(device->plan.model) + layer];
+    *choice = (fg_kernel_choice){0};
+    step->kernel->explain(step, device->plan.simd, choice);
 }
 
 static void close_device(fg_device *device) {
-    if (device)
-        fg_cpu_plan_free(&device->plan);
+    if (!device)
+        return;
+    fg_cpu_plan_free(&device->plan);
+    free(device->spans);
     free(device);
 }
 

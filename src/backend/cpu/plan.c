@@ -2,146 +2,135 @@
 
 #include "base/clock.h"
 #include "cpu/finite.h"
-#include "cpu/plain.h"
-#include "shared/philox.h"
 
 #include <omp.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MAX_GROUP = 32,
-    GROUP_VALUES = 1 << 18,  /* in one layer's maps, unless a single image has more */
-    GROUPS_PER_THREAD = 4,   /* in a default batch, so that a thread that is held up delays the rest less */
-    BATCH_VALUES = 16 << 20, /* in the images of a default batch, unless one for each thread is more */
+    GROUPS_PER_THREAD = 4,   /* in the fastest batch, so that a thread that is held up delays the rest less */
+    BATCH_VALUES = 16 << 20, /* in the images of that batch, unless one for each thread is more */
+    LINE_BYTES = FG_LINE * sizeof(float),
 };
 
-/* Zeros come from ReLU, and survive layers that only move values. */
-static bool has_sparse_input(const fg_model *model, int index) {
-    while (index-- > 0) {
-        const fg_layer *before = &model->layers[index];
-        if (before->activation.kind != FG_ACTIVATION_NONE)
-            return before->activation.kind == FG_ACTIVATION_RELU;
-        if (before->kind != FG_LAYER_RESIZE && before->kind != FG_LAYER_GATHER)
-            break;
-    }
-    return false;
-}
-
-static bool plan_steps(fg_cpu_plan *plan) {
-    size_t count = FG_MIN((size_t)MAX_GROUP, FG_CEIL_DIV(GROUP_VALUES, fg_model_input_size(plan->model)));
-    for (int i = 0; i < plan->model->layer_count; i++) {
-        const fg_layer *layer = &plan->model->layers[i];
-        fg_cpu_step *step = &plan->steps[i];
-        step->declined = fg_scatter_declines(layer);
-        if (!step->declined && !fg_scatter_create(&step->scatter, layer, has_sparse_input(plan->model, i)))
-            return false;
-        size_t best = step->declined ? FG_CEIL_DIV(GROUP_VALUES, fg_shape_size(layer->out))
-                                     : fg_scatter_best_count(&step->scatter);
-        count = step->count = FG_MIN(count, best);
-    }
-    return true;
-}
-
-static void choose_batch(fg_cpu_plan *plan) {
-    fg_device_options *options = &plan->options;
-    size_t threads = (size_t)(options->threads ? options->threads : omp_get_max_threads());
-    if (!options->batch) {
-        size_t fitting = BATCH_VALUES / fg_shape_size(fg_model_image(plan->model)) / threads;
-        options->batch = threads * FG_MIN(GROUPS_PER_THREAD * plan->steps[0].count, FG_MAX(fitting, 1));
-    }
-    options->threads = (int)FG_MIN(threads, options->batch);
-}
-
-static bool allocate_worker(const fg_cpu_plan *plan, fg_cpu_worker *worker) {
-    size_t sums = 0;
-    size_t masks = 1; /* never fewer than the sites */
-    for (int i = 0; i < plan->model->layer_count; i++) {
-        const fg_cpu_step *step = &plan->steps[i];
-        worker->maps[i] = fg_allocate_lines(step->count * fg_shape_size(plan->model->layers[i].out));
-        if (!worker->maps[i])
-            return false;
-        sums = FG_MAX(sums, step->count * step->scatter.sums_size);
-        masks = FG_MAX(masks, step->count * fg_scatter_masks(&step->scatter));
-    }
-    worker->input = fg_allocate_lines(plan->steps[0].count * fg_model_input_size(plan->model));
-    worker->scratch.sums = fg_allocate_lines(sums);
-    worker->scratch.sites = malloc(masks * sizeof(fg_site));
-    worker->scratch.masks = malloc(masks * sizeof(uint64_t));
-    return worker->input && worker->scratch.sums && worker->scratch.sites && worker->scratch.masks;
+static fg_status out_of_memory(const char *what, fg_error *error) {
+    return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for %s", what);
 }
 
 fg_status fg_cpu_plan_create(fg_cpu_plan *plan, const fg_model *model, const fg_device_options *options,
-                             fg_error *error) {
+                             fg_batch_limits *limits, fg_error *error) {
+    const fg_graph *graph = &model->graph;
     *plan = (fg_cpu_plan){.model = model, .options = *options, .simd = fg_simd_choose(options->kernels)};
-    if (!plan_steps(plan))
-        return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the model's packed weights");
-    choose_batch(plan);
-    int threads = FG_MAX(plan->options.threads, 1);
-    plan->workers = calloc((size_t)threads, sizeof(fg_cpu_worker));
-    bool allocated = plan->workers != NULL;
-    if (allocated) {
-        /* Each thread touches its own memory first, which puts it on that thread's NUMA node. */
-#pragma omp parallel for num_threads(threads) reduction(&& : allocated)
-        for (int i = 0; i < threads; i++)
-            allocated = allocate_worker(plan, &plan->workers[i]) && allocated;
+    plan->options.threads = options->threads ? options->threads : omp_get_max_threads();
+    plan->steps = calloc((size_t)graph->node_count, sizeof *plan->steps);
+    if (!plan->steps)
+        return out_of_memory("the plan", error);
+    size_t count = MAX_GROUP;
+    while (plan->step_count < graph->node_count) {
+        fg_cpu_step *step = &plan->steps[plan->step_count];
+        if (!fg_cpu_step_create(graph, &graph->nodes[plan->step_count++], step))
+            return out_of_memory("the model's packed weights", error);
+        count = step->count = FG_MIN(count, step->count);
     }
+    size_t threads = (size_t)plan->options.threads,
+           fitting = BATCH_VALUES / fg_shape_size(fg_model_image(model)) / threads;
+    *limits = (fg_batch_limits){
+        threads * FG_MIN(GROUPS_PER_THREAD * plan->steps[0].count, FG_MAX(fitting, 1)), INT32_MAX, 1};
+    return FG_OK;
+}
+
+/* Kernels work in whole vectors, so each buffer has a spare line after it. */
+static size_t padded(size_t bytes) {
+    return bytes ? FG_ROUND_UP(bytes, LINE_BYTES) + LINE_BYTES : 0;
+}
+
+/* A step that takes fewer images than the step that made its operand runs several times, with all later steps
+ * in between. Such an operand lives to the end. */
+static void find_live_ranges(fg_cpu_plan *plan) {
+    const fg_graph *graph = &plan->model->graph;
+    for (int i = 0; i < plan->step_count; i++) {
+        const fg_cpu_step *step = &plan->steps[i];
+        plan->buffers[i] =
+            (fg_live_range){padded(step->count * fg_shape_size(step->node->out) * sizeof(float)), i, i, 0};
+        plan->buffers[plan->step_count + i] =
+            (fg_live_range){padded(step->count * step->scratch_bytes), i, i, 0};
+        for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
+            int producer = graph->values[step->node->operands[slot].value].producer;
+            if (producer != FG_NO_NODE)
+                plan->buffers[producer].last =
+                    plan->steps[producer].count > step->count ? plan->step_count : i;
+        }
+    }
+}
+
+static bool allocate_worker(const fg_cpu_plan *plan, size_t arena_bytes, fg_cpu_worker *worker) {
+    worker->arena = (char *)fg_allocate_lines(arena_bytes / sizeof(float));
+    worker->firsts = calloc((size_t)plan->step_count, sizeof *worker->firsts);
+    worker->seconds = calloc((size_t)plan->step_count, sizeof *worker->seconds);
+    return worker->arena && worker->firsts && worker->seconds;
+}
+
+fg_status fg_cpu_plan_reserve(fg_cpu_plan *plan, size_t batch, fg_error *error) {
+    size_t workers = FG_MIN((size_t)plan->options.threads, batch), arena_bytes = 0;
+    for (int i = 0; i < plan->step_count; i++)
+        plan->steps[i].count = FG_MIN(plan->steps[i].count, FG_CEIL_DIV(batch, workers));
+    plan->buffers = calloc(2 * (size_t)plan->step_count, sizeof *plan->buffers);
+    plan->workers = calloc(workers, sizeof *plan->workers);
+    if (!plan->buffers || !plan->workers)
+        return out_of_memory("the plan", error);
+    plan->worker_count = (int)workers;
+    find_live_ranges(plan);
+    bool allocated = fg_plan_memory(plan->buffers, 2 * (size_t)plan->step_count, &arena_bytes);
+    /* Each thread touches its own memory first, which puts it on that thread's NUMA node. */
+#pragma omp parallel for num_threads(plan->options.threads) schedule(static, 1) reduction(&& : allocated)
+    for (size_t i = 0; i < workers; i++)
+        allocated = allocate_worker(plan, arena_bytes, &plan->workers[i]) && allocated;
     if (!allocated)
-        return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the feature maps of %d threads", threads);
+        return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the feature maps of %zu threads", workers);
     return FG_OK;
 }
 
 void fg_cpu_plan_free(fg_cpu_plan *plan) {
-    for (int i = 0; i < FG_MAX_LAYERS; i++)
-        fg_scatter_free(&plan->steps[i].scatter);
-    for (int i = 0; plan->workers && i < plan->options.threads; i++) {
-        fg_cpu_worker *worker = &plan->workers[i];
-        for (int layer = 0; layer < FG_MAX_LAYERS; layer++)
-            free(worker->maps[layer]);
-        free(worker->input);
-        free(worker->scratch.sums);
-        free(worker->scratch.sites);
-        free(worker->scratch.masks);
+    for (int i = 0; i < plan->step_count; i++)
+        fg_cpu_step_free(&plan->steps[i]);
+    for (int i = 0; i < plan->worker_count; i++) {
+        free(plan->workers[i].arena);
+        free(plan->workers[i].firsts);
+        free(plan->workers[i].seconds);
     }
     free(plan->workers);
+    free(plan->buffers);
+    free(plan->steps);
 }
 
 void fg_cpu_plan_pack(const fg_cpu_plan *plan) {
-    for (int i = 0; i < plan->model->layer_count; i++)
-        if (!plan->steps[i].declined)
-            fg_scatter_pack(&plan->steps[i].scatter, plan->model->parameters, plan->options.threads);
+    for (const fg_cpu_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        if (step->kernel->pack)
+            step->kernel->pack(plan->model, step, plan->options.threads);
 }
 
-/* One thread's progress through a group of images. */
+/* One thread's progress through a batch. */
 typedef struct {
     const fg_cpu_plan *plan;
     fg_cpu_worker *worker;
+    const fg_batch *batch;
     void *images;
-    size_t next;         /* position in the batch of the next image to be delivered */
     size_t first_broken; /* as fg_cpu_plan_run returns it */
-} group_run;
+} thread_run;
 
-static void write_input(const fg_model *model, const fg_batch *batch, size_t position, float *input) {
-    size_t size = (size_t)model->latent_size;
-    if (batch->latents)
-        memcpy(input, batch->latents + position * size, size * sizeof(float));
-    else
-        fg_seeded_latent(batch->seeding, fg_batch_index(batch, position), size, input);
-    if (model->class_count) {
-        size_t label = batch->labels ? (size_t)batch->labels[position]
-                                     : fg_batch_index(batch, position) % (size_t)model->class_count;
-        const float *row = fg_model_label_row(model, label);
-        for (size_t i = 0; i < (size_t)model->label_size; i++)
-            input[size + i] = row[i] * (model->label_multiplies ? input[i] : 1);
-    }
+/* The output of a step for the image at this position of the batch. */
+static float *output_of(const thread_run *run, int index, size_t position) {
+    return (float *)(run->worker->arena + run->plan->buffers[index].offset) +
+           (position - run->worker->firsts[index]) * fg_shape_size(run->plan->steps[index].node->out);
 }
 
-static void deliver(group_run *run, const float *values) {
+static void deliver(thread_run *run, size_t position) {
+    const float *values = output_of(run, run->plan->step_count - 1, position);
     size_t size = fg_shape_size(fg_model_image(run->plan->model));
     fg_pixel_format format = run->plan->options.pixels;
     if (fg_first_not_finite(values, size) < size)
-        run->first_broken = FG_MIN(run->first_broken, run->next);
-    uint8_t *restrict bytes = (uint8_t *)run->images + run->next++ * size * fg_dtype_bytes(format.dtype);
+        run->first_broken = FG_MIN(run->first_broken, position);
+    uint8_t *restrict bytes = (uint8_t *)run->images + position * size * fg_dtype_bytes(format.dtype);
     if (format.dtype == FG_DTYPE_FLOAT32)
         memcpy(bytes, values, size * sizeof(float));
     else
@@ -149,56 +138,66 @@ static void deliver(group_run *run, const float *values) {
             bytes[i] = fg_quantize(format.quantizer, values[i]);
 }
 
-static void run_layer(const group_run *run, int index, size_t count, const float *in) {
+static void run_step(const thread_run *run, int index, size_t first, size_t count) {
     const fg_cpu_plan *plan = run->plan;
-    const fg_layer *layer = &plan->model->layers[index];
-    size_t size = fg_shape_size(layer->out);
-    float *out = run->worker->maps[index];
+    const fg_cpu_step *step = &plan->steps[index];
     double begin = plan->options.timed ? fg_clock_seconds() : 0;
-    if (!plan->steps[index].declined) {
-        fg_scatter_run(&plan->steps[index].scatter, plan->simd, &run->worker->scratch, count, in, out);
-    } else {
-        for (size_t i = 0; i < count; i++)
-            fg_plain_layer(layer, plan->model->parameters, in + i * fg_shape_size(layer->in), out + i * size);
-        if (layer->activation.kind != FG_ACTIVATION_NONE)
-            plan->simd->activate(layer->activation, out, NULL, count * size, out);
+    run->worker->firsts[index] = first;
+    fg_cpu_call call = {.model = plan->model,
+                        .simd = plan->simd,
+                        .batch = run->batch,
+                        .first = first,
+                        .count = count,
+                        .out = output_of(run, index, first),
+                        .scratch = run->worker->arena + plan->buffers[plan->step_count + index].offset};
+    for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
+        fg_operand operand = step->node->operands[slot];
+        const fg_value *value = &plan->model->graph.values[operand.value];
+        bool constant = value->producer == FG_NO_NODE;
+        call.operands[slot] = constant ? fg_model_constant(plan->model, operand)
+                                       : output_of(run, value->producer, first) + operand.offset;
+        call.strides[slot] = constant ? 0 : (size_t)value->size;
     }
+    step->kernel->run(step, &call);
     if (plan->options.timed)
         run->worker->seconds[index] += fg_clock_seconds() - begin;
+    const fg_observer *observer = plan->options.observer;
+    for (size_t i = first; observer && i < first + count; i++)
+        observer->observe(observer->context, step->node->output, i, output_of(run, index, i));
 }
 
-/* Takes `count` maps through layer `index` and all after it. It recurses once for each layer. */
-static void run_from(group_run *run, int index, size_t count, const float *in) {
-    const fg_model *model = run->plan->model;
-    if (index == model->layer_count) {
-        for (size_t i = 0; i < count; i++)
-            deliver(run, in + i * fg_shape_size(fg_model_image(model)));
+/* Takes `count` images through step `index` and all after it. It recurses where a step takes fewer than that.
+ */
+static void run_from(thread_run *run, int index, size_t first, size_t count) {
+    const fg_cpu_plan *plan = run->plan;
+    for (; index < plan->step_count && plan->steps[index].count >= count; index++)
+        run_step(run, index, first, count);
+    if (index == plan->step_count) {
+        for (size_t i = first; i < first + count; i++)
+            deliver(run, i);
         return;
     }
-    for (size_t parts = FG_CEIL_DIV(count, run->plan->steps[index].count); parts > 0; parts--) {
+    for (size_t parts = FG_CEIL_DIV(count, plan->steps[index].count); parts > 0; parts--) {
         size_t part = count / parts;
-        run_layer(run, index, part, in);
-        run_from(run, index + 1, part, run->worker->maps[index]);
-        in += part * fg_shape_size(model->layers[index].in);
+        run_from(run, index, first, part);
+        first += part;
         count -= part;
     }
 }
 
 size_t fg_cpu_plan_run(const fg_cpu_plan *plan, const fg_batch *batch, void *images) {
-    size_t threads = (size_t)plan->options.threads;
     size_t groups =
-        FG_MIN(FG_ROUND_UP(FG_CEIL_DIV(batch->count, plan->steps[0].count), threads), batch->count);
-    size_t first_broken = batch->count;
-#pragma omp parallel for num_threads(plan->options.threads) schedule(dynamic) reduction(min : first_broken)
-    for (size_t group = 0; group < groups; group++) {
-        size_t first = group * batch->count / groups;
-        size_t count = (group + 1) * batch->count / groups - first;
-        group_run run = {plan, &plan->workers[omp_get_thread_num()], images, first, batch->count};
-        for (size_t i = 0; i < count; i++)
-            write_input(plan->model, batch, first + i,
-                        run.worker->input + i * fg_model_input_size(plan->model));
-        run_from(&run, 0, count, run.worker->input);
-        first_broken = FG_MIN(first_broken, run.first_broken);
+        FG_MIN(FG_ROUND_UP(FG_CEIL_DIV(batch->count, plan->steps[0].count), (size_t)plan->worker_count),
+               batch->count);
+    size_t first_broken = batch->count, next_group = 0;
+#pragma omp parallel num_threads(plan->options.threads) reduction(min : first_broken)
+    if (omp_get_thread_num() < plan->worker_count) {
+        thread_run run = {plan, &plan->workers[omp_get_thread_num()], batch, images, batch->count};
+        for (size_t group; (group = __atomic_fetch_add(&next_group, 1, __ATOMIC_RELAXED)) < groups;) {
+            size_t first = group * batch->count / groups;
+            run_from(&run, 0, first, (group + 1) * batch->count / groups - first);
+        }
+        first_broken = run.first_broken;
     }
     return first_broken;
 }

@@ -53,20 +53,22 @@ static fg_status prepare_kernels(fg_device *device, fg_error *error) {
         cudaDeviceGetAttribute(&abilities->multiprocessors, cudaDevAttrMultiProcessorCount, device->ordinal));
     FG_CUDA_TRY(cudaDeviceGetAttribute(&abilities->shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
                                        device->ordinal));
-    FG_CUDA_TRY(fg_cuda_prepare_input());
+    FG_CUDA_TRY(fg_cuda_prepare_sources());
+    FG_CUDA_TRY(fg_cuda_prepare_general());
     FG_CUDA_TRY(fg_cuda_prepare_conv_fp32());
-    FG_CUDA_TRY(fg_cuda_prepare_pointwise());
+    FG_CUDA_TRY(fg_cuda_prepare_maps());
+    FG_CUDA_TRY(fg_cuda_prepare_epilogue_table());
     FG_CUDA_TRY(fg_cuda_prepare_conv_mma(&mma));
     if (!mma)
         return FG_OK;
     abilities->family = FG_FAMILY_MMA;
-    FG_CUDA_TRY(fg_cuda_prepare_planes());
     FG_CUDA_TRY(fg_cuda_prepare_calibration());
     FG_CUDA_TRY(fg_cuda_prepare_head_mma(abilities->shared_bytes));
     if (10 * major + minor != HOPPER)
         return FG_OK;
     abilities->family = FG_FAMILY_SM90;
     FG_CUDA_TRY(fg_cuda_prepare_conv_sm90());
+    FG_CUDA_TRY(fg_cuda_prepare_conv_patch_sm90());
     FG_CUDA_TRY(fg_cuda_prepare_head_sm90());
     return FG_OK;
 }
@@ -74,7 +76,9 @@ static fg_status prepare_kernels(fg_device *device, fg_error *error) {
 static fg_status start_device(fg_device *device, fg_error *error) {
     FG_CUDA_TRY(cudaSetDevice(device->ordinal));
     FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->compute, cudaStreamNonBlocking));
-    FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->upload, cudaStreamNonBlocking));
+    int lowest = 0, highest = 0; /* the upload stream's one small kernel must not wait for whole batches */
+    FG_CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+    FG_CUDA_TRY(cudaStreamCreateWithPriority(&device->upload, cudaStreamNonBlocking, highest));
     FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->download, cudaStreamNonBlocking));
     FG_CUDA_TRY(cudaStreamCreateWithFlags(&device->spare, cudaStreamNonBlocking));
     FG_CUDA_TRY(cudaEventCreate(&device->anchor));
@@ -93,7 +97,8 @@ static void close_device(fg_device *device) {
             if (streams[i])
                 (void)cudaStreamDestroy(streams[i]);
         for (int lane = 0; lane < FG_LANES; lane++)
-            for (int i = 0; i < FG_EVENT_COUNT && device->lanes[lane].events[i]; i++)
+            for (int i = 0;
+                 device->lanes[lane].events && i < device->event_count && device->lanes[lane].events[i]; i++)
                 (void)cudaEventDestroy(device->lanes[lane].events[i]);
         if (device->anchor)
             (void)cudaEventDestroy(device->anchor);
@@ -101,6 +106,12 @@ static void close_device(fg_device *device) {
         (void)cudaFree(device->work_block);
         (void)cudaFreeHost(device->pinned_block);
     }
+    for (int lane = 0; lane < FG_LANES; lane++)
+        free(device->lanes[lane].events);
+    for (int i = 0; i < device->program_count; i++)
+        fg_gpu_program_free(&device->programs[i]);
+    fg_gpu_plan_free(&device->plan);
+    free(device->spans);
     free(device);
 }
 

@@ -1,148 +1,10 @@
 #include "backend/cuda/plan.h"
 
-#include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
-/* Below this, padding the channels costs the tensor cores more than they gain. */
 enum {
-    LEAST_TENSOR_CHANNELS = 16,
+    MIN_HALF_CHANNELS = 16, /* a map with fewer is cheap in float32, and is usually the image */
 };
-
-typedef struct {
-    const fg_step *step;
-    fg_gpu_abilities abilities;
-    bool last;
-} candidate;
-
-/* The epilogue's max(x, slope x) must equal the activation, and must not enlarge a value. */
-static bool is_slope(fg_activation activation) {
-    return activation.kind == FG_ACTIVATION_NONE || activation.kind == FG_ACTIVATION_RELU ||
-           (activation.kind == FG_ACTIVATION_LEAKY_RELU && fabsf(activation.alpha) <= 1);
-}
-
-/* Each returns why its kernel cannot run the step: NULL if it can, "" if it is not meant for such a layer. */
-
-static const char *head_mma_declines(candidate c) {
-    const fg_layer *layer = &c.step->layer;
-    if (!c.last || layer->kind != FG_LAYER_TCONV || layer->out.channels > FG_HEAD_MAX_CHANNELS)
-        return "";
-    if (layer->y.stride != 2 || layer->x.stride != 2 || layer->y.dilation != 1 || layer->x.dilation != 1 ||
-        layer->y.kernel > FG_HEAD_MAX_KERNEL || layer->x.kernel > FG_HEAD_MAX_KERNEL)
-        return "needs a stride of 2 and a kernel of at most 5";
-    if (!is_slope(layer->activation) && layer->activation.kind != FG_ACTIVATION_TANH &&
-        layer->activation.kind != FG_ACTIVATION_SIGMOID)
-        return "needs another activation";
-    if (layer->out.width * layer->out.channels % 2)
-        return "needs rows of an even size";
-    if (fg_cuda_head_mma_shared_bytes(fg_pitch(layer->in.channels)) > c.abilities.shared_bytes)
-        return "needs fewer input channels";
-    return NULL;
-}
-
-static const char *head_sm90_declines(candidate c) {
-    const fg_layer *layer = &c.step->layer;
-    if (head_mma_declines(c))
-        return "";
-    if (c.abilities.family < FG_FAMILY_SM90_SPLIT)
-        return "needs sm_90";
-    if (layer->out.width * layer->out.channels % 16)
-        return "needs rows in multiples of 16 values";
-    return layer->in.channels > FG_HEAD_SM90_MAX_PITCH ? "needs fewer input channels" : NULL;
-}
-
-static const char *mma_declines(candidate c) {
-    return c.step->layer.out.channels < LEAST_TENSOR_CHANNELS ? "needs 16 output channels" : NULL;
-}
-
-static const char *sm90_declines(candidate c) {
-    if (mma_declines(c))
-        return "";
-    return c.abilities.family < FG_FAMILY_SM90_SPLIT ? "needs sm_90" : fg_tiles_decline(&c.step->layer);
-}
-
-/* Fastest first. What all decline runs in float32. */
-static const struct {
-    fg_tensor_kernel kernel;
-    const char *(*declines)(candidate c);
-} kernels[] = {
-    {{"head_sm90", fg_cuda_head_sm90, .head = true}, head_sm90_declines},
-    {{"head_mma", fg_cuda_head_mma, .head = true}, head_mma_declines},
-    {{"conv_sm90", fg_cuda_conv_sm90, .tiled = true}, sm90_declines},
-    {{"conv_mma", fg_cuda_conv_mma, .head = false}, mma_declines},
-};
-
-static void choose_kernel(fg_step *step, fg_gpu_abilities abilities, bool last) {
-    if (!fg_step_multiplies(step))
-        return;
-    if (abilities.family == FG_FAMILY_FP32 || step->layer.groups > 1) {
-        snprintf(step->declined, sizeof step->declined, "%s",
-                 step->layer.groups > 1 ? "tensor kernels need one group"
-                                        : "tensor kernels need sm_80 and precision exact or fast");
-        return;
-    }
-    for (size_t i = 0; i < FG_LENGTH(kernels) && !step->kernel; i++) {
-        const char *reason = kernels[i].declines((candidate){step, abilities, last});
-        size_t used = strlen(step->declined);
-        if (!reason)
-            step->kernel = &kernels[i].kernel;
-        else if (*reason)
-            snprintf(step->declined + used, sizeof step->declined - used, "%s%s %s", used ? "; " : "",
-                     kernels[i].kernel.name, reason);
-    }
-}
-
-static fg_shape flattened(fg_shape shape) {
-    return (fg_shape){1, 1, (int)fg_shape_size(shape)};
-}
-
-static fg_layer as_convolution(fg_layer dense) {
-    dense.kind = FG_LAYER_CONV;
-    dense.in = flattened(dense.in);
-    dense.out = flattened(dense.out);
-    dense.y = dense.x = (fg_window){.kernel = 1, .stride = 1, .dilation = 1};
-    dense.groups = 1;
-    return dense;
-}
-
-/* A dense layer can share a map with a convolution only if no padding lies between its pixels. */
-static fg_shape map_shape(const fg_step *step, fg_shape shape) {
-    return step->dense && shape.channels % FG_PITCH_UNIT ? flattened(shape) : shape;
-}
-
-static size_t padded_size(fg_shape shape) {
-    shape.channels = fg_pitch(shape.channels);
-    return fg_shape_size(shape);
-}
-
-static void lay_out(fg_step *step, const fg_layer *layer, const fg_step *before) {
-    bool head = step->kernel->head;
-    step->in.shape = map_shape(step, layer->in);
-    step->out.shape = map_shape(step, layer->out);
-    step->activates = head || is_slope(layer->activation);
-    step->linked = before && before->kernel && before->activates &&
-                   before->out.shape.channels == step->in.shape.channels;
-    step->packed = (fg_packed){
-        .head = head,
-        .taps = head ? FG_HEAD_SHIFTS : step->layer.y.kernel * step->layer.x.kernel,
-        .rows = head ? 8 * FG_HEAD_MAX_KERNEL : fg_pitch(step->layer.out.channels),
-        .pitch = fg_pitch(step->layer.in.channels),
-    };
-}
-
-/* A dense layer is a small share of the work and most of the error, so it gets the next better scheme. */
-fg_scheme fg_step_scheme(const fg_step *step, fg_tier tier) {
-    int scheme = FG_MIN(tier + step->dense, FG_SCHEME_SPLIT);
-    return scheme == FG_SCHEME_FP8 && !step->takes_fp8 ? FG_SCHEME_SPLIT : (fg_scheme)scheme;
-}
-
-/* Adds the tier if some step would compute in its scheme. */
-static void offer_tier(fg_gpu_plan *plan, fg_tier tier) {
-    for (int i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].kernel && (fg_tier)fg_step_scheme(&plan->steps[i], tier) == tier) {
-            plan->tiers[plan->tier_count++] = tier;
-            return;
-        }
-}
 
 static fg_status limit_family(const fg_device_options *options, fg_family *family, fg_error *error) {
     static const char *const names[] = {"fp32", "mma", "split", "sm90"};
@@ -159,39 +21,227 @@ static fg_status limit_family(const fg_device_options *options, fg_family *famil
                    "kernels '%s' are unknown on a GPU (expected sm90, split, mma or fp32)", options->kernels);
 }
 
+/* A dense layer can share a map with a convolution only if no padding lies between its pixels. */
+static fg_shape shape_for_dense(fg_shape shape) {
+    return shape.channels % FG_PITCH_UNIT ? fg_shape_flat(shape) : shape;
+}
+
+/* The shape in which a node's kernel reads its input in a scheme. */
+static fg_shape input_shape(const fg_graph *graph, const fg_node *node) {
+    return node->op == FG_OP_DENSE
+               ? shape_for_dense(fg_value_shape(graph, node->operands[FG_OPERAND_A].value))
+               : node->in;
+}
+
+static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
+    fg_conv conv = fg_node_conv(node);
+    bool head = own->kernel->layout == FG_LAYOUT_HEAD;
+    own->packed = (fg_packed){.layout = own->kernel->layout,
+                              .taps = head ? FG_HEAD_SHIFTS : conv.y.kernel * conv.x.kernel,
+                              .rows = head ? 8 * FG_HEAD_MAX_KERNEL : fg_pitch(conv.out.channels),
+                              .pitch = fg_pitch(conv.in.channels)};
+    if (own->kernel->layout == FG_LAYOUT_COLUMNS)
+        own->packed.columns = fg_columns_of(&conv, own->kernel->family > FG_FAMILY_MMA);
+}
+
+/* From the last node to the first, since a kernel may ask what its readers got. */
+static void choose_kernels(fg_gpu_plan *plan) {
+    const fg_graph *graph = &plan->model->graph;
+    double flops = FG_MAX(fg_model_flops(plan->model), 1);
+    for (int i = graph->node_count; i-- > 0;) {
+        const fg_node *node = &graph->nodes[i];
+        fg_gpu_node *own = &plan->nodes[i];
+        fg_gpu_value *in = &plan->values[node->operands[FG_OPERAND_A].value],
+                     *out = &plan->values[node->output];
+        fg_candidate candidate = {
+            graph,
+            node,
+            plan->abilities,
+            fg_node_flops(node) / flops,
+            .input_has_other_shape =
+                in->needs_scheme && in->shape.channels != input_shape(graph, node).channels,
+            .only_multiplied = graph->values[node->output].readers == 1 && out->needs_scheme &&
+                               out->shape.channels == node->out.channels};
+        own->kernel = fg_gpu_choose_kernel(&candidate, own->declined, sizeof own->declined);
+        char ignored[sizeof own->declined] = "";
+        candidate.abilities.family = FG_FAMILY_FP32;
+        own->float_kernel = fg_gpu_choose_kernel(&candidate, ignored, sizeof ignored);
+        plan->uses_tensor_cores |= own->kernel != own->float_kernel;
+        if (own->kernel->call != FG_CALL_TENSOR)
+            continue;
+        lay_out_weights(node, own);
+        in->needs_scheme = true;
+        in->shape = input_shape(graph, node);
+    }
+}
+
+/* Whether an AFFINE node only scales and shifts, by values that exist before node `before`. */
+static bool is_known_affine(const fg_graph *graph, const fg_node *node, int before) {
+    for (int slot = FG_OPERAND_SCALE; slot <= FG_OPERAND_IMAGE_SHIFT; slot++)
+        if (graph->values[node->operands[slot].value].producer >= before)
+            return false;
+    return node->op == FG_OP_AFFINE && !fg_node_has(node, FG_OPERAND_NOISE) &&
+           !fg_node_has(node, FG_OPERAND_RESIDUAL) && !fg_epilogue_clamps(&node->epilogue) &&
+           node->epilogue.gain > 0 && fg_shape_equal(node->out, graph->nodes[before].out);
+}
+
+static int producer_of_input(const fg_graph *graph, int index) {
+    return graph->values[graph->nodes[index].operands[FG_OPERAND_A].value].producer;
+}
+
+/* A 1x1 convolution to RGB, with the scaling before it, joins the convolution that makes its input. */
+static void fuse_rgb(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = &plan->model->graph;
+    const fg_node *node = &graph->nodes[index];
+    const fg_window single = {1, 1, 1, 0};
+    if (node->op != FG_OP_CONV || plan->nodes[index].kernel->call != FG_CALL_TENSOR ||
+        node->out.channels > FG_RGB_CHANNELS || memcmp(&node->y, &single, sizeof single) != 0 ||
+        memcmp(&node->x, &single, sizeof single) != 0 || node->out.height != node->in.height ||
+        node->out.width != node->in.width)
+        return;
+    int scaling = producer_of_input(graph, index), host = scaling;
+    const fg_node *before = &graph->nodes[scaling];
+    if (before->op == FG_OP_AFFINE) {
+        host = producer_of_input(graph, scaling);
+        if (graph->values[before->output].readers > 1 || !is_known_affine(graph, before, host) ||
+            fg_node_has(before, FG_OPERAND_BIAS) || fg_node_has(before, FG_OPERAND_IMAGE_SHIFT) ||
+            before->epilogue.activation.kind != FG_FUNCTION_NONE)
+            return;
+    }
+    if (graph->nodes[host].op != FG_OP_CONV || !fg_gpu_kernel_has_epilogue(plan->nodes[host].kernel) ||
+        plan->nodes[host].rgb || plan->nodes[host].host || !fg_shape_equal(graph->nodes[host].out, node->in))
+        return;
+    plan->nodes[host].rgb = index;
+    plan->nodes[index].host = host;
+    plan->nodes[index].kernel = fg_gpu_affine_kernel;
+    if (scaling != host)
+        plan->nodes[scaling].host = host;
+}
+
+static void fuse_second_output(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = &plan->model->graph;
+    const fg_node *node = &graph->nodes[index];
+    int host = producer_of_input(graph, index);
+    if (node->op != FG_OP_AFFINE || plan->nodes[index].host || node->output == graph->output ||
+        !fg_is_slope(node->epilogue.activation) || !is_known_affine(graph, node, host))
+        return;
+    fg_gpu_node *own = &plan->nodes[host];
+    bool pads_pixels =
+        graph->nodes[host].op == FG_OP_DENSE && !fg_shape_equal(shape_for_dense(node->out), node->out);
+    if (fg_gpu_kernel_has_epilogue(own->kernel) && !own->second && !own->host && !pads_pixels) {
+        own->second = index;
+        plan->nodes[index].host = host;
+    }
+}
+
+static void note_read(fg_gpu_plan *plan, const fg_node *node, const fg_gpu_kernel *kernel, int slot) {
+    fg_gpu_value *value = &plan->values[node->operands[slot].value];
+    if (slot == FG_OPERAND_A && kernel->call == FG_CALL_TENSOR) {
+        value->allows_fp8 = (value->allows_fp8 || !value->needs_scheme) && kernel->takes_fp8 &&
+                            plan->abilities.family == FG_FAMILY_SM90;
+        value->needs_scheme = true;
+        value->feeds_dense |= node->op == FG_OP_DENSE;
+        return;
+    }
+    bool any_format =
+        fg_gpu_kernel_has_epilogue(kernel) && (slot == FG_OPERAND_A || slot == FG_OPERAND_RESIDUAL);
+    int channels = slot == FG_OPERAND_A ? node->in.channels : fg_node_epilogue_shape(node).channels;
+    *(any_format && channels == value->shape.channels ? &value->read_as_map : &value->needs_floats) = true;
+}
+
+static void find_needs(fg_gpu_plan *plan) {
+    const fg_graph *graph = &plan->model->graph;
+    for (int i = 0; i < graph->node_count; i++) {
+        const fg_node *node = &graph->nodes[i];
+        const fg_gpu_node *own = &plan->nodes[i];
+        fg_gpu_value *out = &plan->values[node->output];
+        out->shape = out->needs_scheme ? out->shape : node->out;
+        out->needs_scheme = false; /* a reader may have been fused since */
+        for (int slot = own->host ? FG_OPERAND_SCALE : FG_OPERAND_A; slot < FG_OPERAND_COUNT; slot++)
+            note_read(plan, node, own->kernel, slot);
+    }
+    plan->values[graph->output].needs_floats = true;
+    for (int i = 0; i < graph->node_count; i++) {
+        fg_gpu_value *value = &plan->values[graph->nodes[i].output];
+        value->may_be_half = !value->needs_scheme && !value->needs_floats && value->read_as_map &&
+                             fg_gpu_writes_scheme(plan, i) && value->shape.channels >= MIN_HALF_CHANNELS &&
+                             fg_shape_pixels(value->shape) > 1;
+        value->scales.channels = plan->uses_tensor_cores && (value->needs_scheme || value->may_be_half)
+                                     ? value->shape.channels
+                                     : 0;
+        for (int j = 0; j < 2; j++) {
+            fg_shape padded = j ? value->shape : fg_node_epilogue_shape(&graph->nodes[i]);
+            padded.channels = fg_pitch(padded.channels);
+            plan->largest_map = FG_MAX(plan->largest_map, fg_shape_size(padded));
+        }
+    }
+}
+
+bool fg_gpu_writes_scheme(const fg_gpu_plan *plan, int index) {
+    const fg_node *node = &plan->model->graph.nodes[index];
+    const fg_gpu_kernel *kernel = plan->nodes[index].kernel;
+    fg_shape written = node->op == FG_OP_DENSE ? shape_for_dense(node->out) : node->out;
+    return (kernel->call == FG_CALL_MAP || kernel->call == FG_CALL_TENSOR) &&
+           written.channels == plan->values[node->output].shape.channels;
+}
+
+typedef struct {
+    double flops;
+    int value;
+} work;
+
+static int most_work_first(const void *left, const void *right) {
+    const work *a = left, *b = right;
+    return a->flops != b->flops ? (a->flops > b->flops ? -1 : 1) : a->value - b->value;
+}
+
+/* FP8 corrections cost each node about the same accuracy, and save most where there is most work. A dense
+ * layer is a small share of the work and much of the error, so it never gets them in `exact`. */
+static bool rank_for_fp8(fg_gpu_plan *plan) {
+    const fg_graph *graph = &plan->model->graph;
+    work *values = calloc((size_t)graph->value_count, sizeof *values);
+    if (!values)
+        return false;
+    for (int i = 0; i < graph->node_count; i++) {
+        int input = graph->nodes[i].operands[FG_OPERAND_A].value;
+        if (plan->nodes[i].kernel->call != FG_CALL_TENSOR || !plan->values[input].allows_fp8 ||
+            plan->values[input].feeds_dense)
+            continue;
+        plan->fp8_value_count += values[input].value == 0;
+        values[input] = (work){values[input].flops + fg_node_flops(&graph->nodes[i]) + 1, input};
+    }
+    qsort(values, (size_t)graph->value_count, sizeof *values, most_work_first);
+    for (int rank = 0; rank < plan->fp8_value_count; rank++)
+        plan->values[values[rank].value].fp8_rank = rank;
+    free(values);
+    return true;
+}
+
 fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *options,
                             fg_gpu_abilities abilities, fg_gpu_plan *plan, fg_error *error) {
+    const fg_graph *graph = &model->graph;
     FG_TRY(limit_family(options, &abilities.family, error));
-    memset(plan, 0, sizeof *plan);
-    plan->step_count = model->layer_count;
-    plan->largest_map = fg_model_largest_map(model);
-    for (int i = 0; i < model->layer_count; i++) {
-        const fg_layer *layer = &model->layers[i];
-        fg_step *step = &plan->steps[i];
-        step->dense = layer->kind == FG_LAYER_DENSE;
-        step->layer = step->dense ? as_convolution(*layer) : *layer;
-        choose_kernel(step, abilities, i == model->layer_count - 1);
-        if (!step->kernel)
-            continue;
-        step->takes_fp8 = step->kernel->tiled && abilities.family == FG_FAMILY_SM90;
-        lay_out(step, layer, i > 0 ? step - 1 : NULL);
-        plan->largest_map = FG_MAX(plan->largest_map, padded_size(step->in.shape));
-        if (!step->kernel->head)
-            plan->largest_map = FG_MAX(plan->largest_map, padded_size(step->out.shape));
+    *plan = (fg_gpu_plan){.model = model,
+                          .abilities = abilities,
+                          .nodes = calloc((size_t)graph->node_count, sizeof *plan->nodes),
+                          .values = calloc((size_t)graph->value_count, sizeof *plan->values)};
+    if (plan->nodes && plan->values) {
+        choose_kernels(plan);
+        for (int i = 1; i < graph->node_count; i++)
+            fuse_rgb(plan, i);
+        for (int i = 1; i < graph->node_count; i++)
+            fuse_second_output(plan, i);
+        find_needs(plan);
     }
-
-    offer_tier(plan, options->precision == FG_PRECISION_FAST ? FG_SCHEME_HALF : FG_SCHEME_FP8);
-    offer_tier(plan, FG_SCHEME_SPLIT);
-    plan->tiers[plan->tier_count++] = FG_TIER_FLOAT32;
+    if (!plan->nodes || !plan->values || !rank_for_fp8(plan))
+        return FG_FAIL(error, FG_FAILURE, "out of host memory for a GPU's plan");
+    if (plan->largest_map > INT32_MAX)
+        return FG_FAIL(error, FG_BAD_INPUT, "a padded feature map holds %zu values (expected at most %d)",
+                       plan->largest_map, INT32_MAX);
     return FG_OK;
 }
 
-const char *fg_tier_name(fg_tier tier) {
-    static const char *const names[] = {
-        [FG_SCHEME_HALF] = "half",
-        [FG_SCHEME_FP8] = "half+fp8",
-        [FG_SCHEME_SPLIT] = "split",
-        [FG_TIER_FLOAT32] = "float32",
-    };
-    return names[tier];
+void fg_gpu_plan_free(fg_gpu_plan *plan) {
+    free(plan->nodes);
+    free(plan->values);
 }

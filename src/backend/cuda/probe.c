@@ -1,18 +1,18 @@
-/* Loading a model. A probe of fixed latents runs in float32; it sets the scales, and it is the reference that
- * a tier must meet before it makes any image. So scales and tiers follow from the model, never from
- * a batch. */
+/* Calibration. A probe of fixed latents runs in float32; it sets the scales, and it is the reference that a
+ * tier must meet before it makes any image. So scales and tiers follow from the model, never from a batch. */
 #include "backend/cuda/device.h"
 
 #include "shared/philox.h"
 
-#include <omp.h>
-#include <stdio.h>
-#include <string.h>
-
 enum {
-    COPY_THREADS = 4, /* more are no faster */
-    PIECE_BYTES = 64 << 10,
+    MIN_PROBE_IMAGES = 32,
+    MAX_PROBE_IMAGES = 1024,
+    SAMPLED_VALUES = 1 << 21, /* of all the probe's images */
+    MIN_SAMPLE_SIZE = 1 << 12,
 };
+
+/* The probe has an image of each class unless that is more work than this. */
+static const double max_probe_flops = 3e12;
 
 /* Changing the seed changes the last bits of images. */
 static const uint64_t probe_seed = 0x70726f6265;
@@ -33,9 +33,25 @@ static const double forecast_deviations = 14;
 /* Errors grow with the latent, so the probe vouches for FP8 only up to this multiple of its own energy. */
 static const float energy_margin = 1.5f;
 
+/* An image's largest error is about this much above that of a sample of it. */
+static const float sampling_margin = 1.3f;
+
+/* Where an image is rounded to whole numbers, a small error shows as a whole step in a few values. Their mean
+ * is the mean error before rounding, and the largest error is about so many times that. */
+static const float largest_over_mean = 8;
+
+void fg_cuda_size_probe(fg_device *device) {
+    const fg_model *model = device->model;
+    double affordable = fmin(max_probe_flops / FG_MAX(fg_model_flops(model), 1), MAX_PROBE_IMAGES);
+    fg_probe *probe = &device->probe;
+    probe->count = FG_MAX(FG_MIN(model->class_count, (int)affordable), MIN_PROBE_IMAGES);
+    probe->sample_size = FG_MIN((int)fg_shape_size(fg_model_image(model)),
+                                FG_MAX(SAMPLED_VALUES / probe->count, MIN_SAMPLE_SIZE));
+}
+
 static float largest_energy(const fg_device *device) {
     float largest = 0;
-    for (int image = 0; image < device->probe_count; image++) {
+    for (int image = 0; image < device->probe.count; image++) {
         float energy = 0;
         float values[4] = {0};
         for (int i = 0; i < device->model->latent_size; i++) {
@@ -49,17 +65,30 @@ static float largest_energy(const fg_device *device) {
     return largest;
 }
 
-static fg_status run_probe(fg_device *device, fg_tier tier, fg_error *error) {
-    fg_chain chain = {
-        .tier = tier,
-        .source = {.seeding = fg_model_seeding(device->model, probe_seed)},
-        .count = device->probe_count,
+/* Keeps the reference on the float32 tier, and compares with it on the others. */
+static fg_status run_probe(fg_device *device, fg_gpu_program *program, fg_error *error) {
+    const fg_probe *probe = &device->probe;
+    bool is_reference = program->tier == FG_FORMAT_FLOAT;
+    int at_once = FG_MIN(program->capacity, device->programs[device->program_count - 1].capacity);
+    fg_gpu_run run = {
+        .program = program,
+        .source = {.labels = probe->labels, .seeding = fg_model_seeding(device->model, probe_seed)},
         .pixels = {.dtype = FG_DTYPE_FLOAT32},
-        .images = tier == FG_TIER_FLOAT32 ? device->probe_reference : device->probe_images,
-        .flags = device->probe_flags,
-        .calibrate = tier == FG_TIER_FLOAT32,
-    };
-    return fg_cuda_run_chain(device, &chain, error);
+        .images = probe->images,
+        .flags = probe->flags,
+        .calibrates = is_reference};
+    for (int done = 0; done < probe->count; done += at_once) {
+        run.count = FG_MIN(probe->count - done, at_once);
+        run.source.skipped = done;
+        FG_TRY(fg_cuda_run(device, &run, error));
+        fg_sampling sampling = {probe->reference + (size_t)done * (size_t)probe->sample_size,
+                                (int)fg_shape_size(fg_model_image(device->model)), probe->sample_size,
+                                is_reference ? NULL : probe->differences + done,
+                                device->model->rounds_output};
+        FG_CUDA_TRY(fg_cuda_sample(probe->images, sampling,
+                                   (fg_launch){.stream = device->compute, .count = run.count}));
+    }
+    return FG_OK;
 }
 
 /* From each probe image's largest error. Infinity if any is. */
@@ -78,109 +107,116 @@ static float tier_error(fg_tier tier, const float *errors, int count) {
     return (float)(sum / count + forecast_deviations * sqrt(FG_MAX(variance, 0)));
 }
 
+/* Float32's own error grows with the range of the image, and so may a tier's. */
+static float tolerance_of(const fg_device *device, fg_tier tier) {
+    return tolerances[tier] * FG_MAX(device->model->magnitude / (tier == FG_SCHEME_HALF ? 1 : 10), 1);
+}
+
 static fg_status try_tier(fg_device *device, int place, fg_error *error) {
-    FG_TRY(run_probe(device, device->plan.tiers[place], error));
-    fg_launch launch = {.stream = device->compute, .count = device->probe_count};
-    FG_CUDA_TRY(fg_cuda_compare(device->probe_images, device->probe_reference,
-                                (int)fg_shape_size(fg_model_image(device->model)), device->probe_differences,
-                                launch));
+    fg_probe *probe = &device->probe;
+    FG_TRY(run_probe(device, &device->programs[place], error));
     FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
-    device->probe.errors[place] =
-        tier_error(device->plan.tiers[place], device->probe_differences, device->probe_count);
-    device->probe.tried[place] = true;
+    bool sampled = (size_t)probe->sample_size < fg_shape_size(fg_model_image(device->model));
+    probe->errors[place] = tier_error(device->programs[place].tier, probe->differences, probe->count) *
+                           (device->model->rounds_output ? largest_over_mean
+                            : sampled                    ? sampling_margin
+                                                         : 1);
+    probe->tried[place] = true;
+    return FG_OK;
+}
+
+static bool is_accepted(const fg_device *device, int place) {
+    return device->probe.errors[place] <= tolerance_of(device, device->programs[place].tier);
+}
+
+/* FP8 corrections that err too much are kept for fewer and fewer values. Errors add as their squares do. */
+static fg_status narrow_fp8(fg_device *device, int place, fg_error *error) {
+    fg_gpu_program *program = &device->programs[place];
+    while (!is_accepted(device, place)) {
+        double excess = device->probe.errors[place] / tolerance_of(device, program->tier);
+        int count = (int)(program->fp8_count * fmax(fmin(1 / (excess * excess), 0.75), 0.1));
+        if (count == 0)
+            break;
+        fg_gpu_program_limit_fp8(&device->plan, count, program);
+        FG_TRY(try_tier(device, place, error));
+    }
     return FG_OK;
 }
 
 fg_status fg_cuda_find_tier(fg_device *device, int *place, fg_error *error) {
-    for (; device->plan.tiers[*place] != FG_TIER_FLOAT32; ++*place) {
-        if (!device->probe.tried[*place])
+    for (; device->programs[*place].tier != FG_FORMAT_FLOAT; ++*place) {
+        if (!device->probe.tried[*place]) {
             FG_TRY(try_tier(device, *place, error));
-        if (device->probe.errors[*place] <= tolerances[device->plan.tiers[*place]])
+            if (device->programs[*place].tier == FG_SCHEME_FP8)
+                FG_TRY(narrow_fp8(device, *place, error));
+        }
+        if (is_accepted(device, *place))
             break;
     }
     return FG_OK;
 }
 
-/* Without peer access the driver copies through the host. Later tiers are probed again when first needed:
- * the twin's thread may be doing just that. */
-static fg_status copy_twin(fg_device *device, const fg_device *twin, fg_error *error) {
-    int reachable = 0;
-    if (device->ordinal != twin->ordinal)
-        FG_CUDA_TRY(cudaDeviceCanAccessPeer(&reachable, device->ordinal, twin->ordinal));
-    cudaError_t result = reachable ? cudaDeviceEnablePeerAccess(twin->ordinal, 0) : cudaSuccess;
-    if (result != cudaSuccess && result != cudaErrorPeerAccessAlreadyEnabled &&
-        result != cudaErrorTooManyPeers)
-        return fg_cuda_failure(device, result, "cudaDeviceEnablePeerAccess", error);
-    FG_CUDA_TRY(cudaMemcpyPeerAsync(device->weights_block, device->ordinal, twin->weights_block,
-                                    twin->ordinal, device->weights_bytes, device->compute));
-    device->first_tier = twin->first_tier;
-    device->probe.energy_limit = twin->probe.energy_limit;
-    for (int place = 0; place <= twin->first_tier; place++) {
-        device->probe.tried[place] = twin->probe.tried[place];
-        device->probe.errors[place] = twin->probe.errors[place];
-    }
+static fg_status pack_weights(fg_device *device, int index, fg_error *error) {
+    const fg_node *node = &device->model->graph.nodes[index];
+    const fg_gpu_node *own = &device->plan.nodes[index];
+    fg_conv conv = fg_node_conv(node);
+    FG_CUDA_TRY(fg_cuda_pack(&conv, fg_cuda_constant(device, node->operands[FG_OPERAND_B]),
+                             fg_cuda_constant(device, node->operands[FG_OPERAND_BIAS]),
+                             device->plan.values[node->operands[FG_OPERAND_A].value].scales,
+                             own->packed.layout == FG_LAYOUT_TAPS ? device->plan.values[node->output].scales
+                                                                  : (fg_scales){0},
+                             &own->packed, device->scratch, device->compute));
     return FG_OK;
 }
 
-static void copy_in_parallel(char *to, const char *from, size_t bytes, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (size_t at = 0; at < bytes; at += PIECE_BYTES)
-        memcpy(to + at, from + at, FG_MIN(PIECE_BYTES, bytes - at));
-}
-
-/* The driver would stage pageable memory on one thread, at a fifth of the link's rate. */
-static fg_status upload_parameters(fg_device *device, fg_error *error) {
-    size_t bytes = device->model->parameter_count * sizeof(float);
-    int threads =
-        FG_MIN(device->options.threads > 0 ? device->options.threads : omp_get_max_threads(), COPY_THREADS);
-    for (size_t at = 0; at < bytes; at += FG_STAGE_BYTES) {
-        char *stage = device->stages[at / FG_STAGE_BYTES % FG_LENGTH(device->stages)];
-        size_t size = FG_MIN(FG_STAGE_BYTES, bytes - at);
-        copy_in_parallel(stage, (const char *)device->model->parameters + at, size, threads);
-        FG_CUDA_TRY(cudaStreamSynchronize(device->compute)); /* frees the other stage */
-        FG_CUDA_TRY(cudaMemcpyAsync((char *)device->parameters + at, stage, size, cudaMemcpyHostToDevice,
-                                    device->compute));
+fg_status fg_cuda_calibrate(fg_device *device, fg_error *error) {
+    const fg_graph *graph = &device->model->graph;
+    FG_TRY(run_probe(device, &device->programs[device->program_count - 1], error));
+    for (int i = 0; i < graph->node_count; i++) {
+        fg_scales scales = device->plan.values[graph->nodes[i].output].scales;
+        if (scales.channels > 0)
+            FG_CUDA_TRY(
+                fg_cuda_choose_scales(scales, !fg_cuda_measures_linear(&device->plan, i), device->compute));
+        if (device->plan.nodes[i].kernel->call == FG_CALL_TENSOR)
+            FG_TRY(pack_weights(device, i, error));
     }
-    return FG_OK;
-}
-
-static fg_status upload(fg_device *device, fg_error *error) {
-    FG_TRY(upload_parameters(device, error));
-    if (device->plan.tier_count == 1)
-        return FG_OK;
-    FG_TRY(run_probe(device, FG_TIER_FLOAT32, error));
     device->probe.energy_limit = energy_margin * largest_energy(device);
-    return fg_cuda_find_tier(device, &device->first_tier, error);
-}
-
-fg_status fg_cuda_load(fg_device *device, const fg_device *twin, fg_error *error) {
-    FG_CUDA_TRY(cudaSetDevice(device->ordinal));
-    bool alike = twin && twin->abilities.family == device->abilities.family &&
-                 twin->abilities.shared_bytes == device->abilities.shared_bytes;
-    FG_TRY(alike ? copy_twin(device, twin, error) : upload(device, error));
-    FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
-    return FG_OK;
+    return fg_cuda_find_tier(device, &device->first_place, error);
 }
 
 void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choice) {
-    const fg_step *step = &device->plan.steps[layer];
-    int place = device->first_tier;
-    fg_tier tier = device->plan.tiers[place];
-    if (step->kernel && tier != FG_TIER_FLOAT32)
-        snprintf(choice->kernel, sizeof choice->kernel, "%s %s", step->kernel->name,
-                 fg_tier_name(fg_step_scheme(step, tier)));
-    else
-        snprintf(choice->kernel, sizeof choice->kernel, fg_step_multiplies(step) ? "conv_fp32" : "pointwise");
+    int place = device->first_place, first_layer = fg_model_first_layer(device->model),
+        index = first_layer + layer;
+    const fg_gpu_program *program = &device->programs[place];
+    const fg_gpu_node *own = &device->plan.nodes[index];
+    *choice = (fg_kernel_choice){.fell_back = place > 0 && (program->tier == FG_FORMAT_FLOAT ||
+                                                            device->programs[0].tier == FG_SCHEME_HALF)};
+    if (own->host && program->tier != FG_FORMAT_FLOAT) {
+        snprintf(choice->kernel, sizeof choice->kernel, "fused");
+        snprintf(choice->reason, sizeof choice->reason, "in the epilogue of layer %d",
+                 FG_MAX(own->host - first_layer, 0));
+        return;
+    }
+    const fg_gpu_step *step = program->steps;
+    while (step->index != index)
+        step++;
+    bool multiplies = step->kernel->call == FG_CALL_TENSOR || step->kernel->call == FG_CALL_ATTENTION;
+    fg_scheme scheme = step->kernel->call == FG_CALL_TENSOR
+                           ? program->buffers[step->operands[FG_OPERAND_A]].format
+                       : program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF
+                                                         : FG_SCHEME_SPLIT;
+    snprintf(choice->kernel, sizeof choice->kernel, "%s%s%s", step->kernel->name, multiplies ? " " : "",
+             multiplies ? fg_tier_name(scheme) : "");
 
-    const char *separator = *step->declined ? "; " : "";
-    if (!step->kernel)
+    const char *separator = *own->declined ? "; " : "";
+    if (own->kernel == own->float_kernel)
         snprintf(choice->reason, sizeof choice->reason, "%s",
-                 *step->declined ? step->declined : "the only one");
+                 *own->declined ? own->declined : "the only one");
     else if (place > 0)
         snprintf(choice->reason, sizeof choice->reason, "%s%sprobe rejected %s, for an error of %.1e",
-                 step->declined, separator, fg_tier_name(device->plan.tiers[place - 1]),
+                 own->declined, separator, fg_tier_name(device->programs[place - 1].tier),
                  device->probe.errors[place - 1]);
     else
-        snprintf(choice->reason, sizeof choice->reason, "%s%sprobe accepted an error of %.1e", step->declined,
+        snprintf(choice->reason, sizeof choice->reason, "%s%sprobe accepted an error of %.1e", own->declined,
                  separator, device->probe.errors[place]);
 }

@@ -1,12 +1,22 @@
-/* A whole model in float64: the truth that tests and benchmarks measure errors against. */
+/* Models computed in float64, straight from the definitions. Every kernel is held to this. */
 #ifndef FG_BACKEND_REFERENCE_REFERENCE_H
 #define FG_BACKEND_REFERENCE_REFERENCE_H
 
-#include "graph/model.h"
+#include "backend/backend.h"
+#include "graph/builder.h"
 
-/* `latents` is [count][latent_size] and `images` [count][height][width][channels]. `labels` may be NULL: a
- * conditional model then gives image i the label i modulo its classes. Uses all OpenMP threads. */
-fg_status fg_model_reference(const fg_model *model, size_t count, const float *latents, const int32_t *labels,
-                             double *images, fg_error *error);
+/* One node for one image. Each operand starts at its offset. Not for the operations that read the batch.
+ * False if memory ran out. */
+bool fg_reference_node(const fg_node *node, const fg_array operands[FG_OPERAND_COUNT], double *out);
+
+/* Is given each value of one image as soon as it is computed. */
+typedef void fg_reference_observer(void *context, const fg_node *node, const double *values);
+
+/* The image at `position` of the batch. */
+fg_status fg_reference_image(const fg_model *model, const fg_batch *batch, size_t position,
+                             fg_reference_observer *observe, void *context, fg_error *error);
+
+/* All the batch's images, as [count][height][width][channels]. */
+fg_status fg_reference_batch(const fg_model *model, const fg_batch *batch, double *images, fg_error *error);
 
 #endif

@@ -1,179 +1,155 @@
-/* Walks an ONNX graph from its inputs to its output, and decides what the two ends mean. */
-#include "graph/simplify.h"
+/* Follows an ONNX graph from its inputs to its output, and decides what that output is as an image. */
+#include "graph/passes/passes.h"
+#include "import/analysis.h"
+#include "import/label_tables.h"
+#include "import/onnx/inputs.h"
+#include "import/onnx/nodes.h"
 #include "import/onnx/onnx.h"
-#include "import/onnx/operators.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* The memory for feature maps' positions follows the size of the files, so that a small file that declares
- * huge maps is refused at once. */
-static void limit_positions(fg_import *import) {
-    size_t limit =
-        FG_MIN(((size_t)32 << 20) + 256 * import->graph.storage.file_bytes, FG_MAX_POSITIONS_BYTES);
-    import->latent.positions.limit_bytes = import->label.positions.limit_bytes = limit;
-}
+enum {
+    OLDEST_OPSET = 6,
+};
 
-static bool is_named_as_label(fg_wire name) {
-    static const char *const words[] = {"label", "class", "cond", "hot"};
-    char text[64] = "";
-    memcpy(text, name.size ? (const char *)name.data : "", FG_MIN(name.size, sizeof text - 1));
-    for (size_t i = 0; i < FG_LENGTH(words); i++)
-        if (strcasestr(text, words[i]))
-            return true;
-    return strcmp(text, "y") == 0 || strcmp(text, "c") == 0;
-}
-
-/* One image's shape. An input with one axis is a batch of labels, or a latent that has no batch. */
-static fg_status input_shape(const fg_graph_input *input, bool is_label, fg_list *shape, size_t *size,
-                             fg_error *error) {
-    *shape = input->shape;
-    if (shape->count > 1 || (shape->count == 1 && is_label))
-        shape->at[0] = 1;
-    if (fg_shape_check(*shape, size, error) != FG_OK || *size == 0 || (shape->count == 0 && !is_label))
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "input '%.*s' has shape %s (expected fixed sizes after the batch)",
-                       FG_WIRE_TEXT(input->symbol->name), fg_list_format(input->shape).text);
-    return FG_OK;
-}
-
-static int label_likeness(const fg_graph_input *input) {
-    bool single = true;
-    for (int axis = 1; axis < input->shape.count; axis++)
-        single &= input->shape.at[axis] == 1;
-    return 4 * !fg_type_is_float(input->type) + 2 * single + is_named_as_label(input->symbol->name);
-}
-
-static fg_status start_inputs(fg_import *import, fg_value values[2], fg_error *error) {
-    const fg_graph *graph = &import->graph;
-    int first =
-        graph->input_count == 2 && label_likeness(&graph->inputs[0]) > label_likeness(&graph->inputs[1]);
-    const fg_graph_input *latent = &graph->inputs[first];
-    if (graph->input_count == 0 || !fg_type_is_float(latent->type))
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "the output depends on no floating-point input (expected a latent)");
-    fg_list shape;
-    size_t size = 0;
-    FG_TRY(input_shape(latent, false, &shape, &size, error));
-    import->batch = latent->shape.count > 1 ? FG_MAX(latent->shape.at[0], 1) : 1;
-    import->latent.model->latent_size = (int)size;
-    latent->symbol->value = &values[0];
-    FG_TRY(fg_chain_restart(&import->latent, shape, &values[0], error));
-    if (graph->input_count == 1)
-        return FG_OK;
-    const fg_graph_input *label = &graph->inputs[!first];
-    FG_TRY(input_shape(label, true, &shape, &size, error));
-    label->symbol->value = &values[1];
-    return fg_label_input(import, shape, size, &values[1], error);
-}
-
-static fg_status run_nodes(fg_import *import, fg_error *error) {
-    for (size_t i = 0; i < import->graph.node_count; i++) {
-        const fg_node *node = &import->graph.nodes[i];
-        fg_status status = node->output->needed ? fg_operator_run(import, node, error) : FG_OK;
-        if (status != FG_OK) {
-            fg_wire name = node->name.size ? node->name : node->output->name;
-            fg_error_prefix(error, "node %zu '%.*s' (%.*s)", i, FG_WIRE_TEXT(name),
-                            FG_WIRE_TEXT(node->operation));
-            return status;
-        }
-        limit_positions(import);
+static fg_symbol *find_output(fg_import *import, const fg_scope *scope, fg_wire graph,
+                              const fg_model_options *options, fg_model *model) {
+    fg_field output;
+    for (fg_wire rest = graph; fg_wire_next(&rest, FG_GRAPH_OUTPUT, &output);) {
+        fg_wire name = fg_wire_field(output.bytes, FG_VALUE_NAME).bytes;
+        if (options->output_name && !fg_wire_is(name, options->output_name))
+            continue;
+        if (!options->output_name && fg_wire_count(graph, FG_GRAPH_OUTPUT) > 1)
+            fg_model_add_note(model, false,
+                              "the model has the outputs %s, and the first is taken for the image",
+                              fg_list_names(scope, graph, FG_GRAPH_OUTPUT).message);
+        fg_symbol *symbol = fg_scope_find(scope, name);
+        if (!symbol)
+            fg_tracer_refuse(&import->tracer, "nothing makes the output '%.*s'", FG_WIRE_TEXT(name));
+        return symbol;
     }
-    return FG_OK;
-}
-
-/* Gives the output four axes. A flat one becomes 1x1xN, until the user states its shape. */
-static fg_status shape_image(fg_tensor *output, fg_error *error) {
-    fg_list found = output->shape;
-    int first = found.count && found.at[0] == 1;
-    const int64_t *sides = found.at + first;
-    if (found.count - first > 3)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "one image's output has shape %s (expected at most 3 axes after the batch)",
-                       fg_list_format(found).text);
-    output->shape = (fg_list){4, {1, 1, 1, (int64_t)output->size}};
-    if (found.count - first > 1)
-        output->shape = (fg_list){4, {1, sides[0], sides[1], found.count - first == 3 ? sides[2] : 1}};
-    return FG_OK;
+    if (options->output_name)
+        fg_tracer_refuse(&import->tracer, "it has no output '%s' (expected one of %s)", options->output_name,
+                         fg_list_names(scope, graph, FG_GRAPH_OUTPUT).message);
+    fg_tracer_refuse(&import->tracer, "the graph has no output");
+    return NULL;
 }
 
 /* Where both ends are short enough to be the channels, the layers know: channels lie side by side. */
-static bool has_channels_first(const fg_model *model, const fg_tensor *positions) {
-    const int64_t *sides = positions->shape.at;
-    if (sides[1] > FG_MAX_IMAGE_CHANNELS || sides[3] > FG_MAX_IMAGE_CHANNELS)
-        return sides[1] <= FG_MAX_IMAGE_CHANNELS;
-    fg_shape last = model->layer_count ? fg_model_image(model) : (fg_shape){1, 1, 0};
-    if (last.height * last.width == 1 || (last.channels == sides[1]) != (last.channels == sides[3]))
-        return last.channels != sides[3];
-    return sides[3] == 1 || llabs(fg_tensor_integer(positions, 1) - fg_tensor_integer(positions, 0)) != 1;
+static bool has_channels_first(const fg_tracer *tracer, const fg_tensor *image) {
+    const int64_t *sides = image->shape.at;
+    if (sides[0] > FG_MAX_IMAGE_CHANNELS || sides[2] > FG_MAX_IMAGE_CHANNELS)
+        return sides[0] <= FG_MAX_IMAGE_CHANNELS;
+    fg_shape last = fg_value_shape(&tracer->builder.graph, image->view.start.value);
+    if (fg_shape_pixels(last) == 1 || (last.channels == sides[0]) != (last.channels == sides[2]))
+        return last.channels != sides[2];
+    return sides[2] == 1 || abs(fg_access_position(&image->view.access, 1)) != 1;
 }
 
-/* Tanh and Sigmoid bound the output, and a scale and shift after them move the bounds. */
-static void find_range(fg_model *model) {
-    float scale = 1;
-    float shift = 0;
-    model->low = -1;
-    model->high = 1;
-    for (int i = model->layer_count; i-- > 0;) {
-        const fg_layer *layer = &model->layers[i];
-        fg_activation_kind kind = layer->activation.kind;
-        if (kind == FG_ACTIVATION_TANH || kind == FG_ACTIVATION_SIGMOID) {
-            float from = shift - (kind == FG_ACTIVATION_TANH ? scale : 0);
-            if (scale > 0 && isfinite(from + scale) && from < shift + scale) {
-                model->low = from;
-                model->high = shift + scale;
-            }
-            return;
-        }
-        if (kind == FG_ACTIVATION_NONE && layer->kind == FG_LAYER_AFFINE && layer->period == 1) {
-            shift += scale * model->parameters[layer->bias];
-            scale *= model->parameters[layer->weights];
-        } else if (kind != FG_ACTIVATION_NONE || fg_layer_bias_count(layer)) {
-            return;
-        }
+/* The output as height, width and channels. A flat one becomes 1x1xN, until the user states its shape. */
+static fg_tensor shape_image(fg_import *import, const fg_traced *output) {
+    fg_tracer *tracer = &import->tracer;
+    if (!output || output->items || fg_tensor_is_constant(tracer, &output->tensor))
+        return fg_tracer_refuse(tracer, "the output does not depend on the latent");
+    fg_tensor image = output->tensor;
+    fg_list sides = image.shape;
+    if (sides.count > 0 && sides.at[output->batch.axis] == 1)
+        sides = fg_list_remove(sides, output->batch.axis);
+    while (sides.count > 3 && sides.at[0] == 1)
+        sides = fg_list_remove(sides, 0);
+    if (sides.count > 3)
+        return fg_tracer_refuse(tracer,
+                                "one image's output has shape %s (expected at most 3 axes after the batch)",
+                                fg_list_format(image.shape).text);
+    if (sides.count < 2)
+        sides = (fg_list){3, {1, 1, fg_tensor_size(&image)}};
+    image = fg_tensor_reshape(tracer, image, sides.count == 2 ? fg_list_insert(sides, 2, 1) : sides);
+    if (image.shape.at[2] == fg_tensor_size(&image))
+        return image;
+    if (sides.count == 3 && has_channels_first(tracer, &image))
+        image = fg_tensor_transpose(tracer, image, (fg_list){3, {1, 2, 0}});
+    if (image.shape.at[2] > FG_MAX_IMAGE_CHANNELS)
+        return fg_tracer_refuse(tracer,
+                                "one image's output has shape %s (expected 1 to %d channels, first or last)",
+                                fg_list_format(output->tensor.shape).text, FG_MAX_IMAGE_CHANNELS);
+    return image;
+}
+
+static void build_model(fg_import *import, fg_tensor image, fg_model *model) {
+    fg_builder *builder = &import->tracer.builder;
+    fg_shape shape = {(int)image.shape.at[0], (int)image.shape.at[1], (int)image.shape.at[2]};
+    builder->graph.output = fg_tensor_map(&import->tracer, image, shape).value;
+    model->class_count = import->class_count;
+    fg_builder_tidy(builder);
+    fg_analyze_graph(builder, model);
+    if (image.numbers == FG_NUMBERS_BYTE) {
+        model->low = 0;
+        model->high = UINT8_MAX;
+        model->range_is_known = true;
     }
+    model->magnitude = model->range_is_known ? (model->high - model->low) / 2 : 0;
+    if (import->norm_count > 0 && import->untrained_norm_count == import->norm_count)
+        fg_model_add_note(
+            model, true,
+            "the statistics of batch norm look untrained: every mean is 0 and every variance 1; "
+            "were the weights loaded before exporting?");
+    fg_tabulate_labels(builder, model->class_count);
+    fg_run_passes(builder, shape);
 }
 
-static fg_status finish_output(fg_import *import, fg_error *error) {
-    const fg_graph *graph = &import->graph;
-    fg_model *model = import->latent.model;
-    if (graph->output_count != 1)
-        return FG_FAIL(error, FG_BAD_INPUT, "the graph has %zu outputs (expected the image alone)",
-                       graph->output_count);
-    fg_value output = graph->output && graph->output->value ? *graph->output->value : (fg_value){0};
-    if (output.chain != &import->latent || output.stage != import->latent.stage)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "the output is not the end of one chain of layers from the latent");
-    FG_TRY(shape_image(&output.tensor, error));
-    bool flat = output.tensor.shape.at[3] == (int64_t)output.tensor.size;
-    bool channels_first = !flat && has_channels_first(model, &output.tensor);
-    if (!flat && output.tensor.shape.at[channels_first ? 1 : 3] > FG_MAX_IMAGE_CHANNELS)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "one image's output has shape %s (expected 1 to %d channels, first or last)",
-                       fg_list_format(output.tensor.shape).text, FG_MAX_IMAGE_CHANNELS);
-    FG_TRY(fg_chain_finish(&output, channels_first, error));
-    find_range(model);
-    return FG_OK;
+/* Returns whether the assumptions held. If not, the one that failed is cleared. */
+static bool follow_graph(fg_import *import, const fg_model_options *options, fg_assumptions *assumed,
+                         fg_model *model) {
+    fg_tracer *tracer = &import->tracer;
+    fg_wire graph = fg_wire_field(import->file, FG_MODEL_GRAPH).bytes;
+    fg_scope scope = {0};
+    if (!fg_wire_whole(import->file) || !fg_wire_whole(graph))
+        fg_tracer_refuse(tracer, "it starts as an ONNX model, but its %zu bytes are truncated or damaged",
+                         import->file.size);
+    if (import->opset < OLDEST_OPSET)
+        fg_tracer_refuse(tracer, "opset %lld (expected %d or later)%s", (long long)import->opset,
+                         OLDEST_OPSET, import->opset ? "" : "; is the file truncated?");
+    fg_scope_open(&scope, &import->storage, graph, false);
+    fg_symbol *output = find_output(import, &scope, graph, options, model);
+    if (fg_tracer_failed(tracer))
+        return true;
+    fg_scope_mark_needed(&scope, &import->storage, graph, output);
+    fg_check_operators(import, &scope, graph);
+    fg_start_inputs(import, &scope, graph, options, assumed, model);
+    fg_run_nodes(import, &scope, graph);
+    fg_tensor image =
+        fg_tracer_failed(tracer) ? (fg_tensor){0} : shape_image(import, fg_symbol_value(import, output));
+
+    /* Many files call their batch symbolic, and then have a 1 in their shapes all the same. */
+    if (tracer->builder.status == FG_BAD_INPUT && assumed->any_batch && !import->mixes_images)
+        return assumed->any_batch = false;
+    if (!fg_tracer_failed(tracer) && assumed->has_label && import->class_count == 0)
+        return assumed->has_label = false;
+    if (!fg_tracer_failed(tracer))
+        build_model(import, image, model);
+    return true;
 }
 
-static fg_status import_graph(fg_import *import, fg_error *error) {
-    fg_value inputs[2];
-    limit_positions(import);
-    FG_TRY(start_inputs(import, inputs, error));
-    FG_TRY(run_nodes(import, error));
-    return finish_output(import, error);
-}
-
-fg_status fg_onnx_read(fg_bytes file, const char *path, fg_model *model, fg_error *error) {
-    *model = (fg_model){.distribution = FG_DISTRIBUTION_NORMAL};
-    fg_import import = {.latent = fg_chain_start(model)};
-    import.label = fg_chain_start(&import.label_model);
-    fg_status status = fg_graph_read((fg_wire){file.data, file.size}, path, &import.graph, error);
-    if (status == FG_OK)
-        status = import_graph(&import, error);
-    fg_storage_close(&import.graph.storage);
-    fg_arena_clear(&import.latent.positions);
-    fg_arena_clear(&import.label.positions);
-    fg_model_free(&import.label_model);
-    return status == FG_OK ? fg_model_simplify(model, error) : status;
+fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *options, fg_model *model,
+                       fg_error *error) {
+    fg_assumptions assumed = {.has_label = true, .any_batch = true};
+    uint32_t crc = model->source_crc32;
+    for (;;) {
+        *model = (fg_model){.distribution = FG_DISTRIBUTION_NORMAL};
+        fg_import import = {.tracer.builder = fg_builder_start(error), .file = {file.data, file.size}};
+        import.opset = fg_model_opset(import.file);
+        import.storage = fg_storage_open(path, file.size, &import.tracer);
+        bool done = follow_graph(&import, options, &assumed, model);
+        if (done && options->wants_fingerprint) {
+            model->source_crc32 = fg_storage_crc32(&import.storage, crc);
+            model->source_bytes = import.storage.file_bytes;
+        }
+        fg_status status = done ? fg_model_finish(model, &import.tracer.builder) : FG_OK;
+        if (!done)
+            fg_builder_free(&import.tracer.builder);
+        fg_tracer_free(&import.tracer);
+        fg_storage_close(&import.storage);
+        if (done)
+            return status;
+    }
 }

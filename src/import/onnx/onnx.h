@@ -1,11 +1,11 @@
 /* Reads a generator from an ONNX file. docs/your-model.md lists what it accepts.
  *
- *     wire, storage, graph    the file as it is written
- *     import                  walks the nodes, calling the table in operators.c
- *     fold, move, label       constants and shapes; rearrangements; the class label
- *     lower_*                 operators that become layers, which chain collects */
-#ifndef FG_ONNX_ONNX_H
-#define FG_ONNX_ONNX_H
+ *     wire, storage, file     the file as it is written
+ *     inputs, import          which input is the latent and which the label; the output as an image
+ *     nodes, call, batch      run the nodes for one image, through the table of operators
+ *     operators/              each operator, in the tensor operations of import/trace */
+#ifndef FG_IMPORT_ONNX_ONNX_H
+#define FG_IMPORT_ONNX_ONNX_H
 
 #include "base/files.h"
 #include "graph/model.h"
@@ -13,7 +13,9 @@
 /* Whether the file is an ONNX model or, unless `whole` is asked for, the start of one. */
 bool fg_onnx_recognize(fg_bytes file, bool whole);
 
-/* Fills a zeroed model. `path` locates external data. The caller frees the model, also on failure. */
-fg_status fg_onnx_read(fg_bytes file, const char *path, fg_model *model, fg_error *error);
+/* `path` locates external data. The caller frees the model, also on failure. The fingerprint that the model
+ * has already is continued over the external data. */
+fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *options, fg_model *model,
+                       fg_error *error);
 
 #endif

@@ -1,7 +1,8 @@
 #include "import/onnx/storage.h"
 
+#include "base/crc32.h"
 #include "base/files.h"
-#include "graph/model.h"
+#include "base/half.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -20,6 +21,7 @@ enum {
     TENSOR_INT64S = 7,
     TENSOR_RAW = 9,
     TENSOR_DOUBLES = 10,
+    TENSOR_UINT64S = 11,
     TENSOR_EXTERNAL = 13,
     TENSOR_IS_EXTERNAL = 14,
     ENTRY_KEY = 1,
@@ -27,8 +29,10 @@ enum {
 };
 
 enum {
-    BASE_LIMIT_BYTES = 16 << 20,
-    LIMIT_PER_BYTE = 16, /* room to widen and transpose every weight several times */
+    BASE_LIMIT_BYTES = 256 << 20,
+    LIMIT_PER_BYTE = 24, /* room to widen and transpose every weight several times */
+    BASE_FOLDING_BUDGET = 1 << 26,
+    FOLDING_PER_BYTE = 32,
     MAX_FILES = 1024,
 };
 
@@ -39,13 +43,45 @@ struct fg_external_file {
     fg_bytes bytes;
 };
 
+/* A type of 0 bytes is not supported. */
+static const struct {
+    const char *name;
+    size_t bytes;
+    fg_numbers numbers;
+} types[] = {
+    {"undefined", 0, FG_NUMBERS_REAL},      {"float", 4, FG_NUMBERS_REAL},
+    {"uint8", 1, FG_NUMBERS_BYTE},          {"int8", 1, FG_NUMBERS_INTEGER},
+    {"uint16", 2, FG_NUMBERS_INTEGER},      {"int16", 2, FG_NUMBERS_INTEGER},
+    {"int32", 4, FG_NUMBERS_INTEGER},       {"int64", 8, FG_NUMBERS_INTEGER},
+    {"string", 0, FG_NUMBERS_REAL},         {"bool", 1, FG_NUMBERS_BOOLEAN},
+    {"float16", 2, FG_NUMBERS_REAL},        {"double", 8, FG_NUMBERS_REAL},
+    {"uint32", 4, FG_NUMBERS_INTEGER},      {"uint64", 8, FG_NUMBERS_INTEGER},
+    {"complex64", 0, FG_NUMBERS_REAL},      {"complex128", 0, FG_NUMBERS_REAL},
+    {"bfloat16", 2, FG_NUMBERS_REAL},       {"float8e4m3fn", 0, FG_NUMBERS_REAL},
+    {"float8e4m3fnuz", 0, FG_NUMBERS_REAL}, {"float8e5m2", 0, FG_NUMBERS_REAL},
+    {"float8e5m2fnuz", 0, FG_NUMBERS_REAL}, {"uint4", 0, FG_NUMBERS_REAL},
+    {"int4", 0, FG_NUMBERS_REAL},           {"float4e2m1", 0, FG_NUMBERS_REAL},
+};
+
+fg_numbers fg_type_numbers(fg_tracer *tracer, int64_t type) {
+    static const char expected[] = "expected floats of 16 bits or more, integers of 8 or more, or bool";
+    if (type < 0 || type >= (int64_t)FG_LENGTH(types))
+        return fg_tracer_refuse(tracer, "the unknown data type %" PRId64 " (%s)", type, expected).numbers;
+    if (types[type].bytes == 0)
+        fg_tracer_refuse(tracer, "data type %s (%s)", types[type].name, expected);
+    return types[type].numbers;
+}
+
 static void count_bytes(fg_storage *storage, size_t bytes) {
     storage->file_bytes += bytes;
     storage->arena.limit_bytes = BASE_LIMIT_BYTES + LIMIT_PER_BYTE * storage->file_bytes;
+    storage->tracer->builder.max_owned_bytes = storage->arena.limit_bytes;
+    storage->tracer->folding_budget += FOLDING_PER_BYTE * (double)bytes;
 }
 
-fg_storage fg_storage_open(const char *model_path, size_t model_bytes) {
-    fg_storage storage = {.model_path = model_path};
+fg_storage fg_storage_open(const char *model_path, size_t model_bytes, fg_tracer *tracer) {
+    fg_storage storage = {.model_path = model_path, .tracer = tracer};
+    tracer->folding_budget = BASE_FOLDING_BUDGET;
     count_bytes(&storage, model_bytes);
     return storage;
 }
@@ -54,6 +90,14 @@ void fg_storage_close(fg_storage *storage) {
     for (struct fg_external_file *file = storage->files; file; file = file->next)
         fg_bytes_free(&file->bytes);
     fg_arena_clear(&storage->arena);
+}
+
+uint32_t fg_storage_crc32(const fg_storage *storage, uint32_t crc) {
+    for (int number = 1; storage->files && number <= storage->files->number; number++)
+        for (const struct fg_external_file *file = storage->files; file; file = file->next)
+            if (file->number == number)
+                crc = fg_crc32(crc, file->bytes.data, file->bytes.size);
+    return crc;
 }
 
 static int folder_length(const char *path) {
@@ -102,9 +146,9 @@ static fg_status find_file(fg_storage *storage, fg_wire location, fg_bytes *byte
         if (number > MAX_FILES)
             return FG_FAIL(error, FG_BAD_INPUT, "the weights are in more than the limit of %d files",
                            MAX_FILES);
-        void *memory = NULL;
-        FG_TRY(fg_arena_allocate(&storage->arena, 1, sizeof *file, &memory, error));
-        file = memory;
+        file = fg_storage_allocate(storage, 1, sizeof *file);
+        if (!file)
+            return storage->tracer->builder.status;
         *file = (struct fg_external_file){.next = storage->files, .number = number, .location = location};
         FG_TRY(read_external(storage->model_path, location, &file->bytes, error));
         storage->files = file;
@@ -147,54 +191,95 @@ static fg_status find_external(fg_storage *storage, fg_wire message, size_t need
     return FG_OK;
 }
 
-fg_status fg_storage_numbers(fg_storage *storage, fg_wire message, uint64_t field, fg_type type,
-                             fg_tensor *tensor, fg_error *error) {
+static double decode(fg_type type, const uint8_t *bytes) {
+    uint64_t bits = 0;
+    memcpy(&bits, bytes, types[type].bytes);
+    switch (type) {
+    case FG_TYPE_FLOAT16:
+        return fg_float_from_half((uint16_t)bits);
+    case FG_TYPE_BFLOAT16:
+        return fg_array_at((fg_array){&(uint32_t){(uint32_t)bits << 16}, false}, 0);
+    case FG_TYPE_INT8:
+        return (int8_t)bits;
+    case FG_TYPE_INT16:
+        return (int16_t)bits;
+    case FG_TYPE_INT32:
+        return (int32_t)bits;
+    case FG_TYPE_INT64:
+        return (double)(int64_t)bits;
+    default:
+        return (double)bits;
+    }
+}
+
+/* Floats and doubles are used where they lie. */
+static fg_tensor tensor_from_bytes(fg_tracer *tracer, fg_type type, fg_list shape, const uint8_t *bytes) {
+    size_t size = (size_t)fg_list_product(shape, 0, shape.count);
+    bool real = types[type].numbers == FG_NUMBERS_REAL;
+    int value = 0;
+    if (type == FG_TYPE_FLOAT || type == FG_TYPE_DOUBLE) {
+        value = fg_builder_borrow_constant(&tracer->builder, (fg_array){bytes, type == FG_TYPE_DOUBLE}, size);
+        return fg_tensor_of(value, FG_NUMBERS_REAL, shape);
+    }
+    void *values = fg_builder_add_constant(&tracer->builder, size, !real, &value);
+    for (size_t i = 0; values && i < size; i++)
+        if (real)
+            ((float *)values)[i] = (float)decode(type, bytes + i * types[type].bytes);
+        else
+            ((double *)values)[i] = decode(type, bytes + i * types[type].bytes);
+    return fg_tensor_of(value, types[type].numbers, shape);
+}
+
+static fg_wire listed_values(fg_storage *storage, fg_wire message, uint64_t field, fg_type type) {
     fg_wire_type encoding = type == FG_TYPE_FLOAT    ? FG_WIRE_FIXED32
                             : type == FG_TYPE_DOUBLE ? FG_WIRE_FIXED64
                                                      : FG_WIRE_VARINT;
     size_t size = fg_wire_numbers(message, field, encoding, NULL, 0);
-    void *data = NULL;
-    FG_TRY(fg_arena_allocate(&storage->arena, size, fg_type_bytes(type), &data, error));
-    fg_wire_numbers(message, field, encoding, data, fg_type_bytes(type));
-    *tensor = (fg_tensor){type, {1, {(int64_t)size}}, size, data};
-    return FG_OK;
+    uint8_t *data = fg_storage_allocate(storage, size, types[type].bytes);
+    if (!data)
+        return (fg_wire){0};
+    fg_wire_numbers(message, field, encoding, data, types[type].bytes);
+    return (fg_wire){data, size * types[type].bytes};
 }
 
-static fg_status find_values(fg_storage *storage, fg_wire message, const fg_tensor *tensor, fg_wire *raw,
-                             fg_error *error) {
-    static const uint8_t fields[FG_TYPE_BFLOAT16 + 1] = {
-        [FG_TYPE_FLOAT] = TENSOR_FLOATS, [FG_TYPE_INT64] = TENSOR_INT64S, [FG_TYPE_DOUBLE] = TENSOR_DOUBLES};
-    size_t width = fg_type_bytes(tensor->type);
+fg_tensor fg_storage_numbers(fg_storage *storage, fg_wire message, uint64_t field, fg_type type) {
+    fg_wire raw = listed_values(storage, message, field, type);
+    return tensor_from_bytes(storage->tracer, type, (fg_list){1, {(int64_t)(raw.size / types[type].bytes)}},
+                             raw.data);
+}
+
+static fg_wire find_values(fg_storage *storage, fg_wire message, fg_type type, size_t bytes) {
+    static const uint8_t fields[FG_TYPE_BFLOAT16 + 1] = {[FG_TYPE_FLOAT] = TENSOR_FLOATS,
+                                                         [FG_TYPE_INT64] = TENSOR_INT64S,
+                                                         [FG_TYPE_DOUBLE] = TENSOR_DOUBLES,
+                                                         [FG_TYPE_UINT32] = TENSOR_UINT64S,
+                                                         [FG_TYPE_UINT64] = TENSOR_UINT64S};
+    fg_builder *builder = &storage->tracer->builder;
+    fg_wire raw = fg_wire_field(message, TENSOR_RAW).bytes;
     if (fg_wire_field(message, TENSOR_IS_EXTERNAL).value)
-        return find_external(storage, message, tensor->size * width, raw, error);
-    *raw = fg_wire_field(message, TENSOR_RAW).bytes;
-    if (raw->size)
-        return FG_OK;
-    fg_tensor listed;
-    uint64_t field = fields[tensor->type] ? fields[tensor->type] : TENSOR_INT32S;
-    FG_TRY(fg_storage_numbers(storage, message, field, tensor->type, &listed, error));
-    *raw = (fg_wire){listed.data, listed.size * width};
-    return FG_OK;
+        builder->status = find_external(storage, message, bytes, &raw, builder->error);
+    else if (raw.size == 0)
+        raw = listed_values(storage, message, fields[type] ? fields[type] : TENSOR_INT32S, type);
+    return raw;
 }
 
-fg_status fg_storage_tensor(fg_storage *storage, fg_wire message, fg_tensor *tensor, fg_error *error) {
+fg_tensor fg_storage_tensor(fg_storage *storage, fg_wire message) {
+    fg_tracer *tracer = storage->tracer;
     int64_t type = (int64_t)fg_wire_field(message, TENSOR_TYPE).value;
     size_t rank = fg_wire_numbers(message, TENSOR_DIMS, FG_WIRE_VARINT, NULL, 0);
     if (!fg_wire_whole(message))
-        return FG_FAIL(error, FG_BAD_INPUT, "the tensor is malformed");
-    if (!fg_type_bytes(type) || rank > FG_MAX_RANK)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "data type %" PRId64 " with %zu axes (expected floats or signed integers, "
-                       "and at most %d axes)",
-                       type, rank, FG_MAX_RANK);
-    *tensor = (fg_tensor){.type = (fg_type)type, .shape.count = (int)rank};
-    fg_wire_numbers(message, TENSOR_DIMS, FG_WIRE_VARINT, tensor->shape.at, sizeof(int64_t));
-    FG_TRY(fg_shape_check(tensor->shape, &tensor->size, error));
-    fg_wire raw;
-    FG_TRY(find_values(storage, message, tensor, &raw, error));
-    if (raw.size != tensor->size * fg_type_bytes(type))
-        return FG_FAIL(error, FG_BAD_INPUT, "it holds %zu bytes (expected %zu for shape %s)", raw.size,
-                       tensor->size * fg_type_bytes(type), fg_list_format(tensor->shape).text);
-    tensor->data = raw.data;
-    return FG_OK;
+        return fg_tracer_refuse(tracer, "the tensor is malformed");
+    if (rank > FG_MAX_AXES)
+        return fg_tracer_refuse(tracer, "it has %zu axes (expected at most %d)", rank, FG_MAX_AXES);
+    fg_list shape = {.count = (int)rank};
+    fg_wire_numbers(message, TENSOR_DIMS, FG_WIRE_VARINT, shape.at, sizeof(int64_t));
+    fg_type_numbers(tracer, type);
+    if (!fg_tracer_check(tracer, shape))
+        return (fg_tensor){0};
+    size_t bytes = (size_t)fg_list_product(shape, 0, shape.count) * types[type].bytes;
+    fg_wire raw = find_values(storage, message, (fg_type)type, bytes);
+    if (raw.size != bytes)
+        return fg_tracer_refuse(tracer, "it holds %zu bytes (expected %zu for shape %s)", raw.size, bytes,
+                                fg_list_format(shape).text);
+    return tensor_from_bytes(tracer, (fg_type)type, shape, raw.data);
 }

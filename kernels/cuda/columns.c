@@ -1,0 +1,121 @@
+#include "cuda/columns.h"
+
+/* A phase that no tap reaches gets one offset, whose weights are zeros. */
+static fg_tap_run run_of_phase(fg_axis axis, int phase) {
+    fg_tap_run run = {0, 1, 0, 0};
+    int last = 0;
+    for (int tap = fg_phase_next_tap(axis, phase, 0); tap < axis.window.kernel;
+         tap = fg_phase_next_tap(axis, phase, tap + 1)) {
+        int offset = fg_phase_offset(axis, phase, tap);
+        run.first = run.count ? FG_MIN(run.first, offset) : offset;
+        last = run.count++ ? FG_MAX(last, offset) : offset;
+    }
+    run.step = run.count > 1 ? (last - run.first) / (run.count - 1) : 1;
+    run.count = FG_MAX(run.count, 1);
+    return run;
+}
+
+static int span(fg_tap_run run) {
+    return (run.count - 1) * run.step;
+}
+
+/* Returns the sum of the runs' counts. */
+static int lay_out_axis(fg_axis axis, bool merged, fg_tap_run *runs) {
+    int total = 0, lowest = INT32_MAX, highest = INT32_MIN;
+    for (int phase = 0; phase < axis.phases; phase++) {
+        runs[phase] = run_of_phase(axis, phase);
+        runs[phase].before = total;
+        total += runs[phase].count;
+        lowest = FG_MIN(lowest, runs[phase].first);
+        highest = FG_MAX(highest, runs[phase].first + span(runs[phase]));
+    }
+    if (merged)
+        runs[0] = (fg_tap_run){lowest, 1, highest - lowest + 1, 0};
+    return merged ? runs[0].count : total;
+}
+
+/* A block's time is that of its columns, and that of reading its rows, which is like 32 columns more. */
+static int best_width(int columns, bool allows_96) {
+    int best = FG_MAX_BLOCK_COLUMNS;
+    for (int width = best - 32; width > 0; width -= 32)
+        if ((width != 96 || allows_96) &&
+            FG_CEIL_DIV(columns, width) * (width + 32) < FG_CEIL_DIV(columns, best) * (best + 32))
+            best = width;
+    return best;
+}
+
+fg_columns fg_columns_of(const fg_conv *conv, bool allows_96) {
+    fg_axis y = fg_axis_y(conv), x = fg_axis_x(conv);
+    fg_columns columns = {.depth = FG_ROUND_UP(conv->in.channels, 32), .pitch = fg_pitch(conv->out.channels)};
+    int phases = y.phases * x.phases;
+    columns.merged = phases > 1 && columns.pitch <= 32 && phases * columns.pitch <= FG_MAX_BLOCK_COLUMNS &&
+                     conv->y.dilation == 1 && conv->x.dilation == 1;
+    columns.width = best_width(columns.merged ? phases * columns.pitch : columns.pitch, allows_96);
+    columns.per_phase = FG_CEIL_DIV(columns.pitch, columns.width);
+    columns.runs_y = columns.merged ? 1 : y.phases;
+    columns.runs_x = columns.merged ? 1 : x.phases;
+    columns.block_count = columns.runs_y * columns.runs_x * columns.per_phase;
+    columns.taps_x = lay_out_axis(x, columns.merged, columns.x);
+    size_t taps = (size_t)lay_out_axis(y, columns.merged, columns.y) * (size_t)columns.taps_x;
+    columns.plane_size = taps * (size_t)columns.per_phase * (size_t)columns.depth * (size_t)columns.width;
+    return columns;
+}
+
+typedef struct {
+    int batch, height, width, halo_y, halo_x;
+    double cost;
+    fg_patch_tiling *best;
+} search;
+
+/* With `in_columns`, each eight rows are eight pixels of one row of the patch. Otherwise the rows are the
+ * patch's first 128 pixels. */
+static void try_tiling(search *s, int images, int height, int width, bool in_columns) {
+    fg_patch_tiling tiling = {images,
+                              height,
+                              width,
+                              height + s->halo_y,
+                              width + s->halo_x,
+                              64,
+                              8,
+                              FG_CEIL_DIV(s->height, height),
+                              FG_CEIL_DIV(s->width, width)};
+    int pixels = images * tiling.patch_height * tiling.patch_width;
+    if (in_columns) {
+        tiling.group_stride = tiling.patch_width;
+        tiling.half_stride = width > 8 ? 8 : (images > 1 ? tiling.patch_height : 8) * tiling.patch_width;
+    }
+    int groups = FG_CEIL_DIV(s->batch, images);
+    double cost = (double)groups * tiling.tiles_y * tiling.tiles_x * (8 * FG_PATCH_ROWS + pixels);
+    if (pixels <= FG_MAX_PATCH_PIXELS && cost < s->cost) {
+        s->cost = cost;
+        *s->best = tiling;
+    }
+}
+
+static int widest_span(const fg_tap_run *runs, int count) {
+    int widest = 0;
+    for (int i = 0; i < count; i++)
+        widest = FG_MAX(widest, span(runs[i]));
+    return FG_MIN(widest, FG_MAX_PATCH_PIXELS);
+}
+
+bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, int batch, fg_patch_tiling *tiling) {
+    search s = {batch,
+                fg_phase_size(fg_axis_y(conv), 0),
+                fg_phase_size(fg_axis_x(conv), 0),
+                widest_span(columns->y, columns->runs_y),
+                widest_span(columns->x, columns->runs_x),
+                INFINITY,
+                tiling};
+    try_tiling(&s, 1, 8, 16, true);
+    bool fits = s.cost < INFINITY; /* a larger halo would leave few rows of any tile */
+    try_tiling(&s, 1, 16, 8, true);
+    try_tiling(&s, 2, 8, 8, true);
+    for (int width = FG_MIN(s.width, FG_PATCH_ROWS); fits && width > 0; width--)
+        for (int height = 1, row = width + s.halo_x;
+             height <= s.height && (height - 1) * row + width <= FG_PATCH_ROWS; height++) {
+            int images = (FG_PATCH_ROWS - (height - 1) * row - width) / ((height + s.halo_y) * row) + 1;
+            try_tiling(&s, FG_MIN(images, batch), height, width, false);
+        }
+    return fits;
+}

@@ -1,0 +1,134 @@
+/* A convolution as the GEMM that conv_patch_sm90.cu and conv_mma.cu compute. Plain C, so that it is tested
+ * without a GPU.
+ *
+ * A row is one position of a phase (phases.h) in one image. A column is one output channel of one phase. A
+ * *block* is the columns that are multiplied at once: some channels of one phase or, where there are few
+ * channels, all channels of all phases. Each block has its own taps, a rectangle of offsets into the input.
+ *
+ * Packed weights are [plane][block][tap][input channel / 8][column][8]. Within each 32 columns the channels
+ * are so ordered that a thread's sums are 8 neighbouring channels. */
+#ifndef FG_CUDA_COLUMNS_H
+#define FG_CUDA_COLUMNS_H
+
+#include "cuda/phases.h"
+
+enum {
+    FG_PITCH_UNIT = 32,
+    FG_GROUP_CHANNELS = 8, /* that one thread holds of one pixel */
+    FG_MAX_PHASES = 8,     /* along one axis */
+    FG_MAX_BLOCK_COLUMNS = 128,
+    FG_PATCH_ROWS = 128,
+    FG_MAX_PATCH_PIXELS = 256,
+};
+
+/* The channels of a map for the tensor cores, with their padding of zeros. */
+FG_INLINE int fg_pitch(int channels) {
+    return FG_ROUND_UP(channels,
+                       channels > FG_PITCH_UNIT - FG_GROUP_CHANNELS ? FG_PITCH_UNIT : FG_GROUP_CHANNELS);
+}
+
+/* The offsets first, first + step and so on along one axis. */
+typedef struct {
+    int first, step, count;
+    int before; /* the counts of the runs before this one */
+} fg_tap_run;
+
+typedef struct {
+    int width;                  /* of a block: a multiple of 32 */
+    int depth;                  /* the input channels, raised to a multiple of 32 */
+    int pitch;                  /* columns of one phase */
+    int per_phase;              /* blocks */
+    bool merged;                /* one block holds all phases, and each axis has one run */
+    int runs_y, runs_x, taps_x; /* `taps_x` is the sum of the counts along x */
+    int block_count;
+    size_t plane_size; /* in elements */
+    fg_tap_run y[FG_MAX_PHASES], x[FG_MAX_PHASES];
+} fg_columns;
+
+typedef struct {
+    int run_y, run_x;
+    int part;       /* which of its phase's blocks it is */
+    size_t weights; /* where its own start in a plane */
+} fg_column_block;
+
+/* Neighbouring blocks belong to different phases. */
+FG_INLINE fg_column_block fg_column_block_at(const fg_columns *columns, int index) {
+    fg_column_block block = {index / columns->runs_x % columns->runs_y, index % columns->runs_x,
+                             index / (columns->runs_x * columns->runs_y), 0};
+    const fg_tap_run *y = &columns->y[block.run_y], *x = &columns->x[block.run_x];
+    int taps_before = (y->before * columns->taps_x + y->count * x->before) * columns->per_phase +
+                      block.part * y->count * x->count;
+    block.weights = (size_t)taps_before * (size_t)(columns->depth * columns->width);
+    return block;
+}
+
+typedef struct {
+    int phase_y, phase_x, channel; /* the channel may lie past the pitch, and the phase past the last */
+} fg_column;
+
+/* `index` counts the block's columns in the order of their channels. */
+FG_INLINE fg_column fg_column_at(const fg_columns *columns, fg_column_block block, int phases_x, int index) {
+    fg_column column = {block.run_y, block.run_x, block.part * columns->width + index};
+    if (columns->merged) {
+        column.phase_y = index / columns->pitch / phases_x;
+        column.phase_x = index / columns->pitch % phases_x;
+        column.channel = index % columns->pitch;
+    }
+    return column;
+}
+
+/* The index of the column that the tensor cores see in this place. */
+FG_INLINE int fg_column_in_place(int place) {
+    return place / 32 * 32 + place % 8 / 2 * 8 + place % 32 / 8 * 2 + place % 2;
+}
+
+/* The tap of the kernel that joins this offset to the phase, or -1. */
+FG_INLINE int fg_phase_tap(fg_axis axis, int phase, int offset) {
+    int reach = axis.transposed ? phase + axis.window.pad - offset * axis.phases : offset + axis.window.pad;
+    bool exists = phase < axis.phases && reach >= 0 && reach % axis.window.dilation == 0 &&
+                  reach / axis.window.dilation < axis.window.kernel;
+    return exists ? reach / axis.window.dilation : -1;
+}
+
+/* How conv_patch_sm90.cu cuts its rows into tiles. A tile is `images` x `height` x `width` positions. Its
+ * *patch* is the input under them: as many images of `patch_height` x `patch_width` pixels. Row r of the
+ * tile's product reads the patch from pixel r / 64 * half_stride + r % 64 / 8 * group_stride + r % 8 on; rows
+ * that land on no position of the tile are thrown away. */
+typedef struct {
+    int images, height, width;
+    int patch_height, patch_width;
+    int half_stride, group_stride;
+    int tiles_y, tiles_x;
+} fg_patch_tiling;
+
+typedef struct {
+    int image, y, x;
+} fg_position;
+
+/* Within the tile. The image is negative for a row that is thrown away. */
+FG_INLINE fg_position fg_patch_row(const fg_patch_tiling *tiling, int row) {
+    int pixel = row / 64 * tiling->half_stride + row % 64 / 8 * tiling->group_stride + row % 8;
+    fg_position at = {pixel / (tiling->patch_width * tiling->patch_height),
+                      pixel / tiling->patch_width % tiling->patch_height, pixel % tiling->patch_width};
+    if (at.image >= tiling->images || at.y >= tiling->height || at.x >= tiling->width)
+        at.image = -1;
+    return at;
+}
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* For a convolution of one group, with at most FG_MAX_PHASES phases along each axis. Blocks are 32, 64 or 128
+ * columns wide, or 96 if that is allowed. */
+fg_columns fg_columns_of(const fg_conv *conv, bool allows_96);
+
+/* The tiling with the fewest tiles for this batch. It does not change the order of any sum. False if none
+ * fits. */
+bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, int batch, fg_patch_tiling *tiling);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

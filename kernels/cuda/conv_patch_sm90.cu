@@ -1,0 +1,334 @@
+// Convolutions and transposed convolutions with the full epilogue on Hopper: wgmma, TMA and one persistent
+// block per multiprocessor.
+//
+// GEMM     columns.h's. A consumer warpgroup multiplies one tile of 128 rows by one block of `Columns`
+// columns, as two
+//          products of M = 64, with K = 64 input channels of one tap at a time.
+// Layout   A patch is [image][y][x][64 channels], 128 swizzled bytes a pixel, and TMA fills what lies outside
+// the map
+//          with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel on, and
+//          one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores read
+//          them.
+// Passes   As in conv_sm90.cu: the scheme's corrections first, the high parts last.
+// Warps    Warpgroup 0 loads: one warp the patches of each consumer, and warp 3 the weights. The consumers
+// work on
+//          different tiles and the same block, so they share the weights. Those stay in shared memory if all
+//          fit.
+// Rings    A slot's `full` barrier is completed by the copy. Its `empty` barrier takes one arrival from each
+// warp that
+//          reads it, once that warp's products on the slot have finished.
+// Output   Straight from registers (epilogue.cuh). The consumers start out of step and stay so, so that one
+// multiplies
+//          while another stores.
+
+#include "cuda/epilogue.cuh"
+#include "cuda/sm90.cuh"
+
+namespace {
+
+constexpr int chunk_channels = column_bytes / 2, step_channels = step_bytes / 2, weight_warp = 3;
+constexpr int min_patch_stages = 2, max_patch_stages = 4, min_weight_stages = 6;
+constexpr int skew_clocks = 1500; // about the length of an epilogue
+
+// Narrow blocks leave registers for a third consumer, and need it: their epilogues take most of their time.
+__host__ __device__ constexpr int consumers_for(int columns) {
+    return columns <= 64 ? 3 : 2;
+}
+
+static_assert(FG_PATCH_ROWS == 2 * 64, "a tile is two products");
+static_assert(consumers_for(32) <= weight_warp, "each consumer has a loading warp");
+static_assert((consumers_for(32) + 1) * ring_barrier_bytes <= shared_bytes - barriers_offset,
+              "each ring has barriers");
+static_assert(consumers_for(32) * min_patch_stages * FG_MAX_PATCH_PIXELS * column_bytes +
+                      4 * 64 * column_bytes <=
+                  barriers_offset,
+              "the largest patches leave room for weights");
+
+struct Problem {
+    CUtensorMap in;
+    fg_tensor_call call;
+    uint8_t *flags;
+    int count, tile_count, item_count;
+    int patch_bytes, patch_slot_bytes, patch_stages;
+    int weight_stages; // 0: all weights stay in shared memory
+};
+
+struct Item {
+    int first_tile;
+    fg_column_block block;
+};
+
+// Blocks of different phases differ in cost, so each multiprocessor takes them in turn.
+template <int Consumers, typename Visit>
+__device__ __forceinline__ void for_each_item(const Problem &p, Visit visit) {
+    const unsigned blocks = p.call.packed.columns.block_count;
+#pragma unroll 1
+    for (unsigned index = blockIdx.x; index < p.item_count; index += gridDim.x) {
+        const unsigned group = index / blocks, turn = group * blocks / gridDim.x;
+        visit(Item{static_cast<int>(group * Consumers),
+                   fg_column_block_at(&p.call.packed.columns, (index + turn) % blocks)});
+    }
+}
+
+// A tile past the last lies past the last image.
+__device__ fg_position origin_of(const fg_patch_tiling &tiling, unsigned tile) {
+    const unsigned row = tile / tiling.tiles_x;
+    return {static_cast<int>(row / tiling.tiles_y * tiling.images),
+            static_cast<int>(row % tiling.tiles_y * tiling.height),
+            static_cast<int>(tile % tiling.tiles_x * tiling.width)};
+}
+
+template <int Consumers>
+struct Rings {
+    const Problem &p;
+    uint32_t shared;
+
+    __device__ Ring patches(int consumer) const {
+        return ring_at(shared, consumer, consumer * p.patch_stages * p.patch_slot_bytes, p.patch_slot_bytes,
+                       p.patch_stages);
+    }
+    __device__ Ring weights() const {
+        return ring_at(shared, Consumers, Consumers * p.patch_stages * p.patch_slot_bytes,
+                       p.call.packed.columns.width * column_bytes, max(p.weight_stages, 1));
+    }
+};
+
+template <int Consumers>
+__device__ void produce_patches(const Problem &p, Ring ring, int consumer) {
+    const fg_columns &columns = p.call.packed.columns;
+    for_each_item<Consumers>(p, [&](const Item &item) {
+        const fg_position origin = origin_of(p.call.patches, item.first_tile + consumer);
+        const int y = origin.y + columns.y[item.block.run_y].first,
+                  x = origin.x + columns.x[item.block.run_x].first;
+        for_each_pass(p.call.in.format, [&](int plane, int, auto) {
+            for (int channel = 0; channel < p.call.conv.in.channels;
+                 channel += chunk_channels, ring.advance()) {
+                ring.expect(p.patch_bytes);
+                ptx::tma_load(ring.slot(), p.in, ring.full(), channel, x, y, origin.image, plane);
+            }
+        });
+    });
+}
+
+template <int Consumers>
+__device__ void produce_weights(const Problem &p, Ring ring) {
+    const fg_columns &columns = p.call.packed.columns;
+    const fg_scheme scheme = p.call.in.format;
+    if (p.weight_stages == 0) { // the high parts, and after them the corrections
+        const int bytes = columns.plane_size * 2, planes = scheme == FG_SCHEME_HALF ? 1 : 2;
+        ring.expect(planes * bytes);
+        for (int plane = 0; plane < planes; plane++)
+            ptx::bulk_load(ring.slot() + plane * bytes,
+                           p.call.packed.weights + plane * scheme * columns.plane_size, bytes, ring.full());
+        return;
+    }
+    for_each_item<Consumers>(p, [&](const Item &item) {
+        const int taps = columns.y[item.block.run_y].count * columns.x[item.block.run_x].count;
+        for_each_pass(scheme, [&](int, int plane, auto) {
+            const uint16_t *block = p.call.packed.weights + plane * columns.plane_size + item.block.weights;
+            for (int channel = 0; channel < p.call.conv.in.channels; channel += chunk_channels) {
+                const int bytes = min(columns.depth - channel, chunk_channels) * columns.width * 2;
+                for (int tap = 0; tap < taps; tap++, ring.advance()) {
+                    ring.expect(bytes);
+                    ptx::bulk_load(ring.slot(), block + (tap * columns.depth + channel) * columns.width,
+                                   bytes, ring.full());
+                }
+            }
+        });
+    });
+}
+
+// A consumer's products.
+template <int Columns>
+struct MainLoop {
+    const Problem &p;
+    Ring patches, weights;
+    uint32_t held_weights = 0, held_patch = 0; // `empty` barriers of what the products in flight still read
+    float first[Columns / 2], second[Columns / 2];
+
+    __device__ __forceinline__ void hold(uint32_t weights_barrier, uint32_t patch_barrier) {
+        arrive_for_warp(held_weights);
+        arrive_for_warp(held_patch);
+        held_weights = weights_barrier;
+        held_patch = patch_barrier;
+    }
+
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ void multiply_tap(uint32_t rows, uint32_t block) {
+        const fg_patch_tiling &tiling = p.call.patches;
+        const uint64_t a = ptx::wgmma_operand(rows, tiling.group_stride * column_bytes);
+        const uint64_t later_a =
+            ptx::wgmma_operand(rows + tiling.half_stride * column_bytes, tiling.group_stride * column_bytes);
+        const uint64_t b = ptx::wgmma_unswizzled_operand(block, Columns);
+        ptx::wgmma_fence();
+        UNROLLED_FOR (int k = 0; k < Steps; k++) {
+            ptx::wgmma<Fp8>(first, a + k * step_bytes / 16, b + k * Columns * step_bytes / 16, true);
+            ptx::wgmma<Fp8>(second, later_a + k * step_bytes / 16, b + k * Columns * step_bytes / 16, true);
+        }
+        ptx::wgmma_commit();
+    }
+
+    // `resident` is where the first tap's weights lie if they stay in shared memory.
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ void multiply_patch(const fg_tap_run &y, const fg_tap_run &x,
+                                                   uint32_t resident) {
+        const bool streams = p.weight_stages > 0;
+        patches.await();
+#pragma unroll 1
+        for (int i = 0; i < y.count; i++)
+#pragma unroll 1
+            for (int j = 0; j < x.count; j++, resident += p.call.packed.columns.depth * Columns * 2) {
+                if (streams)
+                    weights.await();
+                multiply_tap<Fp8, Steps>(
+                    patches.slot() + (i * y.step * p.call.patches.patch_width + j * x.step) * column_bytes,
+                    streams ? weights.slot() : resident);
+                ptx::wgmma_wait<1>();
+                hold(streams ? weights.empty() : 0,
+                     i + 1 == y.count && j + 1 == x.count ? patches.empty() : 0);
+                if (streams)
+                    weights.advance();
+            }
+        patches.advance();
+    }
+
+    __device__ __forceinline__ void drain() {
+        ptx::wgmma_wait<0>();
+        hold(0, 0);
+        ptx::wgmma_pin(first);
+        ptx::wgmma_pin(second);
+    }
+
+    __device__ __forceinline__ void multiply_tile(const fg_column_block &block) {
+        const fg_columns &columns = p.call.packed.columns;
+        const fg_tap_run y = columns.y[block.run_y], x = columns.x[block.run_x];
+        UNROLLED_FOR (int i = 0; i < Columns / 2; i++)
+            first[i] = second[i] = 0;
+        ptx::wgmma_pin(first);
+        ptx::wgmma_pin(second);
+        for_each_pass(p.call.in.format, [&](int, int plane, auto fp8) {
+            const uint32_t resident = weights.slots + 2 * ((plane > 0) * columns.plane_size + block.weights);
+            int channel = 0;
+#pragma unroll 1
+            for (; p.call.conv.in.channels - channel > 2 * step_channels; channel += chunk_channels)
+                multiply_patch<fp8.value, 4>(y, x, resident + channel * Columns * 2);
+            drain();
+            if (p.call.conv.in.channels - channel > step_channels) {
+                multiply_patch<fp8.value, 2>(y, x, resident + channel * Columns * 2);
+                drain();
+            } else if (p.call.conv.in.channels > channel) {
+                multiply_patch<fp8.value, 1>(y, x, resident + channel * Columns * 2);
+                drain();
+            }
+        });
+    }
+};
+
+// A row's place in its tile, a byte for each coordinate. A row that is thrown away has all bits set.
+__device__ uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
+    const fg_position at = fg_patch_row(&tiling, row);
+    return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;
+}
+
+template <int Columns, int Consumers>
+__device__ void consume(const Problem &p, const Rings<Consumers> &rings, int consumer) {
+    uint32_t rows[site_count];
+    UNROLLED_FOR (int site = 0; site < site_count; site++)
+        rows[site] =
+            packed_row(p.call.patches, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
+                                           site % 2 * 8 + threadIdx.x % warp_size / 4);
+    MainLoop<Columns> main_loop = {p, rings.patches(consumer), rings.weights()};
+    main_loop.weights.await();
+    for (const long long start = clock64(); clock64() - start < consumer * skew_clocks;) {
+    }
+    for_each_item<Consumers>(p, [&](const Item &item) {
+        main_loop.multiply_tile(item.block);
+        const fg_position origin = origin_of(p.call.patches, item.first_tile + consumer);
+        finish_sums<Columns>(p.call, item.block, 0, main_loop.first, main_loop.second, p.count, p.flags,
+                             [&](int site) {
+                                 const int image = origin.image + (rows[site] >> 16);
+                                 return fg_position{rows[site] != ~0u && image < p.count ? image : -1,
+                                                    origin.y + static_cast<int>(rows[site] >> 8 & 0xff),
+                                                    origin.x + static_cast<int>(rows[site] & 0xff)};
+                             });
+    });
+}
+
+template <int Columns, int Consumers = consumers_for(Columns)>
+__global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
+                             1) void conv_patch_sm90(const __grid_constant__ Problem p) {
+    extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
+    const Rings<Consumers> rings = {p, ptx::shared_address(memory)};
+    const int warp = warp_index();
+
+    if (threadIdx.x == 0) {
+        for (int i = 0; i < Consumers; i++)
+            rings.patches(i).init(1, warpgroup_warps);
+        rings.weights().init(1, Consumers * warpgroup_warps);
+        ptx::fence_async();
+    }
+    __syncthreads();
+
+    if (warp < warpgroup_warps) {
+        ptx::registers_lower<Consumers == 2 ? 40 : 32>();
+        if (threadIdx.x % warp_size > 0)
+            return;
+        if (warp < Consumers)
+            produce_patches<Consumers>(p, rings.patches(warp), warp);
+        else if (warp == weight_warp)
+            produce_weights<Consumers>(p, rings.weights());
+    } else {
+        ptx::registers_raise<Consumers == 2 ? 232 : 160>();
+        consume<Columns>(p, rings, warp / warpgroup_warps - 1);
+    }
+}
+
+// Weights get the shared memory that the fewest patches leave. Of what they do not need, patches get more.
+void divide_shared_memory(Problem &p, int consumers) {
+    const fg_columns &columns = p.call.packed.columns;
+    const int stage_bytes = columns.width * column_bytes, patch_bytes = consumers * p.patch_slot_bytes;
+    const size_t resident_bytes = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
+    const bool resident =
+        resident_bytes <= static_cast<size_t>(barriers_offset - min_patch_stages * patch_bytes);
+    const int weight_bytes = resident ? static_cast<int>(resident_bytes) : min_weight_stages * stage_bytes;
+    p.patch_stages =
+        FG_MAX(FG_MIN((barriers_offset - weight_bytes) / patch_bytes, max_patch_stages), min_patch_stages);
+    p.weight_stages =
+        resident ? 0 : FG_MIN((barriers_offset - p.patch_stages * patch_bytes) / stage_bytes, max_stages);
+}
+
+} // namespace
+
+cudaError_t fg_cuda_prepare_conv_patch_sm90() {
+    return prepare_kernels(shared_bytes, conv_patch_sm90<32>, conv_patch_sm90<64>, conv_patch_sm90<96>,
+                           conv_patch_sm90<128>);
+}
+
+cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
+    const fg_patch_tiling &tiling = call->patches;
+    const fg_shape in = call->conv.in;
+    const int width = call->packed.columns.width, consumers = consumers_for(width);
+    Problem p = {};
+    p.call = *call;
+    p.flags = launch.flags;
+    p.count = launch.count;
+    p.tile_count = FG_CEIL_DIV(launch.count, tiling.images) * tiling.tiles_y * tiling.tiles_x;
+    p.item_count = FG_CEIL_DIV(p.tile_count, consumers) * call->packed.columns.block_count;
+    p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
+    p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
+    divide_shared_memory(p, consumers);
+
+    const size_t pitch = fg_pitch(in.channels);
+    CUDA_TRY(encode_map(p.in, call->in.data, sizeof(uint16_t),
+                        {{static_cast<int>(pitch), 1, chunk_channels},
+                         {in.width, pitch, tiling.patch_width},
+                         {in.height, in.width * pitch, tiling.patch_height},
+                         {launch.count, fg_shape_pixels(in) * pitch, tiling.images},
+                         {2, call->in.plane_size}}));
+    auto kernel = width == 32   ? conv_patch_sm90<32>
+                  : width == 64 ? conv_patch_sm90<64>
+                  : width == 96 ? conv_patch_sm90<96>
+                                : conv_patch_sm90<128>;
+    return launch_kernel(kernel, FG_MIN(p.item_count, launch.multiprocessors),
+                         (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
+}

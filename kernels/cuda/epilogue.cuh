@@ -1,0 +1,335 @@
+// The one epilogue: scale and shift, noise, residual, activation and clamp, then up to three results. Those
+// are the node's own map, the map of an AFFINE node that reads it, and its share of a 1x1 convolution to RGB.
+//
+// A thread works on eight neighbouring channels of four pixels, so that it moves 16 bytes at a time in every
+// format, and so that each test of what the epilogue holds serves 32 values.
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/launch.cuh"
+#include "cuda/rounding.cuh"
+
+constexpr int site_count = 4, group_channels = FG_GROUP_CHANNELS;
+
+using Group = float[group_channels];
+using Groups = Group[site_count];
+
+// Calls visit(index) for an index from First to below End, as a constant. After a loop's `if (i == index)`
+// the compiler would use the variable for i, and an array with a variable index leaves the registers.
+template <int First, int End, typename Visit>
+__device__ __forceinline__ void with_constant(int index, Visit visit) {
+    if constexpr (First < End) {
+        if (index == First)
+            visit(std::integral_constant<int, First>{});
+        with_constant<First + 1, End>(index, visit);
+    }
+}
+
+__device__ __forceinline__ void unpack(const float4 &first, const float4 &second, Group &to) {
+    to[0] = first.x, to[1] = first.y, to[2] = first.z, to[3] = first.w;
+    to[4] = second.x, to[5] = second.y, to[6] = second.z, to[7] = second.w;
+}
+
+template <bool Add>
+__device__ __forceinline__ void unpack_halves(const uint4 &bits, Group &to) {
+    const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
+    UNROLLED_FOR (int i = 0; i < 4; i++) {
+        float2 pair = __half22float2(halves_of(words[i]));
+        to[2 * i] = Add ? to[2 * i] + pair.x : pair.x;
+        to[2 * i + 1] = Add ? to[2 * i + 1] + pair.y : pair.y;
+    }
+}
+
+// The low parts that an activation's FP8 corrections hold.
+__device__ __forceinline__ void add_fp8_lows(const uint4 &bits, Group &to) {
+    const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
+    UNROLLED_FOR (int i = 0; i < 4; i++) {
+        float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(__byte_perm(words[i], 0, 0x31), __NV_E4M3));
+        to[2 * i] = fmaf(pair.x, 1 / fp8_weight_shrink, to[2 * i]);
+        to[2 * i + 1] = fmaf(pair.y, 1 / fp8_weight_shrink, to[2 * i + 1]);
+    }
+}
+
+// Eight channels of each of some pixels, which are counted across images, still with the map's scales. A
+// negative pixel and a channel past the last give zeros.
+template <int Count>
+__device__ __forceinline__ void load_groups(const fg_map &map, int channels, const int (&pixels)[Count],
+                                            int channel, Group (&to)[Count]) {
+    if (map.format < FG_SCHEME_COUNT) {
+        const uint16_t *data = static_cast<const uint16_t *>(map.data) + channel;
+        const int pitch = fg_pitch(channels);
+        uint4 bits[Count];
+        auto load_plane = [&](const uint16_t *plane) {
+            UNROLLED_FOR (int i = 0; i < Count; i++)
+                bits[i] = pixels[i] < 0 ? uint4{}
+                                        : __ldg(reinterpret_cast<const uint4 *>(plane + pixels[i] * pitch));
+        };
+        load_plane(data);
+        UNROLLED_FOR (int i = 0; i < Count; i++)
+            unpack_halves<false>(bits[i], to[i]);
+        if (map.format == FG_SCHEME_HALF)
+            return;
+        load_plane(data + map.plane_size);
+        UNROLLED_FOR (int i = 0; i < Count; i++)
+            map.format == FG_SCHEME_SPLIT ? unpack_halves<true>(bits[i], to[i])
+                                          : add_fp8_lows(bits[i], to[i]);
+        return;
+    }
+    const float *data = static_cast<const float *>(map.data) + channel;
+    if (channels % group_channels == 0) {
+        UNROLLED_FOR (int i = 0; i < Count; i++) {
+            const float4 *from = reinterpret_cast<const float4 *>(data + pixels[i] * channels);
+            const bool real = pixels[i] >= 0 && channel < channels;
+            unpack(real ? __ldg(from) : float4{}, real ? __ldg(from + 1) : float4{}, to[i]);
+        }
+        return;
+    }
+    UNROLLED_FOR (int i = 0; i < Count; i++)
+        UNROLLED_FOR (int c = 0; c < group_channels; c++)
+            to[i][c] = pixels[i] >= 0 && channel + c < channels ? __ldg(data + pixels[i] * channels + c) : 0;
+}
+
+// One thread's four pixels of the output.
+struct Epilogue {
+    const fg_epilogue_call &call;
+    uint8_t *const flags;
+    int images[site_count];                        // always one of the batch
+    int pixels[site_count], residuals[site_count]; // counted across images; negative where there is no pixel
+    float noise[site_count];
+    float rgb[site_count][FG_RGB_CHANNELS] = {};
+
+    __device__ Epilogue(const fg_epilogue_call &call, uint8_t *flags) : call(call), flags(flags) {}
+
+    // A negative image, or a place outside the map, leaves the site unused.
+    __device__ __forceinline__ void set_site(int site, int image, int y, int x) {
+        const fg_shape &shape = call.shape;
+        const bool real = image >= 0 && y < shape.height && x < shape.width;
+        images[site] = real ? image : site > 0 ? images[site - 1] : 0;
+        pixels[site] = real ? (image * shape.height + y) * shape.width + x : -1;
+        residuals[site] = real ? image * call.residual_pixels +
+                                     fg_residual_pixel(call.steps.residual_shift, shape.width, y, x)
+                               : -1;
+        noise[site] = real && call.noise.data
+                          ? __ldg(call.noise.data + image * call.noise.stride + y * shape.width + x)
+                          : 0;
+    }
+
+    // Calls visit(site, the site's values of `Rows` rows of the table). Sites of one image share the loads.
+    template <int Rows, typename Visit>
+    __device__ __forceinline__ void with_rows(int first_row, int channel, Visit visit) const {
+        const int pitch = fg_pitch(call.shape.channels), stride = call.table.stride;
+        const float *table = call.table.data + first_row * pitch + channel;
+        Group rows[Rows];
+        UNROLLED_FOR (int site = 0; site < site_count; site++) {
+            if (site == 0 || (stride != 0 && images[site] != images[site - 1]))
+                UNROLLED_FOR (int row = 0; row < Rows; row++) {
+                    const float4 *from = reinterpret_cast<const float4 *>(
+                        table + static_cast<size_t>(images[site]) * stride + row * pitch);
+                    unpack(__ldg(from), __ldg(from + 1), rows[row]);
+                }
+            visit(site, rows);
+        }
+    }
+
+    template <typename Function>
+    __device__ __forceinline__ static void apply(Groups &values, Function function) {
+        UNROLLED_FOR (Group &group : values)
+            UNROLLED_FOR (float &value : group)
+                value = function(value);
+    }
+
+    __device__ __forceinline__ void activate(Groups &values) const {
+        const fg_function f = call.steps.activation;
+        if (f.kind == FG_FUNCTION_RELU)
+            apply(values, [](float x) { return activate_slope(x, 0); });
+        else if (f.kind == FG_FUNCTION_LEAKY_RELU)
+            apply(values, [&](float x) { return x < 0 ? f.a * x : x; });
+        else if (f.kind == FG_FUNCTION_SIGMOID || f.kind == FG_FUNCTION_SILU)
+            apply(values, [&](float x) {
+                return __fdividef(f.kind == FG_FUNCTION_SILU ? x : 1, 1 + __expf(fminf(-x, 80)) + 0 * x);
+            });
+        else if (f.kind == FG_FUNCTION_TANH)
+            apply(values, [](float x) { return tanhf(x); });
+        else if (f.kind == FG_FUNCTION_ELU)
+            apply(values, [&](float x) { return f.b * (x < 0 ? f.a * expm1f(x) : x); });
+        else if (f.kind == FG_FUNCTION_RSQRT)
+            apply(values, [](float x) { return rsqrtf(x); });
+    }
+
+    // Float16 magnitudes order as their bits do, and NaN lies above them all.
+    template <fg_scheme Scheme>
+    __device__ __forceinline__ void store_planes(const fg_map &map, int channel, const Groups &values) const {
+        const uint32_t limit = bits_of(__float2half2_rn(activation_limit(Scheme)));
+        UNROLLED_FOR (int site = 0; site < site_count; site++) {
+            Parts parts[4];
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                parts[i] = round_pair(Scheme, false, values[site][2 * i], values[site][2 * i + 1]);
+            constexpr uint32_t magnitude = 0x7fff7fff;
+            const uint32_t peak =
+                __vimax3_u16x2(__vimax3_u16x2(limit, parts[0].high & magnitude, parts[1].high & magnitude),
+                               parts[2].high & magnitude, parts[3].high & magnitude);
+            if (pixels[site] < 0)
+                continue;
+            uint16_t *to =
+                static_cast<uint16_t *>(map.data) + pixels[site] * fg_pitch(call.shape.channels) + channel;
+            *reinterpret_cast<uint4 *>(to) = {parts[0].high, parts[1].high, parts[2].high, parts[3].high};
+            if (Scheme != FG_SCHEME_HALF)
+                *reinterpret_cast<uint4 *>(to + map.plane_size) = {parts[0].correction, parts[1].correction,
+                                                                   parts[2].correction, parts[3].correction};
+            if (peak != limit)
+                flags[images[site]] = 1;
+        }
+    }
+
+    __device__ __forceinline__ void store_floats(const fg_map &map, int channel, const Groups &values) const {
+        UNROLLED_FOR (int site = 0; site < site_count; site++) {
+            const Group &group = values[site];
+            float4 *to = reinterpret_cast<float4 *>(static_cast<float *>(map.data) +
+                                                    pixels[site] * call.shape.channels + channel);
+            if (pixels[site] >= 0 && channel < call.shape.channels) {
+                to[0] = {group[0], group[1], group[2], group[3]};
+                to[1] = {group[4], group[5], group[6], group[7]};
+            }
+        }
+    }
+
+    // One channel at a time, after which the channels rotate. That serves any number of channels with little
+    // code.
+    __device__ __forceinline__ void store_singly(const fg_map &map, int first_channel, Groups &values) const {
+#pragma unroll 1
+        for (int channel = first_channel; channel < first_channel + group_channels; channel++)
+            UNROLLED_FOR (int site = 0; site < site_count; site++) {
+                const float value = values[site][0];
+                const int index = pixels[site] * call.shape.channels + channel;
+                const bool real = pixels[site] >= 0 && channel < call.shape.channels;
+                if (real && call.out_is_image && !isfinite(value))
+                    flags[images[site]] = 1;
+                if (real && map.format == FG_FORMAT_BYTE)
+                    static_cast<uint8_t *>(map.data)[index] = fg_quantize(call.quantizer, value);
+                else if (real)
+                    static_cast<float *>(map.data)[index] = value;
+                UNROLLED_FOR (int c = 1; c < group_channels; c++)
+                    values[site][c - 1] = values[site][c];
+                values[site][group_channels - 1] = value;
+            }
+    }
+
+    // The two outputs share this code, which keeps the epilogue small enough for the instruction cache.
+    __device__ __forceinline__ void store_outputs(int channel, Groups &values) const {
+#pragma unroll 1
+        for (int second = !call.out.data; second <= (call.second.data != nullptr); second++) {
+            const fg_map &map = second ? call.second : call.out;
+            if (second)
+                with_rows<2>(FG_ROW_SECOND_MULTIPLY, channel, [&](int site, const Group(&rows)[2]) {
+                    UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                        values[site][c] = fmaf(values[site][c], rows[0][c], rows[1][c]);
+                });
+            else
+                with_rows<1>(FG_ROW_OUT, channel, [&](int site, const Group(&rows)[1]) {
+                    UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                        values[site][c] *= rows[0][c];
+                });
+            if (second && call.second_slope != 1)
+                apply(values, [&](float x) { return activate_slope(x, call.second_slope); });
+            if (map.format == FG_SCHEME_HALF)
+                store_planes<FG_SCHEME_HALF>(map, channel, values);
+            else if (map.format == FG_SCHEME_SPLIT)
+                store_planes<FG_SCHEME_SPLIT>(map, channel, values);
+            else if (map.format == FG_SCHEME_FP8)
+                store_planes<FG_SCHEME_FP8>(map, channel, values);
+            else if (!call.out_is_image && call.shape.channels % group_channels == 0)
+                store_floats(map, channel, values);
+            else
+                store_singly(map, channel, values);
+        }
+    }
+
+    // `channel` is the first of the eight, and lies within the pitch.
+    template <bool WithRgb = false>
+    __device__ __forceinline__ void finish(int channel, Groups &values) {
+        with_rows<2>(FG_ROW_MULTIPLY, channel, [&](int site, const Group(&rows)[2]) {
+            UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                values[site][c] = fmaf(values[site][c], rows[0][c], rows[1][c]);
+        });
+        if (call.noise.data)
+            UNROLLED_FOR (int site = 0; site < site_count; site++)
+                UNROLLED_FOR (float &value : values[site])
+                    value += noise[site];
+        if (call.residual.data) {
+            Groups residual;
+            load_groups(call.residual, call.shape.channels, residuals, channel, residual);
+            with_rows<1>(FG_ROW_RESIDUAL, channel, [&](int site, const Group(&rows)[1]) {
+                UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                    values[site][c] = fmaf(residual[site][c], rows[0][c], values[site][c]);
+            });
+        }
+        activate(values);
+        const fg_epilogue &steps = call.steps;
+        if (fg_epilogue_clamps(&steps))
+            apply(values, [&](float x) {
+                x *= steps.gain;
+                return x < steps.low ? steps.low : x > steps.high ? steps.high : x;
+            });
+        if (WithRgb && call.rgb)
+            UNROLLED_FOR (int k = 0; k < FG_RGB_CHANNELS; k++)
+                with_rows<1>(FG_ROW_RGB + k, channel, [&](int site, const Group(&rows)[1]) {
+                    UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                        rgb[site][k] = fmaf(values[site][c], rows[0][c], rgb[site][k]);
+                });
+        store_outputs(channel, values);
+    }
+
+    // The four lanes that share these pixels add up their channels, and each stores one pixel.
+    __device__ __forceinline__ void store_rgb(int part, int count) {
+        UNROLLED_FOR (int site = 0; site < site_count; site++)
+            UNROLLED_FOR (float &sum : rgb[site]) {
+                sum += __shfl_xor_sync(whole_warp, sum, 1);
+                sum += __shfl_xor_sync(whole_warp, sum, 2);
+            }
+        float4 *const to = call.rgb + part * (count * fg_shape_pixels(call.shape));
+        with_constant<0, site_count>(threadIdx.x % 4, [&](auto site) {
+            if (pixels[site.value] >= 0)
+                to[pixels[site.value]] = {rgb[site.value][0], rgb[site.value][1], rgb[site.value][2], 0};
+        });
+    }
+};
+
+// The epilogue of a tensor-core kernel's thread, whose sums are two tiles of 16 rows by `Columns` columns in
+// the layout that mma.sync and wgmma share. `first_column` is the first of those in their block, and
+// row_at(site) the position in its phase of row 8 site + lane / 4.
+template <int Columns, typename RowAt>
+__device__ __forceinline__ void
+finish_sums(const fg_tensor_call &call, fg_column_block block, int first_column, float (&first)[Columns / 2],
+            float (&second)[Columns / 2], int count, uint8_t *flags, RowAt row_at) {
+    static_assert(site_count == 4 && group_channels == 8,
+                  "a thread has two rows of each tile, and 8 of each 32 columns");
+    const fg_columns &columns = call.packed.columns;
+    const int phases_y = fg_axis_y(&call.conv).phases, phases_x = fg_axis_x(&call.conv).phases;
+    Epilogue epilogue(call.epilogue, flags);
+    Groups values;
+    auto take_group = [&](auto group) {
+        UNROLLED_FOR (int site = 0; site < site_count; site++)
+            UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                values[site][c] =
+                    (site < 2 ? first : second)[16 * group.value + c / 2 * 4 + site % 2 * 2 + c % 2];
+    };
+    take_group(
+        std::integral_constant<int, 0>{}); // before the loop, so that its sums' registers are free within it
+#pragma unroll 1
+    for (int group = 0; group < Columns / 32; group++) {
+        const fg_column column = fg_column_at(&columns, block, phases_x,
+                                              first_column + 32 * group + threadIdx.x % 4 * group_channels);
+        if (group == 0 || columns.merged)
+            UNROLLED_FOR (int site = 0; site < site_count; site++) {
+                const fg_position row = row_at(site);
+                epilogue.set_site(site, row.image, row.y * phases_y + column.phase_y,
+                                  row.x * phases_x + column.phase_x);
+            }
+        if (column.channel < columns.pitch && column.phase_y < phases_y)
+            epilogue.finish<true>(column.channel, values);
+        with_constant<1, Columns / 32>(group + 1, take_group);
+    }
+    if (call.epilogue.rgb)
+        epilogue.store_rgb((block.part * columns.width + first_column) / Columns, count);
+}

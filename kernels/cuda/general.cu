@@ -1,0 +1,185 @@
+// Any node in float32, straight from its definition. A thread makes one value; where a value takes a whole
+// row, a warp does. Sums across a warp are always in the same order.
+
+#include "cuda/float_call.cuh"
+
+namespace {
+
+constexpr int attention_columns = 4; // that one lane holds
+constexpr int dense_images = 8, dense_warps = item_threads / warp_size, dense_inputs = 256;
+
+template <typename Value, typename Combine>
+__device__ Value across_warp(Value value, Combine combine) {
+    for (int distance = warp_size / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(whole_warp, value, distance));
+    return value;
+}
+
+__device__ float warp_max(float value) {
+    return across_warp(value, [](float a, float b) { return fmaxf(a, b); });
+}
+
+__device__ float warp_sum(float value) {
+    return across_warp(value, [](float a, float b) { return a + b; });
+}
+
+__device__ size_t warp_item() {
+    return static_cast<size_t>(blockIdx.x) * (item_threads / warp_size) + threadIdx.x / warp_size;
+}
+
+__global__ void general(const GRID_CONSTANT fg_float_call call, unsigned total) {
+    const unsigned size = fg_shape_size(call.node.out), image = item_index() / size,
+                   index = item_index() % size;
+    if (item_index() >= total)
+        return;
+    const float value = fg_element(&call.node, Operands(call, image).at, index);
+    call.out[item_index()] =
+        fg_node_has_epilogue(&call.node) ? finish_element(call, image, index, value) : value;
+}
+
+// For runs of at least a warp's size.
+__global__ void reduce(const GRID_CONSTANT fg_float_call call, unsigned total) {
+    const unsigned size = fg_shape_size(call.node.out), item = warp_item();
+    if (item >= total)
+        return;
+    double part = fg_reduce_part(&call.node, Operands(call, item / size).at, item % size,
+                                 threadIdx.x % warp_size, warp_size);
+    part =
+        across_warp(part, [&](double a, double b) { return fg_reduce_pair(call.node.function.kind, a, b); });
+    if (threadIdx.x % warp_size == 0)
+        call.out[item] = part;
+}
+
+__global__ void softmax(const GRID_CONSTANT fg_float_call call, unsigned total) {
+    const unsigned length = call.node.length, rows = fg_shape_size(call.node.out) / length,
+                   item = warp_item();
+    if (item >= total)
+        return;
+    const float *in = Operands(call, item / rows).at[FG_OPERAND_A] + item % rows * length;
+    float largest = -INFINITY, sum = 0;
+    for (unsigned i = threadIdx.x % warp_size; i < length; i += warp_size)
+        largest = fmaxf(largest, in[i]);
+    largest = warp_max(largest);
+    for (unsigned i = threadIdx.x % warp_size; i < length; i += warp_size)
+        sum += expf(in[i] - largest);
+    sum = warp_sum(sum);
+    for (unsigned i = threadIdx.x % warp_size; i < length; i += warp_size)
+        call.out[item * length + i] = expf(in[i] - largest) / sum;
+}
+
+// A warp takes one query and 128 columns of the values. Each lane scores one of 32 keys, and the sums are
+// rescaled whenever a larger score is found, so that no score is stored.
+__global__ void attention(const GRID_CONSTANT fg_float_call call, unsigned total) {
+    const fg_node &node = call.node;
+    const unsigned queries = fg_shape_pixels(node.out), item = warp_item(), lane = threadIdx.x % warp_size;
+    if (item >= total)
+        return;
+    const Operands operands(call, item / queries);
+    const int matrix = item % queries / node.out.width,
+              first_column = blockIdx.y * attention_columns * warp_size + lane;
+    float largest = -INFINITY, shares = 0, sums[attention_columns] = {};
+    for (int first = 0; first < node.length; first += warp_size) {
+        const int key = first + lane;
+        const float score = key < node.length ? node.factor * fg_product_element(&node, operands.at, matrix,
+                                                                                 item % node.out.width, key)
+                                              : -INFINITY;
+        const float new_largest = fmaxf(largest, warp_max(score));
+        const float shrink = expf(largest - new_largest), share = expf(score - new_largest);
+        largest = new_largest;
+        shares = shares * shrink + warp_sum(share);
+        float added[attention_columns] = {};
+        for (int i = 0; i < min(warp_size, node.length - first); i++) {
+            const float weight = __shfl_sync(whole_warp, share, i);
+#pragma unroll
+            for (int c = 0; c < attention_columns; c++)
+                if (int column = first_column + c * warp_size; column < node.out.channels)
+                    added[c] += weight * operands.at[FG_OPERAND_C][fg_matrix_position(
+                                             &node.accesses[FG_OPERAND_C], matrix, first + i, column)];
+        }
+#pragma unroll
+        for (int c = 0; c < attention_columns; c++)
+            sums[c] = sums[c] * shrink + added[c];
+    }
+#pragma unroll
+    for (int c = 0; c < attention_columns; c++)
+        if (int column = first_column + c * warp_size; column < node.out.channels)
+            call.out[item * node.out.channels + column] = sums[c] / shares;
+}
+
+// A block makes 32 outputs of 8 images. Its warps take the inputs in turn, so that a long sum is not one
+// chain of loads, and then each warp adds up one image.
+__global__ void dense_small(const GRID_CONSTANT fg_float_call call, int count) {
+    static_assert(dense_images == dense_warps && dense_inputs == item_threads,
+                  "a warp for each image, a thread for each input");
+    __shared__ __align__(16) float inputs[dense_inputs][dense_images];
+    __shared__ float parts[dense_warps][dense_images][warp_size];
+    const int input_count = fg_shape_size(call.node.in), output_count = fg_shape_size(call.node.out);
+    const int column_blocks = FG_CEIL_DIV(output_count, warp_size), warp = threadIdx.x / warp_size,
+              lane = threadIdx.x % warp_size;
+    const int column = blockIdx.x % column_blocks * warp_size + lane,
+              first_image = blockIdx.x / column_blocks * dense_images;
+    const float *weights = call.operands[FG_OPERAND_B].data + min(column, output_count - 1);
+    float sums[dense_images] = {};
+    for (int first = 0; first < input_count; first += dense_inputs) {
+        float row_weights[dense_inputs / dense_warps];
+#pragma unroll
+        for (int i = 0; i < dense_inputs / dense_warps; i++) {
+            const int input = first + i * dense_warps + warp;
+            row_weights[i] =
+                input < input_count ? __ldg(weights + static_cast<size_t>(input) * output_count) : 0;
+        }
+        __syncthreads();
+#pragma unroll
+        for (int image = 0; image < dense_images; image++) {
+            const int input = first + threadIdx.x;
+            const bool real = input < input_count && first_image + image < count;
+            inputs[threadIdx.x][image] =
+                real ? call.operands[FG_OPERAND_A].data[(first_image + image) * input_count + input] : 0;
+        }
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < dense_inputs / dense_warps; i++)
+#pragma unroll
+            for (int image = 0; image < dense_images; image++)
+                sums[image] = fmaf(inputs[i * dense_warps + warp][image], row_weights[i], sums[image]);
+    }
+#pragma unroll
+    for (int image = 0; image < dense_images; image++)
+        parts[warp][image][lane] = sums[image];
+    __syncthreads();
+    float sum = 0;
+    for (auto &part : parts)
+        sum += part[warp][lane];
+    const int image = first_image + warp;
+    if (image < count && column < output_count)
+        call.out[image * output_count + column] = finish_element(call, image, column, sum);
+}
+
+} // namespace
+
+cudaError_t fg_cuda_prepare_general() {
+    return prepare_kernels(0, general, dense_small);
+}
+
+cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch) {
+    const fg_node &node = call->node;
+    const size_t values = launch.count * fg_shape_size(node.out);
+    auto warp_for_each = [&](auto kernel, size_t items, unsigned column_blocks) {
+        return launch_kernel(kernel, dim3(item_blocks(items * warp_size), column_blocks), item_threads, 0,
+                             launch.stream, *call, items);
+    };
+    if (node.op == FG_OP_SOFTMAX)
+        return warp_for_each(softmax, values / node.length, 1);
+    if (node.op == FG_OP_ATTENTION)
+        return warp_for_each(attention, values / node.out.channels,
+                             FG_CEIL_DIV(node.out.channels, attention_columns * warp_size));
+    if (node.op == FG_OP_REDUCE && node.length >= warp_size)
+        return warp_for_each(reduce, values, 1);
+    return launch_kernel(general, item_blocks(values), item_threads, 0, launch.stream, *call, values);
+}
+
+cudaError_t fg_cuda_dense_small(const fg_float_call *call, fg_launch launch) {
+    unsigned blocks =
+        FG_CEIL_DIV(fg_shape_size(call->node.out), warp_size) * FG_CEIL_DIV(launch.count, dense_images);
+    return launch_kernel(dense_small, blocks, item_threads, 0, launch.stream, *call, launch.count);
+}

@@ -1,0 +1,108 @@
+// The nodes that read the batch: the latent, further inputs, the label and noise. Also the way back into a
+// batch for images that were picked from it.
+
+#include "cuda/launch.cuh"
+#include "shared/noise.h"
+
+namespace {
+
+// The probe knows nothing of further inputs. It takes a long one for a second latent, and a short one for
+// strengths or attributes between 0 and 1.
+constexpr int min_normal_input = 17, probe_stream = 1 << 30;
+
+struct Image {
+    size_t place;
+    uint64_t index;
+
+    __device__ Image(const fg_cuda_source &source, int image)
+        : place(source.picks ? source.picks[source.skipped + image] : source.skipped + image),
+          index(source.indices ? source.indices[place] : source.first + place) {}
+};
+
+// A warp for each image.
+__global__ void latent(fg_cuda_source source, int size, float *out, int count, uint8_t *flags) {
+    const int image = item_index() / warp_size, lane = threadIdx.x % warp_size;
+    if (image >= count)
+        return;
+    const Image own(source, image);
+    float energy = 0;
+    for (int block = lane; 4 * block < size; block += warp_size) {
+        float values[4];
+        if (!source.rows)
+            fg_seeded_block(source.seeding, own.index, block, values);
+        for (int i = 0; i < 4 && 4 * block + i < size; i++) {
+            float value = source.rows ? source.rows[own.place * source.row_size + 4 * block + i] : values[i];
+            if (out)
+                out[image * size + 4 * block + i] = value;
+            energy = fmaf(value, value, energy);
+        }
+    }
+    for (int distance = warp_size / 2; distance > 0; distance /= 2)
+        energy += __shfl_xor_sync(whole_warp, energy, distance);
+    if (lane == 0)
+        flags[image] = energy > source.energy_limit;
+}
+
+// A thread for each four values.
+__global__ void other_source(fg_cuda_source source, fg_op op, int size, int start, bool uniform, float *out,
+                             int count) {
+    const int blocks = FG_CEIL_DIV(size, 4), image = item_index() / blocks, block = item_index() % blocks;
+    if (image >= count)
+        return;
+    const Image own(source, image);
+    const bool invented = op == FG_OP_INPUT && !source.rows, is_short = size < min_normal_input;
+    float values[4];
+    if (op == FG_OP_LABEL)
+        values[0] = source.labels ? source.labels[own.place] : own.index % source.class_count;
+    else if (op == FG_OP_NOISE || invented)
+        fg_noise_block(source.seeding.seed, own.index, invented ? probe_stream + start : start,
+                       invented ? is_short : uniform, block, values);
+    for (int i = 0; i < 4 && 4 * block + i < size; i++) {
+        if (op == FG_OP_INPUT && source.rows)
+            values[i] = source.rows[own.place * source.row_size + start + 4 * block + i];
+        out[image * size + 4 * block + i] = invented && is_short ? fabsf(values[i]) : values[i];
+    }
+}
+
+template <typename Word>
+__global__ void scatter(const Word *images, unsigned words, const int32_t *picks, Word *to,
+                        const uint8_t *flags, uint8_t *to_flags) {
+    const size_t image = blockIdx.x, place = picks[image];
+    for (unsigned i = blockIdx.y * item_threads + threadIdx.x; i < words; i += gridDim.y * item_threads)
+        to[place * words + i] = images[image * words + i];
+    if (threadIdx.x == 0 && blockIdx.y == 0)
+        to_flags[place] = flags[image];
+}
+
+template <typename Word>
+cudaError_t scatter_words(const void *images, size_t image_bytes, const int32_t *picks, void *to,
+                          uint8_t *to_flags, fg_launch launch) {
+    const size_t words = image_bytes / sizeof(Word);
+    return launch_kernel(scatter<Word>, dim3(launch.count, FG_MIN(item_blocks(FG_CEIL_DIV(words, 8)), 1024u)),
+                         item_threads, 0, launch.stream, static_cast<const Word *>(images), words, picks,
+                         static_cast<Word *>(to), launch.flags, to_flags);
+}
+
+} // namespace
+
+cudaError_t fg_cuda_prepare_sources() {
+    return prepare_kernels(0, latent, other_source);
+}
+
+cudaError_t fg_cuda_source_node(const fg_cuda_source *source, const fg_node *node, float *out,
+                                fg_launch launch) {
+    const size_t count = launch.count, size = fg_shape_size(node->out);
+    if (node->op == FG_OP_LATENT)
+        return launch_kernel(latent, item_blocks(count * warp_size), item_threads, 0, launch.stream, *source,
+                             size, out, launch.count, launch.flags);
+    return launch_kernel(other_source, item_blocks(count * FG_CEIL_DIV(size, 4)), item_threads, 0,
+                         launch.stream, *source, node->op, size, node->start, node->uniform, out,
+                         launch.count);
+}
+
+cudaError_t fg_cuda_scatter(const void *images, size_t image_bytes, const int32_t *picks, void *to,
+                            uint8_t *to_flags, fg_launch launch) {
+    bool aligned = (image_bytes | reinterpret_cast<uintptr_t>(to)) % sizeof(uint4) == 0;
+    return (aligned ? scatter_words<uint4> : scatter_words<uint8_t>)(images, image_bytes, picks, to, to_flags,
+                                                                     launch);
+}

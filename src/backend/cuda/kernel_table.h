@@ -1,0 +1,65 @@
+/* The table of a GPU's kernels. A node gets the first that does not decline it. */
+#ifndef FG_BACKEND_CUDA_KERNEL_TABLE_H
+#define FG_BACKEND_CUDA_KERNEL_TABLE_H
+
+#include "backend/backend.h"
+#include "cuda/kernels.h"
+
+/* From the least to the most that a GPU can do; each includes those before it. */
+typedef enum {
+    FG_FAMILY_FP32,
+    FG_FAMILY_MMA,
+    FG_FAMILY_SM90_SPLIT, /* Hopper's kernels without FP8 corrections */
+    FG_FAMILY_SM90,
+} fg_family;
+
+typedef struct {
+    fg_family family;
+    int multiprocessors, shared_bytes;
+} fg_gpu_abilities;
+
+/* What a kernel may ask about a node. */
+typedef struct {
+    const fg_graph *graph;
+    const fg_node *node;
+    fg_gpu_abilities abilities;
+    double share;               /* of the model's work */
+    bool input_has_other_shape; /* an earlier tensor kernel reads its input in another shape */
+    bool only_multiplied;       /* its one reader is a convolution that tensor kernels take */
+} fg_candidate;
+
+/* How a kernel is called, which also says which formats it takes. */
+typedef enum {
+    FG_CALL_SOURCE,    /* writes floats */
+    FG_CALL_FLOATS,    /* reads and writes floats */
+    FG_CALL_ATTENTION, /* the same, with a scheme for its products */
+    FG_CALL_MAP,       /* reads and writes any format, with the full epilogue */
+    FG_CALL_TENSOR,    /* reads a scheme and packed weights; their layout says what it writes */
+} fg_call_kind;
+
+typedef struct {
+    const char *name;
+    fg_family family; /* the least that has it */
+    /* Why it cannot run the node: NULL if it can, "" if it is not meant for such a node. */
+    const char *(*declines)(const fg_candidate *candidate);
+    fg_call_kind call;
+    fg_weight_layout layout; /* by taps: it writes a scheme; of a head: the image; by columns: any format */
+    bool takes_fp8;
+    size_t (*scratch_bytes)(const fg_node *node); /* for each image; may be NULL */
+    cudaError_t (*run_floats)(const fg_float_call *call, fg_launch launch);
+    cudaError_t (*run_map)(const fg_map_call *call, fg_launch launch);
+    cudaError_t (*run_tensor)(const fg_tensor_call *call, fg_launch launch);
+} fg_gpu_kernel;
+
+/* The epilogue alone, which also converts between formats. */
+extern const fg_gpu_kernel *const fg_gpu_affine_kernel;
+
+/* Appends to `declined` why faster kernels were passed over. */
+const fg_gpu_kernel *fg_gpu_choose_kernel(const fg_candidate *candidate, char *declined, size_t size);
+
+static inline bool fg_gpu_kernel_has_epilogue(const fg_gpu_kernel *kernel) {
+    return kernel->call == FG_CALL_MAP ||
+           (kernel->call == FG_CALL_TENSOR && kernel->layout == FG_LAYOUT_COLUMNS);
+}
+
+#endif

@@ -1,0 +1,106 @@
+/* Single nodes in float64. The importer computes constants with these too. */
+#include "backend/reference/reference.h"
+
+#include <stdlib.h>
+
+typedef double real;
+typedef fg_array source;
+#define load fg_array_at
+#include "shared/element.h"
+
+static void softmax(double *values, int count) {
+    double largest = values[0], total = 0;
+    for (int i = 1; i < count; i++)
+        largest = fmax(largest, values[i]);
+    for (int i = 0; i < count; i++)
+        total += values[i] = exp(values[i] - largest);
+    for (int i = 0; i < count; i++)
+        values[i] /= total;
+}
+
+static bool attend(const fg_node *node, const fg_array *operands, double *out) {
+    double *shares = malloc((size_t)node->length * sizeof *shares);
+    for (int query = 0; shares && query < (int)fg_shape_pixels(node->out);
+         query++, out += node->out.channels) {
+        int matrix = query / node->out.width;
+        for (int key = 0; key < node->length; key++)
+            shares[key] =
+                node->factor * fg_product_element(node, operands, matrix, query % node->out.width, key);
+        softmax(shares, node->length);
+        memset(out, 0, (size_t)node->out.channels * sizeof *out);
+        for (int key = 0; key < node->length; key++)
+            for (int c = 0; c < node->out.channels; c++)
+                out[c] +=
+                    shares[key] * load(operands[FG_OPERAND_C],
+                                       fg_matrix_position(&node->accesses[FG_OPERAND_C], matrix, key, c));
+    }
+    bool allocated = shares != NULL;
+    free(shares);
+    return allocated;
+}
+
+static void normalize(const fg_node *node, fg_array in, double *out) {
+    int channels = node->out.channels, width = channels / node->groups;
+    int count = (int)fg_shape_pixels(node->out) * width;
+    for (int first = 0; first < channels; first += width) {
+        double mean = 0, variance = 0;
+        for (int i = 0; i < count; i++)
+            mean += load(in, i / width * channels + first + i % width) / count;
+        for (int i = 0; i < count; i++)
+            variance += pow(load(in, i / width * channels + first + i % width) - mean, 2) / count;
+        for (int i = 0; i < count; i++) {
+            int at = i / width * channels + first + i % width;
+            out[at] = (load(in, at) - mean) / sqrt(variance + node->factor);
+        }
+    }
+}
+
+static void add_row(const float *restrict weights, double factor, int count, double *restrict sums) {
+    for (int i = 0; i < count; i++)
+        sums[i] += factor * weights[i];
+}
+
+/* The sums of fg_conv_element in the same order, for a whole pixel at once. That is some twenty times as
+ * quick, which lets benchmarks check full-size networks. */
+static void convolve_pixel(const fg_conv *conv, fg_array in, const float *weights, int y, int x,
+                           double *sums) {
+    int inputs = conv->in.channels, outputs = conv->out.channels;
+    memset(sums, 0, (size_t)outputs * sizeof *sums);
+    for (int tap = 0; tap < conv->y.kernel * conv->x.kernel; tap++) {
+        int in_y = fg_window_source(conv->transposed, conv->y, conv->in.height, y, tap / conv->x.kernel);
+        int in_x = fg_window_source(conv->transposed, conv->x, conv->in.width, x, tap % conv->x.kernel);
+        for (int c = 0; in_y >= 0 && in_x >= 0 && c < inputs; c++)
+            add_row(weights + (ptrdiff_t)(tap * inputs + c) * outputs,
+                    load(in, (in_y * conv->in.width + in_x) * inputs + c), outputs, sums);
+    }
+}
+
+static bool has_float_weights(const fg_node *node, fg_array weights) {
+    return fg_node_has_weights(node) && node->groups == 1 && !weights.is_double &&
+           (uintptr_t)weights.data % sizeof(float) == 0;
+}
+
+bool fg_reference_node(const fg_node *node, const fg_array operands[FG_OPERAND_COUNT], double *out) {
+    unsigned size = (unsigned)fg_shape_size(node->out);
+    if (node->op == FG_OP_ATTENTION)
+        return attend(node, operands, out);
+    if (node->op == FG_OP_INSTANCE_NORM) {
+        normalize(node, operands[FG_OPERAND_A], out);
+    } else if (node->op == FG_OP_SOFTMAX) {
+        for (unsigned i = 0; i < size; i++)
+            out[i] = load(operands[FG_OPERAND_A], i);
+        for (unsigned start = 0; start < size; start += (unsigned)node->length)
+            softmax(out + start, node->length);
+    } else if (has_float_weights(node, operands[FG_OPERAND_B])) {
+        fg_conv conv = fg_node_conv(node);
+        for (int pixel = 0; pixel < (int)fg_shape_pixels(conv.out); pixel++)
+            convolve_pixel(&conv, operands[FG_OPERAND_A], operands[FG_OPERAND_B].data, pixel / conv.out.width,
+                           pixel % conv.out.width, out + (ptrdiff_t)pixel * conv.out.channels);
+    } else {
+        for (unsigned i = 0; i < size; i++)
+            out[i] = fg_element(node, operands, i);
+    }
+    for (unsigned i = 0; fg_node_has_epilogue(node) && i < size; i++)
+        out[i] = fg_epilogue_element(node, operands, i, out[i]);
+    return true;
+}

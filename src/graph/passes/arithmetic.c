@@ -1,0 +1,169 @@
+/* Finds what general elementwise nodes mean: an activation that was written as several of them, or one step
+ * of an epilogue. A step becomes an AFFINE node, which epilogue.c then fuses. */
+#include "graph/access.h"
+#include "graph/passes/passes.h"
+
+static bool reads_whole(const fg_builder *builder, const fg_node *node, fg_operand_slot slot) {
+    fg_operand operand = node->operands[slot];
+    return operand.value && operand.offset == 0 && fg_access_is_contiguous(&node->accesses[slot]) &&
+           (size_t)builder->graph.values[operand.value].size == fg_shape_size(node->out);
+}
+
+/* The elementwise node of this function whose whole output the operand is, or NULL. */
+static const fg_node *result_of(const fg_builder *builder, const fg_node *node, fg_operand_slot slot,
+                                fg_function_kind kind) {
+    const fg_node *producer = fg_operand_from(builder, node, slot, FG_OP_ELEMENTWISE);
+    return producer && producer->function.kind == kind && reads_whole(builder, node, slot) ? producer : NULL;
+}
+
+static bool is_number(const fg_builder *builder, const fg_node *node, fg_operand_slot slot, double *number) {
+    fg_operand operand = node->operands[slot];
+    if (!operand.value || !fg_value_is_constant(&builder->graph, operand.value) ||
+        !fg_access_is_uniform(&node->accesses[slot]))
+        return false;
+    *number = fg_array_at(fg_builder_array(builder, operand), 0);
+    return true;
+}
+
+static void replace_function(fg_builder *builder, int index, const fg_node *inner, fg_function_kind kind) {
+    fg_node node = *inner;
+    node.function.kind = kind;
+    node.out = builder->graph.nodes[index].out;
+    fg_replace_node(builder, index, node);
+}
+
+/* x sigmoid(x) is SiLU, and 1 / sqrt(x) is one function too. */
+void fg_match_activation(fg_builder *builder, int index) {
+    const fg_node *node = &builder->graph.nodes[index];
+    fg_function_kind kind = node->op == FG_OP_ELEMENTWISE ? node->function.kind : FG_FUNCTION_NONE;
+    double number = 0;
+    const fg_node *root = NULL;
+    if (kind == FG_FUNCTION_RECIPROCAL)
+        root = result_of(builder, node, FG_OPERAND_A, FG_FUNCTION_SQRT);
+    if (kind == FG_FUNCTION_DIV && is_number(builder, node, FG_OPERAND_A, &number) && number == 1)
+        root = result_of(builder, node, FG_OPERAND_B, FG_FUNCTION_SQRT);
+    if (root)
+        replace_function(builder, index, root, FG_FUNCTION_RSQRT);
+    for (int slot = 0; kind == FG_FUNCTION_MUL && slot < 2; slot++) {
+        const fg_node *gate = result_of(builder, node, (fg_operand_slot)slot, FG_FUNCTION_SIGMOID);
+        if (gate && memcmp(&gate->operands[FG_OPERAND_A], &node->operands[!slot], sizeof(fg_operand)) == 0 &&
+            fg_access_equal(&gate->accesses[FG_OPERAND_A], &node->accesses[!slot])) {
+            replace_function(builder, index, gate, FG_FUNCTION_SILU);
+            return;
+        }
+    }
+}
+
+/* How well the operand's producer could take the node into its epilogue; 0 if the operand is no whole map. */
+static int fitness(const fg_builder *builder, const fg_node *node, fg_operand_slot slot) {
+    const fg_node *producer = fg_value_producer(&builder->graph, node->operands[slot].value);
+    if (!producer || !reads_whole(builder, node, slot))
+        return 0;
+    if (!fg_has_one_reader(builder, producer) || !fg_node_has_epilogue(producer))
+        return 1;
+    bool activated = producer->epilogue.activation.kind != FG_FUNCTION_NONE;
+    return activated || producer->op == FG_OP_RESIZE ? 2 : 3;
+}
+
+/* The operand as a contiguous array of the elements that `walk` visits, each as function(element). A constant
+ * is copied for that; anything else must be so already. Value 0 if it is not. */
+static fg_operand contiguous(fg_builder *builder, fg_operand operand, const fg_access *walk,
+                             fg_function_kind function) {
+    if (function == FG_FUNCTION_NONE && fg_access_is_contiguous(walk) &&
+        !fg_value_is_constant(&builder->graph, operand.value))
+        return operand;
+    fg_operand copy = {0};
+    size_t size = (size_t)fg_access_size(walk);
+    float *values = fg_value_is_constant(&builder->graph, operand.value)
+                        ? fg_builder_add_floats(builder, size, &copy.value)
+                        : NULL;
+    if (values)
+        fg_builder_read(builder, operand, walk, values);
+    bool finite = true;
+    for (size_t i = 0; values && i < size; i++) {
+        values[i] = function == FG_FUNCTION_NEG          ? -values[i]
+                    : function == FG_FUNCTION_RECIPROCAL ? 1 / values[i]
+                                                         : values[i];
+        finite &= isfinite(values[i]) != 0;
+    }
+    return finite ? copy : (fg_operand){0};
+}
+
+/* Gives `step` the node's other operand, if that is one value for each channel, for each pixel, or for each
+ * of both in the step's shape. */
+static bool take_operand(fg_builder *builder, const fg_node *node, fg_operand_slot other, fg_node *step) {
+    fg_function_kind kind = node->function.kind;
+    bool adds = kind == FG_FUNCTION_ADD || kind == FG_FUNCTION_SUB;
+    fg_function_kind inverse = kind == FG_FUNCTION_SUB   ? FG_FUNCTION_NEG
+                               : kind == FG_FUNCTION_DIV ? FG_FUNCTION_RECIPROCAL
+                                                         : FG_FUNCTION_NONE;
+    fg_operand operand = node->operands[other];
+    const fg_value *value = &builder->graph.values[operand.value];
+    bool constant = value->producer == FG_NO_NODE;
+    fg_access parts[2];
+    if (!fg_access_split(&node->accesses[other], 2,
+                         (int64_t[]){(int64_t)fg_shape_pixels(step->out), step->out.channels}, parts))
+        return false;
+    fg_operand_slot slot = FG_OPERAND_RESIDUAL;
+    const fg_access *walk = &node->accesses[other];
+    if (fg_access_is_uniform(&parts[0])) {
+        slot = constant ? (adds ? FG_OPERAND_BIAS : FG_OPERAND_SCALE)
+                        : (adds ? FG_OPERAND_IMAGE_SHIFT : FG_OPERAND_IMAGE_SCALE);
+        walk = &parts[1];
+    } else if (fg_access_is_uniform(&parts[1]) && step->out.channels > 1) {
+        slot = FG_OPERAND_NOISE;
+        walk = &parts[0];
+    }
+    if (slot >= FG_OPERAND_NOISE && (!adds || fg_access_size(walk) > value->size))
+        return false;
+    if (slot == FG_OPERAND_RESIDUAL && !constant && !reads_whole(builder, node, other))
+        return false;
+    step->operands[slot] = contiguous(builder, operand, walk, inverse);
+    return fg_node_has(step, slot);
+}
+
+static bool take_binary(fg_builder *builder, const fg_node *node, fg_operand_slot map, fg_node *step) {
+    fg_function_kind kind = node->function.kind;
+    fg_operand_slot other = map == FG_OPERAND_A ? FG_OPERAND_B : FG_OPERAND_A;
+    double number = 0;
+    if ((kind == FG_FUNCTION_DIV || kind == FG_FUNCTION_SUB) && map != FG_OPERAND_A)
+        return false;
+    if ((kind == FG_FUNCTION_MUL || kind == FG_FUNCTION_DIV) && is_number(builder, node, other, &number)) {
+        step->epilogue.gain = (float)(kind == FG_FUNCTION_MUL ? number : 1 / number);
+        return isfinite(step->epilogue.gain);
+    }
+    fg_shape shapes[] = {step->out, fg_value_shape(&builder->graph, node->operands[map].value), node->out};
+    for (size_t i = 0; i < FG_LENGTH(shapes); i++) {
+        step->in = step->out = shapes[i];
+        if (take_operand(builder, node, other, step))
+            return true;
+    }
+    return false;
+}
+
+void fg_match_epilogue_step(fg_builder *builder, int index) {
+    const fg_node node = builder->graph.nodes[index];
+    /* Single numbers stay as they are: they may be labels, on which x / 3 must not become x * 0.33333334. */
+    if (node.op != FG_OP_ELEMENTWISE || fg_shape_size(node.out) == 1)
+        return;
+    fg_operand_slot map = fitness(builder, &node, FG_OPERAND_B) > fitness(builder, &node, FG_OPERAND_A)
+                              ? FG_OPERAND_B
+                              : FG_OPERAND_A;
+    if (fitness(builder, &node, map) == 0)
+        return;
+    fg_shape before = fg_value_shape(&builder->graph, node.operands[map].value);
+    fg_node step = fg_node_of(FG_OP_AFFINE, fg_shape_pixels(before) > 1 ? before : node.out);
+    step.operands[FG_OPERAND_A] = node.operands[map];
+    fg_function_kind kind = node.function.kind;
+    if (kind <= FG_FUNCTION_LAST_ACTIVATION) {
+        step.epilogue.activation = node.function;
+    } else if (kind == FG_FUNCTION_CLIP) {
+        step.epilogue.low = node.function.a;
+        step.epilogue.high = node.function.b;
+    } else if (kind == FG_FUNCTION_NEG) {
+        step.epilogue.gain = -1;
+    } else if (kind < FG_FUNCTION_ADD || kind > FG_FUNCTION_DIV || !take_binary(builder, &node, map, &step)) {
+        return;
+    }
+    fg_replace_node(builder, index, step);
+}

@@ -1,0 +1,56 @@
+/* The passes, which turn a graph of small operations into few large ones without changing what it computes.
+ *
+ * A pass is called for each node in order, and may replace that node and change the nodes that only it reads.
+ * What is no longer needed is dropped afterwards. */
+#ifndef FG_GRAPH_PASSES_PASSES_H
+#define FG_GRAPH_PASSES_PASSES_H
+
+#include "graph/builder.h"
+
+/* Runs all passes, and the verifier after each. The last node's output then has the shape `image`. */
+void fg_run_passes(fg_builder *builder, fg_shape image);
+
+/* Gives the output of a graph that has been through the passes another shape, perhaps through a last GATHER.
+ */
+void fg_shape_flat_output(fg_builder *builder, fg_shape image);
+
+typedef void fg_pass(fg_builder *builder, int index);
+
+/* arithmetic.c */
+fg_pass fg_match_activation, fg_match_epilogue_step;
+/* epilogue.c */
+fg_pass fg_fuse_epilogue, fg_enlarge_residual;
+/* dense.c */
+fg_pass fg_make_dense, fg_permute_dense_outputs, fg_fold_into_dense, fg_shape_dense_output;
+/* resize.c */
+fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir;
+/* upsampling.c */
+fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling;
+/* attention.c */
+fg_pass fg_match_attention;
+
+/* Puts `node` in the place of node `index`, whose value it then makes. */
+void fg_replace_node(fg_builder *builder, int index, fg_node node);
+
+/* The node that makes this operand, if it is of the operation `op`; otherwise NULL. */
+fg_node *fg_operand_from(const fg_builder *builder, const fg_node *node, fg_operand_slot slot, fg_op op);
+
+static inline bool fg_has_one_reader(const fg_builder *builder, const fg_node *node) {
+    return builder->graph.values[node->output].readers == 1;
+}
+
+static inline bool fg_has_constant_weights(const fg_builder *builder, const fg_node *node) {
+    return fg_node_has_weights(node) &&
+           fg_value_is_constant(&builder->graph, node->operands[FG_OPERAND_B].value);
+}
+
+/* Whether the epilogue is at most a bias. */
+static inline bool fg_has_linear_epilogue(const fg_node *node) {
+    return fg_node_is_plain(node) && node->epilogue.activation.kind == FG_FUNCTION_NONE;
+}
+
+static inline bool fg_has_empty_epilogue(const fg_node *node) {
+    return fg_has_linear_epilogue(node) && !fg_node_has(node, FG_OPERAND_BIAS);
+}
+
+#endif

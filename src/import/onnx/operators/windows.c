@@ -1,0 +1,206 @@
+/* Operators that slide a window over a map: convolutions and pooling. */
+#include "import/onnx/operators/operators.h"
+
+enum {
+    MAX_FIGURE = 1 << 16, /* of an attribute; fg_conv_check has the real limits */
+};
+
+enum {
+    PAD_GIVEN,
+    PAD_VALID,
+    PAD_SAME_UPPER,
+    PAD_SAME_LOWER,
+};
+
+typedef struct {
+    fg_list kernel, strides, dilations, pads, output_padding, output_shape;
+    int auto_pad;
+    bool transposed, rounds_up;
+} geometry;
+
+static fg_list repeated(int count, int64_t value) {
+    fg_list list = {0};
+    while (list.count < count)
+        list.at[list.count++] = value;
+    return list;
+}
+
+/* The attribute must be as long as its default. */
+static fg_list take_figures(const fg_call *call, const char *name, int64_t lowest, fg_list otherwise) {
+    fg_list list = fg_call_list(call, -1, name, otherwise);
+    bool fits = list.count == otherwise.count;
+    for (int i = 0; i < list.count; i++)
+        fits &= list.at[i] >= lowest && list.at[i] <= MAX_FIGURE;
+    if (!fits)
+        FG_REFUSE(call, "attribute %s is %s (expected %d values of %lld to %d)", name,
+                  fg_list_format(list).text, otherwise.count, (long long)lowest, MAX_FIGURE);
+    return list;
+}
+
+static geometry take_geometry(const fg_call *call, fg_list kernel) {
+    static const char *const auto_pads[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", NULL};
+    const fg_tensor *output_shape = fg_call_tensor(call, -1, "output_shape");
+    int axes = kernel.count;
+    geometry given = {.transposed = call->entry->variant == FG_OP_TCONV,
+                      .rounds_up = fg_call_integer(call, "ceil_mode", 0)};
+    given.kernel = take_figures(call, "kernel_shape", 1, kernel);
+    given.strides = take_figures(call, "strides", 1, repeated(axes, 1));
+    given.dilations = take_figures(call, "dilations", 1, repeated(axes, 1));
+    given.pads = take_figures(call, "pads", -MAX_FIGURE, repeated(2 * axes, 0));
+    given.output_padding = take_figures(call, "output_padding", 0, repeated(axes, 0));
+    given.auto_pad = fg_call_choice(call, "auto_pad", auto_pads);
+    if (output_shape) /* some exporters give the batch and the channels too */
+        given.output_shape = take_figures(
+            call, "output_shape", 1, repeated(fg_tensor_size(output_shape) == axes + 2 ? axes + 2 : axes, 1));
+    return given;
+}
+
+typedef struct {
+    fg_window window;
+    int out;
+    int64_t end_pad;
+} axis_plan;
+
+/* The specification's formulas for one axis. A size out of range is left for later checks to refuse. */
+static axis_plan plan_axis(const geometry *given, int axis, int64_t in) {
+    int axes = given->kernel.count;
+    int64_t stride = given->strides.at[axis];
+    int64_t span = (given->kernel.at[axis] - 1) * given->dilations.at[axis] + 1;
+    int64_t pad = given->auto_pad == PAD_GIVEN ? given->pads.at[axis] : 0;
+    int64_t pads = given->auto_pad == PAD_GIVEN ? pad + given->pads.at[axis + axes] : 0;
+    int64_t full = (in - 1) * stride + span + given->output_padding.at[axis];
+    int64_t out = given->transposed
+                      ? full - pads
+                      : (in + pads - span + stride + (given->rounds_up ? stride - 1 : 0)) / stride;
+    if (given->rounds_up && (out - 1) * stride >= in + pad) /* the last window would see only padding */
+        out--;
+    if (given->output_shape.count || given->auto_pad >= PAD_SAME_UPPER) {
+        out = given->transposed ? in * stride : FG_CEIL_DIV(in, stride);
+        if (given->output_shape.count)
+            out = given->output_shape.at[given->output_shape.count - axes + axis];
+        pads = FG_MAX(given->transposed ? full - out : (out - 1) * stride + span - in, 0);
+        pad = given->auto_pad == PAD_SAME_UPPER ? pads / 2 : pads - pads / 2;
+    }
+    fg_window window = {(int)given->kernel.at[axis], (int)stride, (int)given->dilations.at[axis],
+                        (int)FG_MIN(pad, INT32_MAX)};
+    return (axis_plan){window, (int)FG_MIN(FG_MAX(out, 0), INT32_MAX), pads - pad};
+}
+
+/* One image's operands. A batch that is folded into the groups leaves each image its share of them. */
+typedef struct {
+    fg_tensor x, weights, bias;
+    int64_t groups;
+} conv_operands;
+
+static conv_operands take_operands(fg_call *call, bool transposed) {
+    conv_operands own = {.groups = fg_call_integer(call, "group", 1)};
+    const fg_traced *x = call->inputs[0], *weights = call->inputs[1], *bias = call->inputs[2];
+    int64_t images = call->import->batch;
+    bool folded = weights->batch.inner || (x->batch.inner && x->batch.axis == 1);
+    fg_list in = fg_call_full_shape(call, x), kernel = fg_call_full_shape(call, weights);
+    if (own.groups < 1 || own.groups > kernel.at[0] || kernel.at[0] % own.groups || kernel.at[1] == 0 ||
+        in.at[1] != (transposed ? kernel.at[0] : kernel.at[1] * own.groups))
+        FG_REFUSE(call, "weights of shape %s with attribute group %lld do not fit an input of shape %s",
+                  fg_list_format(kernel).text, (long long)own.groups, fg_list_format(in).text);
+    if (!fg_call_spares_batch(call, folded ? ~2u : ~1u) || (folded && own.groups % images))
+        return (conv_operands){.x = fg_call_refuse_batch_size(call)};
+    int64_t share = folded ? images : 1, outputs = transposed ? kernel.at[1] * own.groups : kernel.at[0];
+    own.groups /= share;
+    own.x = folded ? fg_call_one_image(call, x, (fg_batch_axis){1, in.at[1] / share}) : x->tensor;
+    own.weights = fg_call_one_image(call, weights, (fg_batch_axis){0, folded ? kernel.at[0] / share : 0});
+    own.bias = bias ? fg_call_one_image(call, bias, (fg_batch_axis){0, folded ? outputs / share : 0})
+                    : (fg_tensor){.shape = {1, {0}}};
+    if (folded)
+        call->batch = (fg_batch_axis){1, outputs / share};
+    if (fg_tensor_size(&own.bias) && fg_tensor_size(&own.bias) != outputs / share)
+        FG_REFUSE(call, "the bias has %lld values (expected %lld)", (long long)fg_tensor_size(&own.bias),
+                  (long long)(outputs / share));
+    return own;
+}
+
+/* `count` copies of a tensor, one after another along its first axis. */
+static fg_tensor copies_of(fg_tracer *tracer, fg_tensor tensor, int64_t count) {
+    fg_list shape = tensor.shape;
+    tensor = fg_tensor_broadcast(tracer, tensor, fg_list_insert(shape, 0, count));
+    shape.at[0] *= count;
+    return fg_tensor_reshape(tracer, tensor, shape);
+}
+
+fg_tensor fg_onnx_convolution(fg_call *call) {
+    fg_tracer *tracer = call->tracer;
+    fg_list in = fg_call_input(call, 0).shape, kernel = fg_call_input(call, 1).shape;
+    bool transposed = call->entry->variant == FG_OP_TCONV;
+    if (in.count < 3 || in.count > 4 || kernel.count != in.count ||
+        fg_tensor_size(&call->inputs[0]->tensor) == 0)
+        return FG_REFUSE(call,
+                         "shapes %s and %s (expected a feature map and weights of a 1-D or 2-D convolution)",
+                         fg_list_format(in).text, fg_list_format(kernel).text);
+    fg_list taps = fg_list_remove(fg_list_remove(kernel, 0), 0);
+    conv_operands own = take_operands(call, transposed);
+    geometry given = take_geometry(call, taps);
+    if (!fg_list_equal(given.kernel, taps) || fg_tracer_failed(tracer))
+        return FG_REFUSE(call, "attribute kernel_shape is %s (expected that of the weights, %s)",
+                         fg_list_format(given.kernel).text, fg_list_format(kernel).text);
+    in = own.x.shape;
+    kernel = own.weights.shape;
+    axis_plan y = in.count == 4 ? plan_axis(&given, 0, in.at[2]) : (axis_plan){{1, 1, 1, 0}, 1, 0};
+    axis_plan x = plan_axis(&given, in.count - 3, in.at[in.count - 1]);
+
+    /* Some fold channels into the first axis. Those are further groups, all with the same weights. */
+    int64_t copies = in.at[0];
+    fg_tensor weights = fg_tensor_reshape(
+        tracer, own.weights,
+        (fg_list){5,
+                  {own.groups, kernel.at[0] / own.groups, kernel.at[1], y.window.kernel, x.window.kernel}});
+    weights = copies_of(
+        tracer, transposed ? fg_tensor_transpose(tracer, weights, (fg_list){5, {0, 2, 1, 3, 4}}) : weights,
+        copies);
+    fg_tensor bias = copies_of(
+        tracer, fg_tensor_reshape(tracer, own.bias, (fg_list){1, {fg_tensor_size(&own.bias)}}), copies);
+    fg_shape map = {in.count == 4 ? (int)in.at[2] : 1, (int)in.at[in.count - 1], (int)(copies * in.at[1])};
+    fg_conv conv = {map,
+                    {y.out, x.out, (int)(weights.shape.at[0] * weights.shape.at[1])},
+                    y.window,
+                    x.window,
+                    (int)(copies * own.groups),
+                    transposed};
+    fg_tensor result = fg_tensor_reshape(tracer, own.x, (fg_list){3, {map.channels, map.height, map.width}});
+    result = fg_tensor_convolve(tracer, result, weights, fg_tensor_size(&bias) ? &bias : NULL, conv);
+    fg_list out = {4, {copies, conv.out.channels / copies, y.out, x.out}};
+    return fg_tensor_reshape(tracer, result, in.count == 4 ? out : fg_list_remove(out, 2));
+}
+
+/* A window's mean is the mean of the means along each axis, and so is its largest value. */
+static fg_resize_table pooling_table(fg_call *call, axis_plan plan, int64_t in) {
+    fg_window window = plan.window;
+    bool counts_padding = fg_call_integer(call, "count_include_pad", 0);
+    fg_resize_table table = fg_resize_table_create(&call->tracer->builder, in, plan.out, window.kernel);
+    for (int64_t out = 0; table.data && out < plan.out; out++) {
+        fg_table_tap *taps = table.data + out * window.kernel;
+        int inside = 0, padded = 0;
+        for (int64_t tap = 0; tap < window.kernel; tap++) {
+            int64_t position = out * window.stride + tap * window.dilation - window.pad;
+            padded += position < in + plan.end_pad;
+            if (position >= 0 && position < in)
+                taps[inside++].position = (float)position;
+        }
+        for (int i = 0; i < inside; i++)
+            taps[i].weight = call->entry->variant == FG_OP_MAX_POOL
+                                 ? 1
+                                 : 1 / (float)FG_MAX(counts_padding ? padded : inside, 1);
+    }
+    return table;
+}
+
+fg_tensor fg_onnx_pool(fg_call *call) {
+    fg_tensor x = fg_tensor_prefer_channels_last(call->tracer, fg_call_input(call, 0));
+    if (x.shape.count < 3)
+        return FG_REFUSE(call, "shape %s (expected a feature map)", fg_list_format(x.shape).text);
+    geometry given = take_geometry(call, repeated(x.shape.count - 2, 0));
+    for (int axis = 2; axis < x.shape.count && fg_call_spares_batch(call, ~3u); axis++) {
+        fg_resize_table table =
+            pooling_table(call, plan_axis(&given, axis - 2, x.shape.at[axis]), x.shape.at[axis]);
+        x = fg_tensor_resize(call->tracer, (fg_op)call->entry->variant, x, axis, table);
+    }
+    return x;
+}
