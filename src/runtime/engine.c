@@ -85,8 +85,10 @@ static fg_status reserve_device(fg_worker *worker, fg_error *error) {
     fg_device_options options = settings->device;
     if (settings->encoding && delivers_to_host(settings))
         worker->encoder_backend = fg_encoder_for(backend);
-    if (worker->encoder_backend)
+    if (worker->encoder_backend) {
         options.memory = FG_MEMORY_DEVICE;
+        options.sleeps = true;
+    }
     worker->model = worker->engine->model;
     worker->image_bytes = worker->engine->image_bytes;
     worker->timed = options.timed;
