@@ -132,8 +132,8 @@ int facegen_model_channels(const facegen_model *model) {
 int facegen_model_latent_shape(const facegen_model *model, int shape[FACEGEN_MAX_AXES]) {
     if (!model || !shape)
         return 0;
-    shape[0] = model->model.latent_size;
-    return 1;
+    memcpy(shape, model->model.latent_sides, (size_t)model->model.latent_rank * sizeof *shape);
+    return model->model.latent_rank;
 }
 
 int facegen_model_range(const facegen_model *model, float *low, float *high) {

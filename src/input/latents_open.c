@@ -48,6 +48,8 @@ static fg_status find_not_whole(const fg_table *table, int min, int max, uint64_
 static fg_status open_latent_file(fg_latents *latents, fg_error *error) {
     const fg_model *model = latents->model;
     fg_table_spec spec = {.kind = FG_TABLE_LATENTS, .width = (size_t)model->latent_size};
+    for (; spec.sides.rank < model->latent_rank; spec.sides.rank++)
+        spec.sides.sizes[spec.sides.rank] = (uint64_t)model->latent_sides[spec.sides.rank];
     return fg_table_open(latents->options.path, &spec, &latents->file, error);
 }
 

@@ -23,6 +23,9 @@ static fg_model_options model_options(const fg_input_settings *settings) {
     memcpy(options.latent_sides, settings->latent_shape, sizeof options.latent_sides);
     while (options.latent_rank < FG_MAX_AXES && options.latent_sides[options.latent_rank] > 0)
         options.latent_rank++;
+    options.latent_sides_are_hint = options.latent_rank == 0 && settings->latents;
+    if (options.latent_sides_are_hint)
+        fg_latents_peek_sides(settings->latents, &options.latent_rank, options.latent_sides);
     return options;
 }
 
