@@ -136,10 +136,12 @@ int facegen_model_latent_shape(const facegen_model *model, int shape[FACEGEN_MAX
     return model->model.latent_rank;
 }
 
-int facegen_model_range(const facegen_model *model, float *low, float *high) {
+int facegen_model_range(const facegen_model *model, float *low, float *high, int *is_guess) {
     FG_TRY(require(model, "model"));
     FG_TRY(require(low, "low"));
     FG_TRY(require(high, "high"));
+    FG_TRY(require(is_guess, "is_guess"));
+    *is_guess = !model->model.range_is_known;
     *low = model->model.low;
     *high = model->model.high;
     return FG_OK;

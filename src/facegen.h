@@ -98,8 +98,8 @@ FACEGEN_API int facegen_model_channels(const facegen_model *model);
 /* Returns the number of the latent's axes after the batch, and stores their sides. */
 FACEGEN_API int facegen_model_latent_shape(const facegen_model *model, int shape[FACEGEN_MAX_AXES]);
 
-/* Stores the values that become the bytes 0 and 255. */
-FACEGEN_API int facegen_model_range(const facegen_model *model, float *low, float *high);
+/* Stores the values that become the bytes 0 and 255, and whether they are only a guess. */
+FACEGEN_API int facegen_model_range(const facegen_model *model, float *low, float *high, int *is_guess);
 
 /* Nonzero if scaling a latent does not change its image, as in StyleGAN. */
 FACEGEN_API int facegen_model_normalizes_latent(const facegen_model *model);

@@ -1,4 +1,4 @@
-"""--input, --latent-shape and --model-output, in the program and in Python; noise by index; files that change."""
+"""Further inputs, latent shapes and outputs in the program and in Python; noise; files that change."""
 
 import contextlib
 import json
@@ -204,7 +204,17 @@ def test_truncating_a_normalised_latent_gets_a_warning(program, tmp_path):
     assert "--truncate" not in program(*model).stderr
 
 
-@pytest.mark.filterwarnings("ignore:.*range")
+def test_python_warns_of_a_guessed_range_that_does_not_fit(tmp_path, device, recwarn):
+    facegen, path = import_package(), tmp_path / "noisy.onnx"
+    save(path, NOISY)
+    facegen.Generator(path, devices=device, value_range=(-1, 1)).sample(20)
+    facegen.Generator(path, devices=device).sample(20, dtype="float32")
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"value_range=\(-1.0, 1.0\) was assumed"):
+        facegen.Generator(path, devices=device).sample(20)
+
+
+@pytest.mark.filterwarnings("ignore:.*value_range")
 def test_in_python(echo, tmp_path, device):
     facegen = import_package()
     generator = facegen.Generator(

@@ -75,6 +75,17 @@ def test_a_module_in_training_is_exported_and_left_as_it_was(program, tmp_path):
     )
 
 
+def test_one_hot_labels_further_inputs_and_noise():
+    module = Small(lambda values, label, psi: (values + label @ torch.linspace(0, 1, 5)[:, None]) * psi)
+    options = {"class_count": 5, "one_hot": True, "inputs": {"psi": [0.9]}, "devices": "cpu"}
+    generator = facegen.Generator.from_torch(module, (8,), **options)
+    latents, psi = torch.randn(5, 8), torch.rand(5, 1)
+    expected = module(latents, torch.eye(5), psi).detach().permute(0, 2, 3, 1)
+    np.testing.assert_allclose(generator(latents, inputs={"psi": psi}, dtype="float32"), expected, atol=1e-5)
+    with pytest.warns(UserWarning, match="draws random noise"):
+        facegen.Generator.from_torch(Small(lambda values: values + torch.randn_like(values)), (8,))
+
+
 def test_an_export_that_differs_says_where():
     module = Small(lambda values: values * 2 if len(values) == 1 else values)
     with pytest.raises(

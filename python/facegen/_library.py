@@ -103,7 +103,7 @@ for _name, _result, _arguments in [
     ("model_width", c_int, [c_void_p]),
     ("model_channels", c_int, [c_void_p]),
     ("model_latent_shape", c_int, [c_void_p, POINTER(c_int)]),
-    ("model_range", c_int, [c_void_p, POINTER(c_float), POINTER(c_float)]),
+    ("model_range", c_int, [c_void_p, POINTER(c_float), POINTER(c_float), POINTER(c_int)]),
     ("model_normalizes_latent", c_int, [c_void_p]),
     ("model_input", c_char_p, [c_void_p, c_int, POINTER(c_int)]),
     ("model_note", c_char_p, [c_void_p, c_int, POINTER(c_int)]),

@@ -1,5 +1,6 @@
 """The generator: a model, and the devices that it runs on."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -33,6 +34,7 @@ from ._library import (
 from ._memory import Memory
 
 BUNDLED_NETWORK = Path(__file__).parent / "data" / "network.bin"
+MAX_CLIPPED_SHARE, MIN_SPREAD = 0.25, 160  # of the bytes of images whose range was guessed right
 
 
 class Generator:
@@ -108,8 +110,8 @@ class Generator:
         )
         self.class_count = library.facegen_model_class_count(model)
         self.inputs = dict(self._listed(library.facegen_model_input))
-        check(library.facegen_model_range(model, low, high))
-        self.value_range = (low.value, high.value)
+        check(library.facegen_model_range(model, low, high, is_guess := c_int()))
+        self.value_range, self._range_is_unchecked = (low.value, high.value), bool(is_guess)
         self.notes = []
         for text, is_warning in self._listed(library.facegen_model_note):
             self.notes.append(text)
@@ -270,7 +272,22 @@ class Generator:
 
         devices = str(images.gpu) if self.devices == "auto" and images.gpu is not None else self.devices
         self._engines.run(PIXEL_TYPES[str(images.dtype)], devices, count, part)
+        if self._range_is_unchecked and images.dtype == np.uint8 and count > 0:
+            self._check_range(images)
         return out
+
+    def _check_range(self, images: Memory) -> None:
+        """Looks once at a few images for signs that the guessed range is wrong."""
+        self._range_is_unchecked = False
+        shape = (min(images.shape[0], 16), *self.image_shape)
+        pixels = dataclasses.replace(images, owner=None, shape=shape, strides=None).to_numpy()
+        clipped = np.mean((pixels == 0) | (pixels == 255))
+        if clipped > MAX_CLIPPED_SHARE or np.ptp(pixels) < MIN_SPREAD:
+            warnings.warn(
+                f"the model does not bound its values, so value_range={self.value_range} was assumed; the "
+                f"first images have bytes from {pixels.min()} to {pixels.max()}, with {clipped:.0%} clipped",
+                stacklevel=4,
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as one file, for `facegen generate --model`. Options are not part of it."""
