@@ -6,7 +6,8 @@
 
 enum {
     BAND_PIXELS = 512,     /* pixels that meet one block of weights: enough to pay for fetching it */
-    BAND_SUMS = 1 << 18,   /* floats of sums in one call, unless a single image has more */
+    BAND_SUMS = 1 << 18,   /* floats of sums at a time, unless a slice of MIN_SLICE_SPANS has more */
+    MIN_SLICE_SPANS = 4,   /* a slice is at least this many kernels high, so that its margin costs little */
     MAX_SUMS = 1 << 30,    /* offsets into the sums are 32 bits */
     MAX_MARGIN_FACTOR = 8, /* beyond this, most of the work would land in the margin */
     HUGE_PAGE = 2 << 20,
@@ -80,13 +81,15 @@ static void include_taps(fg_interval *range, fg_window window, int in_size, int 
 static fg_panel lay_out_panel(const fg_scatter *scatter, size_t first_line, int lines) {
     const fg_conv *conv = &scatter->conv;
     size_t channels = (size_t)conv->out.channels;
-    fg_panel panel = {.rows = {conv->in.height, 0}, .columns = {conv->in.width, 0}, .lines = lines};
+    fg_panel panel = {.tap_rows = {place_line(scatter, first_line).tap_y, 0},
+                      .columns = {conv->in.width, 0},
+                      .lines = lines};
     for (int i = 0; i < lines; i++) {
         line_place place = place_line(scatter, first_line + (size_t)i);
         panel.offsets[i] = (uint32_t)((size_t)(place.tap_y * conv->y.dilation) * scatter->sums_row +
                                       (size_t)(place.tap_x * conv->x.dilation) * channels + place.start);
         int last = FG_MIN((int)((place.start + FG_LINE - 1) / channels), scatter->run_taps - 1);
-        include_taps(&panel.rows, conv->y, conv->in.height, conv->out.height, place.tap_y, place.tap_y);
+        panel.tap_rows.end = place.tap_y + 1;
         include_taps(&panel.columns, conv->x, conv->in.width, conv->out.width,
                      place.tap_x + (int)(place.start / channels), place.tap_x + last);
     }
@@ -109,10 +112,8 @@ bool fg_scatter_create(fg_scatter *scatter, const fg_conv *conv, bool sparse) {
     scatter->run_taps = as.x.dilation == 1 ? as.x.kernel : 1;
     scatter->run_lines = (int)FG_CEIL_DIV((size_t)scatter->run_taps * channels, FG_LINE);
     scatter->sums_row = sums_side(as.x, as.in.width, as.out.width) * channels;
-    scatter->sums_size =
-        FG_ROUND_UP(sums_side(as.y, as.in.height, as.out.height) * scatter->sums_row, FG_LINE) + FG_LINE;
-    scatter->origin = sums_position(scatter, -as.y.pad, -as.x.pad);
-    scatter->crop = sums_position(scatter, as.y.pad, as.x.pad);
+    scatter->slice_rows =
+        FG_MIN(FG_MAX((int)(BAND_SUMS / scatter->sums_row), MIN_SLICE_SPANS * span(as.y)), as.out.height);
 
     size_t lines = (size_t)(as.y.kernel * as.x.kernel / scatter->run_taps) * (size_t)scatter->run_lines;
     scatter->panel_count = FG_CEIL_DIV(lines, FG_PANEL_LINES);
@@ -172,86 +173,150 @@ static size_t input_pixels(const fg_scatter *scatter) {
     return (size_t)scatter->conv.in.height * (size_t)scatter->conv.in.width;
 }
 
-static size_t mask_count(const fg_scatter *scatter) {
-    return input_pixels(scatter) * FG_CEIL_DIV((size_t)scatter->conv.in.channels, FG_BLOCK_CHANNELS);
+static size_t channel_blocks(const fg_scatter *scatter) {
+    return FG_CEIL_DIV((size_t)scatter->conv.in.channels, FG_BLOCK_CHANNELS);
 }
 
-/* The parts of the scratch memory: sums_size floats for each image, its masks, and a site for each pixel. */
-typedef struct {
-    float *sums;
-    uint64_t *masks;
-    fg_site *sites;
-} scratch_parts;
+/* Floats of sums for one image, with a spare line. */
+static size_t sums_size(const fg_scatter *scatter, size_t rows) {
+    return FG_ROUND_UP(rows * scatter->sums_row, FG_LINE) + FG_LINE;
+}
 
-size_t fg_scatter_scratch_bytes(const fg_scatter *scatter) {
-    return scatter->sums_size * sizeof(float) + mask_count(scatter) * sizeof(uint64_t) +
-           input_pixels(scatter) * sizeof(fg_site);
+/* A slice's margins are each less than a kernel high. */
+static size_t max_sums_size(const fg_scatter *scatter) {
+    return sums_size(scatter, (size_t)scatter->slice_rows + 2 * (size_t)(span(scatter->conv.y) - 1));
+}
+
+/* The scratch memory holds the sums, and for each input pixel its masks and a site. */
+size_t fg_scatter_scratch_size(const fg_scatter *scatter, size_t count) {
+    size_t pixel_bytes = channel_blocks(scatter) * sizeof(uint64_t) + sizeof(fg_site);
+    return count * (max_sums_size(scatter) + input_pixels(scatter) * pixel_bytes / sizeof(float));
 }
 
 size_t fg_scatter_best_count(const fg_scatter *scatter) {
-    size_t count = FG_MIN(BAND_PIXELS / input_pixels(scatter), BAND_SUMS / scatter->sums_size);
-    return FG_MAX(count, 1);
+    const fg_conv *conv = &scatter->conv;
+    size_t sums = sums_size(scatter, sums_side(conv->y, conv->in.height, conv->out.height));
+    return FG_MAX(FG_MIN(BAND_PIXELS / input_pixels(scatter), BAND_SUMS / sums), 1);
 }
 
-/* The order of the sites within an image fixes the order of additions, so it depends on the layer alone. */
-static size_t list_sites(const fg_scatter *scatter, size_t count, fg_interval rows, fg_interval columns,
-                         fg_site *sites) {
+/* Some rows of the output of every image of a call, as a convolution of only the input rows that reach them.
+ */
+typedef struct {
+    const fg_scatter *scatter;
+    const fg_cpu_call *call;
+    fg_interval outputs, inputs;
+    fg_window y;      /* from the first of `inputs` to the first of `outputs` */
+    size_t sums_size; /* of one image */
+    size_t pixels;    /* from the first image's first input to the last one's last */
+    uint64_t *masks;
+    fg_site *sites;
+} slice;
+
+static slice lay_out_slice(const fg_scatter *scatter, const fg_cpu_call *call, fg_interval outputs) {
     const fg_conv *conv = &scatter->conv;
+    int height = outputs.end - outputs.first;
+    slice part = {
+        .scatter = scatter, .call = call, .outputs = outputs, .inputs = {conv->in.height, 0}, .y = conv->y};
+    part.y.pad += outputs.first;
+    include_taps(&part.inputs, part.y, conv->in.height, height, 0, conv->y.kernel - 1);
+    int inputs = part.inputs.end - part.inputs.first;
+    part.y.pad = inputs > 0 ? part.y.pad - part.inputs.first * conv->y.stride : 0;
+    part.sums_size = sums_size(scatter, sums_side(part.y, inputs, height));
+    part.pixels = (call->count - 1) * input_pixels(scatter) + (size_t)inputs * (size_t)conv->in.width;
+    part.masks = (uint64_t *)(call->scratch + call->count * max_sums_size(scatter));
+    part.sites = (fg_site *)(part.masks + part.pixels * channel_blocks(scatter));
+    return part;
+}
+
+/* The order of the sites within an image fixes the order of additions, so it depends on the layer alone.
+ * `rows` count from the slice's first input. */
+static size_t list_sites(const slice *part, fg_interval rows, fg_interval columns) {
+    const fg_scatter *scatter = part->scatter;
+    const fg_conv *conv = &scatter->conv;
+    size_t origin = sums_position(scatter, -part->y.pad, -conv->x.pad);
     size_t step_y = (size_t)conv->y.stride * scatter->sums_row;
     size_t step_x = (size_t)conv->x.stride * (size_t)conv->out.channels;
     /* A load that straddles a recent store waits for it. Keep such pixels apart. */
     int gap =
         step_x % FG_LINE ? (int)FG_MIN(FG_CEIL_DIV((size_t)scatter->run_lines * FG_LINE, step_x), 16) : 1;
-    fg_site *site = sites;
-    for (size_t image = 0; image < count; image++)
+    fg_site *site = part->sites;
+    for (size_t image = 0; image < part->call->count; image++)
         for (int y = rows.first; y < rows.end; y++) {
             size_t pixel = (image * (size_t)conv->in.height + (size_t)y) * (size_t)conv->in.width;
-            size_t target = image * scatter->sums_size + scatter->origin + (size_t)y * step_y;
+            size_t target = image * part->sums_size + origin + (size_t)y * step_y;
             for (int phase = 0; phase < gap; phase++)
                 for (int x = columns.first + phase; x < columns.end; x += gap)
                     *site++ =
                         (fg_site){(uint32_t)(pixel + (size_t)x), (uint32_t)(target + (size_t)x * step_x)};
         }
-    return (size_t)(site - sites);
+    return (size_t)(site - part->sites);
 }
 
-static void multiply_band(const fg_scatter *scatter, const fg_simd *simd, const scratch_parts *scratch,
-                          size_t count, fg_interval band, const float *in) {
-    int channels = scatter->conv.in.channels;
-    size_t pixels = count * input_pixels(scatter);
-    fg_block block = {.sites = scratch->sites, .pixel_stride = (size_t)channels, .sums = scratch->sums};
+static void multiply_band(const slice *part, fg_interval band, const float *in) {
+    const fg_scatter *scatter = part->scatter;
+    int channels = scatter->conv.in.channels, inputs = part->inputs.end - part->inputs.first;
+    fg_block block = {.sites = part->sites, .pixel_stride = (size_t)channels, .sums = part->call->scratch};
     for (size_t i = 0; i < scatter->panel_count; i++) {
         const fg_panel *panel = &scatter->panels[i];
-        fg_interval rows = {FG_MAX(band.first, panel->rows.first), FG_MIN(band.end, panel->rows.end)};
-        block.site_count = list_sites(scatter, count, rows, panel->columns, scratch->sites);
+        fg_interval rows = {inputs, 0};
+        include_taps(&rows, part->y, inputs, part->outputs.end - part->outputs.first, panel->tap_rows.first,
+                     panel->tap_rows.end - 1);
+        rows = (fg_interval){FG_MAX(band.first, rows.first), FG_MIN(band.end, rows.end)};
+        block.site_count = list_sites(part, rows, panel->columns);
         block.lines = panel->lines;
         block.offsets = panel->offsets;
         for (int first = 0; first < channels; first += FG_BLOCK_CHANNELS) {
             block.in = in + first;
             block.masks =
-                scatter->sparse ? scratch->masks + (size_t)first / FG_BLOCK_CHANNELS * pixels : NULL;
+                scatter->sparse ? part->masks + (size_t)first / FG_BLOCK_CHANNELS * part->pixels : NULL;
             block.weights = panel_weights(scatter, i) + (size_t)first * (size_t)panel->lines * FG_LINE;
             block.channels = FG_MIN(channels - first, FG_BLOCK_CHANNELS);
-            simd->multiply(&block);
+            part->call->simd->multiply(&block);
         }
     }
 }
 
-void fg_scatter_run(const fg_scatter *scatter, const fg_simd *simd, fg_function activation, void *memory,
-                    size_t count, const float *in, float *out) {
-    uint64_t *masks = (uint64_t *)((float *)memory + count * scatter->sums_size);
-    const scratch_parts *scratch =
-        &(scratch_parts){memory, masks, (fg_site *)(masks + count * mask_count(scatter))};
-    const fg_conv *conv = &scatter->conv;
-    if (scatter->sparse)
-        simd->find_nonzeros(in, count * input_pixels(scatter), (size_t)conv->in.channels, scratch->masks);
-    memset(scratch->sums, 0, count * scatter->sums_size * sizeof(float));
+/* If the epilogue is only a bias and an activation, a whole row counts as one pixel, so that images of three
+ * channels fill the vectors. */
+static void finish_slice(const slice *part) {
+    const fg_scatter *scatter = part->scatter;
+    fg_cpu_call call = *part->call;
+    fg_node node = *call.node;
+    node.out = scatter->conv.out;
+    call.node = &node;
+    if (fg_node_is_plain(&node)) {
+        node.out = (fg_shape){node.out.height, 1, (int)output_row(scatter)};
+        call.operands[FG_OPERAND_BIAS] = scatter->bias;
+    }
+    const float *sums = call.scratch + sums_position(scatter, part->y.pad, scatter->conv.x.pad);
+    for (size_t image = 0; image < call.count; image++)
+        for (int y = part->outputs.first; y < part->outputs.end; y++) {
+            const float *row =
+                sums + image * part->sums_size + (size_t)(y - part->outputs.first) * scatter->sums_row;
+            fg_finish_row(&call, image, y, row);
+        }
+}
+
+/* Bands start at the same rows of the image in every slice, which keeps the order of additions. */
+static void run_slice(const slice *part) {
+    const fg_conv *conv = &part->scatter->conv;
+    const fg_cpu_call *call = part->call;
+    const float *in =
+        call->operands[FG_OPERAND_A] + (ptrdiff_t)part->inputs.first * conv->in.width * conv->in.channels;
+    if (part->scatter->sparse)
+        call->simd->find_nonzeros(in, part->pixels, (size_t)conv->in.channels, part->masks);
+    memset(call->scratch, 0, call->count * part->sums_size * sizeof(float));
     int band_rows = FG_MAX(BAND_PIXELS / conv->in.width, 1);
-    for (int y = 0; y < conv->in.height; y += band_rows)
-        multiply_band(scatter, simd, scratch, count, (fg_interval){y, y + band_rows}, in);
-    for (size_t image = 0; image < count; image++) {
-        const float *sums = scratch->sums + image * scatter->sums_size + scatter->crop;
-        for (int y = 0; y < conv->out.height; y++, sums += scatter->sums_row, out += output_row(scatter))
-            simd->activate(activation, sums, scatter->bias, output_row(scatter), out);
+    for (int y = -(part->inputs.first % band_rows); y < part->inputs.end - part->inputs.first; y += band_rows)
+        multiply_band(part, (fg_interval){y, y + band_rows}, in);
+    finish_slice(part);
+}
+
+void fg_scatter_run(const fg_scatter *scatter, const fg_cpu_call *call) {
+    fg_index_range rows = fg_call_part(call, (size_t)scatter->conv.out.height);
+    for (int y = (int)rows.first; y < (int)rows.end; y += scatter->slice_rows) {
+        slice part =
+            lay_out_slice(scatter, call, (fg_interval){y, FG_MIN(y + scatter->slice_rows, (int)rows.end)});
+        run_slice(&part);
     }
 }

@@ -13,9 +13,11 @@ enum {
 #ifdef __aarch64__
     SPARSE_VECTORS = 16,
     DENSE_VECTORS = 8,
+    GEMM_VECTORS = 4,
 #else
     SPARSE_VECTORS = 8,
     DENSE_VECTORS = 3,
+    GEMM_VECTORS = 2,
 #endif
 };
 
@@ -29,11 +31,32 @@ static inline vector multiply_add(vector a, vector b, vector c) {
 #endif
 }
 
+static inline vector larger(vector a, vector b) {
+    for (int lane = 0; lane < LANES; lane++)
+        b[lane] = FG_MAX(a[lane], b[lane]);
+    return b;
+}
+
+static inline vector smaller(vector a, vector b) {
+    for (int lane = 0; lane < LANES; lane++)
+        b[lane] = FG_MIN(a[lane], b[lane]);
+    return b;
+}
+
 static inline uint64_t nonzero_bits(vector values) {
     uint64_t bits = 0;
     for (int lane = 0; lane < LANES; lane++)
         bits |= (uint64_t)(values[lane] != 0) << lane;
     return bits;
+}
+
+static inline vector load_first(const float *from, int count) {
+    return (vector){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0};
+}
+
+static inline void store_first(float *to, vector value, int count) {
+    for (int lane = 0; lane < count; lane++)
+        to[lane] = value[lane];
 }
 
 #include "cpu/simd_body.h"
@@ -42,7 +65,7 @@ static bool supported(void) {
     return true;
 }
 
-const fg_simd fg_simd_portable = {"portable", supported, find_nonzeros, multiply, activate};
+const fg_simd fg_simd_portable = SIMD_FAMILY("portable", supported);
 
 const fg_simd *fg_simd_choose(const char *best) {
     static const fg_simd *const families[] = {

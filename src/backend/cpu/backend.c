@@ -111,8 +111,7 @@ static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg
 
 static void explain(const fg_device *device, int layer, fg_kernel_choice *choice) {
     const fg_cpu_step *step = &device->plan.steps[fg_model_first_layer(device->plan.model) + layer];
-    *choice = (fg_kernel_choice){0};
-    step->kernel->explain(step, device->plan.simd, choice);
+    fg_cpu_step_explain(step, choice);
 }
 
 static void close_device(fg_device *device) {

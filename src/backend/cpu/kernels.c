@@ -1,17 +1,40 @@
 #include "backend/cpu/kernels.h"
 
-#include "backend/sources.h"
+#include "cpu/conv_direct.h"
+#include "cpu/matmul.h"
+#include "cpu/norm.h"
+#include "cpu/plain.h"
+#include "cpu/resize.h"
+#include "cpu/winograd.h"
+
+#include <stdlib.h>
 
 enum {
     GROUP_VALUES = 1 << 18, /* in one step's maps, unless a single image has more */
+    /* A step is large from about 20 microseconds on, several times the cost of a barrier. */
+    LARGE_FLOPS = 1 << 21,
+    LARGE_VALUES = 1 << 15,
+    MIN_DIRECT_GROUP_OUTPUTS = 4,
+    SPARSE_SCATTER_KERNEL = 5,
 };
 
-static void operands_of_image(const fg_cpu_call *call, size_t image, fg_cpu_operands operands) {
-    for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
-        operands[slot] = call->operands[slot] + image * call->strides[slot];
-}
+/* A kernel with weights sets the last four, and any other the two before them. */
+typedef struct fg_cpu_kernel {
+    const char *name, *description;
+    /* Why it cannot run the node: NULL if it can, "" if it is not meant for such a node. */
+    const char *(*declines)(const fg_graph *graph, const fg_node *node);
 
-/* Zeros come from ReLU, and survive nodes that only move values. */
+    size_t (*scratch_size)(const fg_node *node);
+    void (*run)(const fg_cpu_call *call);
+
+    /* Allocates for the weights, and may change the step's count. False if memory is short. */
+    bool (*prepare)(const fg_graph *graph, const fg_conv *conv, fg_cpu_step *step);
+    size_t (*weighted_scratch_size)(const fg_conv *conv, const fg_cpu_step *step);
+    void (*pack)(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads);
+    void (*weighted_run)(const fg_cpu_step *step, const fg_cpu_call *call);
+} fg_cpu_kernel;
+
+/* Zeros come from ReLU, and survive nodes that only move or scale values. */
 static bool has_sparse_input(const fg_graph *graph, const fg_node *node) {
     while ((node = fg_value_producer(graph, node->operands[FG_OPERAND_A].value))) {
         if (node->epilogue.activation.kind != FG_FUNCTION_NONE)
@@ -22,102 +45,224 @@ static bool has_sparse_input(const fg_graph *graph, const fg_node *node) {
     return false;
 }
 
-static const char *scatter_declines(const fg_graph *graph, const fg_node *node) {
+/* The vector kernels read past a map's end, and only computed maps have spare floats there. */
+static const char *constant_input_declines(const fg_graph *graph, const fg_node *node) {
+    return fg_value_is_constant(graph, node->operands[FG_OPERAND_A].value) ? "its input is a constant" : NULL;
+}
+
+static const char *packing_declines(const fg_graph *graph, const fg_node *node) {
     if (!fg_node_has_weights(node))
         return "";
     if (!fg_value_is_constant(graph, node->operands[FG_OPERAND_B].value))
         return "each image has weights of its own";
+    return constant_input_declines(graph, node);
+}
+
+static const float *weights_of(const fg_model *model, const fg_cpu_step *step) {
+    return fg_model_constant(model, step->node->operands[FG_OPERAND_B]);
+}
+
+/* The bundled network's layers stay with the scatter kernel, since their bytes must not change. */
+static const char *winograd_declines(const fg_graph *graph, const fg_node *node) {
+    const char *reason = node->op == FG_OP_DENSE ? "" : packing_declines(graph, node);
+    if (reason)
+        return reason;
+    if (node->op == FG_OP_TCONV && node->y.kernel == SPARSE_SCATTER_KERNEL && has_sparse_input(graph, node))
+        return "";
     fg_conv conv = fg_node_conv(node);
+    return fg_winograd_declines(&conv);
+}
+
+static bool winograd_prepare(const fg_graph *graph, const fg_conv *conv, fg_cpu_step *step) {
+    (void)graph;
+    step->count = FG_MAX(step->count, fg_winograd_best_count(conv));
+    return (step->weights = fg_allocate_lines(fg_winograd_packed_size(step->simd, conv)));
+}
+
+static size_t winograd_scratch_size(const fg_conv *conv, const fg_cpu_step *step) {
+    (void)step;
+    return fg_winograd_scratch_size(conv);
+}
+
+static void winograd_pack(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads) {
+    fg_winograd_pack(step->simd, conv, weights_of(model, step), step->weights, threads);
+}
+
+static void winograd_run(const fg_cpu_step *step, const fg_cpu_call *call) {
+    fg_winograd_run(call, step->weights);
+}
+
+/* It gains where it can skip zeros, or fill a vector with the taps of a few channels. */
+static const char *scatter_declines(const fg_graph *graph, const fg_node *node) {
+    const char *reason = packing_declines(graph, node);
+    if (reason)
+        return reason;
+    fg_conv conv = fg_node_conv(node);
+    bool narrow = conv.out.channels < FG_LINE;
+    if (node->op != FG_OP_DENSE && (narrow ? conv.x.kernel == 1 : !has_sparse_input(graph, node)))
+        return "";
+    if ((size_t)graph->values[node->operands[FG_OPERAND_A].value].size != fg_shape_size(conv.in))
+        return "its input is a part of a larger value";
     return fg_scatter_declines(&conv);
 }
 
-static bool scatter_prepare(const fg_graph *graph, fg_cpu_step *step) {
-    fg_conv conv = fg_node_conv(step->node);
-    if (!fg_scatter_create(&step->scatter, &conv, has_sparse_input(graph, step->node)))
+static bool scatter_prepare(const fg_graph *graph, const fg_conv *conv, fg_cpu_step *step) {
+    if (!fg_scatter_create(&step->scatter, conv, has_sparse_input(graph, step->node)))
         return false;
     step->count = fg_scatter_best_count(&step->scatter);
-    step->scratch_bytes = fg_scatter_scratch_bytes(&step->scatter);
     return true;
 }
 
-static void scatter_pack(const fg_model *model, const fg_cpu_step *step, int threads) {
-    const fg_node *node = step->node;
-    fg_scatter_pack(
-        &step->scatter, fg_model_constant(model, node->operands[FG_OPERAND_B]),
-        fg_node_has(node, FG_OPERAND_BIAS) ? fg_model_constant(model, node->operands[FG_OPERAND_BIAS]) : NULL,
-        threads);
+static size_t scatter_scratch_size(const fg_conv *conv, const fg_cpu_step *step) {
+    (void)conv;
+    return fg_scatter_scratch_size(&step->scatter, step->count);
 }
 
-/* Its constant scale is in the weights, so the epilogue goes on after the bias. */
+static void scatter_pack(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads) {
+    (void)conv;
+    const fg_node *node = step->node;
+    const float *bias =
+        fg_node_has(node, FG_OPERAND_BIAS) ? fg_model_constant(model, node->operands[FG_OPERAND_BIAS]) : NULL;
+    fg_scatter_pack(&step->scatter, weights_of(model, step), bias, threads);
+}
+
 static void scatter_run(const fg_cpu_step *step, const fg_cpu_call *call) {
-    const fg_node *node = step->node;
-    bool plain = fg_node_is_plain(node);
-    fg_scatter_run(&step->scatter, call->simd,
-                   plain ? node->epilogue.activation : (fg_function){FG_FUNCTION_NONE, 0, 0}, call->scratch,
-                   call->count, call->operands[FG_OPERAND_A], call->out);
-    for (size_t image = 0; !plain && image < call->count; image++) {
-        fg_cpu_operands operands;
-        operands_of_image(call, image, operands);
-        float *out = call->out + image * fg_shape_size(node->out);
-        fg_plain_epilogue(node, FG_OPERAND_IMAGE_SCALE, call->simd, operands, out, out);
-    }
+    fg_scatter_run(&step->scatter, call);
 }
 
-static void scatter_explain(const fg_cpu_step *step, const fg_simd *simd, fg_kernel_choice *choice) {
-    bool sparse = step->scatter.sparse;
-    snprintf(choice->kernel, sizeof choice->kernel, "scatter_%s_%s", sparse ? "sparse" : "dense", simd->name);
-    snprintf(choice->reason, sizeof choice->reason,
-             sparse ? "skips the zeros that ReLU leaves" : "its input does not come from ReLU");
+static const char *direct_declines(const fg_graph *graph, const fg_node *node) {
+    const char *reason = packing_declines(graph, node);
+    if (reason)
+        return reason;
+    fg_conv conv = fg_node_conv(node);
+    bool narrow = conv.groups > 1 && conv.out.channels / conv.groups < MIN_DIRECT_GROUP_OUTPUTS;
+    return narrow ? "its groups have too few channels for a matrix product" : NULL;
 }
 
-static const char *plain_declines(const fg_graph *graph, const fg_node *node) {
-    (void)graph, (void)node;
-    return NULL;
-}
-
-static bool plain_prepare(const fg_graph *graph, fg_cpu_step *step) {
+static bool direct_prepare(const fg_graph *graph, const fg_conv *conv, fg_cpu_step *step) {
     (void)graph;
-    step->count = FG_CEIL_DIV(GROUP_VALUES, fg_shape_size(step->node->out));
-    step->scratch_bytes = fg_plain_scratch(step->node) * sizeof(float);
-    return true;
+    return (step->weights = fg_allocate_lines(fg_direct_packed_size(step->simd, conv)));
 }
 
-static void plain_run(const fg_cpu_step *step, const fg_cpu_call *call) {
-    for (size_t image = 0; image < call->count; image++) {
-        fg_cpu_operands operands;
-        operands_of_image(call, image, operands);
-        float *out = call->out + image * fg_shape_size(step->node->out);
-        if (step->node->op <= FG_OP_NOISE)
-            fg_source_values(call->model, step->node, call->batch, call->first + image, out);
-        else
-            fg_plain_node(step->node, call->simd, operands, call->scratch, out);
-    }
+static size_t direct_scratch_size(const fg_conv *conv, const fg_cpu_step *step) {
+    (void)step;
+    return fg_direct_scratch_size(conv);
 }
 
-static void plain_explain(const fg_cpu_step *step, const fg_simd *simd, fg_kernel_choice *choice) {
-    (void)simd;
-    snprintf(choice->kernel, sizeof choice->kernel, "%s_plain", fg_op_name(step->node->op));
-    snprintf(choice->reason, sizeof choice->reason, "%s",
-             step->declined ? step->declined : "one pass over the map");
+static void direct_pack(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads) {
+    (void)threads;
+    fg_direct_pack(step->simd, conv, weights_of(model, step), step->weights);
 }
 
-/* Fastest first. The last takes every node. */
+static void direct_run(const fg_cpu_step *step, const fg_cpu_call *call) {
+    fg_shape out = fg_node_epilogue_shape(step->node);
+    fg_direct_run(call, step->weights, (fg_rectangle){0, out.height, 0, out.width});
+}
+
+static const char *resize_declines(const fg_graph *graph, const fg_node *node) {
+    return node->op == FG_OP_RESIZE || node->op == FG_OP_MAX_POOL ? constant_input_declines(graph, node) : "";
+}
+
+static const char *matmul_declines(const fg_graph *graph, const fg_node *node) {
+    (void)graph;
+    return node->op == FG_OP_MATMUL || node->op == FG_OP_ATTENTION ? NULL : "";
+}
+
+static const char *norm_declines(const fg_graph *graph, const fg_node *node) {
+    (void)graph;
+    return node->op == FG_OP_INSTANCE_NORM ? NULL : "";
+}
+
+/* Fastest first. The last takes every node that is left. */
 static const fg_cpu_kernel kernels[] = {
-    {.declines = scatter_declines,
+    {.name = "winograd",
+     .description = "tiles of 4 x 4 outputs, with a quarter to a half of the products",
+     .declines = winograd_declines,
+     .prepare = winograd_prepare,
+     .weighted_scratch_size = winograd_scratch_size,
+     .pack = winograd_pack,
+     .weighted_run = winograd_run},
+    {.name = "scatter",
+     .declines = scatter_declines,
      .prepare = scatter_prepare,
+     .weighted_scratch_size = scatter_scratch_size,
      .pack = scatter_pack,
-     .run = scatter_run,
-     .explain = scatter_explain},
-    {.declines = plain_declines, .prepare = plain_prepare, .run = plain_run, .explain = plain_explain},
+     .weighted_run = scatter_run},
+    {.name = "direct",
+     .description = "a matrix product",
+     .declines = direct_declines,
+     .prepare = direct_prepare,
+     .weighted_scratch_size = direct_scratch_size,
+     .pack = direct_pack,
+     .weighted_run = direct_run},
+    {.name = "separable",
+     .description = "along the height, then along the width",
+     .declines = resize_declines,
+     .scratch_size = fg_resize_scratch_size,
+     .run = fg_resize_run},
+    {.name = "matmul",
+     .description = "a block of rows at a time",
+     .declines = matmul_declines,
+     .scratch_size = fg_matmul_scratch_size,
+     .run = fg_matmul_run},
+    {.name = "norm",
+     .description = "two passes over the map",
+     .declines = norm_declines,
+     .scratch_size = fg_norm_scratch_size,
+     .run = fg_norm_run},
+    {.description = "one pass over the map", .scratch_size = fg_plain_scratch_size, .run = fg_plain_run},
 };
 
-bool fg_cpu_step_create(const fg_graph *graph, const fg_node *node, fg_cpu_step *step) {
-    *step = (fg_cpu_step){.node = node, .kernel = kernels};
-    for (const char *reason; (reason = step->kernel->declines(graph, node)); step->kernel++)
+bool fg_cpu_step_create(const fg_graph *graph, const fg_node *node, const fg_simd *simd, fg_cpu_step *step) {
+    size_t values = FG_MAX(fg_shape_size(node->in), fg_shape_size(node->out));
+    *step = (fg_cpu_step){.node = node,
+                          .simd = simd,
+                          .kernel = kernels,
+                          .count = FG_CEIL_DIV(GROUP_VALUES, fg_shape_size(node->out)),
+                          .is_large = node->op > FG_OP_NOISE &&
+                                      (values >= LARGE_VALUES || fg_node_flops(node) >= LARGE_FLOPS)};
+    for (const char *reason; step->kernel->declines && (reason = step->kernel->declines(graph, node));
+         step->kernel++)
         step->declined = *reason ? reason : step->declined;
-    return step->kernel->prepare(graph, step);
+    fg_conv conv = fg_node_conv(node);
+    return !step->kernel->prepare || step->kernel->prepare(graph, &conv, step);
 }
 
 void fg_cpu_step_free(fg_cpu_step *step) {
     fg_scatter_free(&step->scatter);
+    free(step->weights);
+}
+
+size_t fg_cpu_step_scratch_size(const fg_cpu_step *step) {
+    fg_conv conv = fg_node_conv(step->node);
+    const fg_cpu_kernel *kernel = step->kernel;
+    return kernel->run ? kernel->scratch_size(step->node) : kernel->weighted_scratch_size(&conv, step);
+}
+
+void fg_cpu_step_pack(const fg_model *model, const fg_cpu_step *step, int threads) {
+    fg_conv conv = fg_node_conv(step->node);
+    if (step->kernel->pack)
+        step->kernel->pack(model, &conv, step, threads);
+}
+
+void fg_cpu_step_run(const fg_cpu_step *step, const fg_cpu_call *call) {
+    if (step->kernel->run)
+        step->kernel->run(call);
+    else
+        step->kernel->weighted_run(step, call);
+}
+
+void fg_cpu_step_explain(const fg_cpu_step *step, fg_kernel_choice *choice) {
+    const fg_cpu_kernel *kernel = step->kernel;
+    const char *variant = "", *reason = step->declined ? step->declined : kernel->description;
+    if (kernel->prepare == scatter_prepare) {
+        variant = step->scatter.sparse ? "_sparse" : "_dense";
+        reason =
+            step->scatter.sparse ? "skips the zeros that ReLU leaves" : "its input does not come from ReLU";
+    }
+    if (kernel->name)
+        snprintf(choice->kernel, sizeof choice->kernel, "%s%s_%s", kernel->name, variant, step->simd->name);
+    else
+        snprintf(choice->kernel, sizeof choice->kernel, "%s_plain", fg_op_name(step->node->op));
+    snprintf(choice->reason, sizeof choice->reason, "%s", reason);
 }

@@ -2,7 +2,10 @@
  *
  * A thread takes a group of images through the whole graph, so threads never wait for each other. Early nodes
  * have large weights and small maps, and take the group at once. Later ones take fewer images at a time, and
- * each such part goes on to the end while it is still in the cache. */
+ * each such part goes on to the end while it is still in the cache.
+ *
+ * Images that are too few to keep the threads busy are made by all threads together, as a team: they share
+ * each large node and wait for each other after it. */
 #ifndef FG_BACKEND_CPU_PLAN_H
 #define FG_BACKEND_CPU_PLAN_H
 
@@ -10,7 +13,9 @@
 #include "backend/memory_plan.h"
 
 typedef struct {
-    char *arena;
+    char
+        *arena; /* the maps; NULL for a thread that only ever helps in the team, which uses the first arena */
+    float *scratch;
     size_t *firsts;  /* for each step, the position in the batch of the first image that its buffer holds */
     double *seconds; /* spent in each step, on a timed plan */
 } fg_cpu_worker;
@@ -18,12 +23,12 @@ typedef struct {
 typedef struct {
     const fg_model *model;
     fg_device_options options; /* with `threads` filled in */
-    const fg_simd *simd;
+    bool has_large_steps;
     int step_count;
     fg_cpu_step *steps;     /* one for each node */
-    fg_live_range *buffers; /* each step's output, then each step's scratch memory */
-    int worker_count;
-    fg_cpu_worker *workers;
+    fg_live_range *buffers; /* each step's output */
+    int worker_count, arena_count;
+    fg_cpu_worker *workers; /* one for each thread */
 } fg_cpu_plan;
 
 /* Free the plan whether or not these succeed. */
