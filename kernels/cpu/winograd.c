@@ -12,7 +12,7 @@ enum {
     TAPS = 3,
     MAX_PHASES = 2,
     MIN_TILES = 4,
-    MIN_INPUT_CHANNELS = 16,
+    MIN_CHANNELS = 16,
     BLOCK_TILES = 8 * FG_GEMM_ROWS, /* on Zen 3, half or twice as many were no faster */
     BLOCK_CHANNELS = FG_GEMM_BLOCK_COLUMNS,
     PRODUCTS_STRIDE =
@@ -96,7 +96,7 @@ const char *fg_winograd_declines(const fg_conv *conv) {
     if (conv->groups != 1 || plan.phases == 0)
         return "Winograd's tiles take one group, stride 1 or a transposed stride of 2, and 3 x 3 inputs an "
                "output";
-    if (plan.tiles < MIN_TILES || conv->in.channels < MIN_INPUT_CHANNELS)
+    if (plan.tiles < MIN_TILES || FG_MIN(conv->in.channels, conv->out.channels) < MIN_CHANNELS)
         return "Winograd's transforms do not pay on so small a map or so few channels";
     double direct = (double)fg_shape_pixels(conv->out) * conv->y.kernel * conv->x.kernel / plan.phases;
     return 1.5 * (double)plan.tiles * plan.matrices > direct ? "Winograd's tiles would save too few products"

@@ -64,7 +64,8 @@ static const float *weights_of(const fg_model *model, const fg_cpu_step *step) {
 
 /* The bundled network's layers stay with the scatter kernel, since their bytes must not change. */
 static const char *winograd_declines(const fg_graph *graph, const fg_node *node) {
-    const char *reason = node->op == FG_OP_DENSE ? "" : packing_declines(graph, node);
+    const char *reason =
+        node->op == FG_OP_DENSE || node->y.kernel * node->x.kernel == 1 ? "" : packing_declines(graph, node);
     if (reason)
         return reason;
     if (node->op == FG_OP_TCONV && node->y.kernel == SPARSE_SCATTER_KERNEL && has_sparse_input(graph, node))
@@ -92,14 +93,15 @@ static void winograd_run(const fg_cpu_step *step, const fg_cpu_call *call) {
     fg_winograd_run(call, step->weights);
 }
 
-/* It gains where it can skip zeros, or fill a vector with the taps of a few channels. */
+/* On an ordinary convolution it beats the direct kernel only where it can skip zeros, or fill a vector with
+ * the taps of a few channels. */
 static const char *scatter_declines(const fg_graph *graph, const fg_node *node) {
     const char *reason = packing_declines(graph, node);
     if (reason)
         return reason;
     fg_conv conv = fg_node_conv(node);
     bool narrow = conv.out.channels < FG_LINE;
-    if (node->op != FG_OP_DENSE && (narrow ? conv.x.kernel == 1 : !has_sparse_input(graph, node)))
+    if (node->op == FG_OP_CONV && (narrow ? conv.x.kernel == 1 : !has_sparse_input(graph, node)))
         return "";
     if ((size_t)graph->values[node->operands[FG_OPERAND_A].value].size != fg_shape_size(conv.in))
         return "its input is a part of a larger value";
