@@ -54,15 +54,23 @@ def table_row(name: str, path: Path, options: argparse.Namespace) -> list[str]:
         pytorch = max(best_rate(net, options, net.to(memory_format=layout)) for layout in layouts)
     runtime = runtime_rate(net, path, options)
     result = bench(path, options)
-    ours, alone = result["host_images_per_second"], bench(path, options, "--batch", 1)["host_images_per_second"]
+    ours, alone = (
+        result["host_images_per_second"],
+        bench(path, options, "--batch", 1)["host_images_per_second"],
+    )
     ratio, error = f"{ours / max(pytorch, runtime):.1f}×", f"{result['max_abs_error']:.1e}"
     return [name, rounded(pytorch), rounded(runtime), rounded(ours), ratio, error, rounded(alone)]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
-        "names", nargs="*", default=["stylegan2-64", "biggan-64", "sngan-32"], help=f"of {', '.join(GENERATORS)}"
+        "names",
+        nargs="*",
+        default=["stylegan2-64", "biggan-64", "sngan-32"],
+        help=f"of {', '.join(GENERATORS)}",
     )
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="default: %(default)s")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 4, 16], help="that the peers try")
@@ -70,7 +78,13 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=ROOT / "build/facegen")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    header = [f"Images/s, {options.threads} threads", "PyTorch", "ONNX Runtime", "facegen", "Against the best"]
+    header = [
+        f"Images/s, {options.threads} threads",
+        "PyTorch",
+        "ONNX Runtime",
+        "facegen",
+        "Against the best",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         rows = (table_row(name, Path(folder) / "model.onnx", options) for name in options.names)
         print_table([*header, "Largest error", "`--batch 1`"], rows)

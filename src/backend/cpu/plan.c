@@ -19,6 +19,16 @@ static fg_status out_of_memory(const char *what, fg_error *error) {
     return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for %s", what);
 }
 
+/* A batch is also what a stopped job must finish, so a thread's part is a second or two of work at most. */
+static size_t fastest_batch(const fg_cpu_plan *plan) {
+    const double thread_flops = 1e11;
+    size_t threads = (size_t)plan->options.threads;
+    size_t fitting = BATCH_VALUES / fg_shape_size(fg_model_image(plan->model)) / threads;
+    size_t affordable = (size_t)(thread_flops / FG_MAX(fg_model_flops(plan->model), 1));
+    size_t images = FG_MIN(fitting, affordable);
+    return threads * FG_MIN(GROUPS_PER_THREAD * plan->steps[0].count, FG_MAX(images, 1));
+}
+
 fg_status fg_cpu_plan_create(fg_cpu_plan *plan, const fg_model *model, const fg_device_options *options,
                              fg_batch_limits *limits, fg_error *error) {
     const fg_graph *graph = &model->graph;
@@ -36,10 +46,7 @@ fg_status fg_cpu_plan_create(fg_cpu_plan *plan, const fg_model *model, const fg_
         count = step->count = FG_MIN(count, step->count);
         plan->has_large_steps |= step->is_large;
     }
-    size_t threads = (size_t)plan->options.threads,
-           fitting = BATCH_VALUES / fg_shape_size(fg_model_image(model)) / threads;
-    *limits = (fg_batch_limits){
-        threads * FG_MIN(GROUPS_PER_THREAD * plan->steps[0].count, FG_MAX(fitting, 1)), INT32_MAX, 1};
+    *limits = (fg_batch_limits){fastest_batch(plan), INT32_MAX, 1};
     return FG_OK;
 }
 

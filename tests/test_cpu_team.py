@@ -1,0 +1,32 @@
+"""Images that are fewer than the threads are each made by all of them, which must change no byte."""
+
+import numpy as np
+import pytest
+
+from onnx_models import Graph, assert_close, generate, inspect, runtime_output
+
+
+@pytest.fixture
+def graph():
+    """Large nodes, which the threads share, between small ones, which one thread makes."""
+    graph = Graph(16)
+    graph.dense(16, 32, 16, 16).add("Relu").tconv(32, 32, strides=[2, 2], pads=[1] * 4)
+    shortcut = graph.last
+    gate = graph.node("Sigmoid", graph.node("GlobalAveragePool", shortcut))
+    graph.add("InstanceNormalization", graph.normal(32), graph.normal(32)).add("Relu")
+    graph.conv(32, 32, pads=[1] * 4).add("Mul", gate).add("Add", shortcut).add("Sin")
+    graph.add("Resize", "", [1.0, 1, 2, 2], mode="linear").conv(32, 24, (1, 1)).add("Relu")
+    return graph.conv(24, 3, pads=[1] * 4).add("Tanh")
+
+
+def test_the_graph_meets_every_kind_of_convolution(program, graph, tmp_path):
+    kernels = {layer["kernel"].split("_")[0] for layer in inspect(program, graph.save(tmp_path))["layers"]}
+    assert kernels >= {"winograd", "direct", "scatter", "norm", "separable"}
+
+
+@pytest.mark.parametrize(("count", "threads"), [(1, 2), (1, 7), (2, 3), (5, 4)])
+def test_a_team_gives_the_bytes_of_one_thread(program, graph, tmp_path, count, threads):
+    path, latents = graph.save(tmp_path), graph.latents(count)
+    alone = generate(program, path, latents, "--threads", 1, "--batch", 1)
+    assert_close(alone, runtime_output(path, z=latents))
+    assert np.array_equal(generate(program, path, latents, "--threads", threads), alone)
