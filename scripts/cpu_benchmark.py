@@ -22,9 +22,10 @@ from peers.timing import sustained_rate
 
 
 def best_rate(net: Any, options: argparse.Namespace, run: Callable[..., Any]) -> float:
+    batches: list[int] = options.batches
     return max(
         batch * sustained_rate(partial(run, *inputs_for(net, batch)), lambda _: None, options.seconds)
-        for batch in options.batches
+        for batch in batches
     )
 
 

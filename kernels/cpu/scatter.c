@@ -199,8 +199,7 @@ size_t fg_scatter_best_count(const fg_scatter *scatter) {
     return FG_MAX(FG_MIN(BAND_PIXELS / input_pixels(scatter), BAND_SUMS / sums), 1);
 }
 
-/* Some rows of the output of every image of a call, as a convolution of only the input rows that reach them.
- */
+/* Some rows of the output of a call's images, as a convolution of only the input rows that reach them. */
 typedef struct {
     const fg_scatter *scatter;
     const fg_cpu_call *call;

@@ -4,6 +4,10 @@ enum {
     RESAMPLED_VECTORS = 4, /* that share the reading of a pair */
 };
 
+INLINE vector max_or_nan(vector a, vector b) {
+    return choose(a <= splat(INFINITY), larger(a, b), a);
+}
+
 INLINE void resample_vectors(const fg_resampling *work, const float *pairs, size_t first, int count,
                              bool takes_max, float *out) {
     vector totals[RESAMPLED_VECTORS];
@@ -15,8 +19,8 @@ INLINE void resample_vectors(const fg_resampling *work, const float *pairs, size
         const float *in = work->in + (size_t)(int)pairs[0] * work->count + first;
         FOR_EACH_SUM (count, RESAMPLED_VECTORS) {
             vector value = load(in + (size_t)i * LANES);
-            totals[i] = takes_max ? choose(value != value, value, larger(value, totals[i]))
-                                  : multiply_add(splat(pairs[1]), value, totals[i]);
+            totals[i] =
+                takes_max ? max_or_nan(value, totals[i]) : multiply_add(splat(pairs[1]), value, totals[i]);
         }
     }
     FOR_EACH_SUM (count, RESAMPLED_VECTORS)

@@ -2,11 +2,9 @@
 //
 // 1. A strip's warp filters its rows into working memory, and counts their symbols.
 // 2. An image's warp builds the Huffman code. The counts then tell at which bit each strip starts and how
-// large
-//    the file is, so it allocates the file and writes what lies around the compressed data.
+//    large the file is, so it allocates the file and writes what lies around the compressed data.
 // 3. A strip's warp writes its codes. It adds its first and last word, which it shares with its neighbours,
-// and
-//    its part of the CRC by atomic XOR.
+//    and its part of the CRC by atomic XOR.
 //
 // A lane takes one 8-byte word of filtered data at a time. A strip starts at the word that holds the filter
 // type of its first row. That byte is not zero, so no run of zeros crosses from one strip into the next.

@@ -18,16 +18,17 @@ enum {
     SPARSE_SCATTER_KERNEL = 5,
 };
 
-/* A kernel with weights sets the last four, and any other the two before them. */
 typedef struct fg_cpu_kernel {
     const char *name, *description;
     /* Why it cannot run the node: NULL if it can, "" if it is not meant for such a node. */
     const char *(*declines)(const fg_graph *graph, const fg_node *node);
 
+    /* Set by a kernel that packs no weights. */
     size_t (*scratch_size)(const fg_node *node);
     void (*run)(const fg_cpu_call *call);
 
-    /* Allocates for the weights, and may change the step's count. False if memory is short. */
+    /* Set by one that does. `prepare` allocates for them and may change the step's count; it returns false if
+     * memory is short. */
     bool (*prepare)(const fg_graph *graph, const fg_conv *conv, fg_cpu_step *step);
     size_t (*weighted_scratch_size)(const fg_conv *conv, const fg_cpu_step *step);
     void (*pack)(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads);

@@ -213,8 +213,7 @@ static void run_step(thread_run *run, int index, size_t first, size_t count) {
         observer->observe(observer->context, step->node->output, i, output_of(run, index, i));
 }
 
-/* Takes `count` images through step `index` and all after it. It recurses where a step takes fewer than that.
- */
+/* Takes `count` images through step `index` and all after it. It recurses where a step takes fewer. */
 static void run_from(thread_run *run, int index, size_t first, size_t count) {
     const fg_cpu_plan *plan = run->plan;
     for (; index < plan->step_count && plan->steps[index].count >= count; index++)
@@ -233,8 +232,7 @@ static void run_from(thread_run *run, int index, size_t first, size_t count) {
     }
 }
 
-/* The images that a team makes: those of a short batch that would leave a third of the threads or more idle.
- */
+/* A team makes those images of a short batch that would leave a third of the threads or more idle. */
 static size_t count_team_images(size_t count, size_t threads) {
     size_t left_over = count % threads;
     return count < GROUPS_PER_THREAD * threads && 3 * left_over <= 2 * threads ? left_over : 0;
@@ -260,7 +258,7 @@ size_t fg_cpu_plan_run(const fg_cpu_plan *plan, const fg_batch *batch, void *ima
             size_t first = group * others / groups;
             run_from(&alone, 0, first, (group + 1) * others / groups - first);
         }
-        first_broken = FG_MIN(team.first_broken, alone.first_broken);
+        first_broken = FG_MIN(first_broken, FG_MIN(team.first_broken, alone.first_broken));
     }
     return first_broken;
 }

@@ -13,8 +13,7 @@
 #include "backend/memory_plan.h"
 
 typedef struct {
-    char
-        *arena; /* the maps; NULL for a thread that only ever helps in the team, which uses the first arena */
+    char *arena; /* the maps; NULL if the thread only helps in the team, which uses the first arena */
     float *scratch;
     size_t *firsts;  /* for each step, the position in the batch of the first image that its buffer holds */
     double *seconds; /* spent in each step, on a timed plan */
