@@ -187,10 +187,17 @@ static size_t max_sums_size(const fg_scatter *scatter) {
     return sums_size(scatter, (size_t)scatter->slice_rows + 2 * (size_t)(span(scatter->conv.y) - 1));
 }
 
-/* The scratch memory holds the sums, and for each input pixel its masks and a site. */
+/* From the first of `rows` input rows in the first image to the last of them in the last. */
+static size_t spanned_pixels(const fg_scatter *scatter, size_t count, int rows) {
+    return (count - 1) * input_pixels(scatter) + (size_t)rows * (size_t)scatter->conv.in.width;
+}
+
+/* The scratch memory holds a slice's sums, and for each input pixel its masks and a site. */
 size_t fg_scatter_scratch_size(const fg_scatter *scatter, size_t count) {
+    fg_window y = scatter->conv.y;
+    size_t pixels = spanned_pixels(scatter, count, FG_CEIL_DIV(scatter->slice_rows + span(y) - 1, y.stride));
     size_t pixel_bytes = channel_blocks(scatter) * sizeof(uint64_t) + sizeof(fg_site);
-    return count * (max_sums_size(scatter) + input_pixels(scatter) * pixel_bytes / sizeof(float));
+    return count * max_sums_size(scatter) + pixels * pixel_bytes / sizeof(float);
 }
 
 size_t fg_scatter_best_count(const fg_scatter *scatter) {
@@ -206,7 +213,7 @@ typedef struct {
     fg_interval outputs, inputs;
     fg_window y;      /* from the first of `inputs` to the first of `outputs` */
     size_t sums_size; /* of one image */
-    size_t pixels;    /* from the first image's first input to the last one's last */
+    size_t pixels;    /* spanned by the inputs */
     uint64_t *masks;
     fg_site *sites;
 } slice;
@@ -221,7 +228,7 @@ static slice lay_out_slice(const fg_scatter *scatter, const fg_cpu_call *call, f
     int inputs = part.inputs.end - part.inputs.first;
     part.y.pad = inputs > 0 ? part.y.pad - part.inputs.first * conv->y.stride : 0;
     part.sums_size = sums_size(scatter, sums_side(part.y, inputs, height));
-    part.pixels = (call->count - 1) * input_pixels(scatter) + (size_t)inputs * (size_t)conv->in.width;
+    part.pixels = spanned_pixels(scatter, call->count, inputs);
     part.masks = (uint64_t *)(call->scratch + call->count * max_sums_size(scatter));
     part.sites = (fg_site *)(part.masks + part.pixels * channel_blocks(scatter));
     return part;
