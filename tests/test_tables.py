@@ -54,6 +54,7 @@ READ = {
     ),
     "R's header": (table(NAMES, *framed([f'"{i}"' for i in range(1, 5)]), separator=" "), "as an index"),
     "a stranger among the names": (table([*NAMES[:7], "label"], *ROWS), "only 7 of these 8 names"),
+    "plain names and a note": (table([*"abcdefgh", "Note"], *[[*row, "x"] for row in ROWS]), "give no order"),
     "empty row": (table(ROWS[0], [""] * 8, *ROWS[1:]), "line 2: skipped an empty row"),
     "row in a comment": (table(ROWS[0], ["#1", *SUMS], *ROWS[1:]), "line 2: skipped a comment that looks"),
     "total beyond the count": (table([4], *ROWS, SUMS), "using the first 4"),

@@ -250,6 +250,10 @@ static fg_status apply_header(detector *top, fg_error *error) {
                      "%s: line %" PRIu64
                      ": using '%.40s' to '%.40s', though only %zu of these %zu names are numbered alike",
                      file, line, first, last, columns->numbered_count, width);
+    else if (columns->match == FG_HEADER_LEAVES_VALUES && width > 1)
+        fg_error_set(fg_notes_add(top->notes, false),
+                     "%s: line %" PRIu64 ": the names give no order: using '%.40s' to '%.40s' as they stand",
+                     file, line, first, last);
     if (columns->reordered)
         fg_error_set(fg_notes_add(top->notes, true),
                      "%s: line %" PRIu64

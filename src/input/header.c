@@ -18,7 +18,8 @@ bool fg_header_names_index(const char *name) {
     return !name[0] || strncasecmp(name, "unnamed:", 8) == 0 ||
            fg_is_one_of(
                name, strlen(name),
-               "id,index,idx,no,no.,nr,row,seed,name,file,filename,path,image,image_id,sample,sample_id");
+               "id,index,idx,no,no.,nr,row,seed,name,file,filename,path,image,image_id,sample,sample_id,"
+               "note,notes,comment,comments,remark,remarks,description");
 }
 
 /* The last run of digits is the number. */

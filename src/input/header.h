@@ -36,7 +36,7 @@ typedef struct {
 fg_status fg_header_choose_columns(const fg_line *header, const fg_table_spec *spec, fg_columns *columns,
                                    fg_error *error);
 
-/* Whether a column of this name, such as id or seed, tells rows apart rather than holding values. */
+/* Whether a column of this name, such as id, seed or note, describes its row rather than holding a value. */
 bool fg_header_names_index(const char *name);
 
 #endif
