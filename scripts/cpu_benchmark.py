@@ -32,6 +32,7 @@ def best_rate(net: Any, options: argparse.Namespace, run: Callable[..., Any]) ->
 def runtime_rate(net: Any, path: Path, options: argparse.Namespace) -> float:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options.threads
+    settings.log_severity_level = 3  # it would warn at each run that the output was declared for one image
     session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
     names = [entry.name for entry in session.get_inputs()]
 
