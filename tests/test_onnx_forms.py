@@ -59,7 +59,7 @@ FORMS = {
     "upsampling by expand and tile": (upsampled_by_expand, ["dense", "tconv"]),
     "computed shape": (computed_shape, ["dense"]),
     "normalised weights": (normalised_weights, ["dense"]),
-    "group norm": (group_norm, ["dense", "instance_norm", "affine", "gather"]),
+    "group norm": (group_norm, ["dense", "instance_norm", "elementwise", "gather"]),
     "transposed convolution of one pixel": (
         lambda g: g.add("Reshape", [-1, 6, 1, 1]).tconv(6, 8).batch_norm(8).add("Relu").tconv(8, 1, **UP),
         ["dense", "tconv"],
@@ -94,7 +94,7 @@ FORMS = {
             .add("Clip", -0.5, 0.25)
             .add("Slice", [-1], [-9], [3], [-1])
         ),
-        ["dense", "affine", "affine", "affine"],
+        ["dense", "resize"],
     ),
 }
 
@@ -223,7 +223,8 @@ def test_label(program, device, build, label_input):
     images = generate(program, path, latents, device=device, labels=LABELS)
     assert_close(images, runtime_output(path, z=latents, y=label_input))
     found = inspect(program, path)
-    assert (found["latent_size"], found["classes"], len(found["layers"])) == (6, 5, 2)
+    layers = 4 if build is label_as_a_channel else 2
+    assert (found["latent_size"], found["classes"], len(found["layers"])) == (6, 5, layers)
 
 
 @pytest.mark.parametrize("shape", [(5, 6, 3), (3, 5, 6), (9, 10, 1)])

@@ -4,35 +4,11 @@ import numpy as np
 import pytest
 
 from onnx_models import Graph, onnx
+from onnx_tensors import END, Expressions
 
 
 def feature_map():
     return Graph(6).dense(6, 4, 5, 5)
-
-
-def residual():
-    graph = feature_map()
-    skip = graph.last
-    return graph.conv(4, 4, pads=[1] * 4).add("Add", skip)
-
-
-def gated():
-    graph = feature_map()
-    return graph.add("Mul", graph.node("Sigmoid", graph.last))
-
-
-def late_label():
-    graph = Graph(6).dense(6, 8).add("Relu").dense(8, 8)
-    return graph.add("Concat", graph.node("Gather", graph.normal(3, 17), graph.input("y", np.int64)), axis=1)
-
-
-def label_times(graph, size):
-    return graph.add("Mul", graph.node("Gather", graph.normal(3, size), graph.input("y", np.int64)))
-
-
-def three_inputs():
-    graph = Graph(6)
-    return graph.add("Concat", graph.input("y", np.float32, 3), graph.input("noise", np.float32, 3), axis=1)
 
 
 def huge_constant():
@@ -41,7 +17,7 @@ def huge_constant():
 
 
 REFUSALS = {
-    "unknown operator": (lambda: feature_map().add("Softmax"), ["node 2", "Softmax", "docs/your-model.md"]),
+    "unknown operator": (lambda: feature_map().add("Hardmax"), ["node 2", "Hardmax", "docs/your-model.md"]),
     "other domain": (lambda: feature_map().add("Relu", domain="com.example"), ["node 2", "com.example"]),
     "unknown attribute": (lambda: feature_map().add("Relu", ceiling=6), ["node 2", "Relu", "ceiling"]),
     "training": (
@@ -49,27 +25,21 @@ REFUSALS = {
         ["BatchNormalization", "training_mode"],
     ),
     "dropout": (lambda: feature_map().add("Dropout", 0.5, True), ["Dropout", "training_mode"]),
-    "cubic": (
-        lambda: feature_map().add("Resize", "", "", [1, 4, 9, 9], mode="cubic"),
-        ["Resize", "mode", "cubic"],
+    "resize mode": (
+        lambda: feature_map().add("Resize", "", "", [1, 4, 9, 9], mode="lanczos"),
+        ["Resize", "mode", "lanczos"],
     ),
-    "residual": (residual, ["node 3", "Add", "branches"]),
-    "gate": (gated, ["node 3", "Mul", "branches"]),
-    "late label": (late_label, ["Concat", "joins too late"]),
-    "label times a layer": (lambda: label_times(Graph(6).dense(6, 6), 6), ["Mul", "the latent itself"]),
-    "short label times": (lambda: label_times(Graph(6), 1), ["Mul", "[1, 1]", "[1, 6]"]),
-    "three inputs": (three_inputs, ["'noise'", "third input"]),
     "channels": (lambda: feature_map().conv(5, 3), ["Conv", "[3, 5, 3, 3]", "[1, 4, 5, 5]"]),
     "stride": (lambda: feature_map().conv(4, 3, strides=[0, 1]), ["Conv", "strides", "[0, 1]"]),
     "no output left": (lambda: feature_map().conv(4, 3, (7, 7)), ["Conv", "0x0x3"]),
     "reshape": (lambda: feature_map().add("Reshape", [-1, 7, 7]), ["Reshape", "100 values"]),
     "nan": (lambda: feature_map().add("Mul", [np.nan]), ["Mul", "nan", "finite"]),
     "overflow": (lambda: feature_map().add("Mul", [1e30]).add("Mul", [1e30]), ["overflow"]),
-    "cast": (lambda: feature_map().add("Cast", to=onnx.TensorProto.UINT8), ["Cast", "attribute to"]),
+    "cast": (lambda: feature_map().add("Cast", to=onnx.TensorProto.STRING), ["Cast", "string"]),
     "many channels": (lambda: Graph(6).dense(6, 5, 5, 5), ["1 to 4 channels"]),
-    "symbolic latent": (lambda: Graph("Z").add("Relu"), ["input 'z'", "fixed sizes"]),
+    "symbolic latent": (lambda: Graph("Z").add("Relu"), ["input 'z'", "[N, Z]", "fixed sizes"]),
     "old opset": (lambda: Graph(6, opset=5).add("Relu"), ["opset 5"]),
-    "huge map": (lambda: feature_map().add("Resize", "", "", [1, 4, 4000, 4000]), ["Resize", "limit"]),
+    "huge map": (lambda: feature_map().add("Resize", "", "", [1, 4, 40000, 40000]), ["Resize", "limit"]),
     "huge constant": (huge_constant, ["ConstantOfShape", "limit"]),
 }
 
@@ -80,6 +50,38 @@ def test_graph_is_refused(program, tmp_path, name):
     line = program.fails("generate", "--model", build().save(tmp_path), "--count", 1, "-o", "a.npy")
     assert all(word in line for word in ["model.onnx", *words]), line
     assert not (tmp_path / "a.npy").exists()
+
+
+def test_every_unsupported_operator_is_listed_at_once(program, tmp_path):
+    graph = feature_map().add("Hardmax").add("LRN", size=3).add("Hardmax").add("Blur", domain="com.example")
+    graph.node("NonZero", "z")  # the image does not depend on it
+    line = program.fails("inspect", graph.save(tmp_path))
+    assert "Hardmax (node 2 and 1 more), LRN (node 3), com.example.Blur (node 5);" in line
+
+
+MIXING = {
+    "ReduceMean": lambda x: x - x.ReduceMean([0]),
+    "ReduceMax": lambda x: x / x.ReduceMax(),
+    "Softmax": lambda x: x.Softmax(axis=0),
+    "CumSum": lambda x: x.CumSum(np.int64(0)),
+    "Slice": lambda x: x.part(0, -1, -END, -1),
+    "Gather": lambda x: x.Gather([1, 0]),
+    "MatMul": lambda x: x.Flatten().MatMul(x.Flatten().permute(1, 0)).MatMul(x.Flatten()),
+    "Einsum": lambda x: x.Einsum(x, equation="achw,bchw->achw"),
+    "Add": lambda x: x + x.permute(1, 0, 2, 3).Reshape(x.Shape()),
+    "MaxPool": lambda x: x.permute(2, 1, 0, 3).MaxPool(kernel_shape=[2, 1], pads=[1, 0, 0, 0]),
+    "LayerNormalization": lambda x: x.LayerNormalization(np.ones(5), axis=0),
+}
+
+
+@pytest.mark.parametrize("batch", ["N", 2])
+@pytest.mark.parametrize("operator", MIXING)
+def test_graph_that_mixes_its_images_is_refused(program, tmp_path, operator, batch):
+    graph = Expressions(6, batch=batch)
+    path = graph.ending_in(MIXING[operator](graph.z.dense(6, 3, 5, 5))).save(tmp_path)
+    line = program.fails("inspect", path)
+    assert "mixes the images" in line
+    assert f"({operator})" in line or (operator == "Add" and "(Reshape)" in line)
 
 
 def test_truncated_file(program, tmp_path):
