@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs facegen beside its peers on one GPU, and prints the tables of REPORT.md.
 
-The peers need PyTorch, JAX and onnx, and the plot Matplotlib. Each section takes up to a few minutes."""
+The peers need PyTorch, Triton, JAX and onnx, and the plot Matplotlib.
+Each section takes up to a few minutes."""
 
 import argparse
 import json
@@ -95,14 +96,20 @@ def compare_with_peers(setup: Setup, layers: Any, model: Path, batch: int, check
     return results
 
 
-def gemm_flops() -> float:
+def gemm_flops(device: str = "cuda", seconds: float = 1) -> float:
     import torch
 
     from peers.timing import sustained_rate
 
     side = 8192
-    a, b = torch.randn(2, side, side, device="cuda", dtype=torch.float16)
-    return sustained_rate(lambda: a @ b.T, lambda _: torch.cuda.synchronize()) * 2 * side**3
+    a, b = torch.randn(2, side, side, device=device, dtype=torch.float16)
+    return sustained_rate(lambda: a @ b.T, lambda _: torch.cuda.synchronize(device), seconds) * 2 * side**3
+
+
+def tensor_flops(layer: Any) -> float:
+    """An image's operations on the tensor cores, where a precise product takes several."""
+    products = {"half": 1, "half+fp8": 2, "split": 3}.get(layer["kernel"].split()[-1], 0)
+    return float(products * layer["flops_per_image"])
 
 
 def bundled(setup: Setup) -> None:
@@ -113,8 +120,7 @@ def bundled(setup: Setup) -> None:
     print(f"Float16 GEMM of 8192³: {gemm / 1e12:.0f} TFLOP/s\n")
 
     def cells(layer: Any) -> list[str]:
-        products = {"half": 1, "half+fp8": 2, "split": 3}[layer["kernel"].split()[1]]
-        share = products * layer["flops_per_image"] / layer["seconds_per_image"] / gemm
+        share = tensor_flops(layer) / layer["seconds_per_image"] / gemm
         return [f"`{layer['kernel']}`", f"{layer['seconds_per_image'] * 1e9:.0f}", f"{share:.0%}"]
 
     print_table(
@@ -123,6 +129,38 @@ def bundled(setup: Setup) -> None:
             [f"{index} {left['kind']}", f"{left['flops_per_image'] / 1e6:.1f}", *cells(left), *cells(right)]
             for index, (left, right) in enumerate(zip(exact["layers"], fast["layers"], strict=True))
         ),
+    )
+
+
+def mma_sync(setup: Setup) -> None:
+    from peers.mma_gemm import mma_gemm_flops
+
+    gemm = mma_gemm_flops(seconds=0.5)
+    print(f"Float16 GEMM of 8192³ in Triton, held to `mma.sync`: {gemm / 1e12:.0f} TFLOP/s\n")
+
+    def row(precision: str) -> list[str]:
+        result = setup.bench("--kernels", "mma", "--precision", precision, "--seconds", 0.5)
+        rate = result["device_images_per_second"]
+        flops = rate * sum(map(tensor_flops, result["layers"]))
+        return [f"`{precision}`", rounded(rate), f"{flops / 1e12:.0f}", f"**{flops / gemm:.0%}**"]
+
+    print_table(
+        ["`--kernels mma`", "Images/s", "TFLOP/s, counting products", "Of that GEMM"],
+        (row(precision) for precision, _, _ in PRECISIONS),
+    )
+
+
+def wide_latents(setup: Setup) -> None:
+    """Normal latents leave the range that the bundled network's precisions were chosen for."""
+
+    def rate(*options: str) -> float:
+        summary = setup.output("generate", "--discard", "--json", "--count", 1_000_000, *options)
+        return float(json.loads(summary)["images_per_second"])
+
+    split, normal = rate("--kernels", "split"), rate("--distribution", "normal")
+    print_table(
+        ["Images/s", "`--kernels split`", "`--distribution normal`", "Ratio"],
+        [["`generate --discard`", rounded(split), rounded(normal), f"**{normal / split:.0%}**"]],
     )
 
 
@@ -267,7 +305,17 @@ def sweep(setup: Setup) -> None:
 
 SECTIONS: dict[str, Callable[[Setup], None]] = {
     section.__name__: section
-    for section in (course, delivery, techniques, bundled, other_networks, through_onnx, sweep)
+    for section in (
+        course,
+        delivery,
+        techniques,
+        bundled,
+        mma_sync,
+        wide_latents,
+        other_networks,
+        through_onnx,
+        sweep,
+    )
 }
 
 

@@ -237,7 +237,7 @@ def inputs_for(net: nn.Module, count: int, device: str = "cpu") -> list[Tensor]:
     return [torch.randn(count, *net.latent_shape, device=device), *labels]
 
 
-def build(name: str) -> nn.Module:
+def build(name: str, device: str = "cpu") -> nn.Module:
     """The weights are scaled so that the image's values are near 1 in size."""
     torch.manual_seed(0)
     net = GENERATORS[name]().requires_grad_(False)
@@ -250,8 +250,9 @@ def build(name: str) -> nn.Module:
             layer.weight *= 0.15
         elif isinstance(layer, StyledConv):
             layer.noise_gain.fill_(0.1)
+    net.to(device)
     if any(isinstance(layer, nn.BatchNorm2d) for layer in net.modules()):
-        net(*inputs_for(net, 16))
+        net(*inputs_for(net, 16, device))
     return net.eval()
 
 

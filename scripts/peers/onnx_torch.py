@@ -68,16 +68,21 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 TAKE_LISTS = {"Expand", "Reshape", "Resize", "Slice", "Unsqueeze"}
 
 
-def as_argument(operator: str, value: Any, device: Any, layout: Any) -> Any:
+def as_tensor(values: Any, device: Any, dtype: Any) -> Any:
+    """Integers stay integers."""
+    return torch.tensor(values, device=device, dtype=dtype if values.dtype.kind == "f" else None)
+
+
+def as_argument(operator: str, value: Any, device: Any, dtype: Any, layout: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     if operator in TAKE_LISTS:
         return value.tolist()
-    tensor = torch.tensor(value, device=device)
+    tensor = as_tensor(value, device, dtype)
     return tensor.to(memory_format=layout) if tensor.dim() == 4 else tensor
 
 
-def trace(model: Any, inputs: dict[str, Any], layout: Any) -> Callable[[], Any]:
+def trace(model: Any, inputs: dict[str, Any], dtype: Any, layout: Any) -> Callable[[], Any]:
     """A function that computes the output for these inputs. Constants and shapes are computed here, once.
 
     `layout` is the memory format of the weights. Raises NotImplementedError for what OPERATORS lacks."""
@@ -97,7 +102,7 @@ def trace(model: Any, inputs: dict[str, Any], layout: Any) -> Callable[[], Any]:
         if node.op_type not in OPERATORS:
             raise NotImplementedError(node.op_type)
         attributes = {entry.name: onnx.helper.get_attribute_value(entry) for entry in node.attribute}
-        constants = [as_argument(node.op_type, value, device, layout) for value in arguments]
+        constants = [as_argument(node.op_type, value, device, dtype, layout) for value in arguments]
         values[node.output[0]] = OPERATORS[node.op_type](attributes, *constants)
         names = [name if torch.is_tensor(values.get(name)) else None for name in node.input]
         sources = [

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 PARTS = 5
+TOLERANCES = {"float32": 1e-3, "float16": 0.1}  # a peer whose images are further off gets no rate
 
 
 def sustained_rate(start: Callable[[], Any], finish: Callable[[Any], object], seconds: float = 1) -> float:
