@@ -105,6 +105,8 @@ def indexing(g, x, y):
             "slice of a flattened map": x.conv(6, 4).Flatten().part(1, 3, 100, 7),
             "gather one": x.Gather(np.int64(-2), axis=1),
             "gather several": x.Gather([[4, 0], [-1, 2]], axis=2),
+            "gather repeats": x.part(1, 0, 1).Gather([0, 0, 0], axis=1),
+            "gather elements": x.GatherElements((y.part(3, 0, 4).Tanh() * 5.9).cast(np.int64), axis=1),
             "gather by value": g.call("Gather", g.normal(3, 4), picks),
             "one-hot": picks.OneHot(np.int64(3), [0.5, 2.0], axis=1),
             "gather nd": x.permute(1, 2, 0, 3).GatherND([[1, 2], [-1, -2], [0, 4]]).permute(1, 0, 2),
@@ -128,6 +130,9 @@ def reductions(g, x, y):
         | {
             "apart": x.ReduceSum([1, 3], keepdims=0),
             "whole image": x.ReduceMax([1, 2, 3], keepdims=0).Unsqueeze([1]),
+            "first largest": x.Round().ArgMax(axis=1).cast(np.float32),
+            "last smallest": x.Round().ArgMin(axis=-2, keepdims=0, select_last_index=1).cast(np.float32),
+            "nearest code": g.call("Gather", g.normal(6, 2), x.ArgMin(axis=1, keepdims=0)),
             "no axes": x.ReduceSum(noop_with_empty_axes=1),
             "log sum": x.Abs().ReduceLogSum([2]),
             "far softmax": (x + 200).Softmax(axis=1),
@@ -144,7 +149,7 @@ def pooling(g, x, y):
         {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1},
         {"kernel_shape": [3, 2], "pads": [1, 0, 2, 1]},
         {"kernel_shape": [3, 3], "strides": [2, 3], "pads": [1] * 4, "ceil_mode": 1},
-        {"kernel_shape": [2, 3], "dilations": [2, 2]},
+        {"kernel_shape": [2, 3], "dilations": [2, 2], "strides": [3, 3], "ceil_mode": 1},
         {"kernel_shape": [2, 4], "strides": [2, 2], "auto_pad": "SAME_UPPER"},
         {"kernel_shape": [2, 4], "auto_pad": "SAME_LOWER"},
         {"kernel_shape": [5, 7]},
@@ -152,7 +157,7 @@ def pooling(g, x, y):
     return (
         {f"max {window}": (x - 2).MaxPool(**window) for window in windows}
         | {f"mean {window}": x.AveragePool(**window) for window in windows}
-        | {f"padded mean {window}": y.AveragePool(count_include_pad=1, **window) for window in windows[1:4]}
+        | {f"padded mean {window}": y.AveragePool(count_include_pad=1, **window) for window in windows[1:5]}
         | {"one axis": x.Reshape([0, 6, 35]).MaxPool(kernel_shape=[4], strides=[3])}
     )
 
@@ -216,6 +221,7 @@ def attention(g, x, y):
         "causal": x.Attention(y, y, is_causal=1),
         "added mask": x.Attention(y, y, g.normal(5, 5)),
         "boolean mask": x.Attention(y, y, np.eye(5, dtype=bool) | (g.normal(5, 5) > 0)),
+        "negative scale": (query.MatMul(key.permute(0, 2, 1)) * -3).Softmax().MatMul(value),
         "capped": x.Attention(y, y, softcap=1.5),
     }
 

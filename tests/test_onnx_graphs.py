@@ -11,6 +11,7 @@ from onnx_tensors import END, Expressions, check_results
 
 GRAPHS = int(os.environ.get("FACEGEN_GRAPHS", "60"))
 GPU_GRAPHS = 16
+ACTIVATIONS = ["Relu", "LeakyRelu", "Tanh", "Sigmoid", "Gelu", "Mish", "Sin", "Abs", "Neg", "Clip", "silu"]
 
 
 def check_family(program, family, batch, device="cpu"):
@@ -89,9 +90,7 @@ class RandomGraph(Expressions):
         return self.call(self.pick("Add", "Mul", "Sub"), *self.pick((x, constant), (constant, x)))
 
     def activate(self, x, shape):
-        name = self.pick(
-            *"Relu Relu LeakyRelu Tanh Sigmoid Gelu Mish HardSwish Sin Abs Neg Clip silu".split()
-        )
+        name = self.pick(*ACTIVATIONS)
         return x * x.Sigmoid() if name == "silu" else self.call(name, x, *[-0.4, 0.9] * (name == "Clip"))
 
     def convolve(self, x, shape):

@@ -32,7 +32,8 @@ typedef struct {
     fg_storage storage;
     fg_wire file;
     int64_t opset;
-    int64_t batch; /* for which the graph is followed; with 1, no tensor has a batch axis */
+    int64_t batch;          /* for which the graph is followed; with 1, no tensor has a batch axis */
+    bool batch_is_symbolic; /* then a size in the file that equals `batch` does so by chance */
     bool mixes_images;
     int node_count, noise_count; /* that have been run */
     int class_count;             /* the rows of the smallest table that the label picks from */

@@ -113,7 +113,8 @@ static const graph_input *find_label(const graph_input *inputs, int count, const
 
 /* One image's shape. An input with one axis has no batch, unless it is one number for each image. */
 static fg_traced shape_input(fg_import *import, const graph_input *input, fg_list shape, bool is_latent) {
-    bool batched = shape.count > 0 && (shape.at[0] == 0 || shape.at[0] == import->batch) &&
+    bool batched = shape.count > 0 &&
+                   (shape.at[0] == 0 || (shape.at[0] == import->batch && !import->batch_is_symbolic)) &&
                    (shape.count > 1 || !is_latent);
     if (batched)
         shape.at[0] = 1;
@@ -203,6 +204,7 @@ void fg_start_inputs(fg_import *import, const fg_scope *scope, fg_wire graph, co
     fg_list shape = latent_shape(import, latent, options);
     assumed->has_label = label != NULL;
     assumed->any_batch &= shape.count > 1 && shape.at[0] == 0;
+    import->batch_is_symbolic = assumed->any_batch;
     import->batch = assumed->any_batch ? TRIAL_BATCH : shape.count > 1 ? FG_MAX(shape.at[0], 1) : 1;
     if (import->batch > FG_MAX_MAP_SIZE)
         fg_tracer_refuse(&import->tracer, "a batch of %lld passes the limit of %d", (long long)import->batch,

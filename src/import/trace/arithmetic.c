@@ -50,7 +50,7 @@ static bool reorder(const fg_access *access, const digit_order *digits, fg_acces
 
 /* The view of a result that is stored with its digits in that order. */
 static fg_access access_of_result(const digit_order *digits) {
-    int64_t strides[FG_MAX_ACCESS_RANK], stride = 1;
+    int64_t strides[FG_MAX_ACCESS_RANK] = {0}, stride = 1;
     for (int i = digits->order.count; i-- > 0; stride *= digits->sizes.at[digits->order.at[i]])
         strides[digits->order.at[i]] = stride;
     fg_access access = {0};

@@ -72,6 +72,12 @@ fg_tensor fg_tensor_range(fg_tracer *tracer, int64_t count) {
     return tensor;
 }
 
+fg_tensor fg_tensor_positions(fg_tracer *tracer, fg_list shape, int axis) {
+    for (int other = 0; other < shape.count; other++)
+        shape.at[other] = other == axis ? shape.at[axis] : 1;
+    return fg_tensor_reshape(tracer, fg_tensor_range(tracer, shape.at[axis]), shape);
+}
+
 double fg_tensor_at(const fg_tracer *tracer, const fg_tensor *tensor, int64_t index) {
     if (fg_tracer_failed(tracer))
         return 0;

@@ -80,6 +80,9 @@ double *fg_tensor_create(fg_tracer *tracer, fg_numbers numbers, fg_list shape, f
 fg_tensor fg_tensor_number(fg_tracer *tracer, fg_numbers numbers, double number);
 fg_tensor fg_tensor_range(fg_tracer *tracer, int64_t count);
 
+/* Each element's position along one axis of this shape. The other axes have a size of 1. */
+fg_tensor fg_tensor_positions(fg_tracer *tracer, fg_list shape, int axis);
+
 /* Of a constant. */
 double fg_tensor_at(const fg_tracer *tracer, const fg_tensor *tensor, int64_t index);
 int64_t fg_tensor_integer(const fg_tracer *tracer, const fg_tensor *tensor,
@@ -124,7 +127,7 @@ fg_tensor fg_tensor_prefer_channels_last(fg_tracer *tracer, fg_tensor tensor);
 /* ---- arithmetic.c ---- */
 
 /* `count` operands, which broadcast. */
-fg_tensor fg_tensor_apply(fg_tracer *tracer, fg_function function, int count, const fg_tensor *operands);
+fg_tensor fg_tensor_apply(fg_tracer *tracer, fg_function function, int count, const fg_tensor *given);
 fg_tensor fg_tensor_unary(fg_tracer *tracer, fg_function_kind kind, fg_tensor x);
 fg_tensor fg_tensor_binary(fg_tracer *tracer, fg_function_kind kind, fg_tensor x, fg_tensor y);
 fg_tensor fg_tensor_with_number(fg_tracer *tracer, fg_function_kind kind, fg_tensor x, double y);

@@ -13,8 +13,9 @@ static bool pick_along(fg_access *part, pick along, int *offset) {
     if (along.first == 0 && along.step == 1 && along.count == fg_access_size(part))
         return true;
     *offset += fg_access_position(part, (unsigned)along.first);
-    if (along.count == 1 || part->rank == 1) {
-        *part = fg_access_run(along.count, along.count == 1 ? 0 : (int)(along.step * part->strides[0]));
+    bool one_element = along.count == 1 || along.step == 0;
+    if (one_element || part->rank == 1) {
+        *part = fg_access_run(along.count, one_element ? 0 : (int)(along.step * part->strides[0]));
         return true;
     }
     int64_t inner = fg_access_size(part) / part->sizes[0];

@@ -65,8 +65,8 @@ fg_tensor fg_onnx_random(fg_call *call) {
     bool uniform = call->entry->variant;
     fg_list shape =
         call->inputs[0] ? fg_call_input(call, 0).shape : fg_call_list(call, -1, "shape", (fg_list){0});
-    if (!call->batch.inner && call->import->batch > 1 && shape.count > 0 &&
-        shape.at[0] == call->import->batch) {
+    bool may_hold_batch = call->inputs[0] ? !call->batch.inner : !call->import->batch_is_symbolic;
+    if (may_hold_batch && call->import->batch > 1 && shape.count > 0 && shape.at[0] == call->import->batch) {
         call->batch = (fg_batch_axis){0, 1};
         shape.at[0] = 1;
     }

@@ -6,7 +6,7 @@
 fg_tensor fg_onnx_elementwise(fg_call *call) {
     fg_function function = {(fg_function_kind)call->entry->variant, fg_call_parameter(call, 0),
                             fg_call_parameter(call, 1)};
-    fg_tensor operands[FG_OPERAND_C + 1];
+    fg_tensor operands[FG_OPERAND_C + 1] = {0};
     if (call->input_count != call->entry->required)
         return FG_REFUSE(call, "%d inputs (expected %d)", call->input_count, call->entry->required);
     for (int i = 0; i < call->input_count; i++)

@@ -28,8 +28,8 @@ typedef enum {
     FG_REDUCE_LOG_SUM,
     FG_REDUCE_LOG_SUM_EXP,
 } fg_reduction;
-fg_operator_function fg_onnx_reduce, fg_onnx_global_pool, fg_onnx_softmax, fg_onnx_lp_normalization,
-    fg_onnx_cumulative_sum;
+fg_operator_function fg_onnx_reduce, fg_onnx_extreme_position, fg_onnx_global_pool, fg_onnx_softmax,
+    fg_onnx_lp_normalization, fg_onnx_cumulative_sum;
 
 /* normalization.c */
 fg_operator_function fg_onnx_batch_norm, fg_onnx_group_norm, fg_onnx_layer_norm;
@@ -40,8 +40,8 @@ fg_operator_function fg_onnx_identity, fg_onnx_dropout, fg_onnx_reshape, fg_onnx
     fg_onnx_space_to_depth;
 
 /* indexing.c */
-fg_operator_function fg_onnx_slice, fg_onnx_split, fg_onnx_concat, fg_onnx_gather, fg_onnx_gather_nd,
-    fg_onnx_scatter_nd, fg_onnx_one_hot, fg_onnx_sequence, fg_onnx_sequence_at;
+fg_operator_function fg_onnx_slice, fg_onnx_split, fg_onnx_concat, fg_onnx_gather, fg_onnx_gather_elements,
+    fg_onnx_gather_nd, fg_onnx_scatter_nd, fg_onnx_one_hot, fg_onnx_sequence, fg_onnx_sequence_at;
 
 /* Notes that indices pick from `rows` rows. If they come from the label, the model has no more classes. */
 void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows);

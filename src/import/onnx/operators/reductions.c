@@ -33,6 +33,16 @@ static fg_tensor reduce(fg_call *call, fg_reduction reduction, fg_tensor x, unsi
                             largest);
 }
 
+static fg_tensor drop_unless_kept(fg_call *call, fg_tensor reduced, unsigned axes) {
+    fg_list shape = reduced.shape;
+    for (int axis = shape.count; axis-- > 0 && !fg_call_integer(call, "keepdims", 1);)
+        if (axes >> axis & 1) {
+            shape = fg_list_remove(shape, axis);
+            call->batch.axis -= axis < call->batch.axis;
+        }
+    return fg_tensor_reshape(call->tracer, reduced, shape);
+}
+
 fg_tensor fg_onnx_reduce(fg_call *call) {
     fg_tensor x = fg_call_input(call, 0);
     fg_list all = fg_list_range(fg_call_integer(call, "noop_with_empty_axes", 0) ? 0 : x.shape.count);
@@ -40,14 +50,24 @@ fg_tensor fg_onnx_reduce(fg_call *call) {
     unsigned axes = 0;
     for (int i = 0; i < listed.count; i++)
         axes |= 1u << listed.at[i];
-    x = reduce(call, (fg_reduction)call->entry->variant, x, axes);
-    fg_list shape = x.shape;
-    for (int axis = shape.count; axis-- > 0 && !fg_call_integer(call, "keepdims", 1);)
-        if (axes >> axis & 1) {
-            shape = fg_list_remove(shape, axis);
-            call->batch.axis -= axis < call->batch.axis;
-        }
-    return fg_tensor_reshape(call->tracer, x, shape);
+    return drop_unless_kept(call, reduce(call, (fg_reduction)call->entry->variant, x, axes), axes);
+}
+
+/* ArgMax and ArgMin: the first or the last of the positions that hold the extreme value. */
+fg_tensor fg_onnx_extreme_position(fg_call *call) {
+    fg_tracer *tracer = call->tracer;
+    fg_tensor x = fg_call_input(call, 0);
+    int axis = fg_call_axis(call, 0, x.shape.count);
+    if (axis < 0)
+        return x;
+    bool last = fg_call_integer(call, "select_last_index", 0);
+    fg_tensor extreme = reduce(call, (fg_reduction)call->entry->variant, x, 1u << axis);
+    fg_tensor choices[3] = {
+        fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, x, extreme), fg_tensor_positions(tracer, x.shape, axis),
+        fg_tensor_number(tracer, FG_NUMBERS_INTEGER, last ? 0 : (double)x.shape.at[axis] - 1)};
+    x = fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, choices);
+    return drop_unless_kept(call, reduce(call, last ? FG_REDUCE_MAX : FG_REDUCE_MIN, x, 1u << axis),
+                            1u << axis);
 }
 
 fg_tensor fg_onnx_global_pool(fg_call *call) {
