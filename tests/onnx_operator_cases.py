@@ -137,6 +137,7 @@ def reductions(g, x, y):
             "log sum": x.Abs().ReduceLogSum([2]),
             "far softmax": (x + 200).Softmax(axis=1),
             "log softmax": (x * 50).LogSoftmax(axis=2),
+            "far log softmax": (x.Round() + 10000).LogSoftmax(axis=1),
             "running sums": x.CumSum(np.int64(1)) + y.CumSum(np.int64(-1), exclusive=1, reverse=1),
             "global pools": x.GlobalAveragePool() + y.GlobalMaxPool(),
         }

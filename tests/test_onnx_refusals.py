@@ -16,6 +16,11 @@ def huge_constant():
     return graph.add("Add", graph.node("ConstantOfShape", [1 << 14, 1 << 14]))
 
 
+def filter_of_many_channels():
+    graph = Graph(6).dense(6, 1, 1, 1).add("Expand", [1, 1 << 26, 1, 1])
+    return graph.add("Reshape", [-1, 1, 1, 1]).add("Conv", np.ones((1, 1, 4, 4)), pads=[2, 2, 1, 1])
+
+
 REFUSALS = {
     "unknown operator": (lambda: feature_map().add("Hardmax"), ["node 2", "Hardmax", "docs/your-model.md"]),
     "other domain": (lambda: feature_map().add("Relu", domain="com.example"), ["node 2", "com.example"]),
@@ -40,6 +45,7 @@ REFUSALS = {
     "symbolic latent": (lambda: Graph("Z").add("Relu"), ["input 'z'", "[N, Z]", "fixed sizes"]),
     "old opset": (lambda: Graph(6, opset=5).add("Relu"), ["opset 5"]),
     "huge map": (lambda: feature_map().add("Resize", "", "", [1, 4, 40000, 40000]), ["Resize", "limit"]),
+    "filter of many channels": (filter_of_many_channels, ["Conv", "limit"]),
     "huge constant": (huge_constant, ["ConstantOfShape", "limit"]),
 }
 

@@ -31,7 +31,7 @@ static bool same_for_every_image(fg_tracer *tracer, const fg_tensor *parts) {
     if (fg_access_split(&parts->view.access, 3, parts->shape.at, axes) && fg_access_is_uniform(&axes[1]))
         return true;
     int64_t batch = parts->shape.at[1], after = parts->shape.at[2], size = fg_tensor_size(parts);
-    bool same = fg_tensor_is_constant(tracer, parts) && (tracer->folding_budget -= (double)size) >= 0;
+    bool same = fg_tensor_is_constant(tracer, parts) && fg_tracer_spend(tracer, (double)size);
     for (int64_t i = 0; same && i < size; i++)
         same = fg_tensor_at(tracer, parts, i) == fg_tensor_at(tracer, parts, i - i / after % batch * after);
     return same;

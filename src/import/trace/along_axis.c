@@ -79,6 +79,7 @@ static fg_tensor take_constant_indices(fg_tracer *tracer, fg_tensor tensor, int 
                                        const fg_tensor *indices) {
     int64_t count = fg_tensor_size(indices), size = tensor.shape.at[axis], first = 0, step = 1;
     bool evenly = true;
+    fg_tracer_spend(tracer, (double)count);
     fg_resize_table table = fg_resize_table_create(&tracer->builder, size, count, 1);
     for (int64_t i = 0; i < count && !fg_tracer_failed(tracer); i++) {
         int64_t given = fg_tensor_integer(tracer, indices, i), index = given < 0 ? given + size : given;

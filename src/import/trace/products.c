@@ -151,11 +151,11 @@ bool fg_tensor_sum_modulated(fg_tracer *tracer, const fg_tensor *tensor, unsigne
 
 /* Whether every channel has the same constant taps, each the product of its row's factor and its column's.
  * The factors are taken through the largest tap, whose position goes to `peak`. */
-static bool is_separable_filter(const fg_tracer *tracer, const fg_tensor *weights, const fg_conv *conv,
-                                int *peak) {
+static bool is_separable_filter(fg_tracer *tracer, const fg_tensor *weights, const fg_conv *conv, int *peak) {
     int width = conv->x.kernel, taps = conv->y.kernel * width;
     if (!fg_tensor_is_constant(tracer, weights) || conv->groups != conv->in.channels ||
-        conv->groups != conv->out.channels || FG_MAX(conv->y.kernel, width) > FG_MAX_UPSAMPLING_TAPS)
+        conv->groups != conv->out.channels || FG_MAX(conv->y.kernel, width) > FG_MAX_UPSAMPLING_TAPS ||
+        !fg_tracer_spend(tracer, 3.0 * conv->groups * taps))
         return false;
     *peak = 0;
     for (int i = 0; i < taps; i++)

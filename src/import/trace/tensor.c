@@ -38,6 +38,15 @@ bool fg_tracer_check(fg_tracer *tracer, fg_list shape) {
     return !fg_tracer_failed(tracer);
 }
 
+bool fg_tracer_spend(fg_tracer *tracer, double operations) {
+    tracer->folding_budget -= operations;
+    if (tracer->folding_budget < 0)
+        fg_tracer_refuse(tracer,
+                         "%.0f more operations on constants would pass the reader's limit for this file",
+                         operations);
+    return !fg_tracer_failed(tracer);
+}
+
 fg_tensor fg_tensor_of(int value, fg_numbers numbers, fg_list shape) {
     int64_t size = fg_list_product(shape, 0, shape.count);
     return (fg_tensor){.numbers = numbers,
@@ -97,10 +106,7 @@ static int fold(fg_tracer *tracer, const fg_node *node, fg_numbers numbers) {
     int terms = node->op == FG_OP_REDUCE   ? node->length
                 : node->op == FG_OP_MATMUL ? node->depth
                                            : node->y.kernel + node->x.kernel;
-    tracer->folding_budget -= (double)size * FG_MAX(terms, 1);
-    if (tracer->folding_budget < 0)
-        fg_tracer_refuse(tracer, "computing %zu more constants would pass the reader's limit for this file",
-                         size);
+    fg_tracer_spend(tracer, (double)size * FG_MAX(terms, 1));
     fg_array operands[FG_OPERAND_COUNT];
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
         operands[slot] = fg_builder_array(builder, node->operands[slot]);

@@ -61,6 +61,10 @@ static inline bool fg_tracer_failed(const fg_tracer *tracer) {
 /* Whether the shape is valid and nothing has failed. */
 bool fg_tracer_check(fg_tracer *tracer, fg_list shape);
 
+/* Takes operations from the folding budget, and returns whether nothing has failed. Call it before a loop
+ * over a constant's elements, since a few bytes can describe a billion repeats. */
+bool fg_tracer_spend(fg_tracer *tracer, double operations);
+
 static inline int64_t fg_tensor_size(const fg_tensor *tensor) {
     return fg_list_product(tensor->shape, 0, tensor->shape.count);
 }

@@ -229,6 +229,7 @@ fg_tensor fg_onnx_scatter_nd(fg_call *call) {
     int64_t count = shape.at[0];
     shape.at[0] = fg_tensor_size(&indices);
     fg_tensor updates = fg_tensor_reshape(tracer, fg_call_input(call, 2), shape);
+    fg_tracer_spend(tracer, (double)shape.at[0]);
     double *source = fg_tensor_create(tracer, FG_NUMBERS_INTEGER, (fg_list){1, {count}}, &sources);
     for (int64_t i = 0; source && i < count; i++)
         source[i] = (double)i;

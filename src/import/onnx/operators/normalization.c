@@ -34,7 +34,8 @@ static fg_tensor scale_and_shift(fg_tracer *tracer, fg_tensor x, fg_tensor scale
 static void check_statistics(fg_call *call, const fg_tensor *mean, const fg_tensor *variance,
                              double epsilon) {
     fg_tracer *tracer = call->tracer;
-    if (!fg_tensor_is_constant(tracer, mean) || !fg_tensor_is_constant(tracer, variance))
+    if (!fg_tensor_is_constant(tracer, mean) || !fg_tensor_is_constant(tracer, variance) ||
+        !fg_tracer_spend(tracer, (double)fg_tensor_size(variance)))
         return;
     bool untrained = true;
     for (int64_t c = 0; c < fg_tensor_size(variance) && !fg_tracer_failed(tracer); c++) {

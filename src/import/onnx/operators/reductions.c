@@ -83,8 +83,11 @@ fg_tensor fg_onnx_softmax(fg_call *call) {
     unsigned axes = axis < 0 ? 0 : (flattens ? ~0u : 1u) << axis;
     if (!fg_call_spares_batch(call, axes))
         return x;
-    if (call->entry->variant == FG_FUNCTION_LOG)
-        return fg_tensor_binary(tracer, FG_FUNCTION_SUB, x, reduce(call, FG_REDUCE_LOG_SUM_EXP, x, axes));
+    if (call->entry->variant == FG_FUNCTION_LOG) {
+        x = fg_tensor_binary(tracer, FG_FUNCTION_SUB, x, reduce(call, FG_REDUCE_MAX, x, axes));
+        fg_tensor terms = fg_tensor_unary(tracer, FG_FUNCTION_EXP, x);
+        return fg_tensor_binary(tracer, FG_FUNCTION_SUB, x, reduce(call, FG_REDUCE_LOG_SUM, terms, axes));
+    }
     fg_list rows = x.shape;
     if (flattens) {
         rows.at[axis] = fg_list_product(rows, axis, rows.count);
