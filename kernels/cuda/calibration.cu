@@ -106,7 +106,7 @@ __global__ void weight_peaks(Weights weights, size_t rows, float *peaks) {
 }
 
 // Turns each output channel's peak into its weights' scale.
-__global__ void weight_scales(Weights weights, float *peaks, fg_scales out, float *multipliers,
+__global__ void weight_scales(Weights weights, float *peaks, fg_scales out, float gain, float *multipliers,
                               float *biases) {
     const int channel = item_index(), channels = weights.conv.out.channels;
     if (channel >= fg_pitch(channels))
@@ -115,7 +115,7 @@ __global__ void weight_scales(Weights weights, float *peaks, fg_scales out, floa
     if (channel < channels) {
         peaks[channel] = scale_for(peaks[channel], weight_exponent);
         float out_scale = out.scales ? out.scales[channel % out.channels] : 1;
-        multiplier = out_scale / peaks[channel];
+        multiplier = gain * out_scale / peaks[channel];
         bias = weights.bias ? out_scale * weights.bias[channel] : 0;
     }
     multipliers[channel] = multiplier;
@@ -224,6 +224,17 @@ __global__ void checksum(const unsigned long long *words, size_t count, unsigned
     atomicAdd(sum, own);
 }
 
+// The tensor cores round towards zero each time they add 16 products to a sum, so long sums come out too
+// small by a share that grows with their length. This factor undoes the mean of that.
+float truncation_gain(const fg_conv &conv, const fg_packed &packed) {
+    const double loss_per_step = 0.36 * 0x1p-24; // half a last place, of a sum that is half its final size
+    const double taps = static_cast<double>(conv.y.kernel) * conv.x.kernel /
+                        (fg_axis_y(&conv).phases * fg_axis_x(&conv).phases);
+    return packed.layout == FG_LAYOUT_COLUMNS
+               ? static_cast<float>(1 + loss_per_step * taps * conv.in.channels / 16)
+               : 1;
+}
+
 } // namespace
 
 cudaError_t fg_cuda_prepare_calibration() {
@@ -252,7 +263,8 @@ cudaError_t fg_cuda_pack(const fg_conv *conv, const float *values, const float *
     CUDA_TRY(launch_kernel(weight_peaks, peak_blocks(rows, channels), dim3(warp_size, peak_rows), 0, stream,
                            weights, rows, scratch));
     CUDA_TRY(launch_kernel(weight_scales, item_blocks(fg_pitch(channels)), item_threads, 0, stream, weights,
-                           scratch, out, packed->multipliers, packed->biases));
+                           scratch, out, truncation_gain(*conv, *packed), packed->multipliers,
+                           packed->biases));
     if (packed->layout != FG_LAYOUT_COLUMNS)
         return launch_kernel(pack_taps, item_blocks(groups), item_threads, 0, stream, weights, scratch,
                              *packed);

@@ -17,10 +17,7 @@
 
 namespace {
 
-#ifndef STAGES
-#define STAGES 4
-#endif
-constexpr int thread_count = 128, warp_rows = 64, m_tiles = warp_rows / 16, stage_count = STAGES;
+constexpr int thread_count = 128, warp_rows = 64, m_tiles = warp_rows / 16, stage_count = 4;
 constexpr int copy_rows = thread_count / row_chunks; // that the threads copy at once
 constexpr int max_skipping_pixels = 32 * 32;
 

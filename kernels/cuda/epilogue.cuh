@@ -150,7 +150,9 @@ struct Epilogue {
                 return __fdividef(f.kind == FG_FUNCTION_SILU ? x : 1, 1 + __expf(fminf(-x, 80)) + 0 * x);
             });
         else if (f.kind == FG_FUNCTION_TANH)
-            apply(values, [](float x) { return tanhf(x); });
+            UNROLLED_FOR (int c = 0; c < group_channels; c++) // often of an image, which has few channels
+                UNROLLED_FOR (Group &group : values)
+                    group[c] = c < call.shape.channels ? tanhf(group[c]) : 0;
         else if (f.kind == FG_FUNCTION_ELU)
             apply(values, [&](float x) { return f.b * (x < 0 ? f.a * expm1f(x) : x); });
         else if (f.kind == FG_FUNCTION_RSQRT)
@@ -197,8 +199,11 @@ struct Epilogue {
     // One channel at a time, after which the channels rotate. That serves any number of channels with little
     // code.
     __device__ __forceinline__ void store_singly(const fg_map &map, int first_channel, Groups &values) const {
+        // Only a second output needs the channels back in their places.
+        const int end =
+            min(first_channel + group_channels, call.second.data ? INT32_MAX : call.shape.channels);
 #pragma unroll 1
-        for (int channel = first_channel; channel < first_channel + group_channels; channel++)
+        for (int channel = first_channel; channel < end; channel++)
             UNROLLED_FOR (int site = 0; site < site_count; site++) {
                 const float value = values[site][0];
                 const int index = pixels[site] * call.shape.channels + channel;

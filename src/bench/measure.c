@@ -216,6 +216,12 @@ static fg_status judge_sample(session *s, const sample *taken, double *max_abs_e
 }
 
 static fg_status verify(session *s, double *max_abs_error, fg_error *error) {
+    if (s->setup->checked == 0) {
+        *max_abs_error = NAN;
+        while (s->finished < s->submitted)
+            FG_TRY(finish_batch(s, true, NULL, error));
+        return FG_OK;
+    }
     /* The reference is slow, so a large model has fewer images checked. */
     size_t affordable = (size_t)(checked_flops / FG_MAX(fg_model_flops(s->setup->model), 1));
     size_t count = FG_MIN(FG_MIN(s->setup->checked, s->batch), FG_MAX(affordable, 1));

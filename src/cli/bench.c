@@ -85,7 +85,10 @@ static void print_text(const fg_bench_setup *setup, const fg_device_info *info, 
         printf("%-15s %.1f GB/s\n", "bare link", result->link_bytes_per_second / 1e9);
     print_message_rates(gather);
     printf("%-15s %.2f ms\n", "loading", 1e3 * result->load_seconds);
-    printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
+    if (isnan(result->max_abs_error))
+        printf("%-15s not checked\n\n", "largest error");
+    else
+        printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
     printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
     for (int i = 0; i < setup->model->layer_count; i++) {
         printf("%5d  %-14s %-22s %12.1f %10.0f\n", i, fg_model_layer_kind(setup->model, i),

@@ -33,7 +33,7 @@ static const fg_option other_options[] = {
     {"--layers", "LIST", FG_FIELD(TEXT, layers), FG_FOR_BENCH,
      .help = "a model of random weights, as in 100,4x4x512,k4:256,k4:3"},
     {"--seconds", "S", FG_FIELD(REAL, seconds), FG_FOR_BENCH, .help = "of each sustained run (default: 1)"},
-    {"--check", "N", FG_FIELD(INT, check), FG_FOR_BENCH, .min = 1, .max = 1 << 16,
+    {"--check", "N", FG_FIELD(INT, check), FG_FOR_BENCH, .min = 0, .max = 1 << 16,
      .help = "images of each run to compare with float64 (default: 16)"},
     {"--upload-latents", NULL, FG_FIELD(FLAG, upload_latents), FG_FOR_BENCH,
      .help = "send latents from the host instead of making them on the device"},

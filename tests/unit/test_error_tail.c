@@ -1,9 +1,9 @@
-/* The accuracy promise at every value of many images of the bundled network, on the first GPU.
+/* The accuracy promise at every value of many images, on the first GPU.
  *
- *     test_error_tail [COUNT]
+ *     test_error_tail [COUNT [MODEL]]     the default is the bundled network, of which `fast` is checked too
  *
- * The float64 reference would take days for millions, so the yardstick is the split scheme, which
- * test_kernels and tests/test_gpu.py hold to the reference and to float32. */
+ * The float64 reference would take days for millions, so the yardstick is the split scheme. Some of its
+ * batches are compared with the float32 kernels, which test_kernels holds to the reference. */
 #include "backend/backend.h"
 
 #include <inttypes.h>
@@ -20,6 +20,7 @@ typedef struct {
     const char *name;
     fg_device_options options;
     float promise;
+    int period; /* it makes one batch in so many */
     fg_device *device;
     float *images;
     float worst;
@@ -60,8 +61,11 @@ static fg_status compare(arithmetic *all, size_t kinds, const fg_model *model, u
     for (uint64_t first = 0, next_report = BATCH; first < count; first += BATCH) {
         fg_batch batch = {.count = BATCH, .first = first, .seeding = fg_model_seeding(model, 0)};
         for (size_t i = 0; i < kinds; i++)
-            FG_TRY(gpu->submit(all[i].device, 0, &batch, all[i].images, error));
+            if (first / BATCH % all[i].period == 0)
+                FG_TRY(gpu->submit(all[i].device, 0, &batch, all[i].images, error));
         for (size_t i = 0; i < kinds; i++) {
+            if (first / BATCH % all[i].period != 0)
+                continue;
             FG_TRY(gpu->wait(all[i].device, 0, NULL, error));
             size_t values = i > 0 ? BATCH * fg_shape_size(fg_model_image(model)) : 0;
             all[i].worst = fmaxf(all[i].worst, largest_difference(all[i].images, all[0].images, values));
@@ -77,10 +81,12 @@ static fg_status compare(arithmetic *all, size_t kinds, const fg_model *model, u
 
 int main(int count, char **words) {
     arithmetic all[] = {
-        {"split", {.kernels = "split"}, .promise = 0},
-        {"exact", {.precision = FG_PRECISION_EXACT}, .promise = 3e-4f},
-        {"fast", {.precision = FG_PRECISION_FAST}, .promise = 5e-3f},
+        {"split", {.kernels = "split"}, .promise = 0, .period = 1},
+        {"fp32", {.precision = FG_PRECISION_FP32}, .promise = 1e-4f, .period = 64},
+        {"exact", {.precision = FG_PRECISION_EXACT}, .promise = 3e-4f, .period = 1},
+        {"fast", {.precision = FG_PRECISION_FAST}, .promise = 5e-3f, .period = 1},
     };
+    size_t kinds = FG_LENGTH(all) - (count > 2);
     static fg_model model;
     fg_error error;
     int gpus = 0;
@@ -88,14 +94,14 @@ int main(int count, char **words) {
         printf("needs a GPU: %s\n", error.message);
         return SKIPPED;
     }
-    fg_status status = fg_model_read("data/network.bin", NULL, &model, &error);
+    fg_status status = fg_model_read(count > 2 ? words[2] : "data/network.bin", NULL, &model, &error);
     if (status == FG_OK)
-        status = compare(all, FG_LENGTH(all), &model,
-                         count > 1 ? strtoull(words[1], NULL, 10) : DEFAULT_COUNT, &error);
+        status =
+            compare(all, kinds, &model, count > 1 ? strtoull(words[1], NULL, 10) : DEFAULT_COUNT, &error);
     if (status != FG_OK)
         printf("%s\n", error.message);
     bool kept = status == FG_OK;
-    for (size_t i = 0; i < FG_LENGTH(all); i++) {
+    for (size_t i = 0; i < kinds; i++) {
         kept = kept && all[i].worst <= all[i].promise;
         if (all[i].images)
             gpu->release(all[i].device, all[i].images);

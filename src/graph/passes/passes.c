@@ -29,6 +29,7 @@ static const struct {
     PASS(fg_enlarge_residual),
     PASS(fg_match_attention),
     PASS(fg_match_fir),
+    PASS(fg_merge_filter),
 };
 
 static void add_readers(fg_graph *graph, const fg_node *node, int change) {

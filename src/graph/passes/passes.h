@@ -25,7 +25,7 @@ fg_pass fg_make_dense, fg_permute_dense_outputs, fg_fold_into_dense, fg_shape_de
 /* resize.c */
 fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir;
 /* upsampling.c */
-fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling;
+fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling, fg_merge_filter;
 /* attention.c */
 fg_pass fg_match_attention;
 

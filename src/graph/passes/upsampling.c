@@ -4,6 +4,7 @@
 
 enum {
     MAX_MERGED_KERNEL = 64,
+    MAX_FILTERED_WEIGHTS = 64 * 32, /* in each tap */
 };
 
 /* Whether both axes of a RESIZE only copy pixels or leave zeros, and in which form. */
@@ -87,7 +88,7 @@ void fg_convolve_before_resize(fg_builder *builder, int index) {
     fg_replace_node(builder, index, resize);
 }
 
-/* Each tap of the result sums those that met copies of one pixel. */
+/* The kernel convolved with the taps of `forms`. */
 static fg_operand merged_weights(fg_builder *builder, const fg_node *node, const fg_node *merged,
                                  const fg_upsampling forms[2]) {
     fg_conv conv = fg_node_conv(node);
@@ -103,8 +104,9 @@ static fg_operand merged_weights(fg_builder *builder, const fg_node *node, const
             for (int x = 0; x < forms[1].length; x++) {
                 float *to = weights + size * (size_t)((tap / conv.x.kernel + y) * merged->x.kernel +
                                                       tap % conv.x.kernel + x);
+                double tap_weight = (double)forms[0].taps[y] * forms[1].taps[x];
                 for (size_t i = 0; i < size; i++)
-                    to[i] += (float)fg_array_at(from, (ptrdiff_t)i);
+                    to[i] += (float)(tap_weight * fg_array_at(from, (ptrdiff_t)i));
             }
     }
     return result;
@@ -143,5 +145,45 @@ void fg_merge_upsampling(fg_builder *builder, int index) {
         merged.op = FG_OP_TCONV;
         merged.operands[FG_OPERAND_B] = merged_weights(builder, node, &merged, forms);
     }
+    replace_if_valid(builder, index, merged);
+}
+
+/* Whether the epilogue only multiplies each channel, by numbers of each image. */
+static bool only_scales_images(fg_node node) {
+    node.operands[FG_OPERAND_IMAGE_SCALE] = (fg_operand){0};
+    return fg_has_empty_epilogue(&node);
+}
+
+/* A filter after a transposed convolution, as in StyleGAN2, is one with a larger kernel. That has four times
+ * the products, so it pays only where there are so few channels that storing the map between them takes
+ * longer. */
+void fg_merge_filter(fg_builder *builder, int index) {
+    const fg_node *filter = &builder->graph.nodes[index];
+    const fg_node *before = fg_operand_from(builder, filter, FG_OPERAND_A, FG_OP_TCONV);
+    if (filter->op != FG_OP_RESIZE || filter->x.stride != 1 || !before ||
+        !fg_has_one_reader(builder, before) || !fg_has_constant_weights(builder, before) ||
+        !only_scales_images(*before) || before->groups != 1 || !fg_shape_equal(before->out, filter->in) ||
+        (int64_t)before->in.channels * before->out.channels > MAX_FILTERED_WEIGHTS ||
+        fg_node_has(filter, FG_OPERAND_SCALE) || fg_node_has(filter, FG_OPERAND_IMAGE_SCALE) ||
+        fg_node_has(filter, FG_OPERAND_IMAGE_SHIFT))
+        return;
+    fg_node merged = *before;
+    fg_upsampling forms[2];
+    for (int axis = 0; axis < 2; axis++) {
+        fg_resize_table table = fg_resize_table_of(builder, filter, axis);
+        fg_window *window = axis ? &merged.x : &merged.y;
+        int64_t whole =
+            (int64_t)((axis ? before->in.width : before->in.height) - 1) * window->stride + window->kernel;
+        if (window->stride != 2 || window->dilation != 1 || window->kernel > MAX_MERGED_KERNEL ||
+            window->pad != 0 || whole != table.in || !fg_resize_table_is_upsampling(&table, &forms[axis]))
+            return;
+        *window = (fg_window){window->kernel + forms[axis].length - 1, 2, 1, -forms[axis].first};
+    }
+    merged.out = filter->out;
+    merged.epilogue = filter->epilogue;
+    merged.operands[FG_OPERAND_IMAGE_SHIFT] = filter->operands[FG_OPERAND_BIAS];
+    merged.operands[FG_OPERAND_NOISE] = filter->operands[FG_OPERAND_NOISE];
+    merged.operands[FG_OPERAND_RESIDUAL] = filter->operands[FG_OPERAND_RESIDUAL];
+    merged.operands[FG_OPERAND_B] = merged_weights(builder, before, &merged, forms);
     replace_if_valid(builder, index, merged);
 }
