@@ -80,4 +80,4 @@ def serve(name: str, form: Form, batch: int, device: str, lock_path: Path, paren
     rate = batch * sustained_rate(lambda: net(*inputs), lambda images: images[0, 0, 0, 0].item(), seconds)
     torch.cuda.empty_cache()
     parent.send(rate)
-    parent.recv()  # ending a process is work for the GPU, which the next form is using by now
+    parent.poll(None)  # ending a process is work for the GPU, which the next form is using by now
