@@ -51,6 +51,8 @@ fg_columns fg_columns_of(const fg_conv *conv, bool allows_96) {
     columns.merged = phases > 1 && columns.pitch <= 32 && phases * columns.pitch <= FG_MAX_BLOCK_COLUMNS &&
                      conv->y.dilation == 1 && conv->x.dilation == 1;
     columns.width = best_width(columns.merged ? phases * columns.pitch : columns.pitch, allows_96);
+    columns.pitch_reciprocal = FG_CEIL_DIV(1 << 16, columns.pitch);
+    columns.phases_reciprocal = FG_CEIL_DIV(1 << 16, x.phases);
     columns.per_phase = FG_CEIL_DIV(columns.pitch, columns.width);
     columns.runs_y = columns.merged ? 1 : y.phases;
     columns.runs_x = columns.merged ? 1 : x.phases;

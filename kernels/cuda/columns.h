@@ -41,7 +41,8 @@ typedef struct {
     bool merged;                /* one block holds all phases, and each axis has one run */
     int runs_y, runs_x, taps_x; /* `taps_x` is the sum of the counts along x */
     int block_count;
-    size_t plane_size; /* in elements */
+    int pitch_reciprocal, phases_reciprocal; /* 2^16 over the pitch and over the phases along x, rounded up */
+    size_t plane_size;                       /* in elements */
     fg_tap_run y[FG_MAX_PHASES], x[FG_MAX_PHASES];
 } fg_columns;
 
@@ -51,15 +52,19 @@ typedef struct {
     size_t weights; /* where its own start in a plane */
 } fg_column_block;
 
-/* Neighbouring blocks belong to different phases. */
-FG_INLINE fg_column_block fg_column_block_at(const fg_columns *columns, int index) {
-    fg_column_block block = {index / columns->runs_x % columns->runs_y, index % columns->runs_x,
-                             index / (columns->runs_x * columns->runs_y), 0};
+FG_INLINE fg_column_block fg_column_block_of(const fg_columns *columns, int run_y, int run_x, int part) {
+    fg_column_block block = {run_y, run_x, part, 0};
     const fg_tap_run *y = &columns->y[block.run_y], *x = &columns->x[block.run_x];
     int taps_before = (y->before * columns->taps_x + y->count * x->before) * columns->per_phase +
                       block.part * y->count * x->count;
     block.weights = (size_t)taps_before * (size_t)(columns->depth * columns->width);
     return block;
+}
+
+/* Neighbouring blocks belong to different phases. */
+FG_INLINE fg_column_block fg_column_block_at(const fg_columns *columns, int index) {
+    return fg_column_block_of(columns, index / columns->runs_x % columns->runs_y, index % columns->runs_x,
+                              index / (columns->runs_x * columns->runs_y));
 }
 
 typedef struct {
@@ -70,9 +75,11 @@ typedef struct {
 FG_INLINE fg_column fg_column_at(const fg_columns *columns, fg_column_block block, int phases_x, int index) {
     fg_column column = {block.run_y, block.run_x, block.part * columns->width + index};
     if (columns->merged) {
-        column.phase_y = index / columns->pitch / phases_x;
-        column.phase_x = index / columns->pitch % phases_x;
-        column.channel = index % columns->pitch;
+        /* The numbers are so small that these products round down as the divisions would. */
+        int phase = index * columns->pitch_reciprocal >> 16;
+        column.phase_y = phase * columns->phases_reciprocal >> 16;
+        column.phase_x = phase - column.phase_y * phases_x;
+        column.channel = index - phase * columns->pitch;
     }
     return column;
 }

@@ -44,11 +44,28 @@ static_assert(consumers_for(32) * min_patch_stages * FG_MAX_PATCH_PIXELS * colum
                   barriers_offset,
               "the largest patches leave room for weights");
 
+// Divides a number below 2^31 by a multiplication.
+struct Divisor {
+    uint32_t multiplier, shift;
+
+    static Divisor of(uint32_t divisor) {
+        uint32_t shift = 31;
+        while (uint64_t{1} << (shift - 31) < divisor)
+            shift++;
+        return {static_cast<uint32_t>(FG_CEIL_DIV(uint64_t{1} << shift, divisor)), shift};
+    }
+
+    __device__ friend uint32_t operator/(uint32_t number, Divisor by) {
+        return static_cast<uint32_t>(uint64_t{number} * by.multiplier >> by.shift);
+    }
+};
+
 struct Problem {
     CUtensorMap in;
     fg_tensor_call call;
     uint8_t *flags;
     int count, tile_count, item_count;
+    Divisor by_blocks, by_grid, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
     int patch_bytes, patch_slot_bytes, patch_stages;
     int weight_stages; // 0: all weights stay in shared memory
 };
@@ -64,18 +81,22 @@ __device__ __forceinline__ void for_each_item(const Problem &p, Visit visit) {
     const unsigned blocks = p.call.packed.columns.block_count;
 #pragma unroll 1
     for (unsigned index = blockIdx.x; index < p.item_count; index += gridDim.x) {
-        const unsigned group = index / blocks, turn = group * blocks / gridDim.x;
-        visit(Item{static_cast<int>(group * Consumers),
-                   fg_column_block_at(&p.call.packed.columns, (index + turn) % blocks)});
+        const fg_columns &columns = p.call.packed.columns;
+        const unsigned group = index / p.by_blocks, turned = index + group * blocks / p.by_grid;
+        const unsigned block = turned - turned / p.by_blocks * blocks, line = block / p.by_runs_x,
+                       part = line / p.by_runs_y;
+        visit(Item{
+            static_cast<int>(group * Consumers),
+            fg_column_block_of(&columns, line - part * columns.runs_y, block - line * columns.runs_x, part)});
     }
 }
 
 // A tile past the last lies past the last image.
-__device__ fg_position origin_of(const fg_patch_tiling &tiling, unsigned tile) {
-    const unsigned row = tile / tiling.tiles_x;
-    return {static_cast<int>(row / tiling.tiles_y * tiling.images),
-            static_cast<int>(row % tiling.tiles_y * tiling.height),
-            static_cast<int>(tile % tiling.tiles_x * tiling.width)};
+__device__ fg_position origin_of(const Problem &p, unsigned tile) {
+    const fg_patch_tiling &tiling = p.call.patches;
+    const int row = tile / p.by_tiles_x, group = row / p.by_tiles_y;
+    return {group * tiling.images, (row - group * tiling.tiles_y) * tiling.height,
+            (static_cast<int>(tile) - row * tiling.tiles_x) * tiling.width};
 }
 
 template <int Consumers>
@@ -97,7 +118,7 @@ template <int Consumers>
 __device__ void produce_patches(const Problem &p, Ring ring, int consumer) {
     const fg_columns &columns = p.call.packed.columns;
     for_each_item<Consumers>(p, [&](const Item &item) {
-        const fg_position origin = origin_of(p.call.patches, item.first_tile + consumer);
+        const fg_position origin = origin_of(p, item.first_tile + consumer);
         const int y = origin.y + columns.y[item.block.run_y].first,
                   x = origin.x + columns.x[item.block.run_x].first;
         for_each_pass(p.call.in.format, [&](int plane, int, auto) {
@@ -139,7 +160,7 @@ __device__ void produce_weights(const Problem &p, Ring ring) {
 }
 
 // A consumer's products.
-template <int Columns>
+template <int Columns, bool Streams>
 struct MainLoop {
     const Problem &p;
     Ring patches, weights;
@@ -153,42 +174,67 @@ struct MainLoop {
         held_patch = patch_barrier;
     }
 
+    // `rows` and `block` are the low words of the operands' descriptors, in which an address counts 16 bytes.
     template <bool Fp8, int Steps>
     __device__ __forceinline__ void multiply_tap(uint32_t rows, uint32_t block) {
         const fg_patch_tiling &tiling = p.call.patches;
-        const uint64_t a = ptx::wgmma_operand(rows, tiling.group_stride * column_bytes);
-        const uint64_t later_a =
-            ptx::wgmma_operand(rows + tiling.half_stride * column_bytes, tiling.group_stride * column_bytes);
-        const uint64_t b = ptx::wgmma_unswizzled_operand(block, Columns);
+        const uint64_t a = ptx::wgmma_operand(0, tiling.group_stride * column_bytes),
+                       b = ptx::wgmma_unswizzled_operand(0, 0);
+        const uint32_t later_rows = rows + tiling.half_stride * (column_bytes / 16);
         ptx::wgmma_fence();
-        UNROLLED_FOR (int k = 0; k < Steps; k++) {
-            ptx::wgmma<Fp8>(first, a + k * step_bytes / 16, b + k * Columns * step_bytes / 16, true);
-            ptx::wgmma<Fp8>(second, later_a + k * step_bytes / 16, b + k * Columns * step_bytes / 16, true);
+        UNROLLED_FOR (uint32_t k = 0; k < Steps; k++) {
+            const uint64_t b_step = b | (block + k * Columns * step_bytes / 16);
+            ptx::wgmma<Fp8>(first, a | (rows + k * step_bytes / 16), b_step, true);
+            ptx::wgmma<Fp8>(second, a | (later_rows + k * step_bytes / 16), b_step, true);
         }
         ptx::wgmma_commit();
+    }
+
+    __device__ __forceinline__ static uint32_t block_at(uint32_t address) {
+        return static_cast<uint32_t>(ptx::wgmma_unswizzled_operand(address, Columns));
+    }
+
+    // Narrow layers are limited by the number of instructions, so these loops hold as few as can be.
+    template <typename Visit>
+    __device__ __forceinline__ void for_each_tap(const fg_tap_run &y, const fg_tap_run &x, Visit visit) {
+        const uint32_t step_x = x.step * (column_bytes / 16),
+                       step_y = y.step * p.call.patches.patch_width * (column_bytes / 16);
+        uint32_t line = patches.slot() / 16;
+        const uint32_t end = line + y.count * step_y;
+        patches.await();
+#pragma unroll 1
+        do {
+            uint32_t rows = line;
+            const uint32_t line_end = line + x.count * step_x;
+#pragma unroll 1
+            do
+                visit(rows);
+            while ((rows += step_x) != line_end);
+        } while ((line += step_y) != end);
     }
 
     // `resident` is where the first tap's weights lie if they stay in shared memory.
     template <bool Fp8, int Steps>
     __device__ __forceinline__ void multiply_patch(const fg_tap_run &y, const fg_tap_run &x,
                                                    uint32_t resident) {
-        const bool streams = p.weight_stages > 0;
-        patches.await();
-#pragma unroll 1
-        for (int i = 0; i < y.count; i++)
-#pragma unroll 1
-            for (int j = 0; j < x.count; j++, resident += p.call.packed.columns.depth * Columns * 2) {
-                if (streams)
-                    weights.await();
-                multiply_tap<Fp8, Steps>(
-                    patches.slot() + (i * y.step * p.call.patches.patch_width + j * x.step) * column_bytes,
-                    streams ? weights.slot() : resident);
+        if constexpr (Streams) {
+            for_each_tap(y, x, [&](uint32_t rows) {
+                weights.await();
+                multiply_tap<Fp8, Steps>(rows, block_at(weights.slot()));
                 ptx::wgmma_wait<1>();
-                hold(streams ? weights.empty() : 0,
-                     i + 1 == y.count && j + 1 == x.count ? patches.empty() : 0);
-                if (streams)
-                    weights.advance();
-            }
+                hold(weights.empty(), 0);
+                weights.advance();
+            });
+            held_patch = patches.empty();
+        } else {
+            uint32_t block = block_at(resident);
+            for_each_tap(y, x, [&](uint32_t rows) {
+                multiply_tap<Fp8, Steps>(rows, block);
+                block += p.call.packed.columns.depth * (Columns * 2 / 16);
+            });
+            ptx::wgmma_wait<0>();
+            arrive_for_warp(patches.empty());
+        }
         patches.advance();
     }
 
@@ -230,20 +276,20 @@ __device__ uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
     return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;
 }
 
-template <int Columns, int Consumers>
+template <int Columns, bool Streams, int Consumers>
 __device__ void consume(const Problem &p, const Rings<Consumers> &rings, int consumer) {
     uint32_t rows[site_count];
     UNROLLED_FOR (int site = 0; site < site_count; site++)
         rows[site] =
             packed_row(p.call.patches, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
                                            site % 2 * 8 + threadIdx.x % warp_size / 4);
-    MainLoop<Columns> main_loop = {p, rings.patches(consumer), rings.weights()};
+    MainLoop<Columns, Streams> main_loop = {p, rings.patches(consumer), rings.weights()};
     main_loop.weights.await();
     for (const long long start = clock64(); clock64() - start < consumer * skew_clocks;) {
     }
     for_each_item<Consumers>(p, [&](const Item &item) {
         main_loop.multiply_tile(item.block);
-        const fg_position origin = origin_of(p.call.patches, item.first_tile + consumer);
+        const fg_position origin = origin_of(p, item.first_tile + consumer);
         finish_sums<Columns>(p.call, item.block, 0, main_loop.first, main_loop.second, p.count, p.flags,
                              [&](int site) {
                                  const int image = origin.image + (rows[site] >> 16);
@@ -254,7 +300,7 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, int con
     });
 }
 
-template <int Columns, int Consumers = consumers_for(Columns)>
+template <int Columns, bool Streams, int Consumers = consumers_for(Columns)>
 __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
                              1) void conv_patch_sm90(const __grid_constant__ Problem p) {
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
@@ -279,7 +325,7 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
             produce_weights<Consumers>(p, rings.weights());
     } else {
         ptx::registers_raise<Consumers == 2 ? 232 : 160>();
-        consume<Columns>(p, rings, warp / warpgroup_warps - 1);
+        consume<Columns, Streams>(p, rings, warp / warpgroup_warps - 1);
     }
 }
 
@@ -297,11 +343,20 @@ void divide_shared_memory(Problem &p, int consumers) {
         resident ? 0 : FG_MIN((barriers_offset - p.patch_stages * patch_bytes) / stage_bytes, max_stages);
 }
 
+template <bool Streams>
+auto kernel_for(int width) {
+    return width == 32   ? conv_patch_sm90<32, Streams>
+           : width == 64 ? conv_patch_sm90<64, Streams>
+           : width == 96 ? conv_patch_sm90<96, Streams>
+                         : conv_patch_sm90<128, Streams>;
+}
+
 } // namespace
 
 cudaError_t fg_cuda_prepare_conv_patch_sm90() {
-    return prepare_kernels(shared_bytes, conv_patch_sm90<32>, conv_patch_sm90<64>, conv_patch_sm90<96>,
-                           conv_patch_sm90<128>);
+    for (int width = 32; width <= FG_MAX_BLOCK_COLUMNS; width += 32)
+        CUDA_TRY(prepare_kernels(shared_bytes, kernel_for<true>(width), kernel_for<false>(width)));
+    return cudaSuccess;
 }
 
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
@@ -317,6 +372,13 @@ cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch
     p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
     p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
     divide_shared_memory(p, consumers);
+    const int grid = FG_MIN(p.item_count, launch.multiprocessors);
+    p.by_grid = Divisor::of(grid);
+    p.by_blocks = Divisor::of(call->packed.columns.block_count);
+    p.by_runs_x = Divisor::of(call->packed.columns.runs_x);
+    p.by_runs_y = Divisor::of(call->packed.columns.runs_y);
+    p.by_tiles_x = Divisor::of(tiling.tiles_x);
+    p.by_tiles_y = Divisor::of(tiling.tiles_y);
 
     const size_t pitch = fg_pitch(in.channels);
     CUDA_TRY(encode_map(p.in, call->in.data, sizeof(uint16_t),
@@ -325,10 +387,6 @@ cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch
                          {in.height, in.width * pitch, tiling.patch_height},
                          {launch.count, fg_shape_pixels(in) * pitch, tiling.images},
                          {2, call->in.plane_size}}));
-    auto kernel = width == 32   ? conv_patch_sm90<32>
-                  : width == 64 ? conv_patch_sm90<64>
-                  : width == 96 ? conv_patch_sm90<96>
-                                : conv_patch_sm90<128>;
-    return launch_kernel(kernel, FG_MIN(p.item_count, launch.multiprocessors),
-                         (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
+    auto kernel = p.weight_stages > 0 ? kernel_for<true>(width) : kernel_for<false>(width);
+    return launch_kernel(kernel, grid, (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
 }

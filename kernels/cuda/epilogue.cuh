@@ -26,6 +26,16 @@ __device__ __forceinline__ void with_constant(int index, Visit visit) {
     }
 }
 
+// NaN if the first is.
+__device__ __forceinline__ float larger(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(second));
+    return first;
+#else
+    return first < second ? second : first;
+#endif
+}
+
 __device__ __forceinline__ void unpack(const float4 &first, const float4 &second, Group &to) {
     to[0] = first.x, to[1] = first.y, to[2] = first.z, to[3] = first.w;
     to[4] = second.x, to[5] = second.y, to[6] = second.z, to[7] = second.w;
@@ -141,8 +151,12 @@ struct Epilogue {
 
     __device__ __forceinline__ void activate(Groups &values) const {
         const fg_function f = call.steps.activation;
+        if (f.kind == FG_FUNCTION_NONE)
+            return;
         if (f.kind == FG_FUNCTION_RELU)
-            apply(values, [](float x) { return activate_slope(x, 0); });
+            apply(values, [](float x) { return larger(x, 0); });
+        else if (f.kind == FG_FUNCTION_LEAKY_RELU && f.a > 0 && f.a <= 1)
+            apply(values, [&](float x) { return larger(x, f.a * x); });
         else if (f.kind == FG_FUNCTION_LEAKY_RELU)
             apply(values, [&](float x) { return x < 0 ? f.a * x : x; });
         else if (f.kind == FG_FUNCTION_SIGMOID || f.kind == FG_FUNCTION_SILU)
@@ -230,12 +244,14 @@ struct Epilogue {
                     UNROLLED_FOR (int c = 0; c < group_channels; c++)
                         values[site][c] = fmaf(values[site][c], rows[0][c], rows[1][c]);
                 });
-            else
+            else if (!call.out_is_scaled_first)
                 with_rows<1>(FG_ROW_OUT, channel, [&](int site, const Group(&rows)[1]) {
                     UNROLLED_FOR (int c = 0; c < group_channels; c++)
                         values[site][c] *= rows[0][c];
                 });
-            if (second && call.second_slope != 1)
+            if (second && call.second_slope == 0)
+                apply(values, [](float x) { return larger(x, 0); });
+            else if (second && call.second_slope != 1)
                 apply(values, [&](float x) { return activate_slope(x, call.second_slope); });
             if (map.format == FG_SCHEME_HALF)
                 store_planes<FG_SCHEME_HALF>(map, channel, values);

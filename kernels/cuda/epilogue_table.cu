@@ -37,7 +37,7 @@ __global__ void epilogue_table(const GRID_CONSTANT fg_table_call call) {
     if (image >= call.images)
         return;
     float rows[FG_ROW_COUNT] = {};
-    rows[FG_ROW_ADD] = 1; // in the padding, where every activation must give a number
+    rows[FG_ROW_ADD] = !call.out_is_scaled_first; // in the padding, where every activation must give a number
     if (channel < call.channels) {
         Line line = {call.multipliers ? call.multipliers[channel] : 1 / scale_of(call.in, channel), 0};
         if (call.statistics) {
@@ -50,9 +50,10 @@ __global__ void epilogue_table(const GRID_CONSTANT fg_table_call call) {
         const Line before_second = call.has_out ? Line{1 / scale_of(call.out, channel), 0} : gain;
         const Line second = before_second.then(call.second_steps, image, channel % call.map_channels)
                                 .times(call.second_steps.gain * scale_of(call.second, channel));
-        rows[FG_ROW_MULTIPLY] = line.multiply;
-        rows[FG_ROW_ADD] = line.add;
-        rows[FG_ROW_RESIDUAL] = 1 / scale_of(call.residual, channel);
+        const float early = call.out_is_scaled_first ? scale_of(call.out, channel) : 1; // a power of two
+        rows[FG_ROW_MULTIPLY] = early * line.multiply;
+        rows[FG_ROW_ADD] = early * line.add;
+        rows[FG_ROW_RESIDUAL] = early / scale_of(call.residual, channel);
         rows[FG_ROW_OUT] = gain.multiply * scale_of(call.out, channel);
         rows[FG_ROW_SECOND_MULTIPLY] = second.multiply;
         rows[FG_ROW_SECOND_ADD] = second.add;
@@ -61,7 +62,7 @@ __global__ void epilogue_table(const GRID_CONSTANT fg_table_call call) {
             if (k < call.rgb_channels)
                 rows[FG_ROW_RGB + k] = gain.then(call.rgb_steps, image, channel).multiply *
                                        call.rgb_steps.gain *
-                                       call.rgb_weights[channel * call.rgb_channels + k];
+                                       call.rgb_weights[channel * call.rgb_channels + k] / early;
     }
 #pragma unroll
     for (int row = 0; row < FG_ROW_COUNT; row++)

@@ -197,7 +197,7 @@ typedef struct {
     const float2 *statistics; /* [image][group]: mean and 1 / deviation, or NULL */
     int groups;
     fg_scales in, residual, out, second;
-    bool has_out;
+    bool has_out, out_is_scaled_first;
     fg_affine first_steps, second_steps, rgb_steps;
     const float *rgb_weights; /* [channels][rgb_channels] */
     int rgb_channels;
@@ -213,9 +213,10 @@ typedef struct {
     fg_epilogue steps;   /* without a clamp, its gain is in the table */
     fg_map out, second;  /* either may be absent */
     float second_slope;
-    float4 *rgb;            /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
-    bool out_is_image;      /* it is then checked for NaN and infinity */
-    fg_quantizer quantizer; /* for bytes */
+    float4 *rgb;              /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
+    bool out_is_scaled_first; /* the first rows of the table hold its scale, and FG_ROW_OUT is not read */
+    bool out_is_image;        /* it is then checked for NaN and infinity */
+    fg_quantizer quantizer;   /* for bytes */
 } fg_epilogue_call;
 
 /* max(x, slope x) is no activation, ReLU, or a leaky ReLU that enlarges no value. */

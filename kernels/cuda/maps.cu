@@ -104,22 +104,45 @@ __global__ __launch_bounds__(thread_count, 3) void fir(const GRID_CONSTANT fg_ma
     const Place at(node.out, fir_rows);
     if (at.image >= count)
         return;
-    const fg_map in = {call.in.data, call.in.plane_size, Format};
-    const int channels = node.in.channels / group_channels * group_channels;
+    // Outside the map it reads the nearest pixel with a weight of zero, so that no load waits for a branch.
+    constexpr bool is_half = Format == FG_SCHEME_HALF;
+    const int pitch = (is_half ? fg_pitch(node.in.channels) / 2 : node.in.channels) / 4; // in 16 bytes
+    const uint4 *const in = static_cast<const uint4 *>(call.in.data) +
+                            min(at.channel, node.in.channels - group_channels) / (is_half ? 8 : 4);
+    int columns[taps];
+    std::conditional_t<is_half, __half2, float> weights[taps];
+    UNROLLED_FOR (int i = 0; i < taps; i++) {
+        const int x = at.x - node.x.pad + i, nearest = min(max(x, 0), node.in.width - 1);
+        const float weight = x == nearest ? node.taps_x[i] : 0;
+        columns[i] = (at.image * node.in.height * node.in.width + nearest) * pitch;
+        if constexpr (is_half)
+            weights[i] = __float2half2_rn(weight);
+        else
+            weights[i] = weight;
+    }
     auto filter_row = [&](int y, Group &sums) {
-        int pixels[taps];
-        UNROLLED_FOR (int i = 0; i < taps; i++) {
-            const int x = at.x - node.x.pad + i;
-            pixels[i] = y >= 0 && y < node.in.height && x >= 0 && x < node.in.width
-                            ? (at.image * node.in.height + y) * node.in.width + x
-                            : -1;
-        }
-        Group row[taps];
-        load_groups(in, channels, pixels, at.channel, row);
-        UNROLLED_FOR (int c = 0; c < group_channels; c++) {
-            sums[c] = node.taps_x[0] * row[0][c];
-            UNROLLED_FOR (int i = 1; i < taps; i++)
-                sums[c] = fmaf(node.taps_x[i], row[i][c], sums[c]);
+        const int nearest = min(max(y, 0), node.in.height - 1), row = nearest * node.in.width * pitch;
+        if constexpr (is_half) { // rounded much as the map was; a sum that overflows flags its image in the
+                                 // end
+            __half2 halves[4] = {};
+            UNROLLED_FOR (int i = 0; i < taps; i++) {
+                const uint4 bits = __ldg(in + (row + columns[i]));
+                const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
+                UNROLLED_FOR (int k = 0; k < 4; k++)
+                    halves[k] = __hfma2(halves_of(words[k]), weights[i], halves[k]);
+            }
+            const uint32_t kept = y == nearest ? ~0u : 0;
+            unpack_halves<false>({bits_of(halves[0]) & kept, bits_of(halves[1]) & kept,
+                                  bits_of(halves[2]) & kept, bits_of(halves[3]) & kept},
+                                 sums);
+        } else {
+            UNROLLED_FOR (int i = 0; i < taps; i++) {
+                const float4 *from = reinterpret_cast<const float4 *>(in + (row + columns[i]));
+                Group values;
+                unpack(__ldg(from), __ldg(from + 1), values);
+                UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                    sums[c] = fmaf(y == nearest ? weights[i] : 0, values[c], i > 0 ? sums[c] : 0);
+            }
         }
     };
     Group rows[site_count + taps - 1];

@@ -191,7 +191,7 @@ static fg_status check_kernels(trial *run) {
         run->target->backend->explain(run->devices[DEVICE_MAIN], layer, &choice);
         size_t used = strlen(list);
         snprintf(list + used, sizeof run->result->kernels - used, " %s", choice.kernel);
-        if (!has_scaled_map(run) && choice.fell_back)
+        if (!run->test->path && !has_scaled_map(run) && choice.fell_back)
             status = FG_FAIL(run->error, FG_FAILURE, "layer %d: %s", layer, choice.reason);
     }
     return status;

@@ -3,6 +3,12 @@
 
 #include "base/nvtx.h"
 
+/* Whether the output's scale can pass the activation, and so join the first row of the table. */
+static bool scales_first(const fg_node *node) {
+    return fg_is_slope(node->epilogue.activation) && node->epilogue.gain == 1 &&
+           !fg_epilogue_clamps(&node->epilogue) && !fg_node_has(node, FG_OPERAND_NOISE);
+}
+
 static fg_launch launch_of(const fg_device *device, const fg_gpu_run *run) {
     return (fg_launch){device->compute, run->count, run->flags, device->abilities.multiprocessors};
 }
@@ -63,6 +69,7 @@ static fg_status make_table(const fg_device *device, const fg_gpu_run *run, cons
         .out = scales_of(device, run, step->out),
         .second = scales_of(device, run, step->second_out),
         .has_out = step->out != 0,
+        .out_is_scaled_first = scales_first(node),
         .first_steps = affine_of(device, run, node, step->operands),
         .second_steps =
             affine_of(device, run, step->second ? &nodes[step->second] : NULL, step->second_operands),
@@ -95,6 +102,7 @@ static fg_epilogue_call epilogue_of(const fg_device *device, const fg_gpu_run *r
         .second = fg_cuda_map(device, run, step->second_out),
         .second_slope = fg_slope_of(device->model->graph.nodes[step->second].epilogue.activation),
         .rgb = fg_cuda_map(device, run, step->rgb_out).data,
+        .out_is_scaled_first = scales_first(node),
         .out_is_image = step->out == FG_IMAGE_BUFFER,
         .quantizer = run->pixels.quantizer,
     };
