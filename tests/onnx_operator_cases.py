@@ -122,6 +122,23 @@ def indexing(g, x, y):
     )
 
 
+def assignments(g, x, y):
+    """What PyTorch's exporters write for `x[:, 1:3] = ...`."""
+    images = g.call("Range", np.int64(0), x.Shape().Gather(np.int64(0)), np.int64(1)).Unsqueeze([1, 2])
+    pairs = images.Mul([1, 0]).Add([[0, 1], [0, -2]])  # of an image and a channel
+    two_channels, one_column = y.part(1, 0, 2), y.part(3, 0, 1)
+    zeros = g.call("ConstantOfShape", x.Shape())
+    return {
+        "by image and channel": x.ScatterND(pairs, two_channels),
+        "into zeros": zeros.ScatterND(pairs, two_channels),
+        "of zeros": x.ScatterND(pairs, zeros.part(1, 0, 2)),
+        "rows": x.permute(1, 0, 2, 3)
+        .ScatterND([[4], [0]], two_channels.permute(1, 0, 2, 3))
+        .permute(1, 0, 2, 3),
+        "elements": x.ScatterElements(g.call("Expand", [-3], one_column.Shape()), one_column, axis=3),
+    }
+
+
 def reductions(g, x, y):
     names = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp"]
     return (
@@ -191,6 +208,7 @@ def products(g, x, y):
         "broadcast": x.permute(0, 1, 3, 2).MatMul(y.part(1, 0, 1)),
         "tokens": keys.permute(0, 2, 1).MatMul(g.normal(6, 9)) + g.normal(9),
         "constant first": g.call("MatMul", g.normal(4, 6), keys),
+        "shifted identity": x.MatMul(g.call("EyeLike", np.zeros((7, 4)), k=-1)),
         "constant for each channel": x.MatMul(g.normal(6, 7, 2)),
         "vectors": x.MatMul(g.normal(7)).Concat(g.call("MatMul", g.normal(5), y), axis=2),
         "gemm with a map added": vector.Gemm(g.normal(6, 6), vector, alpha=0.5, beta=2.0),
@@ -339,6 +357,7 @@ FAMILIES = [
     functions,
     activations,
     indexing,
+    assignments,
     reductions,
     pooling,
     resizing,

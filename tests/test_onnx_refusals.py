@@ -90,6 +90,14 @@ def test_graph_that_mixes_its_images_is_refused(program, tmp_path, operator, bat
     assert f"({operator})" in line or (operator == "Add" and "(Reshape)" in line)
 
 
+@pytest.mark.parametrize("indices", [[[1, 0], [0, 0]], [[0, 0], [1, 2]]], ids=["swapped", "unlike"])
+def test_assignment_that_differs_between_images_is_refused(program, tmp_path, indices):
+    graph = Expressions(6, batch=2)
+    x = graph.z.dense(6, 3, 5, 5)
+    path = graph.ending_in(x.ScatterND(indices, x.ReduceMax([1], keepdims=0))).save(tmp_path)
+    assert "(ScatterND): it mixes the images" in program.fails("inspect", path)
+
+
 def test_truncated_file(program, tmp_path):
     path = feature_map().save(tmp_path)
     whole = path.read_bytes()

@@ -58,6 +58,20 @@ fg_tensor fg_onnx_range(fg_call *call) {
     return result;
 }
 
+fg_tensor fg_onnx_eye(fg_call *call) {
+    fg_tracer *tracer = call->tracer;
+    fg_list shape = fg_call_full_shape(call, call->inputs[0]);
+    if (shape.count != 2)
+        return FG_REFUSE(call, "shape %s (expected a matrix)", fg_list_format(shape).text);
+    fg_tensor diagonal = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, fg_tensor_positions(tracer, shape, 0),
+                                               fg_call_number(call, -1, "k", 0));
+    fg_tensor eye =
+        fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, diagonal, fg_tensor_positions(tracer, shape, 1));
+    int64_t type = fg_call_integer(call, "dtype", 0);
+    eye.numbers = type ? fg_type_numbers(tracer, type) : fg_call_input(call, 0).numbers;
+    return eye;
+}
+
 /* The input of a "Like" operator is often a constant, which only lends its shape. The file's `seed` is not
  * used: noise follows the seed of the run. */
 fg_tensor fg_onnx_random(fg_call *call) {

@@ -155,8 +155,9 @@ fg_tensor fg_onnx_gather(fg_call *call) {
                 fg_call_input(call, 1));
 }
 
-/* Takes from the flattened tensor. On every axis but one, an element keeps its own position. */
-fg_tensor fg_onnx_gather_elements(fg_call *call) {
+/* Input 1 gives positions along the attribute's axis, and on the other axes an element keeps its own. Returns
+ * them as indices into the flattened input 0. */
+static fg_tensor element_indices(fg_call *call) {
     fg_tracer *tracer = call->tracer;
     fg_tensor x = fg_call_input(call, 0), indices = fg_call_input(call, 1);
     int axis = fg_call_axis(call, 0, x.shape.count);
@@ -177,7 +178,16 @@ fg_tensor fg_onnx_gather_elements(fg_call *call) {
         flat = fg_tensor_binary(tracer, FG_FUNCTION_ADD, position,
                                 fg_tensor_with_number(tracer, FG_FUNCTION_MUL, flat, side));
     }
-    return fg_tensor_take(tracer, fg_tensor_reshape(tracer, x, (fg_list){1, {size}}), 0, flat);
+    return flat;
+}
+
+static fg_tensor flattened(fg_tracer *tracer, fg_tensor x) {
+    return fg_tensor_reshape(tracer, x, (fg_list){1, {fg_tensor_size(&x)}});
+}
+
+fg_tensor fg_onnx_gather_elements(fg_call *call) {
+    fg_tensor indices = element_indices(call);
+    return fg_tensor_take(call->tracer, flattened(call->tracer, fg_call_input(call, 0)), 0, indices);
 }
 
 /* Indices into the first axes, along the last axis of input 1, as indices into those axes made one. */
@@ -216,32 +226,74 @@ fg_tensor fg_onnx_gather_nd(fg_call *call) {
     return fg_tracer_failed(call->tracer) ? rows : take(call, rows, 0, indices);
 }
 
-/* Each row of the result is taken from the old rows followed by the new ones. */
-fg_tensor fg_onnx_scatter_nd(fg_call *call) {
+/* Each row of the result is taken from the old rows followed by the new ones. The indices count the rows of
+ * `images` images, one image after another, and must do the same to each. */
+static fg_tensor replace_rows(fg_call *call, fg_tensor rows, fg_tensor indices, fg_tensor updates,
+                              int64_t images) {
     fg_tracer *tracer = call->tracer;
-    fg_tensor rows = fg_call_input(call, 0), sources;
-    fg_call_choice(call, "reduction", (const char *const[]){"none", NULL});
-    if (call->inputs[0]->batch.inner || call->inputs[2]->batch.inner)
-        return FG_REFUSE(call, "it writes into a batch of %lld images (expected an export with a batch of 1)",
-                         (long long)call->import->batch);
-    fg_tensor indices = flat_indices(call, &rows);
+    fg_tensor sources;
     fg_list shape = rows.shape;
-    int64_t count = shape.at[0];
-    shape.at[0] = fg_tensor_size(&indices);
-    fg_tensor updates = fg_tensor_reshape(tracer, fg_call_input(call, 2), shape);
-    fg_tracer_spend(tracer, (double)shape.at[0]);
+    int64_t count = shape.at[0], all = count * images, given = fg_tensor_size(&indices);
+    fg_call_choice(call, "reduction", (const char *const[]){"none", NULL});
+    if (given % images)
+        return fg_call_refuse_batch_size(call);
+    shape.at[0] = given / images;
+    updates = fg_tensor_reshape(tracer, updates, shape);
+    fg_tracer_spend(tracer, (double)given);
     double *source = fg_tensor_create(tracer, FG_NUMBERS_INTEGER, (fg_list){1, {count}}, &sources);
     for (int64_t i = 0; source && i < count; i++)
         source[i] = (double)i;
-    for (int64_t i = 0; source && i < shape.at[0]; i++) {
-        int64_t index = fg_tensor_integer(tracer, &indices, i);
-        if (index < -count || index >= count)
+    for (int64_t i = 0; source && i < given; i++) {
+        int64_t index = fg_tensor_integer(tracer, &indices, i), own = i % shape.at[0];
+        if (index < -all || index >= all)
             return FG_REFUSE(call, "index %lld is outside an axis of length %lld", (long long)index,
-                             (long long)count);
-        source[index < 0 ? index + count : index] = (double)(count + i);
+                             (long long)all);
+        int64_t row = (fg_tensor_integer(tracer, &indices, own) + all) % count;
+        if ((index + all) % all != i / shape.at[0] * count + row)
+            return fg_call_refuse_batch_size(call);
+        source[row] = (double)(count + own);
     }
-    rows = fg_tensor_take(tracer, fg_tensor_concat(tracer, rows, updates, 0), 0, sources);
-    return fg_tensor_reshape(tracer, rows, fg_call_input(call, 0).shape);
+    return fg_tensor_take(tracer, fg_tensor_concat(tracer, rows, updates, 0), 0, sources);
+}
+
+fg_tensor fg_onnx_scatter_elements(fg_call *call) {
+    fg_tracer *tracer = call->tracer;
+    fg_tensor x = fg_call_input(call, 0), indices = element_indices(call);
+    if (fg_tracer_failed(tracer))
+        return x;
+    return fg_tensor_reshape(
+        tracer, replace_rows(call, flattened(tracer, x), indices, fg_call_input(call, 2), 1), x.shape);
+}
+
+/* An assignment to a slice. The batch lies either within each row, or first on the axes that are indexed. */
+fg_tensor fg_onnx_scatter_nd(fg_call *call) {
+    const fg_traced *data = call->inputs[0], *updates = call->inputs[2];
+    fg_list listed = fg_call_input(call, 1).shape;
+    int64_t images = call->import->batch, depth = listed.count ? listed.at[listed.count - 1] : 0;
+    if (depth < 1 || depth > data->tensor.shape.count ||
+        updates->tensor.shape.count != listed.count - 1 + data->tensor.shape.count - depth)
+        return FG_REFUSE(call, "indices of shape %s do not fit shape %s", fg_list_format(listed).text,
+                         fg_list_format(data->tensor.shape).text);
+    int shift = listed.count - 1 - (int)depth; /* from an axis of a row to that of its update */
+    fg_batch_axis of_data =
+        data->batch.inner ? data->batch : (fg_batch_axis){updates->batch.axis - shift, updates->batch.inner};
+    fg_batch_axis of_updates = {of_data.axis + shift, of_data.inner};
+    bool indexed = of_data.inner && of_data.axis < depth;
+    if (indexed) {
+        of_data = (fg_batch_axis){0, FG_MAX(fg_call_full_shape(call, data).at[0] / images, 1)};
+        of_updates = (fg_batch_axis){0, FG_MAX(listed.at[0] / images, 1)};
+        if (fg_call_full_shape(call, data).at[0] % images || listed.at[0] % images || listed.count < 2)
+            return fg_call_refuse_batch_size(call);
+    }
+    fg_tensor x = fg_call_one_image(call, data, of_data), rows = x;
+    fg_tensor written = fg_call_one_image(call, updates, of_updates);
+    call->batch = (fg_batch_axis){0};
+    fg_tensor indices = flat_indices(call, &rows);
+    if (fg_tracer_failed(call->tracer))
+        return x;
+    call->batch = of_data;
+    return fg_tensor_reshape(call->tracer, replace_rows(call, rows, indices, written, indexed ? images : 1),
+                             x.shape);
 }
 
 fg_tensor fg_onnx_one_hot(fg_call *call) {

@@ -9,7 +9,7 @@ const fg_operator *fg_operator_named(fg_wire name);
 
 /* constants.c */
 fg_operator_function fg_onnx_constant, fg_onnx_constant_of_shape, fg_onnx_shape, fg_onnx_size, fg_onnx_range,
-    fg_onnx_random;
+    fg_onnx_eye, fg_onnx_random;
 
 /* elementwise.c */
 fg_operator_function fg_onnx_elementwise, fg_onnx_compare, fg_onnx_combine, fg_onnx_mean, fg_onnx_mod,
@@ -41,7 +41,8 @@ fg_operator_function fg_onnx_identity, fg_onnx_dropout, fg_onnx_reshape, fg_onnx
 
 /* indexing.c */
 fg_operator_function fg_onnx_slice, fg_onnx_split, fg_onnx_concat, fg_onnx_gather, fg_onnx_gather_elements,
-    fg_onnx_gather_nd, fg_onnx_scatter_nd, fg_onnx_one_hot, fg_onnx_sequence, fg_onnx_sequence_at;
+    fg_onnx_gather_nd, fg_onnx_scatter_elements, fg_onnx_scatter_nd, fg_onnx_one_hot, fg_onnx_sequence,
+    fg_onnx_sequence_at;
 
 /* Notes that indices pick from `rows` rows. If they come from the label, the model has no more classes. */
 void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows);
