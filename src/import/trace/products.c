@@ -3,6 +3,7 @@
 
 enum {
     MAX_SIDE = 1 << 16,
+    MAX_FILTERED_CHANNELS = 1 << 14, /* with more, a filter stays a convolution */
 };
 
 static const fg_list to_channels_last = {3, {1, 2, 0}}, to_channels_first = {3, {2, 0, 1}};
@@ -155,7 +156,7 @@ static bool is_separable_filter(fg_tracer *tracer, const fg_tensor *weights, con
     int width = conv->x.kernel, taps = conv->y.kernel * width;
     if (!fg_tensor_is_constant(tracer, weights) || conv->groups != conv->in.channels ||
         conv->groups != conv->out.channels || FG_MAX(conv->y.kernel, width) > FG_MAX_UPSAMPLING_TAPS ||
-        !fg_tracer_spend(tracer, 3.0 * conv->groups * taps))
+        conv->groups > MAX_FILTERED_CHANNELS || !fg_tracer_spend(tracer, 3.0 * conv->groups * taps))
         return false;
     *peak = 0;
     for (int i = 0; i < taps; i++)
