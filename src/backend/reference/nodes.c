@@ -9,8 +9,8 @@ typedef fg_array source;
 #include "shared/element.h"
 
 static void softmax(double *values, int count) {
-    double largest = values[0], total = 0;
-    for (int i = 1; i < count; i++)
+    double largest = -INFINITY, total = 0;
+    for (int i = 0; i < count; i++)
         largest = fmax(largest, values[i]);
     for (int i = 0; i < count; i++)
         total += values[i] = exp(values[i] - largest);
@@ -46,8 +46,10 @@ static void normalize(const fg_node *node, fg_array in, double *out) {
         double mean = 0, variance = 0;
         for (int i = 0; i < count; i++)
             mean += load(in, i / width * channels + first + i % width) / count;
-        for (int i = 0; i < count; i++)
-            variance += pow(load(in, i / width * channels + first + i % width) - mean, 2) / count;
+        for (int i = 0; i < count; i++) {
+            double deviation = load(in, i / width * channels + first + i % width) - mean;
+            variance += deviation * deviation / count;
+        }
         for (int i = 0; i < count; i++) {
             int at = i / width * channels + first + i % width;
             out[at] = (load(in, at) - mean) / sqrt(variance + node->factor);

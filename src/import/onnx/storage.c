@@ -222,7 +222,7 @@ static fg_tensor tensor_from_bytes(fg_tracer *tracer, fg_type type, fg_list shap
         return fg_tensor_of(value, FG_NUMBERS_REAL, shape);
     }
     void *values = fg_builder_add_constant(&tracer->builder, size, !real, &value);
-    for (size_t i = 0; values && i < size; i++)
+    for (size_t i = 0; values && bytes && i < size; i++)
         if (real)
             ((float *)values)[i] = (float)decode(type, bytes + i * types[type].bytes);
         else

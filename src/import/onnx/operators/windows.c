@@ -137,6 +137,8 @@ fg_tensor fg_onnx_convolution(fg_call *call) {
                          fg_list_format(in).text, fg_list_format(kernel).text);
     fg_list taps = fg_list_remove(fg_list_remove(kernel, 0), 0);
     conv_operands own = take_operands(call, transposed);
+    if (own.groups < 1)
+        return own.x;
     geometry given = take_geometry(call, taps);
     if (!fg_list_equal(given.kernel, taps) || fg_tracer_failed(tracer))
         return FG_REFUSE(call, "attribute kernel_shape is %s (expected that of the weights, %s)",
