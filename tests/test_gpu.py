@@ -66,10 +66,18 @@ def test_compute_sanitizer_is_clean(tool, cases, family, precision):
     assert "0 errors" in run_kernel_test(family, precision, cases, before=sanitizer)
 
 
+def compute_capability():
+    """The major number of the first GPU, from the driver."""
+    driver, major, attribute = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), 75
+    assert driver.cuInit(0) == 0
+    assert driver.cuDeviceGetAttribute(ctypes.byref(major), attribute, 0) == 0
+    return major.value
+
+
 def test_bundled_network_gets_the_tuned_kernels(program, gpu):
-    text = program("inspect", "--devices", gpu).stdout
-    if "conv_sm90 needs sm_90" in text or "tensor kernels need sm_80" in text:
+    if compute_capability() != 9:
         pytest.skip("needs a Hopper GPU")
+    text = program("inspect", "--devices", gpu).stdout
     assert text.count("conv_sm90 half+fp8") == 3
     assert "head_sm90 split" in text
 
@@ -90,7 +98,7 @@ def test_bytes_do_not_depend_on_the_batch(images, precision):
     assert np.array_equal(whole[613:614], images("--indices", 613, "--precision", precision))
 
 
-def test_wild_latents_go_down_the_ladder_alone(images, tmp_path):
+def test_only_wild_latents_are_made_again(images, tmp_path):
     latents = np.random.default_rng(3).uniform(-1, 1, (600, 100)).astype(np.float32)
     np.save(tmp_path / "tame.npy", latents)
     wild = {0: 2, 255: 3, 256: 5, 257: 1e4, 599: 1e6}
@@ -131,3 +139,12 @@ def test_too_little_memory_shrinks_the_batch_or_is_named(program, gpu):
         assert summary["devices"][0]["batch"] < 2048
         huge = ["--devices", gpu, "--layers", "8,64x64x64,k4:2048,k4:3"]
         assert "too little memory" in program.fails("bench", *huge, status=3)
+
+
+@pytest.mark.slow
+def test_a_batch_of_one_needs_memory_for_one_image(program, gpu):
+    """Each map takes 67 MB an image, so the probe's 32 images would not fit at once."""
+    layers = "8,64x64x16,k4:16,k4:16,k4:16,k4:16,c3:16,c3:3"
+    with gpu_memory_left(1500):
+        options = ["--devices", gpu, "--layers", layers, "--batch", 1, "--seconds", 0.05, "--check", 1]
+        assert json.loads(program("bench", "--json", *options).stdout)["max_abs_error"] < 3e-4
