@@ -49,7 +49,7 @@ static size_t lay_out_weights(fg_device *device, block weights) {
 
 /* The first program makes a whole batch at once. The others make as many images as fit in the same arena. */
 static void size_arena(fg_device *device) {
-    size_t largest = 0, indexable = INT32_MAX / device->plan.largest_map;
+    size_t largest = 1, indexable = INT32_MAX / device->plan.largest_map;
     for (int i = 0; i < device->program_count; i++)
         largest = FG_MAX(largest, device->programs[i].image_bytes);
     size_t probed = FG_MAX(FG_MIN((size_t)device->probe.count, PROBE_BYTES / largest), 1);
