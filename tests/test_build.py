@@ -9,7 +9,11 @@ import pytest
 from conftest import ROOT
 from packaging_tools import FRESH_MAKE, make, script, tool
 
-C_OBJECT, MPI_OBJECT, CUDA_OBJECT = "src/base/error.c", "src/cluster/placement.c", "kernels/cuda/epilogue_table.cu"
+C_OBJECT, MPI_OBJECT, CUDA_OBJECT = (
+    "src/base/error.c",
+    "src/cluster/placement.c",
+    "kernels/cuda/epilogue_table.cu",
+)
 PLAIN = ("NVCC=", "CC=cc", "MPICC=mpicc", "CFLAGS=", "CPPFLAGS=", "SANITIZE=", "WERROR=")
 
 
