@@ -1,12 +1,10 @@
 // Attention on the tensor cores of sm_80 and later, without storing the scores.
 //
 // Layout  A first kernel rounds the queries, keys and values to float16 parts, and stores each tile of 16 x
-// 16 in the
-//         order in which a warp's lanes hold it: [image][matrix][tile][plane][lane]. The second reads those
-//         straight into registers, so it needs no shared memory and no barrier.
+//         16 in the order in which a warp's lanes hold it: [image][matrix][tile][plane][lane]. The second
+//         reads those straight into registers, so it needs no shared memory and no barrier.
 // Warps   Independent. Each takes 32 queries and up to 96 columns of the values through all keys, 32 at a
-// time. It
-//         rescales its sums whenever a query finds a larger score.
+//         time. It rescales its sums whenever a query finds a larger score.
 // Sums    With two planes, each product is the three of the split scheme.
 
 #include "cuda/launch.cuh"

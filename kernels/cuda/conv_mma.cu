@@ -3,14 +3,14 @@
 //
 // GEMM    columns.h's, in steps of 32 input channels of one tap.
 // Tiles   Each of four warps holds 64 rows x 64 columns, or x 32 for the narrowest blocks. A tile is
-// therefore 128 rows
-//         for a block of 128 columns, and 256 rows for the others. On small maps its rows are one position of
-//         many images, so that the taps outside the map can be skipped; that changes no sum.
+//         therefore 128 rows for a block of 128 columns, and 256 rows for the others. On small maps its rows
+//         are one position of many images, so that the taps outside the map can be skipped; that changes no
+//         sum.
 // Stages  Filled by cp.async, padding as zeros: the rows in mma.cuh's layout, then the weights as they are
-// packed. Passes  The split scheme sums its corrections first and the high parts last, as the tensor cores
-// truncate. Warps   All alike. Each loads the operands of the next half step while it multiplies this one,
-// and one block-wide
-//         barrier a step both publishes the stage that arrived and frees the last.
+//         packed.
+// Passes  The split scheme sums its corrections first and the high parts last, as the tensor cores truncate.
+// Warps   All alike. Each loads the operands of the next half step while it multiplies this one, and one
+//         block-wide barrier a step both publishes the stage that arrived and frees the last.
 
 #include "cuda/epilogue.cuh"
 #include "cuda/mma.cuh"

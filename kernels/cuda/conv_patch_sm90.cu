@@ -2,24 +2,19 @@
 // block per multiprocessor.
 //
 // GEMM     columns.h's. A consumer warpgroup multiplies one tile of 128 rows by one block of `Columns`
-// columns, as two
-//          products of M = 64, with K = 64 input channels of one tap at a time.
+//          columns, as two products of M = 64, with K = 64 input channels of one tap at a time.
 // Layout   A patch is [image][y][x][64 channels], 128 swizzled bytes a pixel, and TMA fills what lies outside
-// the map
-//          with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel on, and
-//          one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores read
-//          them.
+//          the map with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel
+//          on, and one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores
+//          read them.
 // Passes   As in conv_sm90.cu: the scheme's corrections first, the high parts last.
 // Warps    Warpgroup 0 loads: one warp the patches of each consumer, and warp 3 the weights. The consumers
-// work on
-//          different tiles and the same block, so they share the weights. Those stay in shared memory if all
-//          fit.
+//          work on different tiles and the same block, so they share the weights. Those stay in shared memory
+//          if all fit.
 // Rings    A slot's `full` barrier is completed by the copy. Its `empty` barrier takes one arrival from each
-// warp that
-//          reads it, once that warp's products on the slot have finished.
+//          warp that reads it, once that warp's products on the slot have finished.
 // Output   Straight from registers (epilogue.cuh). The consumers start out of step and stay so, so that one
-// multiplies
-//          while another stores.
+//          multiplies while another stores.
 
 #include "cuda/epilogue.cuh"
 #include "cuda/sm90.cuh"
