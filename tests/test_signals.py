@@ -37,9 +37,11 @@ def stop_twice(run, program, folder, send, *more):
     assert all(path.read_bytes() == (folder / "unbroken" / path.name).read_bytes() for path in made.values())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
-def test_a_signal_stops_cleanly_even_when_repeated(program, tmp_path, number):
-    stop_twice(program, program, tmp_path, lambda job: [job.send_signal(number) for _ in range(2)])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
+def test_a_signal_stops_cleanly_even_when_repeated(program, tmp_path, name):
+    stop_twice(
+        program, program, tmp_path, lambda job: [job.send_signal(signal.Signals[name]) for _ in range(2)]
+    )
 
 
 @pytest.mark.parametrize(("writer", "rank"), [("root", -1), ("ranks", -1), ("ranks", 0)])
