@@ -292,6 +292,45 @@ def filters(g, x, y):
     }
 
 
+def volumes(g, x, y):
+    def convolved(source, operator, shape, outputs, **window):
+        return g.call(operator, source, g.normal(*shape, terms=20), g.normal(outputs), **window)
+
+    deep, single = y.Reshape([0, 2, 3, 5, 7]), x.Unsqueeze([2])
+    return {
+        "causal, one frame": convolved(single, "Conv", (4, 6, 3, 3, 3), 4, pads=[2, 1, 1, 0, 1, 1]),
+        "same sides": convolved(deep, "Conv", (3, 2, 3, 3, 3), 3, pads=[1] * 6).Relu(),
+        "to one slice": convolved(deep, "Conv", (5, 2, 3, 1, 2), 5),
+        "groups": convolved(deep, "Conv", (4, 1, 2, 3, 1), 4, group=2, strides=[2, 1, 2], pads=[1] * 6),
+        "dilated": convolved(deep, "Conv", (3, 2, 3, 2, 2), 3, dilations=[2, 1, 2], pads=[3, 0, 0] * 2),
+        "slices of padding": convolved(deep, "Conv", (3, 2, 1, 1, 1), 3, pads=[1, 0, 0, 2, 0, 0]),
+        "transposed": convolved(deep, "ConvTranspose", (2, 3, 4, 4, 4), 3, strides=[2] * 3, pads=[1] * 6),
+        "with gaps": convolved(deep, "ConvTranspose", (2, 2, 2, 1, 3), 4, group=2, strides=[3, 1, 2]),
+    }
+
+
+def warping(g, x, y):
+    matrices = g.z.dense(8, 2, 3)
+    grid = y.Reshape([0, 15, 7, 2]) * 1.5
+    constant = g.call("Expand", g.normal(1, 3, 4, 2), g.call("Concat", x.Shape(end=1), [3, 4, 2], axis=0))
+    columns = y.Reshape([0, 6, 35])
+    return {
+        f"{mode}, {padding}, {aligned=}": x.GridSample(
+            grid, mode=mode, padding_mode=padding, align_corners=aligned
+        )
+        for mode in ("linear", "nearest")
+        for padding in ("zeros", "border", "reflection")
+        for aligned in (0, 1)
+    } | {
+        "affine": x.GridSample(matrices.AffineGrid(x.Shape())),
+        "aligned grid": matrices.AffineGrid(y.part(2, 0, 4).Shape(), align_corners=1),
+        "constant grid": x.GridSample(constant),
+        "planes": x.Reshape([-1, 2, 5, 7]).GridSample(grid.Reshape([-1, 5, 7, 2])).Reshape([-1, *MAP]),
+        "patches": columns.Col2Im([10, 21], [2, 3], strides=[2, 3]),
+        "overlapping patches": columns.Col2Im([5, 7], [3, 1], pads=[1, 0, 3, 0], dilations=[2, 1]),
+    }
+
+
 def branches(g, x, y):
     inner = x.conv(6, 6)
     styles = g.z.dense(8, 8).Unsqueeze([1]).Tile([1, 4, 1])
@@ -365,6 +404,8 @@ FAMILIES = [
     attention,
     norms,
     filters,
+    volumes,
+    warping,
     branches,
     modulated,
 ]

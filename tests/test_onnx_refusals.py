@@ -37,6 +37,22 @@ REFUSALS = {
     "channels": (lambda: feature_map().conv(5, 3), ["Conv", "[3, 5, 3, 3]", "[1, 4, 5, 5]"]),
     "stride": (lambda: feature_map().conv(4, 3, strides=[0, 1]), ["Conv", "strides", "[0, 1]"]),
     "no output left": (lambda: feature_map().conv(4, 3, (7, 7)), ["Conv", "0x0x3"]),
+    "no slice left": (
+        lambda: Graph(6).dense(6, 1, 2, 5, 5).add("Conv", np.ones((1, 1, 3, 1, 1))),
+        ["Conv", "0x1x1"],
+    ),
+    "cubic sampling": (
+        lambda: Graph(6, batch=1).dense(6, 4, 5, 5).add("GridSample", np.zeros((1, 2, 2, 2)), mode="bicubic"),
+        ["GridSample", "mode", "bicubic"],
+    ),
+    "patches": (
+        lambda: Graph(6, opset=18).dense(6, 4, 5).add("Col2Im", [4, 4], [2, 2]),
+        ["Col2Im", "[1, 4, 5]"],
+    ),
+    "block of many sides": (
+        lambda: Graph(6, opset=18).dense(6, 4, 5).add("Col2Im", [4, 4], [1] * 12),
+        ["Col2Im", "two sides"],
+    ),
     "reshape": (lambda: feature_map().add("Reshape", [-1, 7, 7]), ["Reshape", "100 values"]),
     "nan": (lambda: feature_map().add("Mul", [np.nan]), ["Mul", "nan", "finite"]),
     "overflow": (lambda: feature_map().add("Mul", [1e30]).add("Mul", [1e30]), ["overflow"]),
@@ -76,6 +92,7 @@ MIXING = {
     "Einsum": lambda x: x.Einsum(x, equation="achw,bchw->achw"),
     "Add": lambda x: x + x.permute(1, 0, 2, 3).Reshape(x.Shape()),
     "MaxPool": lambda x: x.permute(2, 1, 0, 3).MaxPool(kernel_shape=[2, 1], pads=[1, 0, 0, 0]),
+    "GridSample": lambda x: x.permute(1, 0, 2, 3).GridSample(np.zeros((3, 1, 1, 2))),
     "LayerNormalization": lambda x: x.LayerNormalization(np.ones(5), axis=0),
 }
 

@@ -2,8 +2,7 @@
 #include "import/onnx/operators/operators.h"
 
 enum {
-    MAX_EXACT_INTEGER = 1 << 24, /* a float holds every whole number up to this */
-    MAX_LABEL_STEPS = 16,        /* of arithmetic between the label and a table */
+    MAX_LABEL_STEPS = 16, /* of arithmetic between the label and a table */
 };
 
 static bool comes_from_label(const fg_graph *graph, int value, int *steps_left) {
@@ -21,7 +20,7 @@ void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows) {
     if (!fg_tracer_failed(&import->tracer) &&
         comes_from_label(&import->tracer.builder.graph, indices->view.start.value, &steps_left))
         import->class_count =
-            (int)FG_MIN(rows, import->class_count ? import->class_count : MAX_EXACT_INTEGER);
+            (int)FG_MIN(rows, import->class_count ? import->class_count : FG_MAX_EXACT_INTEGER);
 }
 
 /* The positions count the whole batch. On its axis, only whole copies of the batch can be taken. */
@@ -162,13 +161,13 @@ static fg_tensor element_indices(fg_call *call) {
     fg_tensor x = fg_call_input(call, 0), indices = fg_call_input(call, 1);
     int axis = fg_call_axis(call, 0, x.shape.count);
     int64_t size = fg_tensor_size(&x);
-    bool fits = indices.shape.count == x.shape.count && size > 0 && size <= MAX_EXACT_INTEGER;
+    bool fits = indices.shape.count == x.shape.count && size > 0 && size <= FG_MAX_EXACT_INTEGER;
     for (int i = 0; fits && i < x.shape.count; i++)
         fits = i == axis || indices.shape.at[i] <= x.shape.at[i];
     if (axis < 0 || !fits || !fg_call_spares_batch(call, 1u << axis))
-        return FG_REFUSE(call,
-                         "indices of shape %s do not fit shape %s, or that passes the limit of %d values",
-                         fg_list_format(indices.shape).text, fg_list_format(x.shape).text, MAX_EXACT_INTEGER);
+        return FG_REFUSE(
+            call, "indices of shape %s do not fit shape %s, or that passes the limit of %d values",
+            fg_list_format(indices.shape).text, fg_list_format(x.shape).text, FG_MAX_EXACT_INTEGER);
     fg_note_table(call->import, &indices, x.shape.at[axis]);
     fg_tensor flat = fg_tensor_number(tracer, FG_NUMBERS_INTEGER, 0);
     for (int i = 0; i < x.shape.count; i++) {

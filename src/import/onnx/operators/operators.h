@@ -4,6 +4,10 @@
 
 #include "import/onnx/call.h"
 
+enum {
+    FG_MAX_EXACT_INTEGER = 1 << 24, /* a float holds every whole number up to this */
+};
+
 /* table.c: the standard operator of this name, or NULL. */
 const fg_operator *fg_operator_named(fg_wire name);
 
@@ -51,7 +55,10 @@ void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows);
 fg_operator_function fg_onnx_gemm, fg_onnx_matmul, fg_onnx_einsum, fg_onnx_attention;
 
 /* windows.c */
-fg_operator_function fg_onnx_convolution, fg_onnx_pool;
+fg_operator_function fg_onnx_convolution, fg_onnx_pool, fg_onnx_columns_to_image;
+
+/* grids.c */
+fg_operator_function fg_onnx_affine_grid, fg_onnx_grid_sample;
 
 /* resampling.c */
 fg_operator_function fg_onnx_resize, fg_onnx_pad;

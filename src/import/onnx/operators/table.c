@@ -123,6 +123,12 @@ static const fg_operator operators[] = {
      .attributes = WINDOW "ceil_mode count_include_pad ", .variant = FG_OP_RESIZE},
     {.name = "MaxPool", .function = fg_onnx_pool, .required = 1, .variable = FIRST,
      .attributes = WINDOW "ceil_mode storage_order ", .variant = FG_OP_MAX_POOL},
+    {.name = "Col2Im", .function = fg_onnx_columns_to_image, .required = 3, .variable = FIRST,
+     .attributes = "dilations pads strides "},
+    {.name = "AffineGrid", .function = fg_onnx_affine_grid, .required = 2, .variable = FIRST,
+     .attributes = "align_corners "},
+    {.name = "GridSample", .function = fg_onnx_grid_sample, .required = 2, .variable = FIRST_TWO,
+     .broadcasts = true, .attributes = "align_corners mode padding_mode "},
     {.name = "Resize", .function = fg_onnx_resize, .required = 1, .variable = FIRST,
      .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
                    "extrapolation_value keep_aspect_ratio_policy mode nearest_mode "},

@@ -1,4 +1,4 @@
-/* Operators that slide a window over a map: convolutions and pooling. */
+/* Operators that slide a window over a map: convolutions, pooling and Col2Im. */
 #include "import/onnx/operators/operators.h"
 
 enum {
@@ -126,14 +126,58 @@ static fg_tensor copies_of(fg_tracer *tracer, fg_tensor tensor, int64_t count) {
     return fg_tensor_reshape(tracer, tensor, shape);
 }
 
+/* One slice of a 3-D convolution is a 2-D one, whose channels are those of all the slices that it reads. `x`
+ * is [C, D, H, W], and `weights` [groups, outputs, inputs, kz, ky, kx]. */
+static fg_tensor convolve_slice(fg_tracer *tracer, fg_tensor x, fg_tensor weights, const fg_tensor *bias,
+                                fg_conv conv, fg_window z, int slice) {
+    /* The taps that reach the input are evenly spaced, and so are their sources: two of each tell all. */
+    int count = 0, taps[2] = {0, 1}, sources[2] = {0, 1};
+    for (int tap = 0; tap < z.kernel; tap++) {
+        int source = fg_window_source(conv.transposed, z, (int)x.shape.at[1], slice, tap);
+        if (source >= 0 && count++ < 2) {
+            taps[count - 1] = tap;
+            sources[count - 1] = source;
+        }
+    }
+    int read = FG_MAX(count, 1);
+    if (x.shape.at[1] > 1)
+        x = fg_tensor_slice(tracer, x, 1, sources[0], read, sources[1] - sources[0]);
+    if (z.kernel > 1)
+        weights = fg_tensor_slice(tracer, weights, 3, taps[0], read, taps[1] - taps[0]);
+    if (count == 0) /* only the bias is left */
+        weights = fg_tensor_with_number(tracer, FG_FUNCTION_MUL, weights, 0);
+    if (fg_tracer_failed(tracer))
+        return x;
+    conv.in.channels *= read;
+    fg_list flat = fg_list_remove(weights.shape, 3);
+    flat.at[2] *= read;
+    x = fg_tensor_reshape(tracer, x, (fg_list){3, {conv.in.channels, conv.in.height, conv.in.width}});
+    x = fg_tensor_convolve(tracer, x, fg_tensor_reshape(tracer, weights, flat), bias, conv);
+    return fg_tensor_reshape(tracer, x, fg_list_insert(x.shape, 0, 1));
+}
+
+/* The same for all slices, as [C, D, H, W]. */
+static fg_tensor convolve_volume(fg_tracer *tracer, fg_tensor x, fg_tensor weights, const fg_tensor *bias,
+                                 fg_conv conv, axis_plan z) {
+    if (fg_tracer_failed(tracer))
+        return x;
+    fg_conv along_depth = {
+        {(int)x.shape.at[1], 1, 1}, {z.out, 1, 1}, z.window, {1, 1, 1, 0}, 1, conv.transposed};
+    tracer->builder.status = fg_conv_check(&along_depth, tracer->builder.error);
+    fg_tensor slices = {.shape = {4, {0}}};
+    for (int slice = 0; slice < z.out && !fg_tracer_failed(tracer); slice++)
+        slices = fg_tensor_concat(tracer, slices,
+                                  convolve_slice(tracer, x, weights, bias, conv, z.window, slice), 0);
+    return fg_tracer_failed(tracer) ? x : fg_tensor_transpose(tracer, slices, (fg_list){4, {1, 0, 2, 3}});
+}
+
 fg_tensor fg_onnx_convolution(fg_call *call) {
     fg_tracer *tracer = call->tracer;
     fg_list in = fg_call_input(call, 0).shape, kernel = fg_call_input(call, 1).shape;
     bool transposed = call->entry->variant == FG_OP_TCONV;
-    if (in.count < 3 || in.count > 4 || kernel.count != in.count ||
+    if (in.count < 3 || in.count > 5 || kernel.count != in.count ||
         fg_tensor_size(&call->inputs[0]->tensor) == 0)
-        return FG_REFUSE(call,
-                         "shapes %s and %s (expected a feature map and weights of a 1-D or 2-D convolution)",
+        return FG_REFUSE(call, "shapes %s and %s (expected a feature map and weights of 1 to 3 sides)",
                          fg_list_format(in).text, fg_list_format(kernel).text);
     fg_list taps = fg_list_remove(fg_list_remove(kernel, 0), 0);
     conv_operands own = take_operands(call, transposed);
@@ -145,31 +189,40 @@ fg_tensor fg_onnx_convolution(fg_call *call) {
                          fg_list_format(given.kernel).text, fg_list_format(kernel).text);
     in = own.x.shape;
     kernel = own.weights.shape;
-    axis_plan y = in.count == 4 ? plan_axis(&given, 0, in.at[2]) : (axis_plan){{1, 1, 1, 0}, 1, 0};
-    axis_plan x = plan_axis(&given, in.count - 3, in.at[in.count - 1]);
+
+    /* Depth, height and width. The leading ones that the input lacks have a size of 1. */
+    axis_plan plans[3];
+    int sides[3];
+    for (int i = 0, axis = taps.count - 3; i < 3; i++, axis++) {
+        sides[i] = axis < 0 ? 1 : (int)in.at[axis + 2];
+        plans[i] = axis < 0 ? (axis_plan){{1, 1, 1, 0}, 1, 0} : plan_axis(&given, axis, sides[i]);
+    }
+    axis_plan z = plans[0], y = plans[1], x = plans[2];
 
     /* Some fold channels into the first axis. Those are further groups, all with the same weights. */
     int64_t copies = in.at[0];
-    fg_tensor weights = fg_tensor_reshape(
-        tracer, own.weights,
-        (fg_list){5,
-                  {own.groups, kernel.at[0] / own.groups, kernel.at[1], y.window.kernel, x.window.kernel}});
-    weights = copies_of(
-        tracer, transposed ? fg_tensor_transpose(tracer, weights, (fg_list){5, {0, 2, 1, 3, 4}}) : weights,
-        copies);
+    fg_tensor weights = fg_tensor_reshape(tracer, own.weights,
+                                          (fg_list){6,
+                                                    {own.groups, kernel.at[0] / own.groups, kernel.at[1],
+                                                     z.window.kernel, y.window.kernel, x.window.kernel}});
+    if (transposed && !fg_tracer_failed(tracer))
+        weights = fg_tensor_transpose(tracer, weights, (fg_list){6, {0, 2, 1, 3, 4, 5}});
+    weights = copies_of(tracer, weights, copies);
     fg_tensor bias = copies_of(
         tracer, fg_tensor_reshape(tracer, own.bias, (fg_list){1, {fg_tensor_size(&own.bias)}}), copies);
-    fg_shape map = {in.count == 4 ? (int)in.at[2] : 1, (int)in.at[in.count - 1], (int)(copies * in.at[1])};
-    fg_conv conv = {map,
+    fg_conv conv = {{sides[1], sides[2], (int)(copies * in.at[1])},
                     {y.out, x.out, (int)(weights.shape.at[0] * weights.shape.at[1])},
                     y.window,
                     x.window,
                     (int)(copies * own.groups),
                     transposed};
-    fg_tensor result = fg_tensor_reshape(tracer, own.x, (fg_list){3, {map.channels, map.height, map.width}});
-    result = fg_tensor_convolve(tracer, result, weights, fg_tensor_size(&bias) ? &bias : NULL, conv);
-    fg_list out = {4, {copies, conv.out.channels / copies, y.out, x.out}};
-    return fg_tensor_reshape(tracer, result, in.count == 4 ? out : fg_list_remove(out, 2));
+    fg_tensor result =
+        fg_tensor_reshape(tracer, own.x, (fg_list){4, {conv.in.channels, sides[0], sides[1], sides[2]}});
+    result = convolve_volume(tracer, result, weights, fg_tensor_size(&bias) ? &bias : NULL, conv, z);
+    fg_list out = {5, {copies, conv.out.channels / copies, z.out, y.out, x.out}};
+    while (out.count > in.count)
+        out = fg_list_remove(out, 2);
+    return fg_tensor_reshape(tracer, result, out);
 }
 
 /* A window's mean is the mean of the means along each axis, and so is its largest value. */
@@ -203,6 +256,43 @@ fg_tensor fg_onnx_pool(fg_call *call) {
         fg_resize_table table =
             pooling_table(call, plan_axis(&given, axis - 2, x.shape.at[axis]), x.shape.at[axis]);
         x = fg_tensor_resize(call->tracer, (fg_op)call->entry->variant, x, axis, table);
+    }
+    return x;
+}
+
+/* PyTorch's fold: [N, C x taps, windows] becomes maps, in which windows that overlap add up. */
+fg_tensor fg_onnx_columns_to_image(fg_call *call) {
+    fg_tracer *tracer = call->tracer;
+    fg_tensor x = fg_call_input(call, 0);
+    fg_list sides = fg_call_list(call, 1, "the image's shape", (fg_list){0});
+    fg_list block = fg_call_list(call, 2, "the block's shape", (fg_list){0});
+    if (x.shape.count != 3 || sides.count != 2 || block.count != 2)
+        return FG_REFUSE(
+            call, "shapes %s, %s and %s (expected 3 axes, and two sides of a map and of a block)",
+            fg_list_format(x.shape).text, fg_list_format(sides).text, fg_list_format(block).text);
+    geometry given = take_geometry(call, block);
+    if (!fg_tracer_check(tracer, sides) || !fg_call_spares_batch(call, ~1u))
+        return x;
+    axis_plan plans[2] = {plan_axis(&given, 0, sides.at[0]), plan_axis(&given, 1, sides.at[1])};
+    const int64_t *taps = given.kernel.at;
+    int64_t maps = x.shape.at[0], channels = x.shape.at[1] / (taps[0] * taps[1]);
+    x = fg_tensor_reshape(tracer, x,
+                          (fg_list){6, {maps, channels, taps[0], taps[1], plans[0].out, plans[1].out}});
+    if (fg_tracer_failed(tracer))
+        return x;
+    x = fg_tensor_reshape(tracer, fg_tensor_transpose(tracer, x, (fg_list){6, {0, 1, 4, 2, 5, 3}}),
+                          (fg_list){4, {maps, channels, plans[0].out * taps[0], plans[1].out * taps[1]}});
+    for (int axis = 0; axis < 2 && !fg_tracer_failed(tracer); axis++) {
+        fg_window window = plans[axis].window;
+        fg_resize_table table =
+            fg_resize_table_create(&tracer->builder, x.shape.at[axis + 2], sides.at[axis], window.kernel);
+        for (int64_t i = 0; table.data && i < table.in; i++) {
+            int64_t position =
+                i / window.kernel * window.stride + i % window.kernel * window.dilation - window.pad;
+            if (position >= 0 && position < table.out)
+                fg_resize_table_add(&table, position, i, 1);
+        }
+        x = fg_tensor_resize(tracer, FG_OP_RESIZE, x, axis + 2, table);
     }
     return x;
 }
