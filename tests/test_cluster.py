@@ -93,8 +93,8 @@ def test_messages_serve_where_memory_cannot_be_shared(program, mpirun, tmp_path,
     arguments = ("--count", 30, *CPU)
     with contextlib.ExitStack() as stack:
         run = mpirun(2)
-        if obstacle == "a small /dev/shm":
-            enter, root = stack.enter_context(namespace("mount", "mount -t tmpfs -o size=20m tmpfs /dev/shm"))
+        if obstacle == "a small /dev/shm":  # as in Docker; with much less, UCX crashes in MPI_Init
+            enter, root = stack.enter_context(namespace("mount", "mount -t tmpfs -o size=64m tmpfs /dev/shm"))
             run = Program([*enter, f"--wd={root}{tmp_path}", *run.words], tmp_path, run.environment)
         elif obstacle == "a limit on file size":
             run = with_last_rank(run, 2, "ulimit -f 40000")
