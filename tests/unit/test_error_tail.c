@@ -2,7 +2,7 @@
  *
  *     test_error_tail [COUNT [MODEL]]
  *
- * The default is the bundled network, of which `split` and `fast` are checked too.
+ * The default is the bundled network, of which `fast` is checked too.
  *
  * The float64 reference would take days for millions. So every image is compared with the float32 kernels'.
  * The few that differ most are then compared with the reference, which shows whose error a difference is. */
@@ -122,7 +122,7 @@ int main(int count, char **words) {
         {"split", {.kernels = "split"}, .promise = 1e-4f},
         {"fast", {.precision = FG_PRECISION_FAST}, .promise = 5e-3f},
     };
-    size_t kinds = count > 2 ? 2 : FG_LENGTH(all);
+    size_t kinds = FG_LENGTH(all) - (count > 2);
     fg_error error;
     int gpus = 0;
     if (gpu->count(&gpus, &error) != FG_OK || gpus == 0) {
