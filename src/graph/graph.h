@@ -11,9 +11,10 @@
 #include <stdio.h>
 
 enum {
-    FG_MAX_LAYERS = 1 << 14,     /* nodes of a finished graph */
-    FG_MAX_MAP_SIZE = 1 << 30,   /* elements of one value */
-    FG_MAX_PARAMETERS = 1 << 30, /* elements of all constants */
+    FG_MAX_LAYERS = 1 << 14,        /* nodes of a finished graph */
+    FG_MAX_MAP_SIZE = 1 << 30,      /* elements of one value */
+    FG_MAX_PARAMETERS = 1 << 30,    /* elements of all constants */
+    FG_MAX_EXACT_INTEGER = 1 << 24, /* a float holds every whole number up to this */
     FG_NO_NODE = -1,
 };
 

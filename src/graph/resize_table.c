@@ -1,12 +1,11 @@
 #include "graph/resize_table.h"
 
 enum {
-    MAX_POSITION = 1 << 24, /* a float holds every whole number up to this */
     MAX_ENTRIES = 1 << 24,
 };
 
 fg_resize_table fg_resize_table_create(fg_builder *builder, int64_t in, int64_t out, int64_t taps) {
-    if (in > MAX_POSITION || (double)out * (double)taps > MAX_ENTRIES)
+    if (in > FG_MAX_EXACT_INTEGER || (double)out * (double)taps > MAX_ENTRIES)
         FG_BUILDER_REFUSE(builder,
                           "an axis of %lld becomes one of %lld with %lld taps (the limit is %d in all)",
                           (long long)in, (long long)out, (long long)taps, MAX_ENTRIES);

@@ -4,10 +4,6 @@
 
 #include "import/onnx/call.h"
 
-enum {
-    FG_MAX_EXACT_INTEGER = 1 << 24, /* a float holds every whole number up to this */
-};
-
 /* table.c: the standard operator of this name, or NULL. */
 const fg_operator *fg_operator_named(fg_wire name);
 

@@ -140,10 +140,8 @@ static fg_tensor convolve_slice(fg_tracer *tracer, fg_tensor x, fg_tensor weight
         }
     }
     int read = FG_MAX(count, 1);
-    if (x.shape.at[1] > 1)
-        x = fg_tensor_slice(tracer, x, 1, sources[0], read, sources[1] - sources[0]);
-    if (z.kernel > 1)
-        weights = fg_tensor_slice(tracer, weights, 3, taps[0], read, taps[1] - taps[0]);
+    x = fg_tensor_slice(tracer, x, 1, sources[0], read, sources[1] - sources[0]);
+    weights = fg_tensor_slice(tracer, weights, 3, taps[0], read, taps[1] - taps[0]);
     if (count == 0) /* only the bias is left */
         weights = fg_tensor_with_number(tracer, FG_FUNCTION_MUL, weights, 0);
     if (fg_tracer_failed(tracer))
@@ -286,10 +284,9 @@ fg_tensor fg_onnx_columns_to_image(fg_call *call) {
         fg_window window = plans[axis].window;
         fg_resize_table table =
             fg_resize_table_create(&tracer->builder, x.shape.at[axis + 2], sides.at[axis], window.kernel);
-        for (int64_t i = 0; table.data && i < table.in; i++) {
-            int64_t position =
-                i / window.kernel * window.stride + i % window.kernel * window.dilation - window.pad;
-            if (position >= 0 && position < table.out)
+        for (int i = 0; table.data && i < table.in; i++) {
+            int position = fg_window_source(false, window, table.out, i / window.kernel, i % window.kernel);
+            if (position >= 0)
                 fg_resize_table_add(&table, position, i, 1);
         }
         x = fg_tensor_resize(tracer, FG_OP_RESIZE, x, axis + 2, table);
