@@ -64,7 +64,7 @@ fg_columns fg_columns_of(const fg_conv *conv, bool allows_96) {
 }
 
 typedef struct {
-    int batch, height, width, halo_y, halo_x;
+    int height, width, halo_y, halo_x;
     double cost;
     fg_patch_tiling *best;
 } search;
@@ -86,8 +86,7 @@ static void try_tiling(search *s, int images, int height, int width, bool in_col
         tiling.group_stride = tiling.patch_width;
         tiling.half_stride = width > 8 ? 8 : (images > 1 ? tiling.patch_height : 8) * tiling.patch_width;
     }
-    int groups = FG_CEIL_DIV(s->batch, images);
-    double cost = (double)groups * tiling.tiles_y * tiling.tiles_x * (8 * FG_PATCH_ROWS + pixels);
+    double cost = (double)tiling.tiles_y * tiling.tiles_x * (8 * FG_PATCH_ROWS + pixels) / images;
     if (pixels <= FG_MAX_PATCH_PIXELS && cost < s->cost) {
         s->cost = cost;
         *s->best = tiling;
@@ -101,9 +100,8 @@ static int widest_span(const fg_tap_run *runs, int count) {
     return FG_MIN(widest, FG_MAX_PATCH_PIXELS);
 }
 
-bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, int batch, fg_patch_tiling *tiling) {
-    search s = {batch,
-                fg_phase_size(fg_axis_y(conv), 0),
+bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, fg_patch_tiling *tiling) {
+    search s = {fg_phase_size(fg_axis_y(conv), 0),
                 fg_phase_size(fg_axis_x(conv), 0),
                 widest_span(columns->y, columns->runs_y),
                 widest_span(columns->x, columns->runs_x),
@@ -117,7 +115,7 @@ bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, int batc
         for (int height = 1, row = width + s.halo_x;
              height <= s.height && (height - 1) * row + width <= FG_PATCH_ROWS; height++) {
             int images = (FG_PATCH_ROWS - (height - 1) * row - width) / ((height + s.halo_y) * row) + 1;
-            try_tiling(&s, FG_MIN(images, batch), height, width, false);
+            try_tiling(&s, images, height, width, false);
         }
     return fits;
 }

@@ -23,8 +23,8 @@ enum {
 
 /* The channels of a map for the tensor cores, with their padding of zeros. */
 FG_INLINE int fg_pitch(int channels) {
-    return FG_ROUND_UP(channels,
-                       channels > FG_PITCH_UNIT - FG_GROUP_CHANNELS ? FG_PITCH_UNIT : FG_GROUP_CHANNELS);
+    int unit = channels > FG_PITCH_UNIT - FG_GROUP_CHANNELS ? FG_PITCH_UNIT : FG_GROUP_CHANNELS;
+    return (channels + unit - 1) & -unit; /* a GPU is slow at dividing */
 }
 
 /* The offsets first, first + step and so on along one axis. */
@@ -130,9 +130,8 @@ extern "C" {
  * columns wide, or 96 if that is allowed. */
 fg_columns fg_columns_of(const fg_conv *conv, bool allows_96);
 
-/* The tiling with the fewest tiles for this batch. It does not change the order of any sum. False if none
- * fits. */
-bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, int batch, fg_patch_tiling *tiling);
+/* The tiling with the fewest tiles for each image. False if none fits. */
+bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, fg_patch_tiling *tiling);
 
 #ifdef __cplusplus
 }

@@ -13,11 +13,12 @@
 //          if all fit.
 // Rings    A slot's `full` barrier is completed by the copy. Its `empty` barrier takes one arrival from each
 //          warp that reads it, once that warp's products on the slot have finished.
-// Output   Straight from registers (epilogue.cuh). The consumers start out of step and stay so, so that one
-//          multiplies while another stores.
+// Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh. The
+// consumers
+//          start out of step and stay so, so that one multiplies while another stores.
 
-#include "cuda/epilogue.cuh"
 #include "cuda/sm90.cuh"
+#include "cuda/tile_epilogue.cuh"
 
 namespace {
 
@@ -30,13 +31,29 @@ __host__ __device__ constexpr int consumers_for(int columns) {
     return columns <= 64 ? 3 : 2;
 }
 
+// Each consumer has a slot for its tile's part of the epilogue's table. The slots end where the barriers
+// begin.
+__host__ __device__ constexpr int table_bytes(int columns) {
+    return FG_ROW_COUNT * columns * sizeof(float);
+}
+
+__host__ __device__ constexpr int tables_offset(int columns) {
+    return barriers_offset - consumers_for(columns) * table_bytes(columns);
+}
+
+enum class Ending {
+    general, // finish_sums
+    tile,    // TileEpilogue
+    merged,  // the same, for four phases
+};
+
 static_assert(FG_PATCH_ROWS == 2 * 64, "a tile is two products");
 static_assert(consumers_for(32) <= weight_warp, "each consumer has a loading warp");
-static_assert((consumers_for(32) + 1) * ring_barrier_bytes <= shared_bytes - barriers_offset,
+static_assert((2 * consumers_for(32) + 1) * ring_barrier_bytes <= shared_bytes - barriers_offset,
               "each ring has barriers");
 static_assert(consumers_for(32) * min_patch_stages * FG_MAX_PATCH_PIXELS * column_bytes +
-                      4 * 64 * column_bytes <=
-                  barriers_offset,
+                      3 * 64 * column_bytes <=
+                  tables_offset(64),
               "the largest patches leave room for weights");
 
 // Divides a number below 2^31 by a multiplication.
@@ -56,12 +73,13 @@ struct Divisor {
 };
 
 struct Problem {
-    CUtensorMap in;
+    CUtensorMap in, table;
     fg_tensor_call call;
     uint8_t *flags;
-    int count, tile_count, item_count;
+    int count, tile_count, item_count, phases_y, phases_x;
     Divisor by_blocks, by_grid, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
     int patch_bytes, patch_slot_bytes, patch_stages;
+    int table_rows;    // that are copied to shared memory for each tile; may be 0
     int weight_stages; // 0: all weights stay in shared memory
 };
 
@@ -103,6 +121,11 @@ struct Rings {
         return ring_at(shared, consumer, consumer * p.patch_stages * p.patch_slot_bytes, p.patch_slot_bytes,
                        p.patch_stages);
     }
+    __device__ Ring table(int consumer) const {
+        const int width = p.call.packed.columns.width;
+        return ring_at(shared, Consumers + 1 + consumer, tables_offset(width) + consumer * table_bytes(width),
+                       0, 1);
+    }
     __device__ Ring weights() const {
         return ring_at(shared, Consumers, Consumers * p.patch_stages * p.patch_slot_bytes,
                        p.call.packed.columns.width * column_bytes, max(p.weight_stages, 1));
@@ -110,7 +133,7 @@ struct Rings {
 };
 
 template <int Consumers>
-__device__ void produce_patches(const Problem &p, Ring ring, int consumer) {
+__device__ void produce_patches(const Problem &p, Ring ring, Ring table, int consumer) {
     const fg_columns &columns = p.call.packed.columns;
     for_each_item<Consumers>(p, [&](const Item &item) {
         const fg_position origin = origin_of(p, item.first_tile + consumer);
@@ -123,6 +146,12 @@ __device__ void produce_patches(const Problem &p, Ring ring, int consumer) {
                 ptx::tma_load(ring.slot(), p.in, ring.full(), channel, x, y, origin.image, plane);
             }
         });
+        if (p.table_rows > 0) {
+            table.expect(p.table_rows * columns.width * sizeof(float));
+            ptx::tma_load(table.slot(), p.table, table.full(), item.block.part * columns.width, 0,
+                          p.call.epilogue.table.stride ? origin.image : 0, 0, 0);
+            table.advance();
+        }
     });
 }
 
@@ -271,8 +300,9 @@ __device__ uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
     return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;
 }
 
-template <int Columns, bool Streams, int Consumers>
-__device__ void consume(const Problem &p, const Rings<Consumers> &rings, int consumer) {
+template <int Columns, bool Streams, Ending End, int Consumers>
+__device__ void consume(const Problem &p, const Rings<Consumers> &rings, const uint8_t *memory,
+                        int consumer) {
     uint32_t rows[site_count];
     UNROLLED_FOR (int site = 0; site < site_count; site++)
         rows[site] =
@@ -282,20 +312,42 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, int con
     main_loop.weights.await();
     for (const long long start = clock64(); clock64() - start < consumer * skew_clocks;) {
     }
+    Ring table = rings.table(consumer);
+    const float *staged_table =
+        reinterpret_cast<const float *>(memory + tables_offset(Columns) + consumer * table_bytes(Columns));
     for_each_item<Consumers>(p, [&](const Item &item) {
-        main_loop.multiply_tile(item.block);
         const fg_position origin = origin_of(p, item.first_tile + consumer);
-        finish_sums<Columns>(p.call, item.block, 0, main_loop.first, main_loop.second, p.count, p.flags,
-                             [&](int site) {
-                                 const int image = origin.image + (rows[site] >> 16);
-                                 return fg_position{rows[site] != ~0u && image < p.count ? image : -1,
-                                                    origin.y + static_cast<int>(rows[site] >> 8 & 0xff),
-                                                    origin.x + static_cast<int>(rows[site] & 0xff)};
-                             });
+        auto row_at = [&](int site) {
+            rows[site] = opaque(rows[site]);
+            const int image = origin.image + (rows[site] >> 16);
+            return fg_position{rows[site] != ~0u && image < p.count ? image : -1,
+                               origin.y + static_cast<int>(rows[site] >> 8 & 0xff),
+                               origin.x + static_cast<int>(rows[site] & 0xff)};
+        };
+        if constexpr (End == Ending::general) {
+            main_loop.multiply_tile(item.block);
+            finish_sums<Columns>(p.call, item.block, 0, main_loop.first, main_loop.second, p.count, p.flags,
+                                 row_at);
+        } else {
+            TileEpilogue<Columns, End == Ending::merged> epilogue(
+                p.call.epilogue, main_loop.first, main_loop.second, staged_table, p.call.packed.columns.pitch,
+                item.block.part);
+            epilogue.start([&](int site) {
+                const fg_position row = row_at(site);
+                return fg_position{row.image, row.y * p.phases_y + item.block.run_y,
+                                   row.x * p.phases_x + item.block.run_x};
+            });
+            main_loop.multiply_tile(item.block);
+            table.await();
+            epilogue.finish(p.count, p.flags);
+            __syncwarp();
+            arrive_for_warp(table.empty());
+            table.advance();
+        }
     });
 }
 
-template <int Columns, bool Streams, int Consumers = consumers_for(Columns)>
+template <int Columns, bool Streams, Ending End, int Consumers = consumers_for(Columns)>
 __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
                              1) void conv_patch_sm90(const __grid_constant__ Problem p) {
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
@@ -303,24 +355,26 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
     const int warp = warp_index();
 
     if (threadIdx.x == 0) {
-        for (int i = 0; i < Consumers; i++)
+        for (int i = 0; i < Consumers; i++) {
             rings.patches(i).init(1, warpgroup_warps);
+            rings.table(i).init(1, warpgroup_warps);
+        }
         rings.weights().init(1, Consumers * warpgroup_warps);
         ptx::fence_async();
     }
     __syncthreads();
 
     if (warp < warpgroup_warps) {
-        ptx::registers_lower<Consumers == 2 ? 40 : 32>();
+        ptx::registers_lower<Consumers == 2 ? 24 : 32>();
         if (threadIdx.x % warp_size > 0)
             return;
         if (warp < Consumers)
-            produce_patches<Consumers>(p, rings.patches(warp), warp);
+            produce_patches<Consumers>(p, rings.patches(warp), rings.table(warp), warp);
         else if (warp == weight_warp)
             produce_weights<Consumers>(p, rings.weights());
     } else {
-        ptx::registers_raise<Consumers == 2 ? 232 : 160>();
-        consume<Columns, Streams>(p, rings, warp / warpgroup_warps - 1);
+        ptx::registers_raise<Consumers == 2 ? 240 : 160>();
+        consume<Columns, Streams, End>(p, rings, memory, warp / warpgroup_warps - 1);
     }
 }
 
@@ -328,31 +382,43 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
 void divide_shared_memory(Problem &p, int consumers) {
     const fg_columns &columns = p.call.packed.columns;
     const int stage_bytes = columns.width * column_bytes, patch_bytes = consumers * p.patch_slot_bytes;
+    const int room = tables_offset(columns.width);
     const size_t resident_bytes = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
-    const bool resident =
-        resident_bytes <= static_cast<size_t>(barriers_offset - min_patch_stages * patch_bytes);
+    const bool resident = resident_bytes <= static_cast<size_t>(room - min_patch_stages * patch_bytes);
     const int weight_bytes = resident ? static_cast<int>(resident_bytes) : min_weight_stages * stage_bytes;
-    p.patch_stages =
-        FG_MAX(FG_MIN((barriers_offset - weight_bytes) / patch_bytes, max_patch_stages), min_patch_stages);
-    p.weight_stages =
-        resident ? 0 : FG_MIN((barriers_offset - p.patch_stages * patch_bytes) / stage_bytes, max_stages);
+    p.patch_stages = FG_MAX(FG_MIN((room - weight_bytes) / patch_bytes, max_patch_stages), min_patch_stages);
+    p.weight_stages = resident ? 0 : FG_MIN((room - p.patch_stages * patch_bytes) / stage_bytes, max_stages);
+}
+
+template <bool Streams, Ending End>
+auto kernel_of_width(int width) {
+    return width == 32   ? conv_patch_sm90<32, Streams, End>
+           : width == 64 ? conv_patch_sm90<64, Streams, End>
+           : width == 96 ? conv_patch_sm90<96, Streams, End>
+                         : conv_patch_sm90<128, Streams, End>;
 }
 
 template <bool Streams>
-auto kernel_for(int width) {
-    return width == 32   ? conv_patch_sm90<32, Streams>
-           : width == 64 ? conv_patch_sm90<64, Streams>
-           : width == 96 ? conv_patch_sm90<96, Streams>
-                         : conv_patch_sm90<128, Streams>;
+auto kernel_for(int width, Ending ending) {
+    return ending == Ending::merged ? conv_patch_sm90<128, Streams, Ending::merged>
+           : ending == Ending::tile ? kernel_of_width<Streams, Ending::tile>(width)
+                                    : kernel_of_width<Streams, Ending::general>(width);
+}
+
+// The rows up to the last that the epilogue reads.
+cudaError_t stage_table(Problem &p) {
+    const fg_epilogue_call &own = p.call.epilogue;
+    p.table_rows = own.rgb ? FG_ROW_COUNT : own.second.data ? FG_ROW_SECOND_ADD + 1 : FG_ROW_OUT + 1;
+    const size_t pitch = fg_pitch(own.shape.channels);
+    return encode_map(p.table, const_cast<float *>(own.table.data), sizeof(float),
+                      {{static_cast<int>(pitch), 1, p.call.packed.columns.width},
+                       {FG_ROW_COUNT, pitch, p.table_rows},
+                       {own.table.stride ? p.count : 1, FG_ROW_COUNT * pitch},
+                       {},
+                       {}});
 }
 
 } // namespace
-
-cudaError_t fg_cuda_prepare_conv_patch_sm90() {
-    for (int width = 32; width <= FG_MAX_BLOCK_COLUMNS; width += 32)
-        CUDA_TRY(prepare_kernels(shared_bytes, kernel_for<true>(width), kernel_for<false>(width)));
-    return cudaSuccess;
-}
 
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
     const fg_patch_tiling &tiling = call->patches;
@@ -362,6 +428,8 @@ cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch
     p.call = *call;
     p.flags = launch.flags;
     p.count = launch.count;
+    p.phases_y = fg_axis_y(&call->conv).phases;
+    p.phases_x = fg_axis_x(&call->conv).phases;
     p.tile_count = FG_CEIL_DIV(launch.count, tiling.images) * tiling.tiles_y * tiling.tiles_x;
     p.item_count = FG_CEIL_DIV(p.tile_count, consumers) * call->packed.columns.block_count;
     p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
@@ -382,6 +450,13 @@ cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch
                          {in.height, in.width * pitch, tiling.patch_height},
                          {launch.count, fg_shape_pixels(in) * pitch, tiling.images},
                          {2, call->in.plane_size}}));
-    auto kernel = p.weight_stages > 0 ? kernel_for<true>(width) : kernel_for<false>(width);
+    const Ending ending = !suits_tile_epilogue(*call)   ? Ending::general
+                          : call->packed.columns.merged ? Ending::merged
+                                                        : Ending::tile;
+    if (ending != Ending::general)
+        CUDA_TRY(stage_table(p));
+    auto kernel = p.weight_stages > 0 ? kernel_for<true>(width, ending) : kernel_for<false>(width, ending);
+    CUDA_TRY(
+        prepare_kernels(shared_bytes, kernel)); // they are many and large, so only those in use are loaded
     return launch_kernel(kernel, grid, (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
 }

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "cuda/launch.cuh"
+#include "cuda/ptx.cuh"
 #include "cuda/rounding.cuh"
 
 constexpr int site_count = 4, group_channels = FG_GROUP_CHANNELS;
@@ -24,6 +25,17 @@ __device__ __forceinline__ void with_constant(int index, Visit visit) {
             visit(std::integral_constant<int, First>{});
         with_constant<First + 1, End>(index, visit);
     }
+}
+
+// The same value, of which the compiler then knows nothing. What follows from it is not computed any earlier,
+// and so takes no registers before it is needed.
+template <typename Value>
+__device__ __forceinline__ Value opaque(Value value) {
+    if constexpr (sizeof value == 8)
+        asm volatile("" : "+l"(value));
+    else
+        asm volatile("" : "+r"(value));
+    return value;
 }
 
 // NaN if the first is.
@@ -52,12 +64,13 @@ __device__ __forceinline__ void unpack_halves(const uint4 &bits, Group &to) {
 }
 
 // The low parts that an activation's FP8 corrections hold.
-__device__ __forceinline__ void add_fp8_lows(const uint4 &bits, Group &to) {
+template <bool Add>
+__device__ __forceinline__ void unpack_fp8_lows(const uint4 &bits, Group &to) {
     const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
     UNROLLED_FOR (int i = 0; i < 4; i++) {
         float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(__byte_perm(words[i], 0, 0x31), __NV_E4M3));
-        to[2 * i] = fmaf(pair.x, 1 / fp8_weight_shrink, to[2 * i]);
-        to[2 * i + 1] = fmaf(pair.y, 1 / fp8_weight_shrink, to[2 * i + 1]);
+        to[2 * i] = pair.x * (1 / fp8_weight_shrink) + (Add ? to[2 * i] : -0.f);
+        to[2 * i + 1] = pair.y * (1 / fp8_weight_shrink) + (Add ? to[2 * i + 1] : -0.f);
     }
 }
 
@@ -83,7 +96,7 @@ __device__ __forceinline__ void load_groups(const fg_map &map, int channels, con
         load_plane(data + map.plane_size);
         UNROLLED_FOR (int i = 0; i < Count; i++)
             map.format == FG_SCHEME_SPLIT ? unpack_halves<true>(bits[i], to[i])
-                                          : add_fp8_lows(bits[i], to[i]);
+                                          : unpack_fp8_lows<true>(bits[i], to[i]);
         return;
     }
     const float *data = static_cast<const float *>(map.data) + channel;
@@ -98,6 +111,137 @@ __device__ __forceinline__ void load_groups(const fg_map &map, int channels, con
     UNROLLED_FOR (int i = 0; i < Count; i++)
         UNROLLED_FOR (int c = 0; c < group_channels; c++)
             to[i][c] = pixels[i] >= 0 && channel + c < channels ? __ldg(data + pixels[i] * channels + c) : 0;
+}
+
+// The largest magnitude among some high parts. Float16 magnitudes order as their bits do, and NaN lies above
+// them all.
+struct Peak {
+    uint32_t pair = 0;
+
+    __device__ __forceinline__ void add(uint32_t first, uint32_t second) {
+#if __CUDA_ARCH__ >= 800
+        pair = bits_of(
+            __hmax2_nan(halves_of(pair), __hmax2_nan(__habs2(halves_of(first)), __habs2(halves_of(second)))));
+#else
+        pair = __vimax3_u16x2(pair, first & 0x7fff7fff, second & 0x7fff7fff);
+#endif
+    }
+
+    __device__ __forceinline__ bool exceeds(fg_map_format format) const {
+        const uint32_t limit = bits_of(__float2half2_rn(activation_limit(format)));
+        return __vmaxu2(pair, limit) != limit;
+    }
+};
+
+template <fg_map_format Format>
+__device__ __forceinline__ auto elements_of(const fg_map &map) {
+    return static_cast<std::conditional_t<Format == FG_FORMAT_FLOAT, float, uint16_t> *>(map.data);
+}
+
+// Stores four or eight channels, if they are `wanted`.
+template <fg_map_format Format, typename Element, int Count>
+__device__ __forceinline__ void store_values(Element *to, size_t plane_size, bool wanted,
+                                             const float (&values)[Count], Peak &peak) {
+    if constexpr (Format == FG_FORMAT_FLOAT) {
+        UNROLLED_FOR (int c = 0; c < Count; c += 4)
+            ptx::store_if(wanted, to + c,
+                          {__float_as_uint(values[c]), __float_as_uint(values[c + 1]),
+                           __float_as_uint(values[c + 2]), __float_as_uint(values[c + 3])});
+    } else {
+        uint32_t high[Count / 2], corrections[Count / 2];
+        UNROLLED_FOR (int i = 0; i < Count / 2; i++) {
+            const Parts parts = round_pair(Format, false, values[2 * i], values[2 * i + 1]);
+            high[i] = parts.high;
+            corrections[i] = parts.correction;
+            if (i % 2)
+                peak.add(high[i - 1], high[i]);
+        }
+        ptx::store_if(wanted, to, high);
+        if (Format != FG_SCHEME_HALF)
+            ptx::store_if(wanted, to + plane_size, corrections);
+    }
+}
+
+// The image is found by a division, which only this rare path should hold.
+__device__ __forceinline__ void flag_pixel(uint8_t *flags, unsigned pixel, unsigned image_pixels) {
+    flags[pixel / opaque(image_pixels)] = 1;
+}
+
+// The four lanes that share these pixels add up their channels, and each stores one pixel.
+__device__ __forceinline__ void store_rgb(const fg_epilogue_call &call, int part, int count,
+                                          const int (&pixels)[site_count],
+                                          const float (&rgb)[site_count][FG_RGB_CHANNELS]) {
+    const bool odd = threadIdx.x & 1, upper = threadIdx.x & 2;
+    auto exchange = [](bool keeps_second, float first, float second, int distance) {
+        return (keeps_second ? second : first) +
+               __shfl_xor_sync(whole_warp, keeps_second ? first : second, distance);
+    };
+    float sums[FG_RGB_CHANNELS];
+    UNROLLED_FOR (int k = 0; k < FG_RGB_CHANNELS; k++)
+        sums[k] = exchange(upper, exchange(odd, rgb[0][k], rgb[1][k], 1),
+                           exchange(odd, rgb[2][k], rgb[3][k], 1), 2);
+    const int pixel = upper ? (odd ? pixels[3] : pixels[2]) : (odd ? pixels[1] : pixels[0]);
+    if (pixel >= 0)
+        call.rgb[part * (count * fg_shape_pixels(call.shape)) + pixel] = {sums[0], sums[1], sums[2], 0};
+}
+
+// The gain, then the clamp. NaN stays NaN.
+__device__ __forceinline__ float clamped(const fg_epilogue &steps, float x) {
+    return -larger(-larger(x * steps.gain, steps.low), -steps.high);
+}
+
+// Whether the activation is a slope, and the pixels of every map have the same pitch. The kernels
+// have quicker code for that.
+inline bool is_simple(const fg_epilogue_call &call) {
+    bool whole_groups = true;
+    for (const fg_map &map : {call.residual, call.out, call.second})
+        whole_groups &=
+            !map.data || map.format < FG_SCHEME_COUNT || call.shape.channels == fg_pitch(call.shape.channels);
+    return whole_groups && !call.out_is_image && fg_is_slope(call.steps.activation);
+}
+
+template <int Sites, int Channels, typename Function>
+__device__ __forceinline__ void apply(float (&values)[Sites][Channels], Function function) {
+    UNROLLED_FOR (auto &group : values)
+        UNROLLED_FOR (float &value : group)
+            value = function(value);
+}
+
+// Only the first `channels` matter.
+template <int Sites, int Channels>
+__device__ __forceinline__ void activate(const fg_function &f, float (&values)[Sites][Channels],
+                                         int channels) {
+    if (f.kind == FG_FUNCTION_NONE)
+        return;
+    if (f.kind == FG_FUNCTION_RELU)
+        apply(values, [](float x) { return larger(x, 0); });
+    else if (f.kind == FG_FUNCTION_LEAKY_RELU && f.a > 0 && f.a <= 1)
+        apply(values, [&](float x) { return larger(x, f.a * x); });
+    else if (f.kind == FG_FUNCTION_LEAKY_RELU)
+        apply(values, [&](float x) { return x < 0 ? f.a * x : x; });
+    else if (f.kind == FG_FUNCTION_SIGMOID || f.kind == FG_FUNCTION_SILU)
+        apply(values, [&](float x) {
+            return __fdividef(f.kind == FG_FUNCTION_SILU ? x : 1, 1 + __expf(fminf(-x, 80)) + 0 * x);
+        });
+    else if (f.kind == FG_FUNCTION_TANH)
+        UNROLLED_FOR (int c = 0; c < Channels; c++) // often of an image, which has few channels
+            UNROLLED_FOR (auto &group : values)
+                group[c] = c < channels ? tanhf(group[c]) : 0;
+    else if (f.kind == FG_FUNCTION_ELU)
+        apply(values, [&](float x) { return f.b * (x < 0 ? f.a * expm1f(x) : x); });
+    else if (f.kind == FG_FUNCTION_RSQRT)
+        apply(values, [](float x) { return rsqrtf(x); });
+}
+
+// One float, or one byte of the image.
+__device__ __forceinline__ void store_value(const fg_epilogue_call &call, const fg_map &map, int index,
+                                            float value, uint8_t *flag) {
+    if (call.out_is_image && !isfinite(value))
+        *flag = 1;
+    if (map.format == FG_FORMAT_BYTE)
+        static_cast<uint8_t *>(map.data)[index] = fg_quantize(call.quantizer, value);
+    else
+        static_cast<float *>(map.data)[index] = value;
 }
 
 // One thread's four pixels of the output.
@@ -120,9 +264,10 @@ struct Epilogue {
         residuals[site] = real ? image * call.residual_pixels +
                                      fg_residual_pixel(call.steps.residual_shift, shape.width, y, x)
                                : -1;
-        noise[site] = real && call.noise.data
-                          ? __ldg(call.noise.data + image * call.noise.stride + y * shape.width + x)
-                          : 0;
+        noise[site] =
+            real && call.noise.data
+                ? __ldg(call.noise.data + (image * static_cast<int>(call.noise.stride) + y * shape.width + x))
+                : 0;
     }
 
     // Calls visit(site, the site's values of `Rows` rows of the table). Sites of one image share the loads.
@@ -142,71 +287,15 @@ struct Epilogue {
         }
     }
 
-    template <typename Function>
-    __device__ __forceinline__ static void apply(Groups &values, Function function) {
-        UNROLLED_FOR (Group &group : values)
-            UNROLLED_FOR (float &value : group)
-                value = function(value);
-    }
-
-    __device__ __forceinline__ void activate(Groups &values) const {
-        const fg_function f = call.steps.activation;
-        if (f.kind == FG_FUNCTION_NONE)
-            return;
-        if (f.kind == FG_FUNCTION_RELU)
-            apply(values, [](float x) { return larger(x, 0); });
-        else if (f.kind == FG_FUNCTION_LEAKY_RELU && f.a > 0 && f.a <= 1)
-            apply(values, [&](float x) { return larger(x, f.a * x); });
-        else if (f.kind == FG_FUNCTION_LEAKY_RELU)
-            apply(values, [&](float x) { return x < 0 ? f.a * x : x; });
-        else if (f.kind == FG_FUNCTION_SIGMOID || f.kind == FG_FUNCTION_SILU)
-            apply(values, [&](float x) {
-                return __fdividef(f.kind == FG_FUNCTION_SILU ? x : 1, 1 + __expf(fminf(-x, 80)) + 0 * x);
-            });
-        else if (f.kind == FG_FUNCTION_TANH)
-            UNROLLED_FOR (int c = 0; c < group_channels; c++) // often of an image, which has few channels
-                UNROLLED_FOR (Group &group : values)
-                    group[c] = c < call.shape.channels ? tanhf(group[c]) : 0;
-        else if (f.kind == FG_FUNCTION_ELU)
-            apply(values, [&](float x) { return f.b * (x < 0 ? f.a * expm1f(x) : x); });
-        else if (f.kind == FG_FUNCTION_RSQRT)
-            apply(values, [](float x) { return rsqrtf(x); });
-    }
-
-    // Float16 magnitudes order as their bits do, and NaN lies above them all.
-    template <fg_scheme Scheme>
-    __device__ __forceinline__ void store_planes(const fg_map &map, int channel, const Groups &values) const {
-        const uint32_t limit = bits_of(__float2half2_rn(activation_limit(Scheme)));
+    template <fg_map_format Format>
+    __device__ __forceinline__ void store_groups(const fg_map &map, int channel, const Groups &values) const {
+        const int channels = Format == FG_FORMAT_FLOAT ? call.shape.channels : fg_pitch(call.shape.channels);
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            Parts parts[4];
-            UNROLLED_FOR (int i = 0; i < 4; i++)
-                parts[i] = round_pair(Scheme, false, values[site][2 * i], values[site][2 * i + 1]);
-            constexpr uint32_t magnitude = 0x7fff7fff;
-            const uint32_t peak =
-                __vimax3_u16x2(__vimax3_u16x2(limit, parts[0].high & magnitude, parts[1].high & magnitude),
-                               parts[2].high & magnitude, parts[3].high & magnitude);
-            if (pixels[site] < 0)
-                continue;
-            uint16_t *to =
-                static_cast<uint16_t *>(map.data) + pixels[site] * fg_pitch(call.shape.channels) + channel;
-            *reinterpret_cast<uint4 *>(to) = {parts[0].high, parts[1].high, parts[2].high, parts[3].high};
-            if (Scheme != FG_SCHEME_HALF)
-                *reinterpret_cast<uint4 *>(to + map.plane_size) = {parts[0].correction, parts[1].correction,
-                                                                   parts[2].correction, parts[3].correction};
-            if (peak != limit)
+            Peak peak;
+            store_values<Format>(elements_of<Format>(map) + (pixels[site] * channels + channel),
+                                 map.plane_size, pixels[site] >= 0 && channel < channels, values[site], peak);
+            if (pixels[site] >= 0 && peak.exceeds(Format))
                 flags[images[site]] = 1;
-        }
-    }
-
-    __device__ __forceinline__ void store_floats(const fg_map &map, int channel, const Groups &values) const {
-        UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            const Group &group = values[site];
-            float4 *to = reinterpret_cast<float4 *>(static_cast<float *>(map.data) +
-                                                    pixels[site] * call.shape.channels + channel);
-            if (pixels[site] >= 0 && channel < call.shape.channels) {
-                to[0] = {group[0], group[1], group[2], group[3]};
-                to[1] = {group[4], group[5], group[6], group[7]};
-            }
         }
     }
 
@@ -221,13 +310,8 @@ struct Epilogue {
             UNROLLED_FOR (int site = 0; site < site_count; site++) {
                 const float value = values[site][0];
                 const int index = pixels[site] * call.shape.channels + channel;
-                const bool real = pixels[site] >= 0 && channel < call.shape.channels;
-                if (real && call.out_is_image && !isfinite(value))
-                    flags[images[site]] = 1;
-                if (real && map.format == FG_FORMAT_BYTE)
-                    static_cast<uint8_t *>(map.data)[index] = fg_quantize(call.quantizer, value);
-                else if (real)
-                    static_cast<float *>(map.data)[index] = value;
+                if (pixels[site] >= 0 && channel < call.shape.channels)
+                    store_value(call, map, index, value, flags + images[site]);
                 UNROLLED_FOR (int c = 1; c < group_channels; c++)
                     values[site][c - 1] = values[site][c];
                 values[site][group_channels - 1] = value;
@@ -254,13 +338,13 @@ struct Epilogue {
             else if (second && call.second_slope != 1)
                 apply(values, [&](float x) { return activate_slope(x, call.second_slope); });
             if (map.format == FG_SCHEME_HALF)
-                store_planes<FG_SCHEME_HALF>(map, channel, values);
+                store_groups<FG_SCHEME_HALF>(map, channel, values);
             else if (map.format == FG_SCHEME_SPLIT)
-                store_planes<FG_SCHEME_SPLIT>(map, channel, values);
+                store_groups<FG_SCHEME_SPLIT>(map, channel, values);
             else if (map.format == FG_SCHEME_FP8)
-                store_planes<FG_SCHEME_FP8>(map, channel, values);
+                store_groups<FG_SCHEME_FP8>(map, channel, values);
             else if (!call.out_is_image && call.shape.channels % group_channels == 0)
-                store_floats(map, channel, values);
+                store_groups<FG_FORMAT_FLOAT>(map, channel, values);
             else
                 store_singly(map, channel, values);
         }
@@ -285,13 +369,9 @@ struct Epilogue {
                     values[site][c] = fmaf(residual[site][c], rows[0][c], values[site][c]);
             });
         }
-        activate(values);
-        const fg_epilogue &steps = call.steps;
-        if (fg_epilogue_clamps(&steps))
-            apply(values, [&](float x) {
-                x *= steps.gain;
-                return x < steps.low ? steps.low : x > steps.high ? steps.high : x;
-            });
+        activate(call.steps.activation, values, call.shape.channels);
+        if (fg_epilogue_clamps(&call.steps))
+            apply(values, [&](float x) { return clamped(call.steps, x); });
         if (WithRgb && call.rgb)
             UNROLLED_FOR (int k = 0; k < FG_RGB_CHANNELS; k++)
                 with_rows<1>(FG_ROW_RGB + k, channel, [&](int site, const Group(&rows)[1]) {
@@ -299,20 +379,6 @@ struct Epilogue {
                         rgb[site][k] = fmaf(values[site][c], rows[0][c], rgb[site][k]);
                 });
         store_outputs(channel, values);
-    }
-
-    // The four lanes that share these pixels add up their channels, and each stores one pixel.
-    __device__ __forceinline__ void store_rgb(int part, int count) {
-        UNROLLED_FOR (int site = 0; site < site_count; site++)
-            UNROLLED_FOR (float &sum : rgb[site]) {
-                sum += __shfl_xor_sync(whole_warp, sum, 1);
-                sum += __shfl_xor_sync(whole_warp, sum, 2);
-            }
-        float4 *const to = call.rgb + part * (count * fg_shape_pixels(call.shape));
-        with_constant<0, site_count>(threadIdx.x % 4, [&](auto site) {
-            if (pixels[site.value] >= 0)
-                to[pixels[site.value]] = {rgb[site.value][0], rgb[site.value][1], rgb[site.value][2], 0};
-        });
     }
 };
 
@@ -352,5 +418,6 @@ finish_sums(const fg_tensor_call &call, fg_column_block block, int first_column,
         with_constant<1, Columns / 32>(group + 1, take_group);
     }
     if (call.epilogue.rgb)
-        epilogue.store_rgb((block.part * columns.width + first_column) / Columns, count);
+        store_rgb(call.epilogue, (block.part * columns.width + first_column) / Columns, count,
+                  epilogue.pixels, epilogue.rgb);
 }

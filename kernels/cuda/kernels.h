@@ -32,8 +32,7 @@ cudaError_t fg_cuda_prepare_epilogue_table(void);
 cudaError_t fg_cuda_prepare_calibration(void);
 cudaError_t fg_cuda_prepare_conv_mma(bool *usable);     /* not below sm_80 */
 cudaError_t fg_cuda_prepare_head_mma(int shared_limit); /* only where conv_mma is usable */
-cudaError_t fg_cuda_prepare_conv_sm90(void);            /* these three only on sm_90 */
-cudaError_t fg_cuda_prepare_conv_patch_sm90(void);
+cudaError_t fg_cuda_prepare_conv_sm90(void);            /* these two only on sm_90 */
 cudaError_t fg_cuda_prepare_head_sm90(void);
 
 /* ---- The nodes that read the batch ---- */
@@ -99,6 +98,7 @@ enum {
     FG_HEAD_MAX_KERNEL = 5,   /* rows and columns of the last layer's kernel */
     FG_HEAD_MAX_CHANNELS = 4, /* of the image */
     FG_HEAD_SM90_MAX_PITCH = 256,
+    FG_HEAD_3X3_MAX_PITCH = 512,
     FG_RGB_CHANNELS = 3,
 };
 
@@ -256,7 +256,7 @@ typedef struct {
     fg_conv conv; /* of one group */
     fg_packed packed;
     fg_map in;
-    fg_epilogue_call epilogue; /* conv_sm90 and the heads take only its activation and its first output */
+    fg_epilogue_call epilogue; /* conv_sm90 and the heads take only its steps and its first output */
     fg_tile_plan tiles;        /* conv_sm90; its tables in device memory */
     fg_patch_tiling patches;   /* conv_patch_sm90 */
 } fg_tensor_call;
@@ -265,6 +265,7 @@ cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch); /* images aligned to 16 bytes */
+cudaError_t fg_cuda_head_3x3(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch);
 
 /* The columns whose sums one warp of conv_mma holds, and so one part of `rgb`. */

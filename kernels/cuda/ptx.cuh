@@ -38,7 +38,35 @@ __device__ inline void store_if(bool wanted, uchar2 *to, uchar2 pair) {
         "l"(to), "r"(__byte_perm(pair.x, pair.y, 0x40)));
 }
 
+__device__ inline void store_if(bool wanted, void *to, const uint32_t (&words)[2]) {
+    asm volatile(
+        "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.v2.b32 [%1], {%2, %3};\n}" ::
+            "r"(+wanted),
+        "l"(to), "r"(words[0]), "r"(words[1]));
+}
+
+__device__ inline void store_if(bool wanted, void *to, const uint32_t (&words)[4]) {
+    asm volatile("{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n"
+                 "@wanted st.global.v4.b32 [%1], {%2, %3, %4, %5};\n}" ::"r"(+wanted),
+                 "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
+// Brings a line into the L2 cache.
+__device__ inline void prefetch(const void *from) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
+
 // ---- sm_80: asynchronous copies and warp-wide products ----
+
+// Reads 16 bytes that are needed once, or gives zeros. The L2 cache fetches the bytes around them too.
+__device__ inline uint4 load_once(const void *from, bool real) {
+    uint4 bits = {};
+    asm volatile("{\n.reg .pred real;\nsetp.ne.b32 real, %5, 0;\n"
+                 "@real ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
+                 : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+                 : "l"(from), "r"(+real));
+    return bits;
+}
 
 // Copies 16 bytes, or writes 16 zeros without reading.
 __device__ inline void copy_16(uint32_t to, const void *from, bool real) {

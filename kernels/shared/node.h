@@ -129,12 +129,17 @@ FG_INLINE bool fg_epilogue_clamps(const fg_epilogue *epilogue) {
     return epilogue->low > -INFINITY || epilogue->high < INFINITY;
 }
 
-/* Whether the epilogue is no more than a bias and an activation. */
-FG_INLINE bool fg_node_is_plain(const fg_node *node) {
+/* Whether the epilogue has no operand but a bias. */
+FG_INLINE bool fg_node_only_has_bias(const fg_node *node) {
     for (int slot = FG_OPERAND_SCALE; slot < FG_OPERAND_COUNT; slot++)
         if (slot != FG_OPERAND_BIAS && node->operands[slot].value)
             return false;
-    return node->epilogue.gain == 1 && !fg_epilogue_clamps(&node->epilogue);
+    return true;
+}
+
+/* Whether the epilogue is no more than a bias and an activation. */
+FG_INLINE bool fg_node_is_plain(const fg_node *node) {
+    return fg_node_only_has_bias(node) && node->epilogue.gain == 1 && !fg_epilogue_clamps(&node->epilogue);
 }
 
 /* Of a node with weights. A dense layer is a 1x1 convolution of a single pixel. */

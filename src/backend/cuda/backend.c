@@ -68,7 +68,6 @@ static fg_status prepare_kernels(fg_device *device, fg_error *error) {
         return FG_OK;
     abilities->family = FG_FAMILY_SM90;
     FG_CUDA_TRY(fg_cuda_prepare_conv_sm90());
-    FG_CUDA_TRY(fg_cuda_prepare_conv_patch_sm90());
     FG_CUDA_TRY(fg_cuda_prepare_head_sm90());
     return FG_OK;
 }

@@ -39,7 +39,7 @@ static const char *patch_declines(const fg_candidate *c) {
         return "needs a stride of 1, unless transposed";
     fg_columns columns = fg_columns_of(&conv, true);
     fg_patch_tiling tiling;
-    return fg_patch_tiling_of(&conv, &columns, 1, &tiling) ? NULL : "needs a smaller kernel";
+    return fg_patch_tiling_of(&conv, &columns, &tiling) ? NULL : "needs a smaller kernel";
 }
 
 static const char *sm90_declines(const fg_candidate *c) {
@@ -78,6 +78,19 @@ static const char *head_sm90_declines(const fg_candidate *c) {
     return c->node->in.channels > FG_HEAD_SM90_MAX_PITCH ? "needs fewer input channels" : NULL;
 }
 
+static const char *head_3x3_declines(const fg_candidate *c) {
+    const fg_node *node = c->node;
+    const fg_window same = {3, 1, 1, 1};
+    if (mma_declines(c) || node->output != c->graph->output || node->op != FG_OP_CONV ||
+        node->out.channels > FG_HEAD_MAX_CHANNELS || memcmp(&node->y, &same, sizeof same) != 0 ||
+        memcmp(&node->x, &same, sizeof same) != 0 || node->out.height != node->in.height ||
+        node->out.width != node->in.width || fg_pitch(node->in.channels) % FG_PITCH_UNIT)
+        return "";
+    if (!fg_node_only_has_bias(node))
+        return "needs another epilogue";
+    return node->in.channels > FG_HEAD_3X3_MAX_PITCH ? "needs fewer input channels" : NULL;
+}
+
 static const char *conv_fp32_declines(const fg_candidate *c) {
     return has_constant_weights(c)        ? NULL
            : fg_node_has_weights(c->node) ? "needs the same weights for every image"
@@ -97,7 +110,7 @@ static const char *fir_declines(const fg_candidate *c) {
 }
 
 static const char *resize_declines(const fg_candidate *c) {
-    return c->node->op == FG_OP_RESIZE ? NULL : "";
+    return c->node->op == FG_OP_RESIZE || c->node->op == FG_OP_MAX_POOL ? NULL : "";
 }
 
 static const char *norm_declines(const fg_candidate *c) {
@@ -143,6 +156,12 @@ static const fg_gpu_kernel kernels[] = {
      .call = FG_CALL_TENSOR,
      .layout = FG_LAYOUT_HEAD,
      .run_tensor = fg_cuda_head_mma},
+    {.name = "head_3x3",
+     .family = FG_FAMILY_MMA,
+     .declines = head_3x3_declines,
+     .call = FG_CALL_TENSOR,
+     .layout = FG_LAYOUT_TAPS,
+     .run_tensor = fg_cuda_head_3x3},
     {.name = "conv_sm90",
      .family = FG_FAMILY_SM90_SPLIT,
      .declines = sm90_declines,

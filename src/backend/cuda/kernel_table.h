@@ -43,7 +43,8 @@ typedef struct {
     /* Why it cannot run the node: NULL if it can, "" if it is not meant for such a node. */
     const char *(*declines)(const fg_candidate *candidate);
     fg_call_kind call;
-    fg_weight_layout layout; /* by taps: it writes a scheme; of a head: the image; by columns: any format */
+    fg_weight_layout
+        layout; /* by columns: it writes any format; otherwise a scheme or, as a head, the image */
     bool takes_fp8;
     size_t (*scratch_bytes)(const fg_node *node); /* for each image; may be NULL */
     cudaError_t (*run_floats)(const fg_float_call *call, fg_launch launch);

@@ -169,8 +169,6 @@ static fg_status reserve_work(fg_device *device, fg_tile_plan *tiles, fg_error *
     for (int i = 0; i < graph->node_count; i++) {
         fg_gpu_node *own = &device->plan.nodes[i];
         fg_conv conv = fg_node_conv(&graph->nodes[i]);
-        if (own->kernel->run_tensor == fg_cuda_conv_patch_sm90)
-            fg_patch_tiling_of(&conv, &own->packed.columns, capacity, &own->patches);
         if (own->kernel->run_tensor == fg_cuda_conv_sm90 &&
             !fg_tiles_plan(&conv, fg_tiles_choose_pixels(&conv), capacity, device->abilities.multiprocessors,
                            &tiles[i]))

@@ -42,6 +42,8 @@ static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
                               .pitch = fg_pitch(conv.in.channels)};
     if (own->kernel->layout == FG_LAYOUT_COLUMNS)
         own->packed.columns = fg_columns_of(&conv, own->kernel->family > FG_FAMILY_MMA);
+    if (own->kernel->run_tensor == fg_cuda_conv_patch_sm90)
+        fg_patch_tiling_of(&conv, &own->packed.columns, &own->patches);
 }
 
 /* From the last node to the first, since a kernel may ask what its readers got. */
@@ -145,6 +147,7 @@ static void note_read(fg_gpu_plan *plan, const fg_node *node, const fg_gpu_kerne
     }
     bool any_format =
         fg_gpu_kernel_has_epilogue(kernel) && (slot == FG_OPERAND_A || slot == FG_OPERAND_RESIDUAL);
+    value->is_residual |= slot == FG_OPERAND_RESIDUAL;
     int channels = slot == FG_OPERAND_A ? node->in.channels : fg_node_epilogue_shape(node).channels;
     *(any_format && channels == value->shape.channels ? &value->read_as_map : &value->needs_floats) = true;
 }

@@ -26,6 +26,7 @@ typedef struct {
     bool needs_floats; /* a kernel reads it that takes nothing else */
     bool read_as_map;  /* a kernel reads it that takes any format */
     bool may_be_half;  /* in `fast` it is stored in half precision although no tensor kernel reads it */
+    bool is_residual;  /* if it may be half, it is split in `exact`, as an epilogue adds that most quickly */
     bool allows_fp8, feeds_dense;
     int fp8_rank;     /* among the values that allow FP8: 0 for that whose readers have most work */
     fg_scales scales; /* its channels are 0 if it is never stored in a scheme */

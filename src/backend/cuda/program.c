@@ -80,7 +80,8 @@ static int store_output(const compiler *c, int index, const fg_gpu_kernel *kerne
         return store_floats(c, output);
     if (!value->needs_scheme && !value->needs_floats && !value->read_as_map && kernel->call >= FG_CALL_MAP)
         return 0;
-    bool in_scheme = value->needs_scheme || (value->may_be_half && c->program->tier == FG_SCHEME_HALF);
+    bool in_scheme = value->needs_scheme ||
+                     (value->may_be_half && (c->program->tier == FG_SCHEME_HALF || value->is_residual));
     return in_scheme && fg_gpu_writes_scheme(c->plan, index) ? store_scheme(c, output)
                                                              : store_floats(c, output);
 }
