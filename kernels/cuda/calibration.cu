@@ -17,6 +17,12 @@ constexpr float sparse_floor = 0.25f;
 // Keeps scales, and the quotient of any two, within float32.
 constexpr int largest_scale_exponent = 60;
 
+// The tensor cores round a sum towards zero each time they add 16 products to it, which takes 3/8 of its last
+// place on average. A product thus shrinks by this share in each step that follows it, and so its weight is
+// made that much larger.
+constexpr int step_terms = 16;
+constexpr float loss_per_step = 0.54f * 0x1p-24f;
+
 // The power of two that brings `peak` to just below 2^exponent.
 __device__ float scale_for(float peak, int exponent) {
     if (!(peak > 0) || isinf(peak))
@@ -106,7 +112,7 @@ __global__ void weight_peaks(Weights weights, size_t rows, float *peaks) {
 }
 
 // Turns each output channel's peak into its weights' scale.
-__global__ void weight_scales(Weights weights, float *peaks, fg_scales out, float gain, float *multipliers,
+__global__ void weight_scales(Weights weights, float *peaks, fg_scales out, float *multipliers,
                               float *biases) {
     const int channel = item_index(), channels = weights.conv.out.channels;
     if (channel >= fg_pitch(channels))
@@ -115,7 +121,7 @@ __global__ void weight_scales(Weights weights, float *peaks, fg_scales out, floa
     if (channel < channels) {
         peaks[channel] = scale_for(peaks[channel], weight_exponent);
         float out_scale = out.scales ? out.scales[channel % out.channels] : 1;
-        multiplier = gain * out_scale / peaks[channel];
+        multiplier = out_scale / peaks[channel];
         bias = weights.bias ? out_scale * weights.bias[channel] : 0;
     }
     multipliers[channel] = multiplier;
@@ -125,6 +131,7 @@ __global__ void weight_scales(Weights weights, float *peaks, fg_scales out, floa
 struct Origin {
     int tap, channel;
     bool real;
+    float excess = 0; // the share by which its weights are made larger
 };
 
 // Which of the model's taps and output channels a packed row holds.
@@ -142,10 +149,12 @@ __device__ void pack_group(const Weights &weights, const float *scales, Origin o
                            const fg_packed &packed, size_t to) {
     float values[pack_channels] = {};
     UNROLLED_FOR (int i = 0; i < pack_channels; i++)
-        if (origin.real && first + i < weights.conv.in.channels)
+        if (origin.real && first + i < weights.conv.in.channels) {
             values[i] = weights.at(static_cast<size_t>(origin.tap) * weights.conv.in.channels + first + i,
                                    origin.channel) *
                         scales[origin.channel];
+            values[i] = fmaf(values[i], origin.excess, values[i]);
+        }
     UNROLLED_FOR (int plane = 0; plane < FG_SCHEME_COUNT; plane++) {
         auto pair = [&](int i) {
             Parts parts = round_pair(static_cast<fg_scheme>(plane), true, values[i], values[i + 1]);
@@ -168,8 +177,18 @@ __global__ void pack_taps(Weights weights, const float *scales, const GRID_CONST
                    (static_cast<size_t>(tap) * packed.rows + row) * packed.pitch + first);
 }
 
+// The share of a block's sum that is still to come when the tensor cores reach this tap and channel.
+__device__ float share_left(const fg_columns &columns, int taps, int tap, int channel) {
+    const int first = channel / columns.chunk * columns.chunk,
+              chunk = min(columns.chunk, columns.depth - first);
+    const float done = static_cast<float>(first) * taps + static_cast<float>(tap) * chunk +
+                       (channel - first) / step_terms * step_terms;
+    return 1 - done / (static_cast<float>(columns.depth) * taps);
+}
+
 // The grid's columns are the blocks of columns.h, and its rows share the groups of each.
-__global__ void pack_columns(Weights weights, const float *scales, const GRID_CONSTANT fg_packed packed) {
+__global__ void pack_columns(Weights weights, const float *scales, float whole_loss,
+                             const GRID_CONSTANT fg_packed packed) {
     const fg_conv &conv = weights.conv;
     const fg_columns &columns = packed.columns;
     const fg_column_block block = fg_column_block_at(&columns, blockIdx.x);
@@ -177,15 +196,15 @@ __global__ void pack_columns(Weights weights, const float *scales, const GRID_CO
     const size_t tap_groups = columns.depth / pack_channels * columns.width;
     for (size_t i = blockIdx.y * item_threads + threadIdx.x; i < y.count * x.count * tap_groups;
          i += gridDim.y * item_threads) {
-        const int tap = i / tap_groups;
+        const int tap = i / tap_groups, first = i % tap_groups / columns.width * pack_channels;
         const fg_column column =
             fg_column_at(&columns, block, fg_axis_x(&conv).phases, fg_column_in_place(i % columns.width));
         const int tap_y = fg_phase_tap(fg_axis_y(&conv), column.phase_y, y.first + tap / x.count * y.step);
         const int tap_x = fg_phase_tap(fg_axis_x(&conv), column.phase_x, x.first + tap % x.count * x.step);
         const Origin origin = {tap_y * conv.x.kernel + tap_x, column.channel,
-                               tap_y >= 0 && tap_x >= 0 && column.channel < conv.out.channels};
-        pack_group(weights, scales, origin, i % tap_groups / columns.width * pack_channels, packed,
-                   block.weights + i * pack_channels);
+                               tap_y >= 0 && tap_x >= 0 && column.channel < conv.out.channels,
+                               whole_loss * share_left(columns, y.count * x.count, tap, first)};
+        pack_group(weights, scales, origin, first, packed, block.weights + i * pack_channels);
     }
 }
 
@@ -224,17 +243,6 @@ __global__ void checksum(const unsigned long long *words, size_t count, unsigned
     atomicAdd(sum, own);
 }
 
-// The tensor cores round towards zero each time they add 16 products to a sum, so long sums come out too
-// small by a share that grows with their length. This factor undoes the mean of that.
-float truncation_gain(const fg_conv &conv, const fg_packed &packed) {
-    const double loss_per_step = 0.36 * 0x1p-24; // half a last place, of a sum that is half its final size
-    const double taps = static_cast<double>(conv.y.kernel) * conv.x.kernel /
-                        (fg_axis_y(&conv).phases * fg_axis_x(&conv).phases);
-    return packed.layout == FG_LAYOUT_COLUMNS
-               ? static_cast<float>(1 + loss_per_step * taps * conv.in.channels / 16)
-               : 1;
-}
-
 } // namespace
 
 cudaError_t fg_cuda_prepare_calibration() {
@@ -253,8 +261,9 @@ cudaError_t fg_cuda_choose_scales(fg_scales peaks, bool sparse, cudaStream_t str
     return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, sparse);
 }
 
-cudaError_t fg_cuda_pack(const fg_conv *conv, const float *values, const float *bias, fg_scales in,
-                         fg_scales out, const fg_packed *packed, float *scratch, cudaStream_t stream) {
+cudaError_t fg_cuda_pack(const fg_conv *conv, float terms, const float *values, const float *bias,
+                         fg_scales in, fg_scales out, const fg_packed *packed, float *scratch,
+                         cudaStream_t stream) {
     const Weights weights = {*conv, values, bias, in};
     const int channels = conv->out.channels;
     const size_t rows = fg_conv_weight_count(conv) / channels,
@@ -263,14 +272,14 @@ cudaError_t fg_cuda_pack(const fg_conv *conv, const float *values, const float *
     CUDA_TRY(launch_kernel(weight_peaks, peak_blocks(rows, channels), dim3(warp_size, peak_rows), 0, stream,
                            weights, rows, scratch));
     CUDA_TRY(launch_kernel(weight_scales, item_blocks(fg_pitch(channels)), item_threads, 0, stream, weights,
-                           scratch, out, truncation_gain(*conv, *packed), packed->multipliers,
-                           packed->biases));
+                           scratch, out, packed->multipliers, packed->biases));
     if (packed->layout != FG_LAYOUT_COLUMNS)
         return launch_kernel(pack_taps, item_blocks(groups), item_threads, 0, stream, weights, scratch,
                              *packed);
     const int blocks = packed->columns.block_count;
     return launch_kernel(pack_columns, dim3(blocks, FG_MIN(item_blocks(groups / blocks), 1024u)),
-                         item_threads, 0, stream, weights, scratch, *packed);
+                         item_threads, 0, stream, weights, scratch, loss_per_step * terms / step_terms,
+                         *packed);
 }
 
 cudaError_t fg_cuda_sample(const float *images, fg_sampling sampling, fg_launch launch) {

@@ -44,13 +44,14 @@ static int best_width(int columns, bool allows_96) {
     return best;
 }
 
-fg_columns fg_columns_of(const fg_conv *conv, bool allows_96) {
+fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
     fg_axis y = fg_axis_y(conv), x = fg_axis_x(conv);
     fg_columns columns = {.depth = FG_ROUND_UP(conv->in.channels, 32), .pitch = fg_pitch(conv->out.channels)};
     int phases = y.phases * x.phases;
     columns.merged = phases > 1 && columns.pitch <= 32 && phases * columns.pitch <= FG_MAX_BLOCK_COLUMNS &&
                      conv->y.dilation == 1 && conv->x.dilation == 1;
-    columns.width = best_width(columns.merged ? phases * columns.pitch : columns.pitch, allows_96);
+    columns.width = best_width(columns.merged ? phases * columns.pitch : columns.pitch, for_patches);
+    columns.chunk = for_patches ? FG_PATCH_CHANNELS : columns.depth;
     columns.pitch_reciprocal = FG_CEIL_DIV(1 << 16, columns.pitch);
     columns.phases_reciprocal = FG_CEIL_DIV(1 << 16, x.phases);
     columns.per_phase = FG_CEIL_DIV(columns.pitch, columns.width);

@@ -18,6 +18,7 @@ enum {
     FG_MAX_PHASES = 8,     /* along one axis */
     FG_MAX_BLOCK_COLUMNS = 128,
     FG_PATCH_ROWS = 128,
+    FG_PATCH_CHANNELS = 64,
     FG_MAX_PATCH_PIXELS = 256,
 };
 
@@ -36,6 +37,7 @@ typedef struct {
 typedef struct {
     int width;                  /* of a block: a multiple of 32 */
     int depth;                  /* the input channels, raised to a multiple of 32 */
+    int chunk;                  /* so many input channels go through all taps before the next do */
     int pitch;                  /* columns of one phase */
     int per_phase;              /* blocks */
     bool merged;                /* one block holds all phases, and each axis has one run */
@@ -127,8 +129,8 @@ extern "C" {
 #endif
 
 /* For a convolution of one group, with at most FG_MAX_PHASES phases along each axis. Blocks are 32, 64 or 128
- * columns wide, or 96 if that is allowed. */
-fg_columns fg_columns_of(const fg_conv *conv, bool allows_96);
+ * columns wide, or 96 for conv_patch_sm90.cu. */
+fg_columns fg_columns_of(const fg_conv *conv, bool for_patches);
 
 /* The tiling with the fewest tiles for each image. False if none fits. */
 bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, fg_patch_tiling *tiling);

@@ -48,6 +48,7 @@ enum class Ending {
 };
 
 static_assert(FG_PATCH_ROWS == 2 * 64, "a tile is two products");
+static_assert(FG_PATCH_CHANNELS == chunk_channels, "the weights are packed for this order of the sums");
 static_assert(consumers_for(32) <= weight_warp, "each consumer has a loading warp");
 static_assert((2 * consumers_for(32) + 1) * ring_barrier_bytes <= shared_bytes - barriers_offset,
               "each ring has barriers");

@@ -99,6 +99,7 @@ enum {
     FG_HEAD_MAX_CHANNELS = 4, /* of the image */
     FG_HEAD_SM90_MAX_PITCH = 256,
     FG_HEAD_3X3_MAX_PITCH = 512,
+    FG_ATTENTION_SM90_MAX_DEPTH = 64,
     FG_RGB_CHANNELS = 3,
 };
 
@@ -149,9 +150,11 @@ cudaError_t fg_cuda_measure(float *values, size_t image_size, fg_scales peaks, f
 /* Turns peaks into scales. `sparse` says that a channel may have been cut to zero by chance. */
 cudaError_t fg_cuda_choose_scales(fg_scales peaks, bool sparse, cudaStream_t stream);
 
-/* `bias` may be NULL. `scratch` takes a float for each output channel. */
-cudaError_t fg_cuda_pack(const fg_conv *conv, const float *weights, const float *bias, fg_scales in,
-                         fg_scales out, const fg_packed *packed, float *scratch, cudaStream_t stream);
+/* An output is the sum of `terms` products on average. `bias` may be NULL. `scratch` takes a float for each
+ * output channel. */
+cudaError_t fg_cuda_pack(const fg_conv *conv, float terms, const float *weights, const float *bias,
+                         fg_scales in, fg_scales out, const fg_packed *packed, float *scratch,
+                         cudaStream_t stream);
 
 /* Keeps `sample_size` values of each image as its reference, or compares the image with those. */
 typedef struct {
@@ -237,13 +240,17 @@ typedef struct {
     fg_node node;
     fg_map in;
     const float *resize_tables;
-    int rgb_parts; /* not 0: the input is the sum of so many parts of an epilogue's `rgb` */
+    int rgb_parts; /* for fg_cuda_rgb */
     fg_epilogue_call epilogue;
 } fg_map_call;
 
 cudaError_t fg_cuda_affine(const fg_map_call *call, fg_launch launch); /* the epilogue alone */
 cudaError_t fg_cuda_resize(const fg_map_call *call, fg_launch launch);
 cudaError_t fg_cuda_fir(const fg_map_call *call, fg_launch launch); /* a filter; channels in multiples of 8 */
+
+/* Adds up the parts of another epilogue's `rgb`, which are its input. Its other maps are floats or the image.
+ * If the call's node is a RESIZE, the residual passes through that. */
+cudaError_t fg_cuda_rgb(const fg_map_call *call, fg_launch launch);
 
 /* Leaves an INSTANCE_NORM's statistics at the start of `scratch`, which has so many bytes for each image. */
 cudaError_t fg_cuda_norm_statistics(const fg_node *node, fg_map in, fg_scales scales, void *scratch,
@@ -279,7 +286,10 @@ int fg_cuda_head_mma_shared_bytes(int pitch);
 /* ATTENTION between float32 values, in `half` or `split`. `scratch` has so many bytes for each image. */
 cudaError_t fg_cuda_attention_mma(const fg_float_call *call, fg_scheme scheme, void *scratch,
                                   fg_launch launch);
-size_t fg_cuda_attention_scratch_bytes(const fg_node *node);
+size_t fg_cuda_attention_mma_scratch_bytes(const fg_node *node);
+cudaError_t fg_cuda_attention_sm90(const fg_float_call *call, fg_scheme scheme, void *scratch,
+                                   fg_launch launch);
+size_t fg_cuda_attention_sm90_scratch_bytes(const fg_node *node);
 
 #ifdef __cplusplus
 }

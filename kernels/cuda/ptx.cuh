@@ -274,6 +274,21 @@ PTX_DEFINE_WGMMA(96, 48, "%48, %49", "%50", PTX_16(sum, 0), PTX_16(sum, 16), PTX
 PTX_DEFINE_WGMMA(128, 64, "%64, %65", "%66", PTX_64(sum, 0))
 PTX_DEFINE_WGMMA(256, 128, "%128, %129", "%130", PTX_64(sum, 0), PTX_64(sum, 64))
 
+// The same in float16, with `a` in registers as mma.sync holds it.
+#define PTX_DEFINE_REGISTER_WGMMA(n, count, operands, add_name, ...)                                         \
+    __device__ inline void wgmma(float(&sum)[count], const uint32_t(&a)[4], uint64_t b, int add) {           \
+        asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name                                        \
+                     ", 0;\nwgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" PTX_NAMES_##count      \
+                     "}, " operands ", add, 1, 1, 0;\n}"                                                     \
+                     : __VA_ARGS__                                                                           \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(add));                        \
+    }
+
+PTX_DEFINE_REGISTER_WGMMA(32, 16, "{%16, %17, %18, %19}, %20", "%21", PTX_16(sum, 0))
+PTX_DEFINE_REGISTER_WGMMA(64, 32, "{%32, %33, %34, %35}, %36", "%37", PTX_16(sum, 0), PTX_16(sum, 16))
+PTX_DEFINE_REGISTER_WGMMA(96, 48, "{%48, %49, %50, %51}, %52", "%53", PTX_16(sum, 0), PTX_16(sum, 16),
+                          PTX_16(sum, 32))
+
 // sum[64x40] += a[64 rows] * b[40 rows], over 16 float16 values.
 __device__ inline void wgmma(float (&sum)[20], uint64_t a, uint64_t b) {
     asm volatile(

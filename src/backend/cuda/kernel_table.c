@@ -101,6 +101,12 @@ static const char *attention_declines(const fg_candidate *c) {
     return c->node->op == FG_OP_ATTENTION && c->node->out.channels <= MAX_ATTENTION_COLUMNS ? NULL : "";
 }
 
+static const char *attention_sm90_declines(const fg_candidate *c) {
+    if (attention_declines(c))
+        return "";
+    return c->node->depth > FG_ATTENTION_SM90_MAX_DEPTH ? "needs keys of at most 64 values" : NULL;
+}
+
 static const char *fir_declines(const fg_candidate *c) {
     const fg_node *node = c->node;
     return node->op == FG_OP_RESIZE && node->x.stride == 1 && node->y.kernel > 1 &&
@@ -186,16 +192,25 @@ static const fg_gpu_kernel kernels[] = {
      .declines = conv_fp32_declines,
      .call = FG_CALL_FLOATS,
      .run_floats = fg_cuda_conv_fp32},
+    {.name = "attention_sm90",
+     .family = FG_FAMILY_SM90_SPLIT,
+     .declines = attention_sm90_declines,
+     .call = FG_CALL_ATTENTION,
+     .scratch_bytes = fg_cuda_attention_sm90_scratch_bytes,
+     .run_attention = fg_cuda_attention_sm90},
     {.name = "attention_mma",
      .family = FG_FAMILY_MMA,
      .declines = attention_declines,
      .call = FG_CALL_ATTENTION,
-     .scratch_bytes = fg_cuda_attention_scratch_bytes},
+     .scratch_bytes = fg_cuda_attention_mma_scratch_bytes,
+     .run_attention = fg_cuda_attention_mma},
     {.name = "source", .declines = source_declines, .call = FG_CALL_SOURCE},
     {.name = "general", .declines = general_declines, .call = FG_CALL_FLOATS, .run_floats = fg_cuda_general},
 };
 
 const fg_gpu_kernel *const fg_gpu_affine_kernel = kernels;
+const fg_gpu_kernel fg_gpu_rgb_kernel = {
+    .name = "rgb", .call = FG_CALL_MAP, .floats_only = true, .run_map = fg_cuda_rgb};
 
 const fg_gpu_kernel *fg_gpu_choose_kernel(const fg_candidate *candidate, char *declined, size_t size) {
     for (const fg_gpu_kernel *kernel = kernels;; kernel++) {

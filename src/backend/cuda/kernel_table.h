@@ -46,14 +46,20 @@ typedef struct {
     fg_weight_layout
         layout; /* by columns: it writes any format; otherwise a scheme or, as a head, the image */
     bool takes_fp8;
+    bool floats_only;                             /* although its kind of call allows any format */
     size_t (*scratch_bytes)(const fg_node *node); /* for each image; may be NULL */
     cudaError_t (*run_floats)(const fg_float_call *call, fg_launch launch);
+    cudaError_t (*run_attention)(const fg_float_call *call, fg_scheme scheme, void *scratch,
+                                 fg_launch launch);
     cudaError_t (*run_map)(const fg_map_call *call, fg_launch launch);
     cudaError_t (*run_tensor)(const fg_tensor_call *call, fg_launch launch);
 } fg_gpu_kernel;
 
 /* The epilogue alone, which also converts between formats. */
 extern const fg_gpu_kernel *const fg_gpu_affine_kernel;
+
+/* What is left of a 1x1 convolution to RGB whose sums another node's epilogue makes. */
+extern const fg_gpu_kernel fg_gpu_rgb_kernel;
 
 /* Appends to `declined` why faster kernels were passed over. */
 const fg_gpu_kernel *fg_gpu_choose_kernel(const fg_candidate *candidate, char *declined, size_t size);

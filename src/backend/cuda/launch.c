@@ -119,9 +119,9 @@ static cudaError_t launch_floats(const fg_device *device, const fg_gpu_run *run,
         call.node.epilogue.activation.kind = FG_FUNCTION_NONE;
     if (step->kernel->call == FG_CALL_FLOATS)
         return step->kernel->run_floats(&call, launch_of(device, run));
-    return fg_cuda_attention_mma(&call,
-                                 run->program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT,
-                                 fg_cuda_map(device, run, step->scratch).data, launch_of(device, run));
+    return step->kernel->run_attention(
+        &call, run->program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT,
+        fg_cuda_map(device, run, step->scratch).data, launch_of(device, run));
 }
 
 static cudaError_t launch_kernel(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
@@ -133,7 +133,8 @@ static cudaError_t launch_kernel(const fg_device *device, const fg_gpu_run *run,
                                    launch_of(device, run));
     }
     if (step->kernel->call == FG_CALL_MAP) {
-        fg_map_call call = {step->node, in, fg_cuda_constant(device, step->node.operands[FG_OPERAND_B]),
+        const fg_node *node = step->resize ? &device->model->graph.nodes[step->resize] : &step->node;
+        fg_map_call call = {*node, in, fg_cuda_constant(device, node->operands[FG_OPERAND_B]),
                             step->rgb_parts, epilogue_of(device, run, step)};
         return step->kernel->run_map(&call, launch_of(device, run));
     }

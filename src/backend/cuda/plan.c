@@ -91,6 +91,20 @@ static int producer_of_input(const fg_graph *graph, int index) {
     return graph->values[graph->nodes[index].operands[FG_OPERAND_A].value].producer;
 }
 
+/* StyleGAN2 adds each RGB map to the enlarged one before it. */
+static void fuse_resized_residual(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = &plan->model->graph;
+    const fg_node *node = &graph->nodes[index];
+    const fg_node *resize = fg_value_producer(graph, node->operands[FG_OPERAND_RESIDUAL].value);
+    if (!resize || resize->op != FG_OP_RESIZE || graph->values[resize->output].readers > 1 ||
+        !fg_shape_equal(resize->out, node->out) || !fg_node_is_plain(resize) ||
+        fg_node_has(resize, FG_OPERAND_BIAS) || resize->epilogue.activation.kind != FG_FUNCTION_NONE)
+        return;
+    int own = plan->nodes[index].resize = graph->values[resize->output].producer;
+    plan->nodes[own].host = index;
+    plan->values[resize->operands[FG_OPERAND_A].value].needs_floats = true;
+}
+
 /* A 1x1 convolution to RGB, with the scaling before it, joins the convolution that makes its input. */
 static void fuse_rgb(fg_gpu_plan *plan, int index) {
     const fg_graph *graph = &plan->model->graph;
@@ -115,9 +129,10 @@ static void fuse_rgb(fg_gpu_plan *plan, int index) {
         return;
     plan->nodes[host].rgb = index;
     plan->nodes[index].host = host;
-    plan->nodes[index].kernel = fg_gpu_affine_kernel;
+    plan->nodes[index].kernel = &fg_gpu_rgb_kernel;
     if (scaling != host)
         plan->nodes[scaling].host = host;
+    fuse_resized_residual(plan, index);
 }
 
 static void fuse_second_output(fg_gpu_plan *plan, int index) {
@@ -145,8 +160,8 @@ static void note_read(fg_gpu_plan *plan, const fg_node *node, const fg_gpu_kerne
         value->feeds_dense |= node->op == FG_OP_DENSE;
         return;
     }
-    bool any_format =
-        fg_gpu_kernel_has_epilogue(kernel) && (slot == FG_OPERAND_A || slot == FG_OPERAND_RESIDUAL);
+    bool any_format = fg_gpu_kernel_has_epilogue(kernel) && !kernel->floats_only &&
+                      (slot == FG_OPERAND_A || slot == FG_OPERAND_RESIDUAL);
     value->is_residual |= slot == FG_OPERAND_RESIDUAL;
     int channels = slot == FG_OPERAND_A ? node->in.channels : fg_node_epilogue_shape(node).channels;
     *(any_format && channels == value->shape.channels ? &value->read_as_map : &value->needs_floats) = true;
@@ -184,7 +199,7 @@ bool fg_gpu_writes_scheme(const fg_gpu_plan *plan, int index) {
     const fg_node *node = &plan->model->graph.nodes[index];
     const fg_gpu_kernel *kernel = plan->nodes[index].kernel;
     fg_shape written = node->op == FG_OP_DENSE ? shape_for_dense(node->out) : node->out;
-    return (kernel->call == FG_CALL_MAP || kernel->call == FG_CALL_TENSOR) &&
+    return (kernel->call == FG_CALL_MAP || kernel->call == FG_CALL_TENSOR) && !kernel->floats_only &&
            written.channels == plan->values[node->output].shape.channels;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     /* With the tensor cores. Nodes are named by their index, and 0 stands for none: node 0 is the latent. */
     int second; /* an AFFINE node whose value this node's epilogue also makes */
     int rgb;    /* a 1x1 convolution whose sums this node's epilogue makes */
+    int resize; /* of such a convolution: a RESIZE node that makes its residual, and is computed with it */
     int host;   /* the node whose epilogue does all or part of this node's work */
 
     /* For a kernel with packed weights. The pointers are set when memory is reserved. */

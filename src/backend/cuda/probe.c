@@ -160,7 +160,8 @@ static fg_status pack_weights(fg_device *device, int index, fg_error *error) {
     const fg_node *node = &device->model->graph.nodes[index];
     const fg_gpu_node *own = &device->plan.nodes[index];
     fg_conv conv = fg_node_conv(node);
-    FG_CUDA_TRY(fg_cuda_pack(&conv, fg_cuda_constant(device, node->operands[FG_OPERAND_B]),
+    float terms = (float)(fg_node_flops(node) / 2 / (double)fg_shape_size(node->out));
+    FG_CUDA_TRY(fg_cuda_pack(&conv, terms, fg_cuda_constant(device, node->operands[FG_OPERAND_B]),
                              fg_cuda_constant(device, node->operands[FG_OPERAND_BIAS]),
                              device->plan.values[node->operands[FG_OPERAND_A].value].scales,
                              own->packed.layout == FG_LAYOUT_TAPS ? device->plan.values[node->output].scales

@@ -168,6 +168,8 @@ static void add_step(const compiler *c, int index) {
     fg_gpu_step *step = &program->steps[program->step_count];
     *step = (fg_gpu_step){
         .index = index, .node = c->graph->nodes[index], .kernel = fuses ? own->kernel : own->float_kernel};
+    if ((step->resize = fuses ? own->resize : 0))
+        step->node.operands[FG_OPERAND_RESIDUAL] = c->graph->nodes[own->resize].operands[FG_OPERAND_A];
     bool differs = bind_operands(c, &step->node, step->kernel, adds_parts ? FG_OPERAND_SCALE : FG_OPERAND_A,
                                  step->operands);
     if (adds_parts) {
@@ -198,7 +200,7 @@ bool fg_gpu_program_create(const fg_gpu_plan *plan, fg_tier tier, fg_gpu_program
     compiler c = {plan, graph, program, calloc((size_t)graph->value_count, sizeof *c.values)};
     bool allocated = program->steps && program->buffers && program->ranges && c.values;
     for (int i = 0; allocated && i < graph->node_count; i++)
-        if (tier == FG_FORMAT_FLOAT || !plan->nodes[i].host || graph->nodes[i].op != FG_OP_AFFINE)
+        if (tier == FG_FORMAT_FLOAT || !plan->nodes[i].host || plan->nodes[i].kernel == &fg_gpu_rgb_kernel)
             add_step(&c, i);
     free(c.values);
     return allocated && fg_plan_memory(program->ranges, (size_t)program->buffer_count, &program->image_bytes);

@@ -1,0 +1,130 @@
+// What the attention kernels share: their operands as float16 parts, and a softmax that takes the keys a few
+// at a time. With two planes, each product is the three of the split scheme.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx.cuh"
+#include "cuda/rounding.cuh"
+
+template <typename Sizes>
+struct AttentionProblem {
+    fg_float_call call;
+    Sizes sizes;
+    uint4 *packed;
+    uint8_t *flags;
+    int matrices; // of all images
+};
+
+// One matrix of queries, keys or values. The queries are so scaled that a score is a power of two.
+struct Matrix {
+    const float *data;
+    uint8_t *flag;
+    float factor;
+    int summed_size, other_size, summed_stride, other_stride;
+
+    // `matrix` is counted across images.
+    __device__ Matrix(const fg_float_call &call, int slot, int matrix, uint8_t *flags) {
+        const fg_access &access = call.node.accesses[slot];
+        const int image = matrix / call.node.out.height, summed_axis = slot == FG_OPERAND_A ? 2 : 1;
+        data = call.operands[slot].data + image * call.operands[slot].stride +
+               matrix % call.node.out.height * access.strides[0];
+        flag = flags + image;
+        factor = slot == FG_OPERAND_A ? call.node.factor * 1.4426950408889634f : 1;
+        summed_size = access.sizes[summed_axis], other_size = access.sizes[3 - summed_axis];
+        summed_stride = access.strides[summed_axis], other_stride = access.strides[3 - summed_axis];
+    }
+
+    // Two neighbours along the summed axis; zeros outside the matrix.
+    __device__ __forceinline__ Parts pair(int summed, int other) const {
+        float values[2];
+        UNROLLED_FOR (int i = 0; i < 2; i++) {
+            const bool real = summed + i < summed_size && other < other_size;
+            values[i] =
+                real ? factor * __ldg(data + ((summed + i) * summed_stride + other * other_stride)) : 0;
+            if (!(fabsf(values[i]) <= activation_limit(FG_SCHEME_HALF)))
+                *flag = 1;
+        }
+        return round_pair(FG_SCHEME_SPLIT, false, values[0], values[1]);
+    }
+};
+
+// A lane's part of a warp's 16 x 16 operand.
+template <int Planes>
+struct Fragment {
+    uint32_t registers[Planes][4];
+
+    __device__ __forceinline__ void set(int index, Parts parts) {
+        registers[Planes - 1][index] = parts.correction;
+        registers[0][index] = parts.high;
+    }
+};
+
+// A warp's 16 queries. A lane has two of them: elements 0 and 1 of each four scores or sums, and 2 and 3.
+template <int Count>
+struct Softmax {
+    float sums[Count] = {}; // of the weighted values
+    float largest[2] = {-INFINITY, -INFINITY}, shares[2] = {};
+
+    __device__ static constexpr int place(int row, int k) {
+        return k / 2 * 4 + 2 * row + k % 2;
+    }
+
+    __device__ static int column(int k) {
+        return k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2;
+    }
+
+    // Turns scores into weights, of which the first `keys` are real. The sums shrink whenever a query finds a
+    // larger score.
+    template <int Planes, int Tiles, template <int> typename Weights>
+    __device__ __forceinline__ void take(float (&scores)[8 * Tiles], int keys,
+                                         Weights<Planes> (&weights)[Tiles]) {
+        if (keys < 16 * Tiles)
+            UNROLLED_FOR (int i = 0; i < 8 * Tiles; i++)
+                if (column(i / 2) >= keys)
+                    scores[place(i % 2, i / 2)] = -INFINITY;
+        float peaks[2];
+        UNROLLED_FOR (int row = 0; row < 2; row++) {
+            peaks[row] = largest[row];
+            UNROLLED_FOR (int k = 0; k < 4 * Tiles; k++)
+                peaks[row] = fmaxf(peaks[row], scores[place(row, k)]);
+            peaks[row] = fmaxf(peaks[row], __shfl_xor_sync(whole_warp, peaks[row], 1));
+            peaks[row] = fmaxf(peaks[row], __shfl_xor_sync(whole_warp, peaks[row], 2));
+        }
+        if (__any_sync(whole_warp, peaks[0] > largest[0] || peaks[1] > largest[1]))
+            UNROLLED_FOR (int row = 0; row < 2; row++) {
+                const float shrink = ptx::exp2_quick(largest[row] - peaks[row]);
+                largest[row] = peaks[row];
+                shares[row] *= shrink;
+                UNROLLED_FOR (int k = 0; k < Count / 2; k++)
+                    sums[place(row, k)] *= shrink;
+            }
+        UNROLLED_FOR (int i = 0; i < 4 * Tiles; i++) {
+            const float first = ptx::exp2_quick(scores[2 * i] - largest[i % 2]),
+                        second = ptx::exp2_quick(scores[2 * i + 1] - largest[i % 2]);
+            shares[i % 2] += first + second;
+            weights[i / 4].set(
+                i % 4, round_pair(Planes > 1 ? FG_SCHEME_SPLIT : FG_SCHEME_HALF, false, first, second));
+        }
+    }
+
+    __device__ __forceinline__ void store(const fg_float_call &call, int matrix, int first_query,
+                                          int first_column) const {
+        const fg_shape shape = call.node.out;
+        UNROLLED_FOR (int row = 0; row < 2; row++) {
+            const int query = first_query + 8 * row + threadIdx.x % warp_size / 4;
+            float total = shares[row] + __shfl_xor_sync(whole_warp, shares[row], 1);
+            total += __shfl_xor_sync(whole_warp, total, 2);
+            float *to = call.out + (matrix * shape.width + query) * shape.channels + first_column;
+            const int columns = query < shape.width ? shape.channels - first_column : 0;
+            const float share = 1 / total;
+            if (shape.channels % 2 == 0)
+                UNROLLED_FOR (int k = 0; k < Count / 2; k += 2)
+                    ptx::store_if(column(k) < columns, reinterpret_cast<float2 *>(to + column(k)),
+                                  {sums[place(row, k)] * share, sums[place(row, k + 1)] * share});
+            else
+                UNROLLED_FOR (int k = 0; k < Count / 2; k++)
+                    if (column(k) < columns)
+                        to[column(k)] = sums[place(row, k)] * share;
+        }
+    }
+};

@@ -1,0 +1,103 @@
+"""Blocks of StyleGAN2, BigGAN and attention, at the sizes where a GPU's kernels take another path."""
+
+import numpy as np
+import pytest
+
+from onnx_models import check, onnx
+from onnx_operator_cases import BLUR
+from onnx_tensors import Expressions
+from test_gpu import run_kernel_test
+
+LATENT = 8
+
+
+def per_channel(g, channels):
+    return (g.z.dense(LATENT, channels) * 0.2 + 1).Unsqueeze([2, 3])
+
+
+def blurred(x, channels):
+    return x.Conv(np.tile(2 * BLUR, (channels, 1, 1, 1)), group=channels, pads=[1] * 4)
+
+
+def styled(g, wide, narrow, height, width, colours=3):
+    def finish(x, channels, scale):
+        x = x + g.normal(1, scale * height, scale * width, terms=9) + g.normal(channels, 1, 1, terms=9)
+        return (x.LeakyRelu(alpha=0.2) * 2**0.5).Clip(-2.5, 2.5)
+
+    def convolve(x, channels, scale):
+        x = (x * per_channel(g, channels)).Conv(
+            g.normal(channels, channels, 3, 3, terms=9 * channels), pads=[1] * 4
+        )
+        x = finish(x * per_channel(g, channels), channels, scale)
+        return x, (x * per_channel(g, channels)).conv(channels, colours, 1)
+
+    x, small = convolve(g.z.dense(LATENT, wide, height, width), wide, 1)
+    x = (x * per_channel(g, wide)).ConvTranspose(g.normal(wide, narrow, 3, 3, terms=4 * wide), strides=[2, 2])
+    _, large = convolve(finish(blurred(x * per_channel(g, narrow), narrow), narrow, 2), narrow, 2)
+    return large + small.Resize("", [1.0, 1.0, 2.0, 2.0], mode="linear")
+
+
+def residual(g, wide, narrow, height, width, colours=3):
+    def normalised(x, channels):
+        return (x * per_channel(g, channels) + (per_channel(g, channels) - 1)).Relu()
+
+    def enlarged(x):
+        return x.Resize("", [1.0, 1.0, 2.0, 2.0], mode="nearest")
+
+    x = g.z.dense(LATENT, wide, height, width)
+    inner = normalised(enlarged(normalised(x, wide)).conv(wide, narrow), narrow)
+    x = inner.conv(narrow, narrow) + enlarged(x).conv(wide, narrow, 1)
+    x = normalised(x, narrow).conv(narrow, narrow) + x
+    return x.Relu().conv(narrow, colours).Tanh()
+
+
+def attention(g, heads, queries, keys, depth, columns):
+    sides = [(queries, depth), (keys, depth), (keys, columns)]
+    query, key, value = (g.z.dense(LATENT, heads, *side) for side in sides)
+    weights = (query.MatMul(key.permute(0, 1, 3, 2)) / depth**0.5).Softmax()
+    return weights.MatMul(value).Reshape([0, 1, heads * queries, columns])
+
+
+BLOCKS = [
+    (styled, 64, 32, 17, 20),
+    (styled, 160, 64, 8, 16),
+    (styled, 96, 128, 19, 3, 1),
+    (styled, 24, 8, 4, 4, 2),
+    (residual, 64, 32, 17, 31, 1),
+    (residual, 32, 64, 8, 16, 4),
+    (residual, 64, 96, 4, 4),
+    (residual, 40, 160, 9, 33),
+    (attention, 1, 200, 330, 24, 96),
+    (attention, 3, 5, 7, 3, 5),
+    (attention, 2, 129, 64, 64, 130),
+    (attention, 1, 64, 65, 40, 64),
+    (attention, 1, 40, 70, 80, 33),
+]
+
+
+def build(block, *sizes):
+    graph = Expressions(LATENT)
+    return graph.ending_in(block(graph, *sizes))
+
+
+def name_of(case):
+    return "-".join(map(str, [case[0].__name__, *case[1:]]))
+
+
+@pytest.mark.parametrize("case", BLOCKS, ids=name_of)
+def test_block_meets_onnx_runtime(program, case):
+    check(program, build(*case))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+@pytest.mark.parametrize(
+    ("family", "kernels"), [("sm90", ["conv_patch_sm90", "attention_sm90"]), ("mma", ["conv_mma"])]
+)
+def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
+    paths = [tmp_path / f"{name_of(case)}.onnx" for case in BLOCKS]
+    for case, path in zip(BLOCKS, paths, strict=True):
+        onnx.save(build(*case).model(), path)
+    text = run_kernel_test(family, precision, "--models", *paths)
+    assert [name for name in [*kernels, "attention_mma", "head_3x3", "fir"] if name not in text] == []
+    assert "conv_fp32" not in text
