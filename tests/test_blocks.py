@@ -55,17 +55,22 @@ def attention(g, heads, queries, keys, depth, columns):
     sides = [(queries, depth), (keys, depth), (keys, columns)]
     query, key, value = (g.z.dense(LATENT, heads, *side) for side in sides)
     weights = (query.MatMul(key.permute(0, 1, 3, 2)) / depth**0.5).Softmax()
-    return weights.MatMul(value).Reshape([0, 1, heads * queries, columns])
+    result = weights.MatMul(value)
+    return (result.permute(0, 3, 1, 2).conv(columns, 3, 1) if columns > 5 else result).Reshape(
+        [0, 1, heads * queries, -1]
+    )
 
 
 BLOCKS = [
     (styled, 64, 32, 17, 20),
     (styled, 160, 64, 8, 16),
+    (styled, 32, 64, 32, 24),
     (styled, 96, 128, 19, 3, 1),
     (styled, 24, 8, 4, 4, 2),
     (residual, 64, 32, 17, 31, 1),
     (residual, 32, 64, 8, 16, 4),
     (residual, 64, 96, 4, 4),
+    (residual, 32, 32, 16, 8),
     (residual, 40, 160, 9, 33),
     (attention, 1, 200, 330, 24, 96),
     (attention, 3, 5, 7, 3, 5),

@@ -2,17 +2,22 @@
 // at a time. With two planes, each product is the three of the split scheme.
 #pragma once
 
-#include "cuda/launch.cuh"
-#include "cuda/ptx.cuh"
-#include "cuda/rounding.cuh"
+#include "cuda/epilogue.cuh"
 
 template <typename Sizes>
 struct AttentionProblem {
     fg_float_call call;
     Sizes sizes;
+    fg_map out;
+    const float *out_scales;
     uint4 *packed;
     uint8_t *flags;
     int matrices; // of all images
+
+    AttentionProblem(const fg_attention_call &from, fg_launch launch)
+        : call(from.floats), sizes(call.node), out(from.out), out_scales(from.out_scales.scales),
+          packed(static_cast<uint4 *>(from.scratch)), flags(launch.flags),
+          matrices(launch.count * call.node.out.height) {}
 };
 
 // One matrix of queries, keys or values. The queries are so scaled that a score is a power of two.
@@ -20,6 +25,7 @@ struct Matrix {
     const float *data;
     uint8_t *flag;
     float factor;
+    bool in_range = true;
     int summed_size, other_size, summed_stride, other_stride;
 
     // `matrix` is counted across images.
@@ -34,15 +40,21 @@ struct Matrix {
         summed_stride = access.strides[summed_axis], other_stride = access.strides[3 - summed_axis];
     }
 
+    // A test after each load would keep the next from starting.
+    __device__ void flag_if_out_of_range() const {
+        if (!in_range)
+            *flag = 1;
+    }
+
     // Two neighbours along the summed axis; zeros outside the matrix.
-    __device__ __forceinline__ Parts pair(int summed, int other) const {
+    __device__ __forceinline__ Parts pair(int summed, int other) {
         float values[2];
         UNROLLED_FOR (int i = 0; i < 2; i++) {
             const bool real = summed + i < summed_size && other < other_size;
-            values[i] =
-                real ? factor * __ldg(data + ((summed + i) * summed_stride + other * other_stride)) : 0;
-            if (!(fabsf(values[i]) <= activation_limit(FG_SCHEME_HALF)))
-                *flag = 1;
+            const float value =
+                __ldg(data + (real ? (summed + i) * summed_stride + other * other_stride : 0));
+            values[i] = real ? factor * value : 0;
+            in_range &= fabsf(values[i]) <= activation_limit(FG_SCHEME_HALF);
         }
         return round_pair(FG_SCHEME_SPLIT, false, values[0], values[1]);
     }
@@ -107,24 +119,50 @@ struct Softmax {
         }
     }
 
-    __device__ __forceinline__ void store(const fg_float_call &call, int matrix, int first_query,
-                                          int first_column) const {
-        const fg_shape shape = call.node.out;
+    template <fg_map_format Format, typename Problem>
+    __device__ __forceinline__ void store_as(const Problem &p, int matrix, int first_query,
+                                             int first_column) const {
+        const fg_shape shape = p.call.node.out;
+        const int pitch = Format == FG_FORMAT_FLOAT ? shape.channels : fg_pitch(shape.channels);
+        float scales[Count / 2];
+        UNROLLED_FOR (int k = 0; k < Count / 2; k++) // the sums of the padding are zeros
+            scales[k] = Format == FG_FORMAT_FLOAT
+                            ? 1
+                            : __ldg(p.out_scales + min(first_column + column(k), shape.channels - 1));
+        Peak peak;
         UNROLLED_FOR (int row = 0; row < 2; row++) {
             const int query = first_query + 8 * row + threadIdx.x % warp_size / 4;
             float total = shares[row] + __shfl_xor_sync(whole_warp, shares[row], 1);
             total += __shfl_xor_sync(whole_warp, total, 2);
-            float *to = call.out + (matrix * shape.width + query) * shape.channels + first_column;
-            const int columns = query < shape.width ? shape.channels - first_column : 0;
-            const float share = 1 / total;
-            if (shape.channels % 2 == 0)
-                UNROLLED_FOR (int k = 0; k < Count / 2; k += 2)
-                    ptx::store_if(column(k) < columns, reinterpret_cast<float2 *>(to + column(k)),
-                                  {sums[place(row, k)] * share, sums[place(row, k + 1)] * share});
-            else
-                UNROLLED_FOR (int k = 0; k < Count / 2; k++)
-                    if (column(k) < columns)
-                        to[column(k)] = sums[place(row, k)] * share;
+            const float share = query < shape.width ? 1 / total : 0;
+            const int columns = query < shape.width ? pitch - first_column - column(0) : 0;
+            auto *to = elements_of<Format>(p.out) +
+                       ((matrix * shape.width + query) * pitch + first_column + column(0));
+            UNROLLED_FOR (int k = 0; k < Count / 2; k += 2) {
+                const float first = sums[place(row, k)] * share * scales[k],
+                            second = sums[place(row, k + 1)] * share * scales[k + 1];
+                const int at = 4 * k;
+                if constexpr (Format == FG_FORMAT_FLOAT) {
+                    ptx::store_if(at < columns, to + at, __float_as_uint(first));
+                    ptx::store_if(at + 1 < columns, to + at + 1, __float_as_uint(second));
+                } else {
+                    const Parts parts = round_pair(Format, false, first, second);
+                    peak.add(parts.high, 0);
+                    ptx::store_if(at < columns, to + at, parts.high);
+                    if (Format != FG_SCHEME_HALF)
+                        ptx::store_if(at < columns, to + p.out.plane_size + at, parts.correction);
+                }
+            }
         }
+        if (peak.exceeds(Format))
+            p.flags[matrix / shape.height] = 1;
+    }
+
+    template <typename Problem>
+    __device__ __forceinline__ void store(const Problem &p, int matrix, int first_query,
+                                          int first_column) const {
+        with_constant<0, FG_FORMAT_BYTE>(p.out.format, [&](auto format) {
+            store_as<static_cast<fg_map_format>(format.value)>(p, matrix, first_query, first_column);
+        });
     }
 };

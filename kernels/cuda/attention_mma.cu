@@ -49,7 +49,7 @@ __global__ void round_operands(const GRID_CONSTANT Problem p) {
     const bool is_query = slot == FG_OPERAND_A, is_value = slot == FG_OPERAND_C;
     const int first_summed = tile * (is_value ? at / p.sizes.columns : at % p.sizes.depth);
     const int first_other = tile * (is_value ? at % p.sizes.columns : at / p.sizes.depth);
-    const Matrix from(p.call, slot, matrix, p.flags);
+    Matrix from(p.call, slot, matrix, p.flags);
     Parts parts[4];
 #pragma unroll
     for (int r = 0; r < 4; r++) {
@@ -57,6 +57,7 @@ __global__ void round_operands(const GRID_CONSTANT Problem p) {
                   other = first_other + lane / 4 + 8 * (is_query ? r % 2 : r / 2);
         parts[r] = from.pair(summed, other);
     }
+    from.flag_if_out_of_range();
     uint4 *to = p.packed + index * Planes * warp_size + lane;
     to[0] = {parts[0].high, parts[1].high, parts[2].high, parts[3].high};
     if (Planes > 1)
@@ -124,7 +125,7 @@ __global__ __launch_bounds__(warp_count *warp_size) void attention_mma(const GRI
         }
     }
     UNROLLED_FOR (int m = 0; m < warp_tiles; m++)
-        rows[m].store(p.call, matrix, (first_query + m) * tile, first_column * tile);
+        rows[m].store(p, matrix, (first_query + m) * tile, first_column * tile);
 #endif
 }
 
@@ -147,9 +148,7 @@ size_t fg_cuda_attention_mma_scratch_bytes(const fg_node *node) {
     return node->out.height * Sizes(*node).per_matrix() * 2 * warp_size * sizeof(uint4);
 }
 
-cudaError_t fg_cuda_attention_mma(const fg_float_call *call, fg_scheme scheme, void *scratch,
-                                  fg_launch launch) {
-    const Problem p = {*call, Sizes(call->node), static_cast<uint4 *>(scratch), launch.flags,
-                       launch.count * call->node.out.height};
-    return scheme == FG_SCHEME_HALF ? run<1>(p, launch.stream) : run<2>(p, launch.stream);
+cudaError_t fg_cuda_attention_mma(const fg_attention_call *call, fg_launch launch) {
+    const Problem p(*call, launch);
+    return call->scheme == FG_SCHEME_HALF ? run<1>(p, launch.stream) : run<2>(p, launch.stream);
 }

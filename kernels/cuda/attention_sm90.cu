@@ -4,7 +4,7 @@
 //         the tensor cores read them: [matrix][block of columns][slot][plane], and then [depth / 8][key][8]
 //         and [key / 8][column][8]. One copy brings a slot into shared memory.
 // Warps   A warpgroup takes 64 queries and up to 96 columns of the values through all keys, with the queries
-//         and the weights in registers. It waits for each product, and the others use the tensor cores
+//         and the weights in registers. It waits for its products, and the others compute weights
 //         meanwhile. The block's first thread also starts the copies.
 
 #include "cuda/attention.cuh"
@@ -12,8 +12,9 @@
 
 namespace {
 
-constexpr int slot_keys = 64, group_queries = 64, step = 16, vector = 8, max_columns = 96;
-constexpr int stage_count = 4, slots_ahead = 2;
+constexpr int slot_keys = 64, group_queries = 64, step = 16, vector = 8;
+constexpr int max_operands = 128; // the depth and the columns together, as the registers allow
+constexpr int stage_count = 5, slots_ahead = 3;
 
 // The registers allow four warpgroups with one plane, as two blocks, and three with two.
 __host__ __device__ constexpr int groups_for(int planes) {
@@ -25,7 +26,7 @@ struct Sizes {
 
     explicit Sizes(const fg_node &node)
         : depth(FG_ROUND_UP(node.depth, 2 * step)),
-          column_blocks(FG_CEIL_DIV(node.out.channels, max_columns)),
+          column_blocks(FG_CEIL_DIV(node.out.channels, max_operands - depth)),
           slots(FG_CEIL_DIV(node.length, slot_keys)) {
         columns = FG_ROUND_UP(FG_CEIL_DIV(node.out.channels, column_blocks), 32);
     }
@@ -51,10 +52,11 @@ __global__ void round_operands(const __grid_constant__ Problem p) {
         const int other =
             is_key ? first_key + i % slot_keys
                    : part % sizes.column_blocks * sizes.columns + (i - key_vectors) % sizes.columns;
-        const Matrix from(p.call, is_key ? FG_OPERAND_B : FG_OPERAND_C, part / sizes.column_blocks, p.flags);
+        Matrix from(p.call, is_key ? FG_OPERAND_B : FG_OPERAND_C, part / sizes.column_blocks, p.flags);
         Fragment<Planes> parts;
         UNROLLED_FOR (int k = 0; k < 4; k++)
             parts.set(k, from.pair(summed + 2 * k, other));
+        from.flag_if_out_of_range();
         UNROLLED_FOR (int plane = 0; plane < Planes; plane++) {
             const auto &words = parts.registers[plane];
             to[plane * sizes.plane_vectors() + i] = {words[0], words[1], words[2], words[3]};
@@ -62,20 +64,18 @@ __global__ void round_operands(const __grid_constant__ Problem p) {
     }
 }
 
-// sums = a * b, plus the old sums if `add`. The corrections come first, as the tensor cores truncate.
+// Starts sums = a * b, plus the old sums if `add`. The corrections come first, as the tensor cores truncate.
 template <int Count, int Planes, int Steps>
 __device__ __forceinline__ void multiply(float (&sums)[Count], const Fragment<Planes> (&a)[Steps], uint32_t b,
                                          int plane_bytes, bool add) {
     ptx::wgmma_fence();
     UNROLLED_FOR (int product = 2 * Planes - 2; product >= 0; product--)
         UNROLLED_FOR (int k = 0; k < Steps; k++, add = true)
-            ptx::wgmma(sums, a[k].registers[product / 2],
-                       ptx::wgmma_unswizzled_operand(b, 2 * Count) +
-                           (product % 2 * plane_bytes + k * 2 * Count * step_bytes) / 16,
-                       add);
+            ptx::wgmma<false>(sums, a[k].registers[product / 2],
+                              ptx::wgmma_unswizzled_operand(b, 2 * Count) +
+                                  (product % 2 * plane_bytes + k * 2 * Count * step_bytes) / 16,
+                              add);
     ptx::wgmma_commit();
-    ptx::wgmma_wait<0>();
-    ptx::wgmma_pin(sums);
 }
 
 template <int Planes, int Depth, int Columns>
@@ -112,34 +112,43 @@ __global__ __launch_bounds__(groups_for(Planes) * warpgroup_size,
     for (int slot = 0; slot < slots_ahead; slot++)
         load(slot);
 
-    const Matrix from(p.call, FG_OPERAND_A, matrix, p.flags);
+    Matrix from(p.call, FG_OPERAND_A, matrix, p.flags);
     Fragment<Planes> query[Depth / step];
     UNROLLED_FOR (int i = 0; i < 4 * Depth / step; i++)
         query[i / 4].set(i % 4, from.pair(i / 2 * vector + threadIdx.x % 4 * 2,
                                           first_query + i % 2 * 8 + threadIdx.x % warp_size / 4));
+    from.flag_if_out_of_range();
     Softmax<Columns / 2> rows;
+    float scores[slot_keys / 2];
+    ring_at_slot(0).await();
+    multiply(scores, query, ring_at_slot(0).slot(), plane_bytes, false);
+    ptx::wgmma_wait<0>();
 #pragma unroll 1
     for (int slot = 0; slot < p.sizes.slots; slot++) {
-        const Ring ring = ring_at_slot(slot);
-        float scores[slot_keys / 2];
+        const Ring ring = ring_at_slot(slot), next = ring_at_slot(min(slot + 1, p.sizes.slots - 1));
         Fragment<Planes> weights[slot_keys / step];
         load(slot + slots_ahead);
         __syncwarp();
-        ring.await();
-        multiply(scores, query, ring.slot(), plane_bytes, false);
+        ptx::wgmma_pin(scores);
         rows.take(scores, node.length - slot * slot_keys, weights);
         ptx::wgmma_pin(rows.sums);
+        next.await();
         multiply(rows.sums, weights, ring.slot() + key_bytes, plane_bytes, true);
+        if (Planes == 1) // which frees the weights' registers
+            ptx::wgmma_wait<0>();
+        multiply(scores, query, next.slot(), plane_bytes, false);
+        ptx::wgmma_wait<0>();
+        ptx::wgmma_pin(rows.sums);
         arrive_for_warp(ring.empty());
     }
-    rows.store(p.call, matrix, first_query, part % p.sizes.column_blocks * Columns);
+    rows.store(p, matrix, first_query, part % p.sizes.column_blocks * Columns);
 }
 
 template <int Planes, int Depth>
 auto kernel_for(int columns) {
     return columns == 32   ? attention_sm90<Planes, Depth, 32>
            : columns == 64 ? attention_sm90<Planes, Depth, 64>
-                           : attention_sm90<Planes, Depth, max_columns>;
+                           : attention_sm90<Planes, Depth, max_operands - Depth>;
 }
 
 template <int Planes>
@@ -163,9 +172,7 @@ size_t fg_cuda_attention_sm90_scratch_bytes(const fg_node *node) {
     return 2 * sizeof(uint4) * sizes.plane_vectors() * sizes.slots * sizes.column_blocks * node->out.height;
 }
 
-cudaError_t fg_cuda_attention_sm90(const fg_float_call *call, fg_scheme scheme, void *scratch,
-                                   fg_launch launch) {
-    const Problem p = {*call, Sizes(call->node), static_cast<uint4 *>(scratch), launch.flags,
-                       launch.count * call->node.out.height};
-    return scheme == FG_SCHEME_HALF ? run<1>(p, launch.stream) : run<2>(p, launch.stream);
+cudaError_t fg_cuda_attention_sm90(const fg_attention_call *call, fg_launch launch) {
+    const Problem p(*call, launch);
+    return call->scheme == FG_SCHEME_HALF ? run<1>(p, launch.stream) : run<2>(p, launch.stream);
 }

@@ -64,33 +64,56 @@ fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
     return columns;
 }
 
+enum {
+    MIN_SIDE_WITH_EDGES = 17, /* on a smaller map, a launch takes longer than it could save */
+};
+
+/* Images that differ in their scales need the slower epilogue if they share a tile. */
+static const double several_images_cost = 1.1;
+
+/* Two more launches must save this much. */
+static const double edges_cost = 1.03;
+
 typedef struct {
-    int height, width, halo_y, halo_x;
+    int first_y, first_x, height, width, halo_y, halo_x;
     double cost;
-    fg_patch_tiling *best;
+    fg_patch_tiling best;
 } search;
 
-/* With `in_columns`, each eight rows are eight pixels of one row of the patch. Otherwise the rows are the
- * patch's first 128 pixels. */
-static void try_tiling(search *s, int images, int height, int width, bool in_columns) {
-    fg_patch_tiling tiling = {images,
-                              height,
-                              width,
-                              height + s->halo_y,
-                              width + s->halo_x,
-                              64,
-                              8,
-                              FG_CEIL_DIV(s->height, height),
-                              FG_CEIL_DIV(s->width, width)};
+/* How a tile's rows lie in its patch. */
+typedef enum {
+    IN_SEQUENCE,   /* they are its first 128 pixels */
+    IN_EIGHTS,     /* each eight are eight pixels of one of its rows */
+    ACROSS_IMAGES, /* each half is one of its rows, in all images */
+} row_order;
+
+static void try_tiling(search *s, int images, int height, int width, row_order order) {
+    fg_patch_tiling tiling = {.images = images,
+                              .height = height,
+                              .width = width,
+                              .patch_height = height + s->halo_y,
+                              .patch_width = width + s->halo_x,
+                              .pixel_stride = 1,
+                              .half_stride = 64,
+                              .group_stride = 8,
+                              .first_y = s->first_y,
+                              .first_x = s->first_x,
+                              .tiles_y = FG_CEIL_DIV(s->height, height),
+                              .tiles_x = FG_CEIL_DIV(s->width, width)};
     int pixels = images * tiling.patch_height * tiling.patch_width;
-    if (in_columns) {
-        tiling.group_stride = tiling.patch_width;
-        tiling.half_stride = width > 8 ? 8 : (images > 1 ? tiling.patch_height : 8) * tiling.patch_width;
+    if (order == IN_EIGHTS) {
+        bool interleaved = height > 8; /* the halves are the even rows and the odd rows */
+        tiling.group_stride = (interleaved ? 2 : 1) * tiling.patch_width;
+        tiling.half_stride = width > 8 ? 8 : (interleaved ? 1 : tiling.patch_height) * tiling.patch_width;
+    } else if (order == ACROSS_IMAGES) {
+        tiling.pixel_stride = images;
+        tiling.half_stride = images * tiling.patch_width;
     }
-    double cost = (double)tiling.tiles_y * tiling.tiles_x * (8 * FG_PATCH_ROWS + pixels) / images;
+    double cost = (double)tiling.tiles_y * tiling.tiles_x * (8 * FG_PATCH_ROWS + pixels) / images *
+                  (images > 1 ? several_images_cost : 1);
     if (pixels <= FG_MAX_PATCH_PIXELS && cost < s->cost) {
         s->cost = cost;
-        *s->best = tiling;
+        s->best = tiling;
     }
 }
 
@@ -101,22 +124,40 @@ static int widest_span(const fg_tap_run *runs, int count) {
     return FG_MIN(widest, FG_MAX_PATCH_PIXELS);
 }
 
-bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, fg_patch_tiling *tiling) {
-    search s = {fg_phase_size(fg_axis_y(conv), 0),
-                fg_phase_size(fg_axis_x(conv), 0),
+static search best_tiling(const fg_columns *columns, int first_y, int first_x, int rows, int length) {
+    search s = {first_y,
+                first_x,
+                rows,
+                length,
                 widest_span(columns->y, columns->runs_y),
                 widest_span(columns->x, columns->runs_x),
-                INFINITY,
-                tiling};
-    try_tiling(&s, 1, 8, 16, true);
-    bool fits = s.cost < INFINITY; /* a larger halo would leave few rows of any tile */
-    try_tiling(&s, 1, 16, 8, true);
-    try_tiling(&s, 2, 8, 8, true);
-    for (int width = FG_MIN(s.width, FG_PATCH_ROWS); fits && width > 0; width--)
+                .cost = INFINITY};
+    try_tiling(&s, 1, 16, 8, IN_EIGHTS);
+    try_tiling(&s, 1, 8, 16, IN_EIGHTS);
+    if (isinf(s.cost)) /* so large a halo would leave few rows of any tile */
+        return s;
+    try_tiling(&s, 2, 8, 8, IN_EIGHTS);
+    for (int width = FG_MIN(s.width, FG_PATCH_ROWS); width > 0; width--)
         for (int height = 1, row = width + s.halo_x;
              height <= s.height && (height - 1) * row + width <= FG_PATCH_ROWS; height++) {
             int images = (FG_PATCH_ROWS - (height - 1) * row - width) / ((height + s.halo_y) * row) + 1;
-            try_tiling(&s, images, height, width, false);
+            try_tiling(&s, images, height, width, IN_SEQUENCE);
         }
-    return fits;
+    try_tiling(&s, 16, 2, 4, ACROSS_IMAGES);
+    return s;
+}
+
+/* The edges are for StyleGAN2, whose transposed convolutions make one row and column more than a power of
+ * two. */
+fg_patch_plan fg_patch_plan_of(const fg_conv *conv, const fg_columns *columns) {
+    int height = fg_phase_size(fg_axis_y(conv), 0), width = fg_phase_size(fg_axis_x(conv), 0);
+    search whole = best_tiling(columns, 0, 0, height, width);
+    if (FG_MIN(height, width) > MIN_SIDE_WITH_EDGES) {
+        search inner = best_tiling(columns, 0, 0, height - 1, width - 1),
+               row = best_tiling(columns, height - 1, 0, 1, width),
+               column = best_tiling(columns, 0, width - 1, height - 1, 1);
+        if ((inner.cost + row.cost + column.cost) * edges_cost < whole.cost)
+            return (fg_patch_plan){3, {inner.best, row.best, column.best}};
+    }
+    return (fg_patch_plan){!isinf(whole.cost), {whole.best}};
 }

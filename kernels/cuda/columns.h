@@ -99,16 +99,23 @@ FG_INLINE int fg_phase_tap(fg_axis axis, int phase, int offset) {
     return exists ? reach / axis.window.dilation : -1;
 }
 
-/* How conv_patch_sm90.cu cuts its rows into tiles. A tile is `images` x `height` x `width` positions. Its
- * *patch* is the input under them: as many images of `patch_height` x `patch_width` pixels. Row r of the
- * tile's product reads the patch from pixel r / 64 * half_stride + r % 64 / 8 * group_stride + r % 8 on; rows
- * that land on no position of the tile are thrown away. */
+/* How conv_patch_sm90.cu cuts a rectangle of positions into tiles. A tile is `images` x `height` x `width`
+ * positions. Its *patch* is the input under them: as many images of `patch_height` x `patch_width` pixels.
+ * Row r of the tile's product reads the patch from pixel r / 64 * half_stride + r % 64 / 8 * group_stride + r
+ * % 8 on; rows that land on no position of the tile are thrown away. */
 typedef struct {
     int images, height, width;
     int patch_height, patch_width;
+    int pixel_stride; /* 1 in a patch of [image][y][x], and `images` in one of [y][x][image] */
     int half_stride, group_stride;
-    int tiles_y, tiles_x;
+    int first_y, first_x, tiles_y, tiles_x;
 } fg_patch_tiling;
+
+/* All positions at once, or else the last row and the last column apart from the others. */
+typedef struct {
+    int count;
+    fg_patch_tiling tilings[3];
+} fg_patch_plan;
 
 typedef struct {
     int image, y, x;
@@ -117,8 +124,10 @@ typedef struct {
 /* Within the tile. The image is negative for a row that is thrown away. */
 FG_INLINE fg_position fg_patch_row(const fg_patch_tiling *tiling, int row) {
     int pixel = row / 64 * tiling->half_stride + row % 64 / 8 * tiling->group_stride + row % 8;
-    fg_position at = {pixel / (tiling->patch_width * tiling->patch_height),
-                      pixel / tiling->patch_width % tiling->patch_height, pixel % tiling->patch_width};
+    int place = pixel / tiling->pixel_stride;
+    fg_position at = {place / (tiling->patch_width * tiling->patch_height) * tiling->pixel_stride +
+                          pixel % tiling->pixel_stride,
+                      place / tiling->patch_width % tiling->patch_height, place % tiling->patch_width};
     if (at.image >= tiling->images || at.y >= tiling->height || at.x >= tiling->width)
         at.image = -1;
     return at;
@@ -132,8 +141,8 @@ extern "C" {
  * columns wide, or 96 for conv_patch_sm90.cu. */
 fg_columns fg_columns_of(const fg_conv *conv, bool for_patches);
 
-/* The tiling with the fewest tiles for each image. False if none fits. */
-bool fg_patch_tiling_of(const fg_conv *conv, const fg_columns *columns, fg_patch_tiling *tiling);
+/* The plan with the fewest tiles for each image. Its count is 0 if no patch fits. */
+fg_patch_plan fg_patch_plan_of(const fg_conv *conv, const fg_columns *columns);
 
 #ifdef __cplusplus
 }

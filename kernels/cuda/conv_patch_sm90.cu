@@ -3,19 +3,21 @@
 //
 // GEMM     columns.h's. A consumer warpgroup multiplies one tile of 128 rows by one block of `Columns`
 //          columns, as two products of M = 64, with K = 64 input channels of one tap at a time.
-// Layout   A patch is [image][y][x][64 channels], 128 swizzled bytes a pixel, and TMA fills what lies outside
-//          the map with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel
-//          on, and one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores
-//          read them.
+// Layout   A patch has 64 channels, 128 swizzled bytes, of each pixel, and TMA fills what lies outside the
+// map
+//          with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel on, and
+//          one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores read
+//          them.
 // Passes   As in conv_sm90.cu: the scheme's corrections first, the high parts last.
 // Warps    Warpgroup 0 loads: one warp the patches of each consumer, and warp 3 the weights. The consumers
 //          work on different tiles and the same block, so they share the weights. Those stay in shared memory
 //          if all fit.
 // Rings    A slot's `full` barrier is completed by the copy. Its `empty` barrier takes one arrival from each
 //          warp that reads it, once that warp's products on the slot have finished.
-// Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh. The
-// consumers
-//          start out of step and stay so, so that one multiplies while another stores.
+// Turns    Each consumer begins its tile some taps after the one before it, so that one multiplies while
+// another
+//          runs its epilogue.
+// Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh.
 
 #include "cuda/sm90.cuh"
 #include "cuda/tile_epilogue.cuh"
@@ -23,12 +25,13 @@
 namespace {
 
 constexpr int chunk_channels = column_bytes / 2, step_channels = step_bytes / 2, weight_warp = 3;
-constexpr int min_patch_stages = 2, max_patch_stages = 4, min_weight_stages = 6;
-constexpr int skew_clocks = 1500; // about the length of an epilogue
+constexpr int min_patch_stages = 2, max_patch_stages = 4, max_weight_stages = 2 * max_stages;
+constexpr int min_streamed_bytes = 96 << 10, weights_in_flight = 3;
 
-// Narrow blocks leave registers for a third consumer, and need it: their epilogues take most of their time.
-__host__ __device__ constexpr int consumers_for(int columns) {
-    return columns <= 64 ? 3 : 2;
+// Narrow blocks leave registers for more consumers, and need them: their epilogues take most of their time. A
+// fourth takes the warp that streams weights.
+__host__ __device__ constexpr int consumers_for(int columns, bool streams) {
+    return columns > 64 ? 2 : columns > 32 || streams ? 3 : 4;
 }
 
 // Each consumer has a slot for its tile's part of the epilogue's table. The slots end where the barriers
@@ -38,7 +41,7 @@ __host__ __device__ constexpr int table_bytes(int columns) {
 }
 
 __host__ __device__ constexpr int tables_offset(int columns) {
-    return barriers_offset - consumers_for(columns) * table_bytes(columns);
+    return barriers_offset - consumers_for(columns, false) * table_bytes(columns);
 }
 
 enum class Ending {
@@ -49,10 +52,12 @@ enum class Ending {
 
 static_assert(FG_PATCH_ROWS == 2 * 64, "a tile is two products");
 static_assert(FG_PATCH_CHANNELS == chunk_channels, "the weights are packed for this order of the sums");
-static_assert(consumers_for(32) <= weight_warp, "each consumer has a loading warp");
-static_assert((2 * consumers_for(32) + 1) * ring_barrier_bytes <= shared_bytes - barriers_offset,
+static_assert(consumers_for(32, true) <= weight_warp && consumers_for(32, false) <= warpgroup_warps,
+              "each consumer has a loading warp");
+static_assert(max_patch_stages < max_stages &&
+                  (consumers_for(32, false) + 2) * ring_barrier_bytes <= shared_bytes - barriers_offset,
               "each ring has barriers");
-static_assert(consumers_for(32) * min_patch_stages * FG_MAX_PATCH_PIXELS * column_bytes +
+static_assert(consumers_for(32, true) * min_patch_stages * FG_MAX_PATCH_PIXELS * column_bytes +
                       3 * 64 * column_bytes <=
                   tables_offset(64),
               "the largest patches leave room for weights");
@@ -76,10 +81,13 @@ struct Divisor {
 struct Problem {
     CUtensorMap in, table;
     fg_tensor_call call;
+    fg_patch_tiling tiling;
     uint8_t *flags;
     int count, tile_count, item_count, phases_y, phases_x;
     Divisor by_blocks, by_grid, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
     int patch_bytes, patch_slot_bytes, patch_stages;
+    int tile_patches;  // of all passes
+    int lead;          // the taps of a tile that a consumer starts before the next one may begin
     int table_rows;    // that are copied to shared memory for each tile; may be 0
     int weight_stages; // 0: all weights stay in shared memory
 };
@@ -107,10 +115,10 @@ __device__ __forceinline__ void for_each_item(const Problem &p, Visit visit) {
 
 // A tile past the last lies past the last image.
 __device__ fg_position origin_of(const Problem &p, unsigned tile) {
-    const fg_patch_tiling &tiling = p.call.patches;
+    const fg_patch_tiling &tiling = p.tiling;
     const int row = tile / p.by_tiles_x, group = row / p.by_tiles_y;
-    return {group * tiling.images, (row - group * tiling.tiles_y) * tiling.height,
-            (static_cast<int>(tile) - row * tiling.tiles_x) * tiling.width};
+    return {group * tiling.images, tiling.first_y + (row - group * tiling.tiles_y) * tiling.height,
+            tiling.first_x + (static_cast<int>(tile) - row * tiling.tiles_x) * tiling.width};
 }
 
 template <int Consumers>
@@ -124,8 +132,8 @@ struct Rings {
     }
     __device__ Ring table(int consumer) const {
         const int width = p.call.packed.columns.width;
-        return ring_at(shared, Consumers + 1 + consumer, tables_offset(width) + consumer * table_bytes(width),
-                       0, 1);
+        return {shared + tables_offset(width) + consumer * table_bytes(width),
+                patches(consumer).barriers + max_patch_stages * slot_barrier_bytes, 0, 1};
     }
     __device__ Ring weights() const {
         return ring_at(shared, Consumers, Consumers * p.patch_stages * p.patch_slot_bytes,
@@ -140,11 +148,13 @@ __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int con
         const fg_position origin = origin_of(p, item.first_tile + consumer);
         const int y = origin.y + columns.y[item.block.run_y].first,
                   x = origin.x + columns.x[item.block.run_x].first;
+        const bool across = p.tiling.pixel_stride > 1;
+        const int at[] = {across ? origin.image : x, across ? x : y, across ? y : origin.image};
         for_each_pass(p.call.in.format, [&](int plane, int, auto) {
             for (int channel = 0; channel < p.call.conv.in.channels;
                  channel += chunk_channels, ring.advance()) {
                 ring.expect(p.patch_bytes);
-                ptx::tma_load(ring.slot(), p.in, ring.full(), channel, x, y, origin.image, plane);
+                ptx::tma_load(ring.slot(), p.in, ring.full(), channel, at[0], at[1], at[2], plane);
             }
         });
         if (p.table_rows > 0) {
@@ -156,18 +166,21 @@ __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int con
     });
 }
 
-template <int Consumers>
-__device__ void produce_weights(const Problem &p, Ring ring) {
+// All of them at once: the high parts, and after them the corrections.
+__device__ void load_weights(const Problem &p, Ring ring) {
     const fg_columns &columns = p.call.packed.columns;
     const fg_scheme scheme = p.call.in.format;
-    if (p.weight_stages == 0) { // the high parts, and after them the corrections
-        const int bytes = columns.plane_size * 2, planes = scheme == FG_SCHEME_HALF ? 1 : 2;
-        ring.expect(planes * bytes);
-        for (int plane = 0; plane < planes; plane++)
-            ptx::bulk_load(ring.slot() + plane * bytes,
-                           p.call.packed.weights + plane * scheme * columns.plane_size, bytes, ring.full());
-        return;
-    }
+    const int bytes = columns.plane_size * 2, planes = scheme == FG_SCHEME_HALF ? 1 : 2;
+    ring.expect(planes * bytes);
+    for (int plane = 0; plane < planes; plane++)
+        ptx::bulk_load(ring.slot() + plane * bytes,
+                       p.call.packed.weights + plane * scheme * columns.plane_size, bytes, ring.full());
+}
+
+template <int Consumers>
+__device__ void stream_weights(const Problem &p, Ring ring) {
+    const fg_columns &columns = p.call.packed.columns;
+    const fg_scheme scheme = p.call.in.format;
     for_each_item<Consumers>(p, [&](const Item &item) {
         const int taps = columns.y[item.block.run_y].count * columns.x[item.block.run_x].count;
         for_each_pass(scheme, [&](int, int plane, auto) {
@@ -189,6 +202,8 @@ template <int Columns, bool Streams>
 struct MainLoop {
     const Problem &p;
     Ring patches, weights;
+    const int own_turn, next_turn;             // named barriers
+    int taps_before_next = 0;                  // until the next consumer's turn
     uint32_t held_weights = 0, held_patch = 0; // `empty` barriers of what the products in flight still read
     float first[Columns / 2], second[Columns / 2];
 
@@ -199,10 +214,16 @@ struct MainLoop {
         held_patch = patch_barrier;
     }
 
+    __device__ __forceinline__ void count_taps(int taps) {
+        if (taps_before_next > 0 && taps_before_next <= taps)
+            ptx::signal_warpgroup(next_turn);
+        taps_before_next -= taps;
+    }
+
     // `rows` and `block` are the low words of the operands' descriptors, in which an address counts 16 bytes.
     template <bool Fp8, int Steps>
     __device__ __forceinline__ void multiply_tap(uint32_t rows, uint32_t block) {
-        const fg_patch_tiling &tiling = p.call.patches;
+        const fg_patch_tiling &tiling = p.tiling;
         const uint64_t a = ptx::wgmma_operand(0, tiling.group_stride * column_bytes),
                        b = ptx::wgmma_unswizzled_operand(0, 0);
         const uint32_t later_rows = rows + tiling.half_stride * (column_bytes / 16);
@@ -213,6 +234,45 @@ struct MainLoop {
             ptx::wgmma<Fp8>(second, a | (later_rows + k * step_bytes / 16), b_step, true);
         }
         ptx::wgmma_commit();
+        count_taps(1);
+    }
+
+    // Narrow blocks are limited by reading their rows from shared memory. In registers, rows serve more than
+    // one tap: the second half of an interleaved tile is the first half, one row further down.
+    template <bool Fp8, int Steps, int Side>
+    __device__ __forceinline__ void multiply_square(int step_x, uint32_t block) {
+        const int width = p.tiling.patch_width, lane = threadIdx.x % warp_size;
+        const int row = threadIdx.x % warpgroup_size / warp_size * 4 + lane / 8 % 2 * 2;
+        const uint32_t first_eighth = patches.slot() / 8 + (row * width + lane % 8) * 16; // of an address
+        uint32_t lines[Side + 1], rows[2][Side + 1][4];
+        auto load = [&](int turn) {
+            UNROLLED_FOR (int y = 0; y <= Side; y++) {
+                const uint32_t eighth = first_eighth + (y * width + turn / Steps * step_x) * 16;
+                if (turn % Steps == 0)
+                    lines[y] = eighth * 8 + ((eighth & 0x70) ^ (lane & 16));
+                ptx::load_matrices(rows[turn % 2][y], lines[y] ^ turn % Steps * step_bytes);
+            }
+        };
+        patches.await();
+        load(0);
+        UNROLLED_FOR (int turn = 0; turn < Side * Steps; turn++) {
+            ptx::wgmma_fence();
+            UNROLLED_FOR (int y = 0; y < Side; y++) {
+                const uint64_t b =
+                    ptx::wgmma_unswizzled_operand(0, 0) |
+                    (block + (y * Side + turn / Steps) * p.call.packed.columns.depth * (Columns * 2 / 16) +
+                     turn % Steps * Columns * step_bytes / 16);
+                ptx::wgmma<Fp8>(first, rows[turn % 2][y], b, true);
+                ptx::wgmma<Fp8>(second, rows[turn % 2][y + 1], b, true);
+            }
+            ptx::wgmma_commit();
+            if ((turn + 1) % Steps == 0)
+                count_taps(Side);
+            ptx::wgmma_wait<1>();
+            if (turn + 1 < Side * Steps)
+                load(turn + 1);
+        }
+        ptx::wgmma_wait<0>();
     }
 
     __device__ __forceinline__ static uint32_t block_at(uint32_t address) {
@@ -222,8 +282,8 @@ struct MainLoop {
     // Narrow layers are limited by the number of instructions, so these loops hold as few as can be.
     template <typename Visit>
     __device__ __forceinline__ void for_each_tap(const fg_tap_run &y, const fg_tap_run &x, Visit visit) {
-        const uint32_t step_x = x.step * (column_bytes / 16),
-                       step_y = y.step * p.call.patches.patch_width * (column_bytes / 16);
+        const uint32_t pixel = p.tiling.pixel_stride * (column_bytes / 16), step_x = x.step * pixel,
+                       step_y = y.step * p.tiling.patch_width * pixel;
         uint32_t line = patches.slot() / 16;
         const uint32_t end = line + y.count * step_y;
         patches.await();
@@ -253,11 +313,24 @@ struct MainLoop {
             held_patch = patches.empty();
         } else {
             uint32_t block = block_at(resident);
-            for_each_tap(y, x, [&](uint32_t rows) {
-                multiply_tap<Fp8, Steps>(rows, block);
-                block += p.call.packed.columns.depth * (Columns * 2 / 16);
-            });
-            ptx::wgmma_wait<0>();
+            const fg_patch_tiling &tiling = p.tiling;
+            const bool is_square = tiling.group_stride == 2 * tiling.patch_width &&
+                                   tiling.half_stride == tiling.patch_width && y.step == 1 &&
+                                   y.count == x.count;
+            constexpr bool is_narrow = Columns <= 64 && Steps > 1;
+            if (is_narrow && is_square && x.count == 3) {
+                if constexpr (is_narrow)
+                    multiply_square<Fp8, Steps, 3>(x.step, block);
+            } else if (is_narrow && is_square && x.count == 2) {
+                if constexpr (is_narrow)
+                    multiply_square<Fp8, Steps, 2>(x.step, block);
+            } else {
+                for_each_tap(y, x, [&](uint32_t rows) {
+                    multiply_tap<Fp8, Steps>(rows, block);
+                    block += p.call.packed.columns.depth * (Columns * 2 / 16);
+                });
+                ptx::wgmma_wait<0>();
+            }
             arrive_for_warp(patches.empty());
         }
         patches.advance();
@@ -277,6 +350,8 @@ struct MainLoop {
             first[i] = second[i] = 0;
         ptx::wgmma_pin(first);
         ptx::wgmma_pin(second);
+        taps_before_next = min(p.lead, y.count * x.count * p.tile_patches);
+        ptx::await_warpgroup(own_turn);
         for_each_pass(p.call.in.format, [&](int, int plane, auto fp8) {
             const uint32_t resident = weights.slots + 2 * ((plane > 0) * columns.plane_size + block.weights);
             int channel = 0;
@@ -306,13 +381,13 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
                         int consumer) {
     uint32_t rows[site_count];
     UNROLLED_FOR (int site = 0; site < site_count; site++)
-        rows[site] =
-            packed_row(p.call.patches, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
-                                           site % 2 * 8 + threadIdx.x % warp_size / 4);
-    MainLoop<Columns, Streams> main_loop = {p, rings.patches(consumer), rings.weights()};
+        rows[site] = packed_row(p.tiling, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
+                                              site % 2 * 8 + threadIdx.x % warp_size / 4);
+    MainLoop<Columns, Streams> main_loop = {p, rings.patches(consumer), rings.weights(), 1 + consumer,
+                                            1 + (consumer + 1) % Consumers};
     main_loop.weights.await();
-    for (const long long start = clock64(); clock64() - start < consumer * skew_clocks;) {
-    }
+    if (consumer == Consumers - 1)
+        ptx::signal_warpgroup(1);
     Ring table = rings.table(consumer);
     const float *staged_table =
         reinterpret_cast<const float *>(memory + tables_offset(Columns) + consumer * table_bytes(Columns));
@@ -348,7 +423,7 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
     });
 }
 
-template <int Columns, bool Streams, Ending End, int Consumers = consumers_for(Columns)>
+template <int Columns, bool Streams, Ending End, int Consumers = consumers_for(Columns, Streams)>
 __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
                              1) void conv_patch_sm90(const __grid_constant__ Problem p) {
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
@@ -366,29 +441,37 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
     __syncthreads();
 
     if (warp < warpgroup_warps) {
-        ptx::registers_lower<Consumers == 2 ? 24 : 32>();
+        ptx::registers_lower<Consumers == 3 ? 32 : 24>();
         if (threadIdx.x % warp_size > 0)
             return;
+        if (warp == weight_warp)
+            Streams ? stream_weights<Consumers>(p, rings.weights()) : load_weights(p, rings.weights());
         if (warp < Consumers)
             produce_patches<Consumers>(p, rings.patches(warp), rings.table(warp), warp);
-        else if (warp == weight_warp)
-            produce_weights<Consumers>(p, rings.weights());
     } else {
-        ptx::registers_raise<Consumers == 2 ? 240 : 160>();
+        ptx::registers_raise<Consumers == 2 ? 240 : Consumers == 3 ? 160 : 112>();
         consume<Columns, Streams, End>(p, rings, memory, warp / warpgroup_warps - 1);
     }
 }
 
 // Weights get the shared memory that the fewest patches leave. Of what they do not need, patches get more.
-void divide_shared_memory(Problem &p, int consumers) {
+// Returns the number of consumers.
+int divide_shared_memory(Problem &p) {
     const fg_columns &columns = p.call.packed.columns;
-    const int stage_bytes = columns.width * column_bytes, patch_bytes = consumers * p.patch_slot_bytes;
     const int room = tables_offset(columns.width);
-    const size_t resident_bytes = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
-    const bool resident = resident_bytes <= static_cast<size_t>(room - min_patch_stages * patch_bytes);
-    const int weight_bytes = resident ? static_cast<int>(resident_bytes) : min_weight_stages * stage_bytes;
-    p.patch_stages = FG_MAX(FG_MIN((room - weight_bytes) / patch_bytes, max_patch_stages), min_patch_stages);
-    p.weight_stages = resident ? 0 : FG_MIN((room - p.patch_stages * patch_bytes) / stage_bytes, max_stages);
+    const size_t all_weights = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
+    const int fewest =
+        FG_MIN(p.tile_patches, min_patch_stages); // a tile's only patch is replaced during its epilogue
+    const bool streams = all_weights + fewest * consumers_for(columns.width, false) * p.patch_slot_bytes >
+                         static_cast<size_t>(room);
+    const int consumers = consumers_for(columns.width, streams), patch_bytes = consumers * p.patch_slot_bytes;
+    const int weight_bytes = streams ? min_streamed_bytes : static_cast<int>(all_weights);
+    p.patch_stages = FG_MAX(FG_MIN((room - weight_bytes) / patch_bytes, max_patch_stages),
+                            streams ? min_patch_stages : fewest);
+    p.weight_stages = streams ? FG_MIN((room - p.patch_stages * patch_bytes) / (columns.width * column_bytes),
+                                       max_weight_stages)
+                              : 0;
+    return consumers;
 }
 
 template <bool Streams, Ending End>
@@ -419,23 +502,45 @@ cudaError_t stage_table(Problem &p) {
                        {}});
 }
 
-} // namespace
+// In taps.
+int lead_of(const Problem &p, int consumers) {
+    if (p.weight_stages > 0)
+        return FG_MAX((p.weight_stages - weights_in_flight) / (consumers - 1), 1);
+    // Narrow products do not fill the tensor cores, and those of a 1x1 convolution wait for memory.
+    return consumers > 2 || p.call.packed.columns.taps_x == 1 ? 1 : INT32_MAX;
+}
 
-cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
-    const fg_patch_tiling &tiling = call->patches;
+cudaError_t map_patches(Problem &p) {
+    const fg_shape in = p.call.conv.in;
+    const size_t pitch = fg_pitch(in.channels);
+    const Dimension channels = {static_cast<int>(pitch), 1, chunk_channels},
+                    x = {in.width, pitch, p.tiling.patch_width},
+                    y = {in.height, in.width * pitch, p.tiling.patch_height},
+                    images = {p.count, fg_shape_pixels(in) * pitch, p.tiling.images},
+                    planes = {2, p.call.in.plane_size};
+    return p.tiling.pixel_stride > 1
+               ? encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, images, x, y, planes})
+               : encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, x, y, images, planes});
+}
+
+cudaError_t run(const fg_tensor_call *call, const fg_patch_tiling &tiling, fg_launch launch) {
     const fg_shape in = call->conv.in;
-    const int width = call->packed.columns.width, consumers = consumers_for(width);
+    const int width = call->packed.columns.width;
     Problem p = {};
     p.call = *call;
+    p.tiling = tiling;
     p.flags = launch.flags;
     p.count = launch.count;
     p.phases_y = fg_axis_y(&call->conv).phases;
     p.phases_x = fg_axis_x(&call->conv).phases;
     p.tile_count = FG_CEIL_DIV(launch.count, tiling.images) * tiling.tiles_y * tiling.tiles_x;
-    p.item_count = FG_CEIL_DIV(p.tile_count, consumers) * call->packed.columns.block_count;
     p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
     p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
-    divide_shared_memory(p, consumers);
+    p.tile_patches = (call->in.format + 1) * FG_CEIL_DIV(in.channels, chunk_channels);
+    const int consumers = divide_shared_memory(p);
+    p.item_count = FG_CEIL_DIV(p.tile_count, consumers) * call->packed.columns.block_count;
+    p.lead = lead_of(p, consumers);
+
     const int grid = FG_MIN(p.item_count, launch.multiprocessors);
     p.by_grid = Divisor::of(grid);
     p.by_blocks = Divisor::of(call->packed.columns.block_count);
@@ -444,20 +549,22 @@ cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch
     p.by_tiles_x = Divisor::of(tiling.tiles_x);
     p.by_tiles_y = Divisor::of(tiling.tiles_y);
 
-    const size_t pitch = fg_pitch(in.channels);
-    CUDA_TRY(encode_map(p.in, call->in.data, sizeof(uint16_t),
-                        {{static_cast<int>(pitch), 1, chunk_channels},
-                         {in.width, pitch, tiling.patch_width},
-                         {in.height, in.width * pitch, tiling.patch_height},
-                         {launch.count, fg_shape_pixels(in) * pitch, tiling.images},
-                         {2, call->in.plane_size}}));
-    const Ending ending = !suits_tile_epilogue(*call)   ? Ending::general
-                          : call->packed.columns.merged ? Ending::merged
-                                                        : Ending::tile;
+    CUDA_TRY(map_patches(p));
+    const Ending ending = !suits_tile_epilogue(*call, tiling) ? Ending::general
+                          : call->packed.columns.merged       ? Ending::merged
+                                                              : Ending::tile;
     if (ending != Ending::general)
         CUDA_TRY(stage_table(p));
     auto kernel = p.weight_stages > 0 ? kernel_for<true>(width, ending) : kernel_for<false>(width, ending);
     CUDA_TRY(
         prepare_kernels(shared_bytes, kernel)); // they are many and large, so only those in use are loaded
     return launch_kernel(kernel, grid, (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
+}
+
+} // namespace
+
+cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
+    for (int i = 0; i < call->patches.count; i++)
+        CUDA_TRY(run(call, call->patches.tilings[i], launch));
+    return cudaSuccess;
 }

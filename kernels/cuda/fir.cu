@@ -86,14 +86,17 @@ struct RowFilter {
 template <int Channels>
 struct PixelEpilogue {
     const fg_epilogue_call &call;
+    // max(x, slope x) is mean x + bend |mean x|, which takes one instruction instead of two.
+    const float mean, bend;
     float multiply[Channels], add[Channels], last_multiply[Channels], last_add[Channels];
 
-    __device__ PixelEpilogue(const Problem &p, int image, int channel) : call(p.call.epilogue) {
+    __device__ PixelEpilogue(const Problem &p, int image, int channel)
+        : call(p.call.epilogue), mean((1 + fg_slope_of(call.steps.activation)) / 2), bend(1 / mean - 1) {
         const float *table = call.table.data + image * call.table.stride + channel;
         UNROLLED_FOR (int c = 0; c < Channels; c++) {
             auto at = [&](int row) { return __ldg(table + row * p.pitch + c); };
-            multiply[c] = at(FG_ROW_MULTIPLY);
-            add[c] = at(FG_ROW_ADD);
+            multiply[c] = mean * at(FG_ROW_MULTIPLY);
+            add[c] = mean * at(FG_ROW_ADD);
             last_multiply[c] = call.second.data           ? at(FG_ROW_SECOND_MULTIPLY)
                                : call.out_is_scaled_first ? 1
                                                           : at(FG_ROW_OUT);
@@ -102,10 +105,9 @@ struct PixelEpilogue {
     }
 
     __device__ __forceinline__ void apply(float (&values)[Channels], float noise) const {
-        const float slope = fg_slope_of(call.steps.activation);
         UNROLLED_FOR (int c = 0; c < Channels; c++) {
-            const float linear = fmaf(values[c], multiply[c], add[c]) + noise;
-            values[c] = larger(linear, slope * linear);
+            const float linear = fmaf(values[c], multiply[c], add[c]) + mean * noise;
+            values[c] = fmaf(fabsf(linear), bend, linear);
         }
         if (fg_epilogue_clamps(&call.steps))
             UNROLLED_FOR (float &value : values)
@@ -198,7 +200,7 @@ cudaError_t run(const fg_map_call &call, fg_map out, fg_launch launch) {
 cudaError_t fg_cuda_fir(const fg_map_call *call, fg_launch launch) {
     const fg_epilogue_call &own = call->epilogue;
     const fg_map out = own.second.data ? own.second : own.out;
-    const bool suits = is_simple(own) && !own.residual.data &&
+    const bool suits = is_simple(own) && fg_slope_of(own.steps.activation) >= 0 && !own.residual.data &&
                        own.shape.channels == fg_pitch(own.shape.channels) &&
                        (!own.second.data || (!own.out.data && own.second_slope == 1));
     if (suits && call->in.format == FG_SCHEME_HALF && out.format == FG_SCHEME_HALF)

@@ -27,10 +27,14 @@ __device__ size_t warp_item() {
     return static_cast<size_t>(blockIdx.x) * (item_threads / warp_size) + threadIdx.x / warp_size;
 }
 
-__global__ void general(const GRID_CONSTANT fg_float_call call, unsigned total) {
+static_assert(sizeof(fg_small_calls) + sizeof(int) <= 4096, "a kernel's parameters have a limit");
+
+// Each row of the grid takes one call.
+__global__ void general(const GRID_CONSTANT fg_small_calls all, int count) {
+    const fg_float_call &call = all.calls[blockIdx.y];
     const unsigned size = fg_shape_size(call.node.out), image = item_index() / size,
                    index = item_index() % size;
-    if (item_index() >= total)
+    if (image >= count)
         return;
     const float value = fg_element(&call.node, Operands(call, image).at, index);
     call.out[item_index()] =
@@ -108,16 +112,20 @@ __global__ void attention(const GRID_CONSTANT fg_float_call call, unsigned total
 
 // A block makes 32 outputs of 8 images. Its warps take the inputs in turn, so that a long sum is not one
 // chain of loads, and then each warp adds up one image.
-__global__ void dense_small(const GRID_CONSTANT fg_float_call call, int count) {
+__global__ __launch_bounds__(item_threads, 3) void dense_small(const GRID_CONSTANT fg_small_calls all,
+                                                               int count) {
     static_assert(dense_images == dense_warps && dense_inputs == item_threads,
                   "a warp for each image, a thread for each input");
     __shared__ __align__(16) float inputs[dense_inputs][dense_images];
     __shared__ float parts[dense_warps][dense_images][warp_size];
+    const fg_float_call &call = all.calls[blockIdx.y];
     const int input_count = fg_shape_size(call.node.in), output_count = fg_shape_size(call.node.out);
     const int column_blocks = FG_CEIL_DIV(output_count, warp_size), warp = threadIdx.x / warp_size,
               lane = threadIdx.x % warp_size;
     const int column = blockIdx.x % column_blocks * warp_size + lane,
               first_image = blockIdx.x / column_blocks * dense_images;
+    if (first_image >= count)
+        return;
     const float *weights = call.operands[FG_OPERAND_B].data + min(column, output_count - 1);
     float sums[dense_images] = {};
     for (int first = 0; first < input_count; first += dense_inputs) {
@@ -155,6 +163,13 @@ __global__ void dense_small(const GRID_CONSTANT fg_float_call call, int count) {
         call.out[image * output_count + column] = finish_element(call, image, column, sum);
 }
 
+size_t largest_output(const fg_small_calls &all) {
+    size_t largest = 0;
+    for (int i = 0; i < all.count; i++)
+        largest = FG_MAX(largest, fg_shape_size(all.calls[i].node.out));
+    return largest;
+}
+
 } // namespace
 
 cudaError_t fg_cuda_prepare_general() {
@@ -175,11 +190,18 @@ cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch) {
                              FG_CEIL_DIV(node.out.channels, attention_columns * warp_size));
     if (node.op == FG_OP_REDUCE && node.length >= warp_size)
         return warp_for_each(reduce, values, 1);
-    return launch_kernel(general, item_blocks(values), item_threads, 0, launch.stream, *call, values);
+    const fg_small_calls alone = {1, {*call}};
+    return fg_cuda_general_small(&alone, launch);
 }
 
-cudaError_t fg_cuda_dense_small(const fg_float_call *call, fg_launch launch) {
+cudaError_t fg_cuda_general_small(const fg_small_calls *calls, fg_launch launch) {
+    return launch_kernel(general, dim3(item_blocks(launch.count * largest_output(*calls)), calls->count),
+                         item_threads, 0, launch.stream, *calls, launch.count);
+}
+
+cudaError_t fg_cuda_dense_small(const fg_small_calls *calls, fg_launch launch) {
     unsigned blocks =
-        FG_CEIL_DIV(fg_shape_size(call->node.out), warp_size) * FG_CEIL_DIV(launch.count, dense_images);
-    return launch_kernel(dense_small, blocks, item_threads, 0, launch.stream, *call, launch.count);
+        FG_CEIL_DIV(largest_output(*calls), warp_size) * FG_CEIL_DIV(launch.count, dense_images);
+    return launch_kernel(dense_small, dim3(blocks, calls->count), item_threads, 0, launch.stream, *calls,
+                         launch.count);
 }

@@ -68,8 +68,8 @@ __device__ __forceinline__ void make_strip(const Problem &p, const uint4 *weight
         const bool real = y < shape.height && y <= end_y;
         UNROLLED_FOR (int plane = 0; plane < Planes; plane++)
             UNROLLED_FOR (int i = 0; i < own_pixels; i++)
-                next[plane][i] = ptx::load_once(from + plane * p.call.in.plane_size + i * pitch,
-                                                real && x + i < shape.width);
+                next[plane][i] = ptx::load_if(from + plane * p.call.in.plane_size + i * pitch,
+                                              real && x + i < shape.width);
     };
     load(max(first_y - 1, 0), 0);
     float above[own_pixels] = {}, level[own_pixels] = {}; // what the outputs in rows y - 1 and y have so far

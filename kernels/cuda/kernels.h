@@ -73,8 +73,21 @@ typedef struct {
 
 cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch);   /* any node but INSTANCE_NORM */
 cudaError_t fg_cuda_conv_fp32(const fg_float_call *call, fg_launch launch); /* a node with constant weights */
-cudaError_t fg_cuda_dense_small(const fg_float_call *call,
-                                fg_launch launch); /* DENSE; quick for few images */
+
+/* Nodes that do not depend on each other. Each is so little work that a launch of its own would take longer.
+ */
+enum {
+    FG_MAX_SMALL_CALLS = 6,
+};
+
+typedef struct {
+    int count;
+    fg_float_call calls[FG_MAX_SMALL_CALLS];
+} fg_small_calls;
+
+cudaError_t fg_cuda_dense_small(const fg_small_calls *calls, fg_launch launch);
+cudaError_t fg_cuda_general_small(const fg_small_calls *calls,
+                                  fg_launch launch); /* a thread for each value */
 
 /* ---- Maps and weights for the tensor cores ---- */
 
@@ -265,7 +278,7 @@ typedef struct {
     fg_map in;
     fg_epilogue_call epilogue; /* conv_sm90 and the heads take only its steps and its first output */
     fg_tile_plan tiles;        /* conv_sm90; its tables in device memory */
-    fg_patch_tiling patches;   /* conv_patch_sm90 */
+    fg_patch_plan patches;     /* conv_patch_sm90 */
 } fg_tensor_call;
 
 cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch);
@@ -283,12 +296,18 @@ enum {
 /* The most shared memory that head_mma needs for an input of this pitch. */
 int fg_cuda_head_mma_shared_bytes(int pitch);
 
-/* ATTENTION between float32 values, in `half` or `split`. `scratch` has so many bytes for each image. */
-cudaError_t fg_cuda_attention_mma(const fg_float_call *call, fg_scheme scheme, void *scratch,
-                                  fg_launch launch);
+/* ATTENTION of float32 values. */
+typedef struct {
+    fg_float_call floats; /* without its output */
+    fg_scheme scheme;     /* of the products: `half` or `split` */
+    fg_map out;           /* not of bytes */
+    fg_scales out_scales;
+    void *scratch; /* so many bytes for each image as the kernel asks for */
+} fg_attention_call;
+
+cudaError_t fg_cuda_attention_mma(const fg_attention_call *call, fg_launch launch);
 size_t fg_cuda_attention_mma_scratch_bytes(const fg_node *node);
-cudaError_t fg_cuda_attention_sm90(const fg_float_call *call, fg_scheme scheme, void *scratch,
-                                   fg_launch launch);
+cudaError_t fg_cuda_attention_sm90(const fg_attention_call *call, fg_launch launch);
 size_t fg_cuda_attention_sm90_scratch_bytes(const fg_node *node);
 
 #ifdef __cplusplus

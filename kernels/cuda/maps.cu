@@ -55,18 +55,18 @@ __device__ float2 tap_of(const float *tables, int first, int count, int out, int
 }
 
 // Calls visit(the input pixels, their weights) for each tap of the thread's sites. A pixel may be negative.
-template <typename Visit>
+// `Side` is the number of taps along both axes, or 0 for any.
+template <int Side = 0, typename Visit>
 __device__ __forceinline__ void for_each_tap(const fg_map_call &call, int image, const Place &at,
                                              Visit visit) {
     const fg_node &node = call.node;
-    for (int i = 0; i < max(node.y.kernel, 1); i++) {
+    const int taps_y = Side ? Side : node.y.kernel, taps_x = Side ? Side : node.x.kernel;
+    UNROLLED_FOR (int i = 0; i < max(taps_y, 1); i++) {
         float2 rows[site_count];
         UNROLLED_FOR (int site = 0; site < site_count; site++)
-            rows[site] =
-                tap_of(call.resize_tables, 0, node.y.kernel, min(at.y + site, node.out.height - 1), i);
-        for (int j = 0; j < max(node.x.kernel, 1); j++) {
-            const float2 column =
-                tap_of(call.resize_tables, node.out.height * node.y.kernel, node.x.kernel, at.x, j);
+            rows[site] = tap_of(call.resize_tables, 0, taps_y, min(at.y + site, node.out.height - 1), i);
+        UNROLLED_FOR (int j = 0; j < max(taps_x, 1); j++) {
+            const float2 column = tap_of(call.resize_tables, node.out.height * taps_y, taps_x, at.x, j);
             int pixels[site_count];
             float weights[site_count];
             UNROLLED_FOR (int site = 0; site < site_count; site++) {
@@ -105,53 +105,87 @@ __global__ __launch_bounds__(thread_count, 4) void resize(const GRID_CONSTANT fg
     epilogue.finish(at.channel, values);
 }
 
-// The epilogue for three channels instead of eight. Its maps have no scales.
-__global__ __launch_bounds__(thread_count, 6) void rgb(const GRID_CONSTANT fg_map_call call, int count,
+// The epilogue for a few channels instead of eight. Its maps have no scales.
+template <int Channels>
+__global__ __launch_bounds__(thread_count, 5) void rgb(const GRID_CONSTANT fg_map_call call, int count,
                                                        uint8_t *flags) {
     const fg_epilogue_call &own = call.epilogue;
     const Place at(own.shape);
     if (at.image >= count)
         return;
-    const int channels = own.shape.channels;
-    Epilogue sites(own, flags);
-    at.set_sites(sites);
-    float values[site_count][FG_RGB_CHANNELS] = {}, residual[site_count][FG_RGB_CHANNELS] = {};
-    for (int part = 0; part < call.rgb_parts; part++)
+    const int size = fg_shape_pixels(own.shape);
+    int pixels[site_count], residuals[site_count]; // a site below the map repeats the last row
+    float values[site_count][Channels], residual[site_count][Channels] = {};
+    auto add_part = [&](int part) {
+        const float4 *shares =
+            opaque(static_cast<const float4 *>(call.in.data) + (part * count + at.image) * size);
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            const float4 share =
-                __ldg(static_cast<const float4 *>(call.in.data) +
-                      part * (count * fg_shape_pixels(own.shape)) + max(sites.pixels[site], 0));
-            values[site][0] += share.x, values[site][1] += share.y, values[site][2] += share.z;
-        }
-    auto add_residual = [&](const int(&pixels)[site_count], const float(&weights)[site_count]) {
-        UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            const float *from = static_cast<const float *>(own.residual.data) + pixels[site] * channels;
-            UNROLLED_FOR (int c = 0; c < FG_RGB_CHANNELS; c++)
-                residual[site][c] = fmaf(pixels[site] >= 0 && c < channels ? __ldg(from + c) : 0,
-                                         weights[site], residual[site][c]);
+            const float4 share = __ldg(shares + pixels[site]);
+            const float sums[] = {share.x, share.y, share.z};
+            UNROLLED_FOR (int c = 0; c < Channels; c++)
+                values[site][c] = part ? values[site][c] + sums[c] : sums[c];
         }
     };
-    if (call.node.op == FG_OP_RESIZE)
-        for_each_tap(call, own.residual_pixels ? at.image : 0, at, add_residual);
+    UNROLLED_FOR (int site = 0; site < site_count; site++) {
+        const int y = min(at.y + site, own.shape.height - 1);
+        pixels[site] = y * own.shape.width + at.x;
+        residuals[site] = fg_residual_pixel(own.steps.residual_shift, own.shape.width, y, at.x);
+    }
+    add_part(0); // these loads are in flight with the residual's
+
+    const bool resizes = call.node.op == FG_OP_RESIZE;
+    const int residual_pixels =
+        resizes && own.residual_pixels ? fg_shape_pixels(call.node.in) : own.residual_pixels;
+    const float *map =
+        opaque(static_cast<const float *>(own.residual.data) + at.image * residual_pixels * Channels);
+    auto add_residual = [&](const int(&sources)[site_count], const float(&weights)[site_count]) {
+        UNROLLED_FOR (int site = 0; site < site_count; site++) {
+            const float *from = opaque(map + max(sources[site], 0) * Channels);
+            UNROLLED_FOR (int c = 0; c < Channels; c++)
+                residual[site][c] =
+                    fmaf(__ldg(from + c), sources[site] < 0 ? 0 : weights[site], residual[site][c]);
+        }
+    };
+    if (resizes && call.node.y.kernel == 2 && call.node.x.kernel == 2)
+        for_each_tap<2>(call, 0, at, add_residual);
+    else if (resizes)
+        for_each_tap(call, 0, at, add_residual);
     else if (own.residual.data)
-        add_residual(sites.residuals, {1, 1, 1, 1});
-    auto table = [&](int row, int c) {
-        return __ldg(own.table.data + at.image * own.table.stride + row * group_channels + c);
-    };
-    UNROLLED_FOR (int c = 0; c < FG_RGB_CHANNELS; c++)
+        add_residual(residuals, {1, 1, 1, 1});
+#pragma unroll 1
+    for (int part = 1; part < call.rgb_parts; part++)
+        add_part(part);
+    if (own.noise.data)
         UNROLLED_FOR (int site = 0; site < site_count; site++)
-            values[site][c] = fmaf(values[site][c], table(FG_ROW_MULTIPLY, c), table(FG_ROW_ADD, c)) +
-                              sites.noise[site] + residual[site][c];
-    activate(own.steps.activation, values, channels);
+            UNROLLED_FOR (float &value : residual[site])
+                value += __ldg(own.noise.data + at.image * own.noise.stride + pixels[site]);
+
+    const float *table = own.table.data + at.image * own.table.stride;
+    auto row = [&](int index, int c) { return __ldg(table + index * group_channels + c); };
+    UNROLLED_FOR (int c = 0; c < Channels; c++)
+        UNROLLED_FOR (int site = 0; site < site_count; site++)
+            values[site][c] =
+                fmaf(values[site][c], row(FG_ROW_MULTIPLY, c), row(FG_ROW_ADD, c)) + residual[site][c];
+    activate(own.steps.activation, values, Channels);
     if (fg_epilogue_clamps(&own.steps))
         apply(values, [&](float x) { return clamped(own.steps, x); });
-    UNROLLED_FOR (int c = 0; c < FG_RGB_CHANNELS; c++) {
-        const float gain = table(FG_ROW_OUT, c);
+    float check = 0; // NaN unless all values are finite
+    UNROLLED_FOR (int c = 0; c < Channels; c++)
         UNROLLED_FOR (int site = 0; site < site_count; site++)
-            if (sites.pixels[site] >= 0 && c < channels)
-                store_value(own, own.out, sites.pixels[site] * channels + c, values[site][c] * gain,
-                            flags + at.image);
-    }
+            check = fmaf(values[site][c] *= row(FG_ROW_OUT, c), 0, check);
+    if (own.out_is_image && check != 0)
+        flags[at.image] = 1;
+    auto store = [&](auto *elements, auto convert) {
+        UNROLLED_FOR (int site = 0; site < site_count; site++) {
+            auto *to = elements + (at.image * size + pixels[site]) * Channels;
+            UNROLLED_FOR (int c = 0; c < Channels; c++)
+                to[c] = convert(values[site][c]);
+        }
+    };
+    if (own.out.format == FG_FORMAT_BYTE)
+        store(static_cast<uint8_t *>(own.out.data), [&](float x) { return fg_quantize(own.quantizer, x); });
+    else
+        store(static_cast<float *>(own.out.data), [](float x) { return x; });
 }
 
 template <typename Kernel>
@@ -172,7 +206,8 @@ cudaError_t fg_cuda_affine(const fg_map_call *call, fg_launch launch) {
 }
 
 cudaError_t fg_cuda_rgb(const fg_map_call *call, fg_launch launch) {
-    return run(rgb, call, launch);
+    const int channels = call->epilogue.shape.channels;
+    return run(channels == 1 ? rgb<1> : channels == 2 ? rgb<2> : rgb<FG_RGB_CHANNELS>, call, launch);
 }
 
 cudaError_t fg_cuda_resize(const fg_map_call *call, fg_launch launch) {

@@ -38,6 +38,13 @@ __device__ inline void store_if(bool wanted, uchar2 *to, uchar2 pair) {
         "l"(to), "r"(__byte_perm(pair.x, pair.y, 0x40)));
 }
 
+__device__ inline void store_if(bool wanted, void *to, uint32_t word) {
+    asm volatile(
+        "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.b32 [%1], %2;\n}" ::"r"(
+            +wanted),
+        "l"(to), "r"(word));
+}
+
 __device__ inline void store_if(bool wanted, void *to, const uint32_t (&words)[2]) {
     asm volatile(
         "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n@wanted st.global.v2.b32 [%1], {%2, %3};\n}" ::
@@ -58,11 +65,11 @@ __device__ inline void prefetch(const void *from) {
 
 // ---- sm_80: asynchronous copies and warp-wide products ----
 
-// Reads 16 bytes that are needed once, or gives zeros. The L2 cache fetches the bytes around them too.
-__device__ inline uint4 load_once(const void *from, bool real) {
+// Reads 16 bytes, or gives zeros without a branch. The L2 cache fetches their whole line.
+__device__ inline uint4 load_if(const void *from, bool real) {
     uint4 bits = {};
     asm volatile("{\n.reg .pred real;\nsetp.ne.b32 real, %5, 0;\n"
-                 "@real ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
+                 "@real ld.global.nc.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
                  : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
                  : "l"(from), "r"(+real));
     return bits;
@@ -135,6 +142,15 @@ __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
 
 __device__ inline void warpgroup_sync(int name) {
     asm volatile("bar.sync %0, 128;" ::"r"(name) : "memory");
+}
+
+// One warpgroup lets another go on. It must not signal again before that one has.
+__device__ inline void signal_warpgroup(int name) {
+    asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory");
+}
+
+__device__ inline void await_warpgroup(int name) {
+    asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory");
 }
 
 // Makes this thread's writes to shared memory visible to TMA and wgmma.
@@ -235,7 +251,11 @@ __device__ inline void wgmma_wait() {
 
 #define PTX_4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define PTX_16(d, i) PTX_4(d, i), PTX_4(d, i + 4), PTX_4(d, i + 8), PTX_4(d, i + 12)
-#define PTX_64(d, i) PTX_16(d, i), PTX_16(d, i + 16), PTX_16(d, i + 32), PTX_16(d, i + 48)
+#define PTX_SUMS_16(d) PTX_16(d, 0)
+#define PTX_SUMS_32(d) PTX_SUMS_16(d), PTX_16(d, 16)
+#define PTX_SUMS_48(d) PTX_SUMS_32(d), PTX_16(d, 32)
+#define PTX_SUMS_64(d) PTX_SUMS_48(d), PTX_16(d, 48)
+#define PTX_SUMS_128(d) PTX_SUMS_64(d), PTX_16(d, 64), PTX_16(d, 80), PTX_16(d, 96), PTX_16(d, 112)
 #define PTX_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define PTX_NAMES_32                                                                                         \
     PTX_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -248,46 +268,43 @@ __device__ inline void wgmma_wait() {
                  "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, "     \
                  "%98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "  \
                  "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define PTX_WGMMA(shape, options, names, operands, add_name, ...)                                            \
+#define PTX_WGMMA(shape, options, names, operands, add_name, sums, ...)                                      \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name                                            \
                  ", 0;\nwgmma.mma_async.sync.aligned." shape " {" names "}, " operands ", add, " options     \
                  ";\n}"                                                                                      \
-                 : __VA_ARGS__                                                                               \
-                 : "l"(a), "l"(b), "r"(add))
+                 : sums(sum)                                                                                 \
+                 : __VA_ARGS__, "l"(b), "r"(add))
 
 // sum[64 x N] = a[64 rows] * b[N rows] over 32 bytes of each row, 16 float16 or 32 e4m3 values, plus the old
-// sum if `add`.
-#define PTX_DEFINE_WGMMA(n, count, operands, add_name, ...)                                                  \
+// sum if `add`. `a` is a descriptor, or registers as mma.sync holds them. The numbers are those of the
+// operands that follow the sums.
+#define PTX_DEFINE_WGMMA(n, count, i1, i2, i3, i4, i5)                                                       \
     template <bool Fp8>                                                                                      \
     __device__ inline void wgmma(float(&sum)[count], uint64_t a, uint64_t b, int add) {                      \
         if constexpr (Fp8)                                                                                   \
-            PTX_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", "1, 1", PTX_NAMES_##count, operands, add_name,          \
-                      __VA_ARGS__);                                                                          \
+            PTX_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", "1, 1", PTX_NAMES_##count, "%" #count ", %" #i1,        \
+                      "%" #i2, PTX_SUMS_##count, "l"(a));                                                    \
         else                                                                                                 \
-            PTX_WGMMA("m64n" #n "k16.f32.f16.f16", "1, 1, 0, 0", PTX_NAMES_##count, operands, add_name,      \
-                      __VA_ARGS__);                                                                          \
-    }
-
-PTX_DEFINE_WGMMA(32, 16, "%16, %17", "%18", PTX_16(sum, 0))
-PTX_DEFINE_WGMMA(64, 32, "%32, %33", "%34", PTX_16(sum, 0), PTX_16(sum, 16))
-PTX_DEFINE_WGMMA(96, 48, "%48, %49", "%50", PTX_16(sum, 0), PTX_16(sum, 16), PTX_16(sum, 32))
-PTX_DEFINE_WGMMA(128, 64, "%64, %65", "%66", PTX_64(sum, 0))
-PTX_DEFINE_WGMMA(256, 128, "%128, %129", "%130", PTX_64(sum, 0), PTX_64(sum, 64))
-
-// The same in float16, with `a` in registers as mma.sync holds it.
-#define PTX_DEFINE_REGISTER_WGMMA(n, count, operands, add_name, ...)                                         \
+            PTX_WGMMA("m64n" #n "k16.f32.f16.f16", "1, 1, 0, 0", PTX_NAMES_##count, "%" #count ", %" #i1,    \
+                      "%" #i2, PTX_SUMS_##count, "l"(a));                                                    \
+    }                                                                                                        \
+    template <bool Fp8>                                                                                      \
     __device__ inline void wgmma(float(&sum)[count], const uint32_t(&a)[4], uint64_t b, int add) {           \
-        asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name                                        \
-                     ", 0;\nwgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" PTX_NAMES_##count      \
-                     "}, " operands ", add, 1, 1, 0;\n}"                                                     \
-                     : __VA_ARGS__                                                                           \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(add));                        \
+        if constexpr (Fp8)                                                                                   \
+            PTX_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", "1, 1", PTX_NAMES_##count,                              \
+                      "{%" #count ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4, "%" #i5, PTX_SUMS_##count,       \
+                      "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                           \
+        else                                                                                                 \
+            PTX_WGMMA("m64n" #n "k16.f32.f16.f16", "1, 1, 0", PTX_NAMES_##count,                             \
+                      "{%" #count ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4, "%" #i5, PTX_SUMS_##count,       \
+                      "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                           \
     }
 
-PTX_DEFINE_REGISTER_WGMMA(32, 16, "{%16, %17, %18, %19}, %20", "%21", PTX_16(sum, 0))
-PTX_DEFINE_REGISTER_WGMMA(64, 32, "{%32, %33, %34, %35}, %36", "%37", PTX_16(sum, 0), PTX_16(sum, 16))
-PTX_DEFINE_REGISTER_WGMMA(96, 48, "{%48, %49, %50, %51}, %52", "%53", PTX_16(sum, 0), PTX_16(sum, 16),
-                          PTX_16(sum, 32))
+PTX_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)
+PTX_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37)
+PTX_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
+PTX_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
+PTX_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133)
 
 // sum[64x40] += a[64 rows] * b[40 rows], over 16 float16 values.
 __device__ inline void wgmma(float (&sum)[20], uint64_t a, uint64_t b) {

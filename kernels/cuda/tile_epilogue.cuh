@@ -9,13 +9,13 @@
 #include "cuda/epilogue.cuh"
 
 // Whether TileEpilogue can do it. This must not depend on the batch, as it rounds a residual in its own way.
-inline bool suits_tile_epilogue(const fg_tensor_call &call) {
+inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tiling &tiling) {
     const fg_epilogue_call &own = call.epilogue;
     const fg_conv &conv = call.conv;
     const fg_columns &columns = call.packed.columns;
     const bool four_equal_phases = conv.y.stride == 2 && conv.x.stride == 2 && conv.out.height % 2 == 0 &&
                                    conv.out.width % 2 == 0 && columns.pitch == FG_PITCH_UNIT;
-    return is_simple(own) && (!own.table.stride || call.patches.images == 1) &&
+    return is_simple(own) && (!own.table.stride || tiling.images == 1) &&
            (!own.residual.data || (own.residual.format < FG_SCHEME_COUNT && !own.noise.data)) &&
            (!own.rgb || columns.pitch >= FG_PITCH_UNIT) &&
            (!columns.merged || (four_equal_phases && !own.residual.data));
@@ -90,7 +90,7 @@ struct TileEpilogue {
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
             const uint16_t *from = opaque(data + (pixels[site] < 0 ? 0 : element_of(residuals[site])));
             UNROLLED_FOR (int group = First; group < End; group++)
-                residual[group][site] = ptx::load_once(from + 32 * group, has_group(group));
+                residual[group][site] = ptx::load_if(from + 32 * group, has_group(group));
         }
     }
 

@@ -6,6 +6,7 @@ enum {
     /* Pinning memory takes as long as filling it some 25 times. With this batch a job starts sooner, and one
      * of some 10,000 images already takes all the memory that a longer one would. */
     MAX_PINNED_BATCH = 2048,
+    MAX_PINNED_BYTES = 128 << 20,
     MIN_SHORT_JOB_BATCH = 256,
 };
 
@@ -15,7 +16,7 @@ static size_t default_size(const fg_batch_limits *limits, const fg_batch_demand 
     if (demand->buffer_bytes > 0)
         batch = FG_MIN(batch, MAX_BUFFER_BYTES / slots / demand->buffer_bytes);
     if (demand->device_images > 0 && demand->pinned)
-        batch = FG_MIN(batch, MAX_PINNED_BATCH);
+        batch = FG_MIN(batch, FG_MIN(MAX_PINNED_BATCH, MAX_PINNED_BYTES / FG_MAX(demand->buffer_bytes, 1)));
     /* A short job is cut into a batch for every slot, so that its stages still overlap. */
     if (demand->device_images > 0)
         batch = FG_MIN(batch, FG_ROUND_UP(FG_CEIL_DIV(demand->device_images, slots), MIN_SHORT_JOB_BATCH));

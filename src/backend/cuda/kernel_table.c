@@ -38,8 +38,7 @@ static const char *patch_declines(const fg_candidate *c) {
     if (fg_axis_y(&conv).step != 1 || fg_axis_x(&conv).step != 1)
         return "needs a stride of 1, unless transposed";
     fg_columns columns = fg_columns_of(&conv, true);
-    fg_patch_tiling tiling;
-    return fg_patch_tiling_of(&conv, &columns, &tiling) ? NULL : "needs a smaller kernel";
+    return fg_patch_plan_of(&conv, &columns).count > 0 ? NULL : "needs a smaller kernel";
 }
 
 static const char *sm90_declines(const fg_candidate *c) {
@@ -131,6 +130,10 @@ static const char *source_declines(const fg_candidate *c) {
     return c->node->op <= FG_OP_NOISE ? NULL : "";
 }
 
+static const char *general_small_declines(const fg_candidate *c) {
+    return c->node->op <= FG_OP_ELEMENTWISE && fg_shape_pixels(c->node->out) == 1 ? NULL : "";
+}
+
 static const char *general_declines(const fg_candidate *c) {
     (void)c;
     return NULL;
@@ -149,7 +152,7 @@ static const fg_gpu_kernel kernels[] = {
     {.name = "dense_small",
      .declines = dense_small_declines,
      .call = FG_CALL_FLOATS,
-     .run_floats = fg_cuda_dense_small},
+     .run_small = fg_cuda_dense_small},
     {.name = "head_sm90",
      .family = FG_FAMILY_SM90_SPLIT,
      .declines = head_sm90_declines,
@@ -205,6 +208,10 @@ static const fg_gpu_kernel kernels[] = {
      .scratch_bytes = fg_cuda_attention_mma_scratch_bytes,
      .run_attention = fg_cuda_attention_mma},
     {.name = "source", .declines = source_declines, .call = FG_CALL_SOURCE},
+    {.name = "general",
+     .declines = general_small_declines,
+     .call = FG_CALL_FLOATS,
+     .run_small = fg_cuda_general_small},
     {.name = "general", .declines = general_declines, .call = FG_CALL_FLOATS, .run_floats = fg_cuda_general},
 };
 

@@ -32,7 +32,7 @@ typedef struct {
 typedef enum {
     FG_CALL_SOURCE,    /* writes floats */
     FG_CALL_FLOATS,    /* reads and writes floats */
-    FG_CALL_ATTENTION, /* the same, with a scheme for its products */
+    FG_CALL_ATTENTION, /* reads floats, has a scheme for its products, and writes any format but bytes */
     FG_CALL_MAP,       /* reads and writes any format, with the full epilogue */
     FG_CALL_TENSOR,    /* reads a scheme and packed weights; their layout says what it writes */
 } fg_call_kind;
@@ -49,8 +49,8 @@ typedef struct {
     bool floats_only;                             /* although its kind of call allows any format */
     size_t (*scratch_bytes)(const fg_node *node); /* for each image; may be NULL */
     cudaError_t (*run_floats)(const fg_float_call *call, fg_launch launch);
-    cudaError_t (*run_attention)(const fg_float_call *call, fg_scheme scheme, void *scratch,
-                                 fg_launch launch);
+    cudaError_t (*run_small)(const fg_small_calls *calls, fg_launch launch); /* instead of run_floats */
+    cudaError_t (*run_attention)(const fg_attention_call *call, fg_launch launch);
     cudaError_t (*run_map)(const fg_map_call *call, fg_launch launch);
     cudaError_t (*run_tensor)(const fg_tensor_call *call, fg_launch launch);
 } fg_gpu_kernel;

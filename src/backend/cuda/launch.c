@@ -111,17 +111,32 @@ static fg_epilogue_call epilogue_of(const fg_device *device, const fg_gpu_run *r
     return call;
 }
 
-static cudaError_t launch_floats(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
+static fg_float_call float_call_of(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
     fg_float_call call = {.node = step->node, .out = fg_cuda_map(device, run, step->out).data};
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
         call.operands[slot] = floats_of(device, run, step->node.operands[slot], step->operands[slot]);
     if (run->calibrates && fg_cuda_measures_linear(&device->plan, step->index))
         call.node.epilogue.activation.kind = FG_FUNCTION_NONE;
+    return call;
+}
+
+/* An observer sees each step alone. */
+static cudaError_t launch_small(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
+    fg_small_calls all = {.count = run->observer ? 1 : step->launches};
+    for (int i = 0; i < all.count; i++)
+        all.calls[i] = float_call_of(device, run, step + i);
+    return all.count > 0 ? step->kernel->run_small(&all, launch_of(device, run)) : cudaSuccess;
+}
+
+static cudaError_t launch_floats(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
+    fg_float_call call = float_call_of(device, run, step);
     if (step->kernel->call == FG_CALL_FLOATS)
         return step->kernel->run_floats(&call, launch_of(device, run));
-    return step->kernel->run_attention(
-        &call, run->program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT,
-        fg_cuda_map(device, run, step->scratch).data, launch_of(device, run));
+    fg_attention_call attention = {call,
+                                   run->program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT,
+                                   fg_cuda_map(device, run, step->out), scales_of(device, run, step->out),
+                                   fg_cuda_map(device, run, step->scratch).data};
+    return step->kernel->run_attention(&attention, launch_of(device, run));
 }
 
 static cudaError_t launch_kernel(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
@@ -143,7 +158,7 @@ static cudaError_t launch_kernel(const fg_device *device, const fg_gpu_run *run,
                                epilogue_of(device, run, step), own->tiles,  own->patches};
         return step->kernel->run_tensor(&call, launch_of(device, run));
     }
-    return launch_floats(device, run, step);
+    return step->kernel->run_small ? launch_small(device, run, step) : launch_floats(device, run, step);
 }
 
 static fg_status launch_step(fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step,

@@ -6,9 +6,10 @@
 enum {
     ALIGNMENT = 1024,
     MAX_FAST_BATCH = 8192,   /* larger batches are no faster */
-    BATCH_BYTES = 128 << 20, /* of images */
+    BATCH_BYTES = 192 << 20, /* of images */
     BATCH_VALUES = 1 << 30,  /* of the largest map */
-    PROBE_BYTES = 32 << 20,  /* that the arena may take for the probe, however small the batch */
+    MIN_FAST_BATCH = 64, /* however large the maps: a batch's smallest layers take as long for fewer images */
+    PROBE_BYTES = 32 << 20, /* that the arena may take for the probe, however small the batch */
 };
 
 /* Hands out parts of one allocation. With no base it only adds up their sizes. */
@@ -144,8 +145,9 @@ fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device
            largest = INT32_MAX / device->plan.largest_map;
     while (largest > 1 && work_bytes(device, largest) > usable)
         largest -= FG_CEIL_DIV(largest, 8);
-    size_t fastest = FG_MIN(
-        FG_MIN(BATCH_BYTES / device->image_bytes, BATCH_VALUES / device->plan.largest_map), MAX_FAST_BATCH);
+    size_t fastest = FG_MIN(FG_MIN(BATCH_BYTES / device->image_bytes,
+                                   FG_MAX(BATCH_VALUES / device->plan.largest_map, MIN_FAST_BATCH)),
+                            MAX_FAST_BATCH);
     *limits = (fg_batch_limits){FG_MAX(fastest, 1), largest, FG_TILE_COLUMNS};
     return FG_OK;
 }

@@ -43,7 +43,7 @@ static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
     if (own->kernel->layout == FG_LAYOUT_COLUMNS)
         own->packed.columns = fg_columns_of(&conv, own->kernel->family > FG_FAMILY_MMA);
     if (own->kernel->run_tensor == fg_cuda_conv_patch_sm90)
-        fg_patch_tiling_of(&conv, &own->packed.columns, &own->patches);
+        own->patches = fg_patch_plan_of(&conv, &own->packed.columns);
 }
 
 /* From the last node to the first, since a kernel may ask what its readers got. */
@@ -199,7 +199,7 @@ bool fg_gpu_writes_scheme(const fg_gpu_plan *plan, int index) {
     const fg_node *node = &plan->model->graph.nodes[index];
     const fg_gpu_kernel *kernel = plan->nodes[index].kernel;
     fg_shape written = node->op == FG_OP_DENSE ? shape_for_dense(node->out) : node->out;
-    return (kernel->call == FG_CALL_MAP || kernel->call == FG_CALL_TENSOR) && !kernel->floats_only &&
+    return kernel->call >= FG_CALL_ATTENTION && !kernel->floats_only &&
            written.channels == plan->values[node->output].shape.channels;
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     /* For a kernel with packed weights. The pointers are set when memory is reserved. */
     fg_packed packed;
     fg_tile_plan tiles;
-    fg_patch_tiling patches;
+    fg_patch_plan patches;
 } fg_gpu_node;
 
 typedef struct {

@@ -9,6 +9,7 @@ enum {
     MAX_PROBE_IMAGES = 1024,
     SAMPLED_VALUES = 1 << 21, /* of all the probe's images */
     MIN_SAMPLE_SIZE = 1 << 12,
+    FP8_ROUNDS = 4,
 };
 
 /* The probe has an image of each class unless that is more work than this. */
@@ -129,17 +130,20 @@ static bool is_accepted(const fg_device *device, int place) {
     return device->probe.errors[place] <= tolerance_of(device, device->programs[place].tier);
 }
 
-/* FP8 corrections that err too much are kept for fewer and fewer values. Errors add as their squares do. */
+/* FP8 corrections that err too much are kept for as many values as the probe accepts, found by bisection. */
 static fg_status narrow_fp8(fg_device *device, int place, fg_error *error) {
     fg_gpu_program *program = &device->programs[place];
-    while (!is_accepted(device, place)) {
-        double excess = device->probe.errors[place] / tolerance_of(device, program->tier);
-        int count = (int)(program->fp8_count * fmax(fmin(1 / (excess * excess), 0.75), 0.1));
-        if (count == 0)
-            break;
-        fg_gpu_program_limit_fp8(&device->plan, count, program);
+    int accepted = 0, rejected = program->fp8_count;
+    float accepted_error = device->probe.errors[place];
+    for (int round = 0; rejected - accepted > 1 && (round < FP8_ROUNDS || accepted == 0); round++) {
+        fg_gpu_program_limit_fp8(&device->plan, (accepted + rejected) / 2, program);
         FG_TRY(try_tier(device, place, error));
+        if (is_accepted(device, place))
+            accepted_error = device->probe.errors[place];
+        *(is_accepted(device, place) ? &accepted : &rejected) = program->fp8_count;
     }
+    fg_gpu_program_limit_fp8(&device->plan, accepted, program);
+    device->probe.errors[place] = accepted_error;
     return FG_OK;
 }
 
@@ -147,7 +151,7 @@ fg_status fg_cuda_find_tier(fg_device *device, int *place, fg_error *error) {
     for (; device->programs[*place].tier != FG_FORMAT_FLOAT; ++*place) {
         if (!device->probe.tried[*place]) {
             FG_TRY(try_tier(device, *place, error));
-            if (device->programs[*place].tier == FG_SCHEME_FP8)
+            if (device->programs[*place].tier == FG_SCHEME_FP8 && !is_accepted(device, *place))
                 FG_TRY(narrow_fp8(device, *place, error));
         }
         if (is_accepted(device, *place))

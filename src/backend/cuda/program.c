@@ -122,8 +122,10 @@ static void add_conversion(const compiler *c, int index) {
     if (!to_scheme && !(is_image ? found.floats : value->needs_floats && !found.floats))
         return;
     fg_gpu_step *step = &c->program->steps[c->program->step_count];
-    *step = (fg_gpu_step){
-        .index = index, .node = fg_node_of(FG_OP_AFFINE, value->shape), .kernel = fg_gpu_affine_kernel};
+    *step = (fg_gpu_step){.index = index,
+                          .node = fg_node_of(FG_OP_AFFINE, value->shape),
+                          .kernel = fg_gpu_affine_kernel,
+                          .launches = 1};
     step->node.output = step->node.operands[FG_OPERAND_A].value = output;
     step->operands[FG_OPERAND_A] = use(c, found.floats ? found.floats : found.scheme);
     step->out = is_image ? FG_IMAGE_BUFFER : to_scheme ? store_scheme(c, output) : store_floats(c, output);
@@ -161,13 +163,18 @@ static bool bind_fused(const compiler *c, const fg_gpu_node *own, fg_gpu_step *s
     return differs;
 }
 
+static const fg_gpu_kernel *kernel_of(const compiler *c, int index) {
+    const fg_gpu_node *own = &c->plan->nodes[index];
+    return c->program->tier == FG_FORMAT_FLOAT ? own->float_kernel : own->kernel;
+}
+
 static void add_step(const compiler *c, int index) {
     const fg_gpu_node *own = &c->plan->nodes[index];
     fg_gpu_program *program = c->program;
     bool fuses = program->tier != FG_FORMAT_FLOAT, adds_parts = fuses && own->host;
     fg_gpu_step *step = &program->steps[program->step_count];
     *step = (fg_gpu_step){
-        .index = index, .node = c->graph->nodes[index], .kernel = fuses ? own->kernel : own->float_kernel};
+        .index = index, .node = c->graph->nodes[index], .kernel = kernel_of(c, index), .launches = 1};
     if ((step->resize = fuses ? own->resize : 0))
         step->node.operands[FG_OPERAND_RESIDUAL] = c->graph->nodes[own->resize].operands[FG_OPERAND_A];
     bool differs = bind_operands(c, &step->node, step->kernel, adds_parts ? FG_OPERAND_SCALE : FG_OPERAND_A,
@@ -188,6 +195,60 @@ static void add_step(const compiler *c, int index) {
         add_conversion(c, step->second);
 }
 
+/* Lets the launch of step `first` also run the newest step, so that all their buffers are in use at once. */
+static void share_launch(fg_gpu_program *program, int first) {
+    int last = program->step_count - 1;
+    program->steps[first].launches++;
+    program->steps[last].launches = 0;
+    program->ranges[program->steps[last].out].first = first;
+    for (const fg_gpu_step *step = &program->steps[first]; step < &program->steps[last]; step++) {
+        program->ranges[step->out].last = last;
+        for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
+            program->ranges[step->operands[slot]].last = last;
+    }
+}
+
+typedef struct {
+    int depth; /* the longest way to the node from the batch */
+    int op, index;
+} placed_node;
+
+static int shallowest_first(const void *left, const void *right) {
+    const placed_node *a = left, *b = right;
+    return a->depth != b->depth ? a->depth - b->depth : a->op != b->op ? a->op - b->op : a->index - b->index;
+}
+
+/* A graph starts with its nodes on vectors, of which a StyleGAN2 has some 70. Those of one depth do not
+ * depend on each other, and share launches. Returns how many nodes this took. */
+static int add_small_steps(const compiler *c, placed_node *nodes) {
+    fg_gpu_program *program = c->program;
+    int count = 0;
+    for (; count < c->graph->node_count && kernel_of(c, count)->call <= FG_CALL_FLOATS &&
+           fg_shape_pixels(c->graph->nodes[count].out) == 1;
+         count++) {
+        const fg_node *node = &c->graph->nodes[count];
+        nodes[count] = (placed_node){0, (int)node->op, count};
+        for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
+            if (!fg_value_is_constant(c->graph, node->operands[slot].value))
+                nodes[count].depth =
+                    FG_MAX(nodes[count].depth,
+                           nodes[c->graph->values[node->operands[slot].value].producer].depth + 1);
+    }
+    qsort(nodes, (size_t)count, sizeof *nodes, shallowest_first);
+    for (int i = 0, first = 0; i < count; i++) {
+        int own = program->step_count;
+        add_step(c, nodes[i].index);
+        const fg_gpu_step *steps = program->steps;
+        if (i > 0 && nodes[i].depth == nodes[i - 1].depth && steps[own].kernel->run_small &&
+            steps[own].kernel == steps[first].kernel && steps[first].launches < FG_MAX_SMALL_CALLS &&
+            first + steps[first].launches == own && own == program->step_count - 1)
+            share_launch(program, first);
+        else
+            first = own;
+    }
+    return count;
+}
+
 bool fg_gpu_program_create(const fg_gpu_plan *plan, fg_tier tier, fg_gpu_program *program) {
     const fg_graph *graph = &plan->model->graph;
     size_t nodes = (size_t)graph->node_count, buffers = BUFFERS_PER_NODE * nodes + FG_IMAGE_BUFFER + 1;
@@ -198,10 +259,12 @@ bool fg_gpu_program_create(const fg_gpu_plan *plan, fg_tier tier, fg_gpu_program
                                 .buffers = calloc(buffers, sizeof *program->buffers),
                                 .ranges = calloc(buffers, sizeof *program->ranges)};
     compiler c = {plan, graph, program, calloc((size_t)graph->value_count, sizeof *c.values)};
-    bool allocated = program->steps && program->buffers && program->ranges && c.values;
-    for (int i = 0; allocated && i < graph->node_count; i++)
+    placed_node *small = malloc(nodes * sizeof *small);
+    bool allocated = program->steps && program->buffers && program->ranges && c.values && small;
+    for (int i = allocated ? add_small_steps(&c, small) : 0; allocated && i < graph->node_count; i++)
         if (tier == FG_FORMAT_FLOAT || !plan->nodes[i].host || plan->nodes[i].kernel == &fg_gpu_rgb_kernel)
             add_step(&c, i);
+    free(small);
     free(c.values);
     return allocated && fg_plan_memory(program->ranges, (size_t)program->buffer_count, &program->image_bytes);
 }

@@ -30,7 +30,8 @@ typedef struct {
     fg_node node; /* a conversion is an AFFINE node that changes nothing */
     const fg_gpu_kernel *kernel;
     int second, rgb, resize; /* as in fg_gpu_node, if they are fused in this program */
-    int rgb_parts;           /* not 0: it adds up so many parts of another step's `rgb` */
+    int launches;  /* steps that its launch runs, from this one on; 0 if an earlier step's runs it */
+    int rgb_parts; /* not 0: it adds up so many parts of another step's `rgb` */
 
     /* Buffers. A constant has none. */
     int operands[FG_OPERAND_COUNT], second_operands[FG_OPERAND_COUNT], rgb_operands[FG_OPERAND_COUNT];
