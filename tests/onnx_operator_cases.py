@@ -176,6 +176,7 @@ def pooling(g, x, y):
         {f"max {window}": (x - 2).MaxPool(**window) for window in windows}
         | {f"mean {window}": x.AveragePool(**window) for window in windows}
         | {f"padded mean {window}": y.AveragePool(count_include_pad=1, **window) for window in windows[1:5]}
+        | {f"norm {window}": x.LpPool(p=1 + i, **window) for i, window in enumerate(windows[:3])}
         | {"one axis": x.Reshape([0, 6, 35]).MaxPool(kernel_shape=[4], strides=[3])}
     )
 

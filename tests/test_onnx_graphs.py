@@ -31,6 +31,11 @@ def test_operators_at_a_fixed_batch(program, family, batch):
     check_family(program, family, batch)
 
 
+def test_global_norm_pool(program):
+    graph = Expressions(8, opset=18)  # ONNX Runtime lacks the later form
+    check_results(program, graph, {"norm": graph.z.dense(8, *MAP).GlobalLpPool(p=3)})
+
+
 class RandomGraph(Expressions):
     """Each step makes a map of N x C x H x W from earlier ones. No step magnifies an error much."""
 

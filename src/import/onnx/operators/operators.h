@@ -51,7 +51,7 @@ void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows);
 fg_operator_function fg_onnx_gemm, fg_onnx_matmul, fg_onnx_einsum, fg_onnx_attention;
 
 /* windows.c */
-fg_operator_function fg_onnx_convolution, fg_onnx_pool, fg_onnx_columns_to_image;
+fg_operator_function fg_onnx_convolution, fg_onnx_pool, fg_onnx_norm_pool, fg_onnx_columns_to_image;
 
 /* grids.c */
 fg_operator_function fg_onnx_affine_grid, fg_onnx_grid_sample;

@@ -223,7 +223,7 @@ fg_tensor fg_onnx_convolution(fg_call *call) {
     return fg_tensor_reshape(tracer, result, out);
 }
 
-/* A window's mean is the mean of the means along each axis, and so is its largest value. */
+/* A window's mean is the mean of the means along each axis, and so are its sum and its largest value. */
 static fg_resize_table pooling_table(fg_call *call, axis_plan plan, int64_t in) {
     fg_window window = plan.window;
     bool counts_padding = fg_call_integer(call, "count_include_pad", 0);
@@ -238,24 +238,42 @@ static fg_resize_table pooling_table(fg_call *call, axis_plan plan, int64_t in) 
                 taps[inside++].position = (float)position;
         }
         for (int i = 0; i < inside; i++)
-            taps[i].weight = call->entry->variant == FG_OP_MAX_POOL
+            taps[i].weight = call->entry->variant != FG_REDUCE_MEAN
                                  ? 1
                                  : 1 / (float)FG_MAX(counts_padding ? padded : inside, 1);
     }
     return table;
 }
 
-fg_tensor fg_onnx_pool(fg_call *call) {
-    fg_tensor x = fg_tensor_prefer_channels_last(call->tracer, fg_call_input(call, 0));
+static fg_tensor pool(fg_call *call, fg_tensor x) {
+    fg_op op = call->entry->variant == FG_REDUCE_MAX ? FG_OP_MAX_POOL : FG_OP_RESIZE;
+    x = fg_tensor_prefer_channels_last(call->tracer, x);
     if (x.shape.count < 3)
         return FG_REFUSE(call, "shape %s (expected a feature map)", fg_list_format(x.shape).text);
     geometry given = take_geometry(call, repeated(x.shape.count - 2, 0));
     for (int axis = 2; axis < x.shape.count && fg_call_spares_batch(call, ~3u); axis++) {
         fg_resize_table table =
             pooling_table(call, plan_axis(&given, axis - 2, x.shape.at[axis]), x.shape.at[axis]);
-        x = fg_tensor_resize(call->tracer, (fg_op)call->entry->variant, x, axis, table);
+        x = fg_tensor_resize(call->tracer, op, x, axis, table);
     }
     return x;
+}
+
+fg_tensor fg_onnx_pool(fg_call *call) {
+    return pool(call, fg_call_input(call, 0));
+}
+
+/* LpPool, and GlobalLpPool, which has no window. */
+fg_tensor fg_onnx_norm_pool(fg_call *call) {
+    fg_tracer *tracer = call->tracer;
+    double p = fg_call_number(call, -1, "p", 2);
+    if (!(p > 0) || !fg_call_spares_batch(call, ~3u))
+        return FG_REFUSE(call, "attribute p is %g (expected a positive number)", p);
+    fg_tensor x = fg_tensor_unary(tracer, FG_FUNCTION_ABS, fg_call_input(call, 0));
+    x = fg_tensor_with_number(tracer, FG_FUNCTION_POW, x, p);
+    x = call->entry->variant == FG_REDUCE_SUM ? pool(call, x)
+                                              : fg_tensor_reduce(tracer, FG_FUNCTION_ADD, x, ~3u);
+    return fg_tensor_with_number(tracer, FG_FUNCTION_POW, x, 1 / p);
 }
 
 /* PyTorch's fold: [N, C x taps, windows] becomes maps, in which windows that overlap add up. */
