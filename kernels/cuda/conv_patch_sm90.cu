@@ -4,10 +4,9 @@
 // GEMM     columns.h's. A consumer warpgroup multiplies one tile of 128 rows by one block of `Columns`
 //          columns, as two products of M = 64, with K = 64 input channels of one tap at a time.
 // Layout   A patch has 64 channels, 128 swizzled bytes, of each pixel, and TMA fills what lies outside the
-// map
-//          with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel on, and
-//          one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores read
-//          them.
+//          map with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel on,
+//          and one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores
+//          read them.
 // Passes   As in conv_sm90.cu: the scheme's corrections first, the high parts last.
 // Warps    Warpgroup 0 loads: one warp the patches of each consumer, and warp 3 the weights. The consumers
 //          work on different tiles and the same block, so they share the weights. Those stay in shared memory
@@ -15,16 +14,15 @@
 // Rings    A slot's `full` barrier is completed by the copy. Its `empty` barrier takes one arrival from each
 //          warp that reads it, once that warp's products on the slot have finished.
 // Turns    Each consumer begins its tile some taps after the one before it, so that one multiplies while
-// another
-//          runs its epilogue.
+//          another runs its epilogue.
 // Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh.
 
-#include "cuda/sm90.cuh"
+#include "cuda/patch_main_loop.cuh"
 #include "cuda/tile_epilogue.cuh"
 
 namespace {
 
-constexpr int chunk_channels = column_bytes / 2, step_channels = step_bytes / 2, weight_warp = 3;
+constexpr int weight_warp = 3;
 constexpr int min_patch_stages = 2, max_patch_stages = 4, max_weight_stages = 2 * max_stages;
 constexpr int min_streamed_bytes = 96 << 10, weights_in_flight = 3;
 
@@ -197,179 +195,6 @@ __device__ void stream_weights(const Problem &p, Ring ring) {
     });
 }
 
-// A consumer's products.
-template <int Columns, bool Streams>
-struct MainLoop {
-    const Problem &p;
-    Ring patches, weights;
-    const int own_turn, next_turn;             // named barriers
-    int taps_before_next = 0;                  // until the next consumer's turn
-    uint32_t held_weights = 0, held_patch = 0; // `empty` barriers of what the products in flight still read
-    float first[Columns / 2], second[Columns / 2];
-
-    __device__ __forceinline__ void hold(uint32_t weights_barrier, uint32_t patch_barrier) {
-        arrive_for_warp(held_weights);
-        arrive_for_warp(held_patch);
-        held_weights = weights_barrier;
-        held_patch = patch_barrier;
-    }
-
-    __device__ __forceinline__ void count_taps(int taps) {
-        if (taps_before_next > 0 && taps_before_next <= taps)
-            ptx::signal_warpgroup(next_turn);
-        taps_before_next -= taps;
-    }
-
-    // `rows` and `block` are the low words of the operands' descriptors, in which an address counts 16 bytes.
-    template <bool Fp8, int Steps>
-    __device__ __forceinline__ void multiply_tap(uint32_t rows, uint32_t block) {
-        const fg_patch_tiling &tiling = p.tiling;
-        const uint64_t a = ptx::wgmma_operand(0, tiling.group_stride * column_bytes),
-                       b = ptx::wgmma_unswizzled_operand(0, 0);
-        const uint32_t later_rows = rows + tiling.half_stride * (column_bytes / 16);
-        ptx::wgmma_fence();
-        UNROLLED_FOR (uint32_t k = 0; k < Steps; k++) {
-            const uint64_t b_step = b | (block + k * Columns * step_bytes / 16);
-            ptx::wgmma<Fp8>(first, a | (rows + k * step_bytes / 16), b_step, true);
-            ptx::wgmma<Fp8>(second, a | (later_rows + k * step_bytes / 16), b_step, true);
-        }
-        ptx::wgmma_commit();
-        count_taps(1);
-    }
-
-    // Narrow blocks are limited by reading their rows from shared memory. In registers, rows serve more than
-    // one tap: the second half of an interleaved tile is the first half, one row further down.
-    template <bool Fp8, int Steps, int Side>
-    __device__ __forceinline__ void multiply_square(int step_x, uint32_t block) {
-        const int width = p.tiling.patch_width, lane = threadIdx.x % warp_size;
-        const int row = threadIdx.x % warpgroup_size / warp_size * 4 + lane / 8 % 2 * 2;
-        const uint32_t first_eighth = patches.slot() / 8 + (row * width + lane % 8) * 16; // of an address
-        uint32_t lines[Side + 1], rows[2][Side + 1][4];
-        auto load = [&](int turn) {
-            UNROLLED_FOR (int y = 0; y <= Side; y++) {
-                const uint32_t eighth = first_eighth + (y * width + turn / Steps * step_x) * 16;
-                if (turn % Steps == 0)
-                    lines[y] = eighth * 8 + ((eighth & 0x70) ^ (lane & 16));
-                ptx::load_matrices(rows[turn % 2][y], lines[y] ^ turn % Steps * step_bytes);
-            }
-        };
-        patches.await();
-        load(0);
-        UNROLLED_FOR (int turn = 0; turn < Side * Steps; turn++) {
-            ptx::wgmma_fence();
-            UNROLLED_FOR (int y = 0; y < Side; y++) {
-                const uint64_t b =
-                    ptx::wgmma_unswizzled_operand(0, 0) |
-                    (block + (y * Side + turn / Steps) * p.call.packed.columns.depth * (Columns * 2 / 16) +
-                     turn % Steps * Columns * step_bytes / 16);
-                ptx::wgmma<Fp8>(first, rows[turn % 2][y], b, true);
-                ptx::wgmma<Fp8>(second, rows[turn % 2][y + 1], b, true);
-            }
-            ptx::wgmma_commit();
-            if ((turn + 1) % Steps == 0)
-                count_taps(Side);
-            ptx::wgmma_wait<1>();
-            if (turn + 1 < Side * Steps)
-                load(turn + 1);
-        }
-        ptx::wgmma_wait<0>();
-    }
-
-    __device__ __forceinline__ static uint32_t block_at(uint32_t address) {
-        return static_cast<uint32_t>(ptx::wgmma_unswizzled_operand(address, Columns));
-    }
-
-    // Narrow layers are limited by the number of instructions, so these loops hold as few as can be.
-    template <typename Visit>
-    __device__ __forceinline__ void for_each_tap(const fg_tap_run &y, const fg_tap_run &x, Visit visit) {
-        const uint32_t pixel = p.tiling.pixel_stride * (column_bytes / 16), step_x = x.step * pixel,
-                       step_y = y.step * p.tiling.patch_width * pixel;
-        uint32_t line = patches.slot() / 16;
-        const uint32_t end = line + y.count * step_y;
-        patches.await();
-#pragma unroll 1
-        do {
-            uint32_t rows = line;
-            const uint32_t line_end = line + x.count * step_x;
-#pragma unroll 1
-            do
-                visit(rows);
-            while ((rows += step_x) != line_end);
-        } while ((line += step_y) != end);
-    }
-
-    // `resident` is where the first tap's weights lie if they stay in shared memory.
-    template <bool Fp8, int Steps>
-    __device__ __forceinline__ void multiply_patch(const fg_tap_run &y, const fg_tap_run &x,
-                                                   uint32_t resident) {
-        if constexpr (Streams) {
-            for_each_tap(y, x, [&](uint32_t rows) {
-                weights.await();
-                multiply_tap<Fp8, Steps>(rows, block_at(weights.slot()));
-                ptx::wgmma_wait<1>();
-                hold(weights.empty(), 0);
-                weights.advance();
-            });
-            held_patch = patches.empty();
-        } else {
-            uint32_t block = block_at(resident);
-            const fg_patch_tiling &tiling = p.tiling;
-            const bool is_square = tiling.group_stride == 2 * tiling.patch_width &&
-                                   tiling.half_stride == tiling.patch_width && y.step == 1 &&
-                                   y.count == x.count;
-            constexpr bool is_narrow = Columns <= 64 && Steps > 1;
-            if (is_narrow && is_square && x.count == 3) {
-                if constexpr (is_narrow)
-                    multiply_square<Fp8, Steps, 3>(x.step, block);
-            } else if (is_narrow && is_square && x.count == 2) {
-                if constexpr (is_narrow)
-                    multiply_square<Fp8, Steps, 2>(x.step, block);
-            } else {
-                for_each_tap(y, x, [&](uint32_t rows) {
-                    multiply_tap<Fp8, Steps>(rows, block);
-                    block += p.call.packed.columns.depth * (Columns * 2 / 16);
-                });
-                ptx::wgmma_wait<0>();
-            }
-            arrive_for_warp(patches.empty());
-        }
-        patches.advance();
-    }
-
-    __device__ __forceinline__ void drain() {
-        ptx::wgmma_wait<0>();
-        hold(0, 0);
-        ptx::wgmma_pin(first);
-        ptx::wgmma_pin(second);
-    }
-
-    __device__ __forceinline__ void multiply_tile(const fg_column_block &block) {
-        const fg_columns &columns = p.call.packed.columns;
-        const fg_tap_run y = columns.y[block.run_y], x = columns.x[block.run_x];
-        UNROLLED_FOR (int i = 0; i < Columns / 2; i++)
-            first[i] = second[i] = 0;
-        ptx::wgmma_pin(first);
-        ptx::wgmma_pin(second);
-        taps_before_next = min(p.lead, y.count * x.count * p.tile_patches);
-        ptx::await_warpgroup(own_turn);
-        for_each_pass(p.call.in.format, [&](int, int plane, auto fp8) {
-            const uint32_t resident = weights.slots + 2 * ((plane > 0) * columns.plane_size + block.weights);
-            int channel = 0;
-#pragma unroll 1
-            for (; p.call.conv.in.channels - channel > 2 * step_channels; channel += chunk_channels)
-                multiply_patch<fp8.value, 4>(y, x, resident + channel * Columns * 2);
-            drain();
-            if (p.call.conv.in.channels - channel > step_channels) {
-                multiply_patch<fp8.value, 2>(y, x, resident + channel * Columns * 2);
-                drain();
-            } else if (p.call.conv.in.channels > channel) {
-                multiply_patch<fp8.value, 1>(y, x, resident + channel * Columns * 2);
-                drain();
-            }
-        });
-    }
-};
-
 // A row's place in its tile, a byte for each coordinate. A row that is thrown away has all bits set.
 __device__ uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
     const fg_position at = fg_patch_row(&tiling, row);
@@ -383,8 +208,8 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
     UNROLLED_FOR (int site = 0; site < site_count; site++)
         rows[site] = packed_row(p.tiling, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
                                               site % 2 * 8 + threadIdx.x % warp_size / 4);
-    MainLoop<Columns, Streams> main_loop = {p, rings.patches(consumer), rings.weights(), 1 + consumer,
-                                            1 + (consumer + 1) % Consumers};
+    MainLoop<Columns, Streams, Problem> main_loop = {p, rings.patches(consumer), rings.weights(),
+                                                     1 + consumer, 1 + (consumer + 1) % Consumers};
     main_loop.weights.await();
     if (consumer == Consumers - 1)
         ptx::signal_warpgroup(1);
@@ -460,8 +285,8 @@ int divide_shared_memory(Problem &p) {
     const fg_columns &columns = p.call.packed.columns;
     const int room = tables_offset(columns.width);
     const size_t all_weights = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
-    const int fewest =
-        FG_MIN(p.tile_patches, min_patch_stages); // a tile's only patch is replaced during its epilogue
+    // A tile's only patch is replaced during its epilogue.
+    const int fewest = FG_MIN(p.tile_patches, min_patch_stages);
     const bool streams = all_weights + fewest * consumers_for(columns.width, false) * p.patch_slot_bytes >
                          static_cast<size_t>(room);
     const int consumers = consumers_for(columns.width, streams), patch_bytes = consumers * p.patch_slot_bytes;
@@ -556,8 +381,8 @@ cudaError_t run(const fg_tensor_call *call, const fg_patch_tiling &tiling, fg_la
     if (ending != Ending::general)
         CUDA_TRY(stage_table(p));
     auto kernel = p.weight_stages > 0 ? kernel_for<true>(width, ending) : kernel_for<false>(width, ending);
-    CUDA_TRY(
-        prepare_kernels(shared_bytes, kernel)); // they are many and large, so only those in use are loaded
+    // They are many and large, so only those in use are loaded.
+    CUDA_TRY(prepare_kernels(shared_bytes, kernel));
     return launch_kernel(kernel, grid, (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
 }
 

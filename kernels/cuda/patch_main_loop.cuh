@@ -1,0 +1,186 @@
+// The products of one consumer of conv_patch_sm90.cu: a tile's rows times a block's weights.
+#pragma once
+
+#include "cuda/epilogue.cuh"
+#include "cuda/sm90.cuh"
+
+constexpr int chunk_channels = column_bytes / 2, step_channels = step_bytes / 2;
+
+// With `Streams` the weights pass through their ring, and otherwise its one slot holds them all.
+template <int Columns, bool Streams, typename Problem>
+struct MainLoop {
+    const Problem &p;
+    Ring patches, weights;
+    const int own_turn, next_turn;             // named barriers
+    int taps_before_next = 0;                  // until the next consumer's turn
+    uint32_t held_weights = 0, held_patch = 0; // `empty` barriers of what the products in flight still read
+    float first[Columns / 2], second[Columns / 2];
+
+    __device__ __forceinline__ void hold(uint32_t weights_barrier, uint32_t patch_barrier) {
+        arrive_for_warp(held_weights);
+        arrive_for_warp(held_patch);
+        held_weights = weights_barrier;
+        held_patch = patch_barrier;
+    }
+
+    __device__ __forceinline__ void count_taps(int taps) {
+        if (taps_before_next > 0 && taps_before_next <= taps)
+            ptx::signal_warpgroup(next_turn);
+        taps_before_next -= taps;
+    }
+
+    // `rows` and `block` are the low words of the operands' descriptors, in which an address counts 16 bytes.
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ void multiply_tap(uint32_t rows, uint32_t block) {
+        const fg_patch_tiling &tiling = p.tiling;
+        const uint64_t a = ptx::wgmma_operand(0, tiling.group_stride * column_bytes),
+                       b = ptx::wgmma_unswizzled_operand(0, 0);
+        const uint32_t later_rows = rows + tiling.half_stride * (column_bytes / 16);
+        ptx::wgmma_fence();
+        UNROLLED_FOR (uint32_t k = 0; k < Steps; k++) {
+            const uint64_t b_step = b | (block + k * Columns * step_bytes / 16);
+            ptx::wgmma<Fp8>(first, a | (rows + k * step_bytes / 16), b_step, true);
+            ptx::wgmma<Fp8>(second, a | (later_rows + k * step_bytes / 16), b_step, true);
+        }
+        ptx::wgmma_commit();
+        count_taps(1);
+    }
+
+    // Narrow blocks are limited by reading their rows from shared memory. In registers, rows serve more than
+    // one tap: the second half of an interleaved tile is the first half, one row further down.
+    template <bool Fp8, int Steps, int Side>
+    __device__ __forceinline__ void multiply_square(int step_x, uint32_t block) {
+        const int width = p.tiling.patch_width, lane = threadIdx.x % warp_size;
+        const int row = threadIdx.x % warpgroup_size / warp_size * 4 + lane / 8 % 2 * 2;
+        // In an eighth of a pixel's address, bits 4 to 6 are what the swizzle mixes in.
+        const uint32_t first_eighth = patches.slot() / 8 + (row * width + lane % 8) * 16;
+        uint32_t lines[Side + 1], rows[2][Side + 1][4];
+        auto load = [&](int turn) {
+            UNROLLED_FOR (int y = 0; y <= Side; y++) {
+                const uint32_t eighth = first_eighth + (y * width + turn / Steps * step_x) * 16;
+                if (turn % Steps == 0)
+                    lines[y] = eighth * 8 + ((eighth & 0x70) ^ (lane & 16));
+                ptx::load_matrices(rows[turn % 2][y], lines[y] ^ turn % Steps * step_bytes);
+            }
+        };
+        patches.await();
+        load(0);
+        UNROLLED_FOR (int turn = 0; turn < Side * Steps; turn++) {
+            ptx::wgmma_fence();
+            UNROLLED_FOR (int y = 0; y < Side; y++) {
+                const uint64_t b =
+                    ptx::wgmma_unswizzled_operand(0, 0) |
+                    (block + (y * Side + turn / Steps) * p.call.packed.columns.depth * (Columns * 2 / 16) +
+                     turn % Steps * Columns * step_bytes / 16);
+                ptx::wgmma<Fp8>(first, rows[turn % 2][y], b, true);
+                ptx::wgmma<Fp8>(second, rows[turn % 2][y + 1], b, true);
+            }
+            ptx::wgmma_commit();
+            if ((turn + 1) % Steps == 0)
+                count_taps(Side);
+            ptx::wgmma_wait<1>();
+            if (turn + 1 < Side * Steps)
+                load(turn + 1);
+        }
+        ptx::wgmma_wait<0>();
+    }
+
+    // Returns false, having done nothing, for a patch that multiply_square cannot take.
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ bool multiply_from_registers(const fg_tap_run &y, const fg_tap_run &x,
+                                                            uint32_t block) {
+        if constexpr (Columns <= 64 && Steps > 1) {
+            const bool interleaved = p.tiling.group_stride == 2 * p.tiling.patch_width &&
+                                     p.tiling.half_stride == p.tiling.patch_width;
+            const int side = interleaved && y.step == 1 && y.count == x.count ? x.count : 0;
+            with_constant<2, 4>(side,
+                                [&](auto known) { multiply_square<Fp8, Steps, known.value>(x.step, block); });
+            return side == 2 || side == 3;
+        } else {
+            return false;
+        }
+    }
+
+    __device__ __forceinline__ static uint32_t block_at(uint32_t address) {
+        return static_cast<uint32_t>(ptx::wgmma_unswizzled_operand(address, Columns));
+    }
+
+    // Narrow layers are limited by the number of instructions, so these loops hold as few as can be.
+    template <typename Visit>
+    __device__ __forceinline__ void for_each_tap(const fg_tap_run &y, const fg_tap_run &x, Visit visit) {
+        const uint32_t pixel = p.tiling.pixel_stride * (column_bytes / 16), step_x = x.step * pixel,
+                       step_y = y.step * p.tiling.patch_width * pixel;
+        uint32_t line = patches.slot() / 16;
+        const uint32_t end = line + y.count * step_y;
+        patches.await();
+#pragma unroll 1
+        do {
+            uint32_t rows = line;
+            const uint32_t line_end = line + x.count * step_x;
+#pragma unroll 1
+            do
+                visit(rows);
+            while ((rows += step_x) != line_end);
+        } while ((line += step_y) != end);
+    }
+
+    // `resident` is where the first tap's weights lie if they stay in shared memory.
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ void multiply_patch(const fg_tap_run &y, const fg_tap_run &x,
+                                                   uint32_t resident) {
+        if constexpr (Streams) {
+            for_each_tap(y, x, [&](uint32_t rows) {
+                weights.await();
+                multiply_tap<Fp8, Steps>(rows, block_at(weights.slot()));
+                ptx::wgmma_wait<1>();
+                hold(weights.empty(), 0);
+                weights.advance();
+            });
+            held_patch = patches.empty();
+        } else {
+            uint32_t block = block_at(resident);
+            if (!multiply_from_registers<Fp8, Steps>(y, x, block)) {
+                for_each_tap(y, x, [&](uint32_t rows) {
+                    multiply_tap<Fp8, Steps>(rows, block);
+                    block += p.call.packed.columns.depth * (Columns * 2 / 16);
+                });
+                ptx::wgmma_wait<0>();
+            }
+            arrive_for_warp(patches.empty());
+        }
+        patches.advance();
+    }
+
+    __device__ __forceinline__ void drain() {
+        ptx::wgmma_wait<0>();
+        hold(0, 0);
+        ptx::wgmma_pin(first);
+        ptx::wgmma_pin(second);
+    }
+
+    __device__ __forceinline__ void multiply_tile(const fg_column_block &block) {
+        const fg_columns &columns = p.call.packed.columns;
+        const fg_tap_run y = columns.y[block.run_y], x = columns.x[block.run_x];
+        UNROLLED_FOR (int i = 0; i < Columns / 2; i++)
+            first[i] = second[i] = 0;
+        ptx::wgmma_pin(first);
+        ptx::wgmma_pin(second);
+        taps_before_next = min(p.lead, y.count * x.count * p.tile_patches);
+        ptx::await_warpgroup(own_turn);
+        for_each_pass(p.call.in.format, [&](int, int plane, auto fp8) {
+            const uint32_t resident = weights.slots + 2 * ((plane > 0) * columns.plane_size + block.weights);
+            int channel = 0;
+#pragma unroll 1
+            for (; p.call.conv.in.channels - channel > 2 * step_channels; channel += chunk_channels)
+                multiply_patch<fp8.value, 4>(y, x, resident + channel * Columns * 2);
+            drain();
+            if (p.call.conv.in.channels - channel > step_channels) {
+                multiply_patch<fp8.value, 2>(y, x, resident + channel * Columns * 2);
+                drain();
+            } else if (p.call.conv.in.channels > channel) {
+                multiply_patch<fp8.value, 1>(y, x, resident + channel * Columns * 2);
+                drain();
+            }
+        });
+    }
+};
