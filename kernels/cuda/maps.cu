@@ -55,18 +55,18 @@ __device__ float2 tap_of(const float *tables, int first, int count, int out, int
 }
 
 // Calls visit(the input pixels, their weights) for each tap of the thread's sites. A pixel may be negative.
-// `Side` is the number of taps along both axes, or 0 for any.
-template <int Side = 0, typename Visit>
+template <typename Visit>
 __device__ __forceinline__ void for_each_tap(const fg_map_call &call, int image, const Place &at,
                                              Visit visit) {
     const fg_node &node = call.node;
-    const int taps_y = Side ? Side : node.y.kernel, taps_x = Side ? Side : node.x.kernel;
-    UNROLLED_FOR (int i = 0; i < max(taps_y, 1); i++) {
+    for (int i = 0; i < max(node.y.kernel, 1); i++) {
         float2 rows[site_count];
         UNROLLED_FOR (int site = 0; site < site_count; site++)
-            rows[site] = tap_of(call.resize_tables, 0, taps_y, min(at.y + site, node.out.height - 1), i);
-        UNROLLED_FOR (int j = 0; j < max(taps_x, 1); j++) {
-            const float2 column = tap_of(call.resize_tables, node.out.height * taps_y, taps_x, at.x, j);
+            rows[site] =
+                tap_of(call.resize_tables, 0, node.y.kernel, min(at.y + site, node.out.height - 1), i);
+        for (int j = 0; j < max(node.x.kernel, 1); j++) {
+            const float2 column =
+                tap_of(call.resize_tables, node.out.height * node.y.kernel, node.x.kernel, at.x, j);
             int pixels[site_count];
             float weights[site_count];
             UNROLLED_FOR (int site = 0; site < site_count; site++) {
@@ -103,6 +103,33 @@ __global__ __launch_bounds__(thread_count, 4) void resize(const GRID_CONSTANT fg
     Epilogue epilogue(call.epilogue, flags);
     at.set_sites(epilogue);
     epilogue.finish(at.channel, values);
+}
+
+// The same as for_each_tap for two taps an axis, as in doubling an image, with far fewer instructions. A tap
+// that is left out reads the first row or column with a weight of zero.
+template <int Channels>
+__device__ __forceinline__ void resize_by_pairs(const fg_map_call &call, const float *map, const Place &at,
+                                                float (&sums)[site_count][Channels]) {
+    struct Tap {
+        int position;
+        float weight;
+    };
+    auto tap_at = [&](int out, int index) {
+        const float2 tap = tap_of(call.resize_tables, 0, 2, out, index);
+        return Tap{max(static_cast<int>(tap.x), 0), tap.x < 0 ? 0 : tap.y};
+    };
+    const int height = call.node.out.height, row_size = call.node.in.width * Channels;
+    const Tap left = tap_at(height + at.x, 0), right = tap_at(height + at.x, 1);
+    const float *lefts = opaque(map + left.position * Channels),
+                *rights = opaque(map + right.position * Channels);
+    UNROLLED_FOR (int i = 0; i < 2 * site_count; i++) {
+        const Tap row = tap_at(min(at.y + i / 2, height - 1), i % 2);
+        const float *first = opaque(lefts + row.position * row_size),
+                    *second = opaque(rights + row.position * row_size);
+        UNROLLED_FOR (int c = 0; c < Channels; c++)
+            sums[i / 2][c] = fmaf(fmaf(__ldg(first + c), left.weight, __ldg(second + c) * right.weight),
+                                  row.weight, sums[i / 2][c]);
+    }
 }
 
 // The epilogue for a few channels instead of eight. Its maps have no scales.
@@ -147,7 +174,7 @@ __global__ __launch_bounds__(thread_count, 5) void rgb(const GRID_CONSTANT fg_ma
         }
     };
     if (resizes && call.node.y.kernel == 2 && call.node.x.kernel == 2)
-        for_each_tap<2>(call, 0, at, add_residual);
+        resize_by_pairs(call, map, at, residual);
     else if (resizes)
         for_each_tap(call, 0, at, add_residual);
     else if (own.residual.data)
