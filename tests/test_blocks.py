@@ -56,7 +56,7 @@ def attention(g, heads, queries, keys, depth, columns):
     query, key, value = (g.z.dense(LATENT, heads, *side) for side in sides)
     weights = (query.MatMul(key.permute(0, 1, 3, 2)) / depth**0.5).Softmax()
     result = weights.MatMul(value)
-    return (result.permute(0, 3, 1, 2).conv(columns, 3, 1) if columns > 5 else result).Reshape(
+    return (result.permute(0, 3, 1, 2).conv(columns, 6, 1) if columns > 5 else result).Reshape(
         [0, 1, heads * queries, -1]
     )
 

@@ -9,12 +9,13 @@
 // Shared  Only the weights, in the order in which the lanes hold them: [plane][step][tile][lane].
 
 #include "cuda/epilogue.cuh"
+#include "cuda/mma.cuh"
 
 namespace {
 
 constexpr int thread_count = 256, warp_count = thread_count / warp_size;
 constexpr int strip_width = 32, strip_rows = 32, own_pixels = 4, tap_count = 9, tap_tiles = 5;
-constexpr int step_channels = 32, step_vectors = tap_tiles * warp_size;
+constexpr int step_channels = row_channels, step_vectors = tap_tiles * warp_size;
 constexpr int max_shared_bytes = 2 * FG_HEAD_3X3_MAX_PITCH / step_channels * step_vectors * sizeof(uint4);
 
 static_assert(max_shared_bytes <= 99 << 10, "sm_86 and sm_89 have 99 KB");
