@@ -88,6 +88,7 @@ def indexing(g, x, y):
     picks = (y.part(1, 0, 1).part(2, 0, 1).Flatten().Tanh() * 2.9).cast(np.int64)
     ones = g.call("ConstantOfShape", x.Shape(), value=g.tensor([1.0]))
     pads = [0, 0, 2, 1, 0, 0, 1, 3]
+    places, pairs = (y.Tanh() * 4.9).cast(np.int64), g.call("Concat", x.Shape(end=1), [2, 2], axis=0)
     return (
         {f"concat {axis}": x.Concat(y, x, axis=axis) for axis in (1, 2, -1)}
         | {f"pad {mode}": x.Pad(pads, mode=mode) for mode in ("constant", "reflect", "edge", "wrap")}
@@ -110,6 +111,16 @@ def indexing(g, x, y):
             "gather by value": g.call("Gather", g.normal(3, 4), picks),
             "one-hot": picks.OneHot(np.int64(3), [0.5, 2.0], axis=1),
             "gather nd": x.permute(1, 2, 0, 3).GatherND([[1, 2], [-1, -2], [0, 4]]).permute(1, 0, 2),
+            "gather nd of each image": x.GatherND(
+                g.call("Expand", [[[1, 2], [-1, -2]]], pairs), batch_dims=1
+            ),
+            "gather nd by value": x.GatherND(places.part(3, 0, 2), batch_dims=2),
+            "gather nd from a constant": g.call(
+                "GatherND", g.normal(6, 5, 2), places.part(3, 0, 1).permute(1, 0, 2, 3), batch_dims=1
+            ).permute(1, 0, 2, 3),
+            "gather nd, batch last": x.permute(1, 2, 3, 0)
+            .GatherND(np.arange(6)[:, None] - 3, batch_dims=1)
+            .permute(2, 0, 1),
             "expand": x.part(2, 1, 2).Expand([1, 3, 1]),
             "expand to a shape": x.ReduceMax([1]).Expand(y.Shape()),
             "tile": x.Tile([1, 2, 1, 3]),
@@ -241,6 +252,11 @@ def attention(g, x, y):
         "causal": x.Attention(y, y, is_causal=1),
         "added mask": x.Attention(y, y, g.normal(5, 5)),
         "boolean mask": x.Attention(y, y, np.eye(5, dtype=bool) | (g.normal(5, 5) > 0)),
+        "a query without keys": x.Attention(y, y, np.tri(5, k=-1, dtype=bool)),
+        "no key before the query": x.Attention(
+            y, y, np.tri(5, k=1, dtype=bool) & (np.arange(5) > 1)[None], is_causal=1
+        ),
+        "computed mask": x.Attention(y, y, x.part(3, 0, 5).Round().Greater(np.float32(0))),
         "negative scale": (query.MatMul(key.permute(0, 2, 1)) * -3).Softmax().MatMul(value),
         "capped": x.Attention(y, y, softcap=1.5),
     }
@@ -319,7 +335,7 @@ def warping(g, x, y):
         f"{mode}, {padding}, {aligned=}": x.GridSample(
             grid, mode=mode, padding_mode=padding, align_corners=aligned
         )
-        for mode in ("linear", "nearest")
+        for mode in ("linear", "nearest", "cubic")
         for padding in ("zeros", "border", "reflection")
         for aligned in (0, 1)
     } | {

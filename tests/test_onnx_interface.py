@@ -172,6 +172,20 @@ def test_random_noise_has_known_answers(program, device, batch, first):
     assert_close(np.load(program.folder / "a.npy"), expected, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_noise_like_a_constant_is_not_taken_for_the_batch(program, channels):
+    graph = Expressions(6, opset=18)
+    x = graph.z.dense(6, channels, 5, 7)
+    for_batch = graph.call("ConstantOfShape", x.Shape()).RandomUniformLike(low=-1.0, high=1.0)
+    for_one = graph.call("RandomUniformLike", np.zeros((channels, 5, 7)), low=-1.0, high=1.0)
+    path = graph.ending_in(x + for_batch + for_one).save(program.folder)
+    settings = ["--seed", 1, "--count", 2, "--truncate", 0, "--dtype", "float32", "--devices", "cpu"]
+    program("generate", "--model", path, *settings, "-o", "a.npy")
+    noise = sum(philox_noise(1, range(2), stream, (channels, 5, 7)) for stream in (0, 1))
+    expected = graph.evaluate(x, z=0 * graph.latents())[:1] + noise
+    assert_close(np.load(program.folder / "a.npy"), expected, tolerance=1e-5)
+
+
 def test_wide_clip_keeps_small_values(program, device):
     graph = Expressions(6)
     small = (graph.z.dense(6, 8, 5, 7) * 1e-3).conv(8, 8).Clip(-256.0, 256.0)

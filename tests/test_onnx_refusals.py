@@ -41,9 +41,17 @@ REFUSALS = {
         lambda: Graph(6).dense(6, 1, 2, 5, 5).add("Conv", np.ones((1, 1, 3, 1, 1))),
         ["Conv", "0x1x1"],
     ),
-    "cubic sampling": (
-        lambda: Graph(6, batch=1).dense(6, 4, 5, 5).add("GridSample", np.zeros((1, 2, 2, 2)), mode="bicubic"),
-        ["GridSample", "mode", "bicubic"],
+    "sampling mode": (
+        lambda: Graph(6, batch=1).dense(6, 4, 5, 5).add("GridSample", np.zeros((1, 2, 2, 2)), mode="lanczos"),
+        ["GridSample", "mode", "lanczos"],
+    ),
+    "too many batch_dims": (
+        lambda: feature_map().add("GatherND", [[0]], batch_dims=2),
+        ["GatherND", "batch_dims is 2"],
+    ),
+    "unlike batch_dims": (
+        lambda: feature_map().add("GatherND", [[[0], [1]]], batch_dims=2),
+        ["GatherND", "[1, 4, 5, 5]", "[1, 2, 1]"],
     ),
     "patches": (
         lambda: Graph(6, opset=18).dense(6, 4, 5).add("Col2Im", [4, 4], [2, 2]),
@@ -113,6 +121,12 @@ def test_assignment_that_differs_between_images_is_refused(program, tmp_path, in
     x = graph.z.dense(6, 3, 5, 5)
     path = graph.ending_in(x.ScatterND(indices, x.ReduceMax([1], keepdims=0))).save(tmp_path)
     assert "(ScatterND): it mixes the images" in program.fails("inspect", path)
+
+
+def test_computed_indices_that_float32_would_round_are_refused(program, tmp_path):
+    graph = Expressions(2, batch=1)
+    picked = graph.z.part(1, 0, 1).Expand([4097, 4097]).GatherND(graph.z.cast(np.int64))
+    assert "16785409 rows" in program.fails("inspect", graph.ending_in(picked).save(tmp_path))
 
 
 def test_truncated_file(program, tmp_path):

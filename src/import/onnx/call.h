@@ -35,6 +35,7 @@ typedef struct {
     int64_t batch;          /* for which the graph is followed; with 1, no tensor has a batch axis */
     bool batch_is_symbolic; /* then a size in the file that equals `batch` does so by chance */
     bool mixes_images;
+    bool guessed_noise_batch;    /* from a first side that equals `batch` */
     int node_count, noise_count; /* that have been run */
     int class_count;             /* the rows of the smallest table that the label picks from */
     int norm_count, untrained_norm_count;

@@ -120,6 +120,9 @@ static bool follow_graph(fg_import *import, const fg_model_options *options, fg_
     fg_tensor image =
         fg_tracer_failed(tracer) ? (fg_tensor){0} : shape_image(import, fg_symbol_value(import, output));
 
+    if (tracer->builder.status == FG_BAD_INPUT && assumed->any_batch && assumed->noise_has_batch &&
+        import->guessed_noise_batch)
+        return assumed->noise_has_batch = false;
     /* Many files call their batch symbolic, and then have a 1 in their shapes all the same. */
     if (tracer->builder.status == FG_BAD_INPUT && assumed->any_batch && !import->mixes_images)
         return assumed->any_batch = false;
@@ -132,7 +135,7 @@ static bool follow_graph(fg_import *import, const fg_model_options *options, fg_
 
 fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *options, fg_model *model,
                        fg_error *error) {
-    fg_assumptions assumed = {.has_label = true, .any_batch = true};
+    fg_assumptions assumed = {.has_label = true, .any_batch = true, .noise_has_batch = true};
     uint32_t crc = model->source_crc32;
     for (;;) {
         *model = (fg_model){.distribution = FG_DISTRIBUTION_NORMAL};

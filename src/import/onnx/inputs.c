@@ -5,6 +5,7 @@
 /* For a symbolic batch. With more than one image it shows whether a graph mixes them. */
 enum {
     TRIAL_BATCH = 3,
+    OTHER_TRIAL_BATCH = 7,
 };
 
 typedef struct {
@@ -205,7 +206,8 @@ void fg_start_inputs(fg_import *import, const fg_scope *scope, fg_wire graph, co
     assumed->has_label = label != NULL;
     assumed->any_batch &= shape.count > 1 && shape.at[0] == 0;
     import->batch_is_symbolic = assumed->any_batch;
-    import->batch = assumed->any_batch ? TRIAL_BATCH : shape.count > 1 ? FG_MAX(shape.at[0], 1) : 1;
+    int trial_batch = assumed->noise_has_batch ? TRIAL_BATCH : OTHER_TRIAL_BATCH;
+    import->batch = assumed->any_batch ? trial_batch : shape.count > 1 ? FG_MAX(shape.at[0], 1) : 1;
     if (import->batch > FG_MAX_MAP_SIZE)
         fg_tracer_refuse(&import->tracer, "a batch of %lld passes the limit of %d", (long long)import->batch,
                          FG_MAX_MAP_SIZE);

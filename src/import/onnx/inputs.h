@@ -4,10 +4,11 @@
 
 #include "import/onnx/call.h"
 
-/* How the graph is followed. The reader starts with both, and tries again without one that does not hold. */
+/* How the graph is followed. The reader starts with all, and tries again without one that does not hold. */
 typedef struct {
-    bool has_label; /* an input that looks like a label is one */
-    bool any_batch; /* a symbolic batch may be more than 1 */
+    bool has_label;       /* an input that looks like a label is one */
+    bool any_batch;       /* a symbolic batch may be more than 1 */
+    bool noise_has_batch; /* noise whose first side equals the batch that is tried does not do so by chance */
 } fg_assumptions;
 
 /* Gives each needed input its node, describes the inputs in the model, and sets the import's batch. Clears

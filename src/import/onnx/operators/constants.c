@@ -82,6 +82,7 @@ fg_tensor fg_onnx_random(fg_call *call) {
     bool may_hold_batch = call->inputs[0] ? !call->batch.inner : !call->import->batch_is_symbolic;
     if (may_hold_batch && call->import->batch > 1 && shape.count > 0 && shape.at[0] == call->import->batch) {
         call->batch = (fg_batch_axis){0, 1};
+        call->import->guessed_noise_batch = true;
         shape.at[0] = 1;
     }
     if (!fg_tracer_check(tracer, shape))

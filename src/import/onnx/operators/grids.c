@@ -1,11 +1,14 @@
 /* AffineGrid and GridSample, in two dimensions. A grid holds an x and a y for each pixel, from -1 to 1. */
 #include "import/onnx/operators/operators.h"
 
-/* Before opset 20, "linear" was called "bilinear". */
-static const char *const modes[] = {"linear", "nearest", "bilinear", NULL};
+/* Before opset 20, "linear" and "cubic" were called "bilinear" and "bicubic". */
+static const char *const modes[] = {"linear", "nearest", "cubic", "bilinear", "bicubic", NULL};
 enum {
-    NEAREST = 1,
+    NEAREST_TAPS = 1,
+    LINEAR_TAPS = 2,
+    CUBIC_TAPS = 4,
 };
+static const int taps_of_mode[] = {LINEAR_TAPS, NEAREST_TAPS, CUBIC_TAPS, LINEAR_TAPS, CUBIC_TAPS};
 
 static const char *const padding_modes[] = {"zeros", "border", "reflection", NULL};
 enum {
@@ -38,35 +41,43 @@ static fg_tensor clipped(fg_tracer *tracer, fg_tensor x, double last) {
     return fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_CLIP, 0, (float)last}, 1, &x);
 }
 
-/* One coordinate of the grid in pixels. Unless the padding is zeros, it is moved inside the map. */
-static fg_tensor pixel_coordinate(fg_call *call, fg_tensor unit, double side, int padding) {
-    fg_tracer *tracer = call->tracer;
-    if (padding == REFLECTION) { /* a triangle wave that is the identity from -1 to 1 */
-        unit = fg_tensor_with_number(tracer, FG_FUNCTION_SUB, unit, 1);
-        unit = fg_tensor_with_number(tracer, FG_FUNCTION_MOD, unit, 4);
-        unit =
-            fg_tensor_unary(tracer, FG_FUNCTION_ABS, fg_tensor_with_number(tracer, FG_FUNCTION_SUB, unit, 2));
-        unit = fg_tensor_with_number(tracer, FG_FUNCTION_SUB, unit, 1);
-    }
-    double span = fg_call_integer(call, "align_corners", 0) ? side - 1 : side;
-    fg_tensor x = fg_tensor_with_number(tracer, FG_FUNCTION_MUL, unit, span / 2);
-    x = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, x, (side - 1) / 2);
-    return padding == ZEROS ? x : clipped(tracer, x, side - 1);
+/* A triangle wave that is the identity from -half to half. */
+static fg_tensor reflected(fg_tracer *tracer, fg_tensor x, double half) {
+    x = fg_tensor_with_number(tracer, FG_FUNCTION_SUB, x, half);
+    x = fg_tensor_with_number(tracer, FG_FUNCTION_MOD, x, 4 * half);
+    x = fg_tensor_unary(tracer, FG_FUNCTION_ABS, fg_tensor_with_number(tracer, FG_FUNCTION_SUB, x, 2 * half));
+    return fg_tensor_with_number(tracer, FG_FUNCTION_SUB, x, half);
 }
 
-/* Along one axis: the pixels that a sample reads, and their weights, which are 0 for those outside the map.
- */
+typedef struct {
+    double side, span; /* in pixels; the span is the distance from -1 to 1 */
+    int padding, taps;
+} grid_axis;
+
+/* One coordinate of the grid in pixels. The padding moves it inside the map, except that a cubic sample's
+ * neighbours are moved one by one. */
+static fg_tensor pixel_coordinate(fg_tracer *tracer, fg_tensor unit, grid_axis axis) {
+    bool moved = axis.padding != ZEROS && axis.taps != CUBIC_TAPS;
+    if (moved && axis.padding == REFLECTION)
+        unit = reflected(tracer, unit, 1);
+    fg_tensor x = fg_tensor_with_number(tracer, FG_FUNCTION_MUL, unit, axis.span / 2);
+    x = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, x, (axis.side - 1) / 2);
+    return moved ? clipped(tracer, x, axis.side - 1) : x;
+}
+
+/* Along one axis: the pixels that a sample reads, and their weights, which are 0 for a padding of zeros. */
 typedef struct {
     int count;
-    fg_tensor positions[2], weights[2];
+    fg_tensor positions[CUBIC_TAPS], weights[CUBIC_TAPS];
 } neighbours;
 
-static neighbours find_neighbours(fg_tracer *tracer, fg_tensor x, double side, bool nearest) {
-    neighbours found = {.count = nearest ? 1 : 2};
+static neighbours find_neighbours(fg_tracer *tracer, fg_tensor x, grid_axis axis) {
+    bool nearest = axis.taps == NEAREST_TAPS;
+    neighbours found = {.count = axis.taps};
     fg_tensor first = fg_tensor_unary(tracer, nearest ? FG_FUNCTION_ROUND : FG_FUNCTION_FLOOR, x);
     for (int i = 0; i < found.count; i++) {
         fg_tensor position = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, first, i);
-        found.positions[i] = clipped(tracer, position, side - 1);
+        found.positions[i] = clipped(tracer, position, axis.side - 1);
         found.weights[i] = fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, position, found.positions[i]);
         if (nearest)
             continue;
@@ -78,10 +89,45 @@ static neighbours find_neighbours(fg_tracer *tracer, fg_tensor x, double side, b
     return found;
 }
 
+/* Keys' kernel with a = -0.75, for a sample that lies `fraction` of a pixel after its second neighbour. */
+static fg_tensor cubic_weight(fg_tracer *tracer, fg_tensor fraction, int neighbour) {
+    static const double polynomials[CUBIC_TAPS][4] = {
+        {-0.75, 1.5, -0.75, 0}, {1.25, -2.25, 0, 1}, {-1.25, 1.5, 0.75, 0}, {0.75, -0.75, 0, 0}};
+    const double *coefficients = polynomials[neighbour];
+    fg_tensor weight = fg_tensor_number(tracer, FG_NUMBERS_REAL, coefficients[0]);
+    for (size_t i = 1; i < FG_LENGTH(polynomials[0]); i++)
+        weight = fg_tensor_with_number(tracer, FG_FUNCTION_ADD,
+                                       fg_tensor_binary(tracer, FG_FUNCTION_MUL, fraction, weight),
+                                       coefficients[i]);
+    return weight;
+}
+
+static neighbours find_cubic_neighbours(fg_tracer *tracer, fg_tensor x, grid_axis axis) {
+    neighbours found = {.count = CUBIC_TAPS};
+    double centre = (axis.side - 1) / 2;
+    fg_tensor second = fg_tensor_unary(tracer, FG_FUNCTION_FLOOR, x);
+    fg_tensor fraction = fg_tensor_binary(tracer, FG_FUNCTION_SUB, x, second);
+    for (int i = 0; i < found.count; i++) {
+        fg_tensor position = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, second, i - 1);
+        if (axis.padding == REFLECTION && axis.span > 0) {
+            position = fg_tensor_with_number(tracer, FG_FUNCTION_SUB, position, centre);
+            position = fg_tensor_with_number(tracer, FG_FUNCTION_ADD,
+                                             reflected(tracer, position, axis.span / 2), centre);
+        }
+        found.positions[i] = clipped(tracer, position, axis.side - 1);
+        found.weights[i] = cubic_weight(tracer, fraction, i);
+        if (axis.padding == ZEROS)
+            found.weights[i] =
+                fg_tensor_binary(tracer, FG_FUNCTION_MUL, found.weights[i],
+                                 fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, position, found.positions[i]));
+    }
+    return found;
+}
+
 fg_tensor fg_onnx_grid_sample(fg_call *call) {
     fg_tracer *tracer = call->tracer;
     fg_tensor x = fg_call_input(call, 0), grid = fg_call_input(call, 1);
-    bool nearest = fg_call_choice(call, "mode", modes) == NEAREST;
+    int taps = taps_of_mode[fg_call_choice(call, "mode", modes)];
     int padding = fg_call_choice(call, "padding_mode", padding_modes);
     const fg_list in = x.shape;
     if (in.count != 4 || grid.shape.count != 4 || grid.shape.at[0] != in.at[0] || grid.shape.at[3] != 2 ||
@@ -92,8 +138,10 @@ fg_tensor fg_onnx_grid_sample(fg_call *call) {
     neighbours along[2]; /* x, then y */
     for (int i = 0; i < 2; i++) {
         double side = (double)in.at[3 - i];
-        fg_tensor unit = fg_tensor_slice(tracer, grid, 3, i, 1, 1);
-        along[i] = find_neighbours(tracer, pixel_coordinate(call, unit, side, padding), side, nearest);
+        grid_axis axis = {side, fg_call_integer(call, "align_corners", 0) ? side - 1 : side, padding, taps};
+        fg_tensor at = pixel_coordinate(tracer, fg_tensor_slice(tracer, grid, 3, i, 1, 1), axis);
+        along[i] =
+            taps == CUBIC_TAPS ? find_cubic_neighbours(tracer, at, axis) : find_neighbours(tracer, at, axis);
     }
     fg_tensor pixels = fg_tensor_reshape(tracer, fg_tensor_transpose(tracer, x, (fg_list){4, {0, 2, 3, 1}}),
                                          (fg_list){2, {in.at[0] * in.at[2] * in.at[3], in.at[1]}});

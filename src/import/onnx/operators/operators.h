@@ -39,10 +39,12 @@ fg_operator_function fg_onnx_identity, fg_onnx_dropout, fg_onnx_reshape, fg_onnx
     fg_onnx_unsqueeze, fg_onnx_transpose, fg_onnx_expand, fg_onnx_tile, fg_onnx_depth_to_space,
     fg_onnx_space_to_depth;
 
+/* slices.c */
+fg_operator_function fg_onnx_slice, fg_onnx_split, fg_onnx_concat, fg_onnx_sequence, fg_onnx_sequence_at;
+
 /* indexing.c */
-fg_operator_function fg_onnx_slice, fg_onnx_split, fg_onnx_concat, fg_onnx_gather, fg_onnx_gather_elements,
-    fg_onnx_gather_nd, fg_onnx_scatter_elements, fg_onnx_scatter_nd, fg_onnx_one_hot, fg_onnx_sequence,
-    fg_onnx_sequence_at;
+fg_operator_function fg_onnx_gather, fg_onnx_gather_elements, fg_onnx_gather_nd, fg_onnx_scatter_elements,
+    fg_onnx_scatter_nd, fg_onnx_one_hot;
 
 /* Notes that indices pick from `rows` rows. If they come from the label, the model has no more classes. */
 void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows);

@@ -249,13 +249,48 @@ static fg_traced with_heads(fg_call *call, int index, int64_t heads) {
     return value;
 }
 
-/* What a mask adds to the scores: nothing where it is true, and minus infinity elsewhere. */
-static fg_traced mask_scores(fg_call *call, fg_traced scores, fg_traced mask) {
-    fg_tensor choices[3] = {mask.tensor, fg_tensor_number(call->tracer, FG_NUMBERS_REAL, 0),
-                            fg_tensor_number(call->tracer, FG_NUMBERS_REAL, -INFINITY)};
+static fg_tensor where(fg_tracer *tracer, fg_tensor condition, fg_tensor chosen, double otherwise) {
+    fg_tensor operands[3] = {condition, chosen, fg_tensor_number(tracer, FG_NUMBERS_REAL, otherwise)};
+    return fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, operands);
+}
+
+/* What the given mask and the causal one add to the scores. A boolean one adds minus infinity where it is
+ * false. */
+static fg_traced added_mask(fg_call *call, int64_t queries, int64_t keys) {
+    fg_tracer *tracer = call->tracer;
+    fg_tensor zero = fg_tensor_number(tracer, FG_NUMBERS_REAL, 0);
+    fg_traced mask = call->inputs[3] ? *call->inputs[3] : (fg_traced){.tensor = zero};
     if (mask.tensor.numbers == FG_NUMBERS_BOOLEAN)
-        mask.tensor = fg_tensor_apply(call->tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, choices);
-    return combine(call, FG_FUNCTION_ADD, scores, mask);
+        mask.tensor = where(tracer, mask.tensor, zero, -INFINITY);
+    if (!fg_call_integer(call, "is_causal", 0))
+        return mask;
+    fg_tensor rows = fg_tensor_reshape(tracer, fg_tensor_range(tracer, queries), (fg_list){2, {queries, 1}});
+    fg_tensor earlier = fg_tensor_binary(tracer, FG_FUNCTION_LESS_EQUAL, fg_tensor_range(tracer, keys), rows);
+    return combine(call, FG_FUNCTION_ADD, mask,
+                   (fg_traced){.tensor = where(tracer, earlier, zero, -INFINITY)});
+}
+
+static fg_traced attend(fg_call *call, fg_traced scores, fg_traced value) {
+    scores.tensor = fg_tensor_softmax(call->tracer, scores.tensor, scores.tensor.shape.count - 1);
+    return multiply(call, scores, value);
+}
+
+/* A query whose keys are all masked gives zeros. */
+static fg_traced attend_with_mask(fg_call *call, fg_traced scores, fg_traced value) {
+    fg_tracer *tracer = call->tracer;
+    fg_traced mask = added_mask(call, scores.tensor.shape.at[2], scores.tensor.shape.at[3]), has_keys = mask;
+    fg_tensor largest =
+        fg_tensor_reduce(tracer, FG_FUNCTION_MAX, mask.tensor, 1u << FG_MAX(mask.tensor.shape.count - 1, 0));
+    has_keys.tensor = fg_tensor_binary(tracer, FG_FUNCTION_LESS,
+                                       fg_tensor_number(tracer, FG_NUMBERS_REAL, -INFINITY), largest);
+    if (fg_tensor_is_constant(tracer, &has_keys.tensor)) {
+        fg_tensor all = fg_tensor_reduce(tracer, FG_FUNCTION_MIN, has_keys.tensor, ~0u);
+        if (fg_tracer_failed(tracer) || fg_tensor_at(tracer, &all, 0) != 0)
+            return attend(call, combine(call, FG_FUNCTION_ADD, scores, mask), value);
+    }
+    mask.tensor = where(tracer, has_keys.tensor, mask.tensor, 0);
+    fg_traced result = attend(call, combine(call, FG_FUNCTION_ADD, scores, mask), value);
+    return combine(call, FG_FUNCTION_MUL, result, has_keys);
 }
 
 fg_tensor fg_onnx_attention(fg_call *call) {
@@ -275,20 +310,8 @@ fg_tensor fg_onnx_attention(fg_call *call) {
         scores.tensor = fg_tensor_unary(tracer, FG_FUNCTION_TANH, scaled(call, scores, 1 / cap).tensor);
         scores = scaled(call, scores, cap);
     }
-    if (call->inputs[3])
-        scores = mask_scores(call, scores, *call->inputs[3]);
-    if (fg_call_integer(call, "is_causal", 0)) {
-        int64_t queries = query.tensor.shape.at[2];
-        fg_tensor rows =
-            fg_tensor_reshape(tracer, fg_tensor_range(tracer, queries), (fg_list){2, {queries, 1}});
-        fg_traced earlier = {.tensor =
-                                 fg_tensor_binary(tracer, FG_FUNCTION_LESS_EQUAL,
-                                                  fg_tensor_range(tracer, key.tensor.shape.at[2]), rows)};
-        earlier.tensor.numbers = FG_NUMBERS_BOOLEAN;
-        scores = mask_scores(call, scores, earlier);
-    }
-    scores.tensor = fg_tensor_softmax(tracer, scores.tensor, scores.tensor.shape.count - 1);
-    fg_traced result = multiply(call, scores, value);
+    bool masked = call->inputs[3] || fg_call_integer(call, "is_causal", 0);
+    fg_traced result = masked ? attend_with_mask(call, scores, value) : attend(call, scores, value);
     if (fg_call_input(call, 0).shape.count == 4 || result.tensor.shape.count != 4)
         return result.tensor;
     fg_list shape = result.tensor.shape;
