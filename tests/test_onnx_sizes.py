@@ -48,6 +48,13 @@ def test_image_of_2048_by_2048(program, device):
     assert_close(generate(program, path, latents, device=device), runtime_output(path, z=latents))
 
 
+def test_table_with_more_rows_than_float32_counts(program):
+    graph = Expressions(6, batch=1)
+    table = graph.call("Expand", graph.normal(1, 1), [2**24 + 1, 1])
+    x = graph.z + table.Gather(graph.z.part(1, 0, 1).cast(np.int64).Gather(np.int64(0), axis=1))
+    check(program, graph.ending_in(x.Reshape([1, 1, 2, 3])))
+
+
 def test_memory_does_not_grow_with_depth(program):
     peaks = []
     for depth in (2, 40):

@@ -107,9 +107,6 @@ static fg_tensor take_computed_indices(fg_tracer *tracer, fg_tensor tensor, int 
     if (fg_tensor_size(&tensor) == 0)
         return fg_tracer_refuse(tracer, "it picks from the empty shape %s",
                                 fg_list_format(tensor.shape).text);
-    if (rows.shape.at[0] > FG_MAX_EXACT_INTEGER)
-        return fg_tracer_refuse(tracer, "computed indices pick from %lld rows, which passes the limit of %d",
-                                (long long)rows.shape.at[0], FG_MAX_EXACT_INTEGER);
     fg_node node = fg_node_of(FG_OP_EMBEDDING,
                               (fg_shape){1, (int)shape.at[0], (int)fg_list_product(shape, 1, shape.count)});
     node.length = (int)rows.shape.at[0];

@@ -87,6 +87,10 @@ static fg_tensor flat_indices(fg_call *call, fg_tensor *rows, fg_tensor indices)
         return FG_REFUSE(call, "indices of shape %s do not fit shape %s", fg_list_format(indices.shape).text,
                          fg_list_format(shape).text);
     int depth = (int)indices.shape.at[last];
+    int64_t count = fg_list_product(shape, 0, depth);
+    if (depth > 1 && count > FG_MAX_EXACT_INTEGER && !fg_tensor_is_constant(tracer, &indices))
+        return FG_REFUSE(call, "computed indices pick from %lld rows, which passes the limit of %d",
+                         (long long)count, FG_MAX_EXACT_INTEGER);
     fg_call_spares_batch(call, (1u << depth) - 1);
     for (int axis = 0; axis < depth; axis++) {
         fg_tensor part = fg_tensor_slice(tracer, indices, last, axis, 1, 1);
