@@ -120,6 +120,7 @@ static bool follow_graph(fg_import *import, const fg_model_options *options, fg_
     fg_tensor image =
         fg_tracer_failed(tracer) ? (fg_tensor){0} : shape_image(import, fg_symbol_value(import, output));
 
+    /* Noise of three channels looks like a batch of three, so another batch is tried. */
     if (tracer->builder.status == FG_BAD_INPUT && assumed->any_batch && assumed->noise_has_batch &&
         import->guessed_noise_batch)
         return assumed->noise_has_batch = false;

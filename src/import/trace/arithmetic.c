@@ -192,6 +192,11 @@ fg_tensor fg_tensor_with_number(fg_tracer *tracer, fg_function_kind kind, fg_ten
     return fg_tensor_binary(tracer, kind, x, fg_tensor_number(tracer, x.numbers, y));
 }
 
+fg_tensor fg_tensor_where(fg_tracer *tracer, fg_tensor condition, fg_tensor chosen, double otherwise) {
+    fg_tensor operands[3] = {condition, chosen, fg_tensor_number(tracer, chosen.numbers, otherwise)};
+    return fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, operands);
+}
+
 fg_tensor fg_tensor_reduce(fg_tracer *tracer, fg_function_kind kind, fg_tensor tensor, unsigned axes) {
     fg_tensor sum;
     if (kind == FG_FUNCTION_ADD && fg_tensor_sum_modulated(tracer, &tensor, axes, &sum))

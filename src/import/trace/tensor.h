@@ -135,6 +135,7 @@ fg_tensor fg_tensor_apply(fg_tracer *tracer, fg_function function, int count, co
 fg_tensor fg_tensor_unary(fg_tracer *tracer, fg_function_kind kind, fg_tensor x);
 fg_tensor fg_tensor_binary(fg_tracer *tracer, fg_function_kind kind, fg_tensor x, fg_tensor y);
 fg_tensor fg_tensor_with_number(fg_tracer *tracer, fg_function_kind kind, fg_tensor x, double y);
+fg_tensor fg_tensor_where(fg_tracer *tracer, fg_tensor condition, fg_tensor chosen, double otherwise);
 
 /* `axes` has a bit for each axis, which keeps a size of 1. `kind` is ADD, MUL, MAX or MIN. */
 fg_tensor fg_tensor_reduce(fg_tracer *tracer, fg_function_kind kind, fg_tensor tensor, unsigned axes);

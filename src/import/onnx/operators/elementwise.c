@@ -111,6 +111,5 @@ fg_tensor fg_onnx_trilu(fg_call *call) {
     fg_tensor kept = fg_tensor_binary(
         tracer, fg_call_integer(call, "upper", 1) ? FG_FUNCTION_GREATER_EQUAL : FG_FUNCTION_LESS_EQUAL,
         fg_tensor_range(tracer, x.shape.at[rank - 1]), diagonal);
-    return fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3,
-                           (fg_tensor[]){kept, x, fg_tensor_number(tracer, x.numbers, 0)});
+    return fg_tensor_where(tracer, kept, x, 0);
 }

@@ -108,8 +108,7 @@ static fg_tensor flat_indices(fg_call *call, fg_tensor *rows, fg_tensor indices)
     return fg_tensor_reshape(tracer, flat, fg_list_remove(indices.shape, last));
 }
 
-/* On the first `shared` axes of GatherND, an element keeps its own position. Puts those before its indices.
- */
+/* On the first `shared` axes of GatherND, an element keeps its own position. Puts those first. */
 static fg_tensor with_own_positions(fg_call *call, fg_list data_shape, fg_tensor indices, int shared) {
     fg_tracer *tracer = call->tracer;
     fg_list column = indices.shape;
@@ -237,10 +236,9 @@ fg_tensor fg_onnx_one_hot(fg_call *call) {
         indices = fg_tensor_unary(tracer, FG_FUNCTION_TRUNCATE, indices);
     fg_tensor choices = fg_tensor_reshape(tracer, fg_tensor_range(tracer, along.at[0]), along);
     fg_tensor from_end = fg_tensor_with_number(tracer, FG_FUNCTION_SUB, choices, (double)along.at[0]);
-    fg_tensor operands[3] = {fg_tensor_binary(tracer, FG_FUNCTION_OR,
-                                              fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, indices, choices),
-                                              fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, indices, from_end)),
-                             fg_tensor_number(tracer, values.numbers, fg_tensor_at(tracer, &values, 1)),
-                             fg_tensor_number(tracer, values.numbers, fg_tensor_at(tracer, &values, 0))};
-    return fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, operands);
+    fg_tensor is_hot = fg_tensor_binary(tracer, FG_FUNCTION_OR,
+                                        fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, indices, choices),
+                                        fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, indices, from_end));
+    fg_tensor hot = fg_tensor_number(tracer, values.numbers, fg_tensor_at(tracer, &values, 1));
+    return fg_tensor_where(tracer, is_hot, hot, fg_tensor_at(tracer, &values, 0));
 }

@@ -249,11 +249,6 @@ static fg_traced with_heads(fg_call *call, int index, int64_t heads) {
     return value;
 }
 
-static fg_tensor where(fg_tracer *tracer, fg_tensor condition, fg_tensor chosen, double otherwise) {
-    fg_tensor operands[3] = {condition, chosen, fg_tensor_number(tracer, FG_NUMBERS_REAL, otherwise)};
-    return fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, operands);
-}
-
 /* What the given mask and the causal one add to the scores. A boolean one adds minus infinity where it is
  * false. */
 static fg_traced added_mask(fg_call *call, int64_t queries, int64_t keys) {
@@ -261,13 +256,13 @@ static fg_traced added_mask(fg_call *call, int64_t queries, int64_t keys) {
     fg_tensor zero = fg_tensor_number(tracer, FG_NUMBERS_REAL, 0);
     fg_traced mask = call->inputs[3] ? *call->inputs[3] : (fg_traced){.tensor = zero};
     if (mask.tensor.numbers == FG_NUMBERS_BOOLEAN)
-        mask.tensor = where(tracer, mask.tensor, zero, -INFINITY);
+        mask.tensor = fg_tensor_where(tracer, mask.tensor, zero, -INFINITY);
     if (!fg_call_integer(call, "is_causal", 0))
         return mask;
     fg_tensor rows = fg_tensor_reshape(tracer, fg_tensor_range(tracer, queries), (fg_list){2, {queries, 1}});
     fg_tensor earlier = fg_tensor_binary(tracer, FG_FUNCTION_LESS_EQUAL, fg_tensor_range(tracer, keys), rows);
     return combine(call, FG_FUNCTION_ADD, mask,
-                   (fg_traced){.tensor = where(tracer, earlier, zero, -INFINITY)});
+                   (fg_traced){.tensor = fg_tensor_where(tracer, earlier, zero, -INFINITY)});
 }
 
 static fg_traced attend(fg_call *call, fg_traced scores, fg_traced value) {
@@ -288,7 +283,7 @@ static fg_traced attend_with_mask(fg_call *call, fg_traced scores, fg_traced val
         if (fg_tracer_failed(tracer) || fg_tensor_at(tracer, &all, 0) != 0)
             return attend(call, combine(call, FG_FUNCTION_ADD, scores, mask), value);
     }
-    mask.tensor = where(tracer, has_keys.tensor, mask.tensor, 0);
+    mask.tensor = fg_tensor_where(tracer, has_keys.tensor, mask.tensor, 0);
     fg_traced result = attend(call, combine(call, FG_FUNCTION_ADD, scores, mask), value);
     return combine(call, FG_FUNCTION_MUL, result, has_keys);
 }

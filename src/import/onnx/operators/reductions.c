@@ -62,10 +62,9 @@ fg_tensor fg_onnx_extreme_position(fg_call *call) {
         return x;
     bool last = fg_call_integer(call, "select_last_index", 0);
     fg_tensor extreme = reduce(call, (fg_reduction)call->entry->variant, x, 1u << axis);
-    fg_tensor choices[3] = {
-        fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, x, extreme), fg_tensor_positions(tracer, x.shape, axis),
-        fg_tensor_number(tracer, FG_NUMBERS_INTEGER, last ? 0 : (double)x.shape.at[axis] - 1)};
-    x = fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, choices);
+    fg_tensor is_extreme = fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, x, extreme);
+    x = fg_tensor_where(tracer, is_extreme, fg_tensor_positions(tracer, x.shape, axis),
+                        last ? 0 : (double)x.shape.at[axis] - 1);
     return drop_unless_kept(call, reduce(call, last ? FG_REDUCE_MAX : FG_REDUCE_MIN, x, 1u << axis),
                             1u << axis);
 }
