@@ -39,11 +39,13 @@ static void log_event(const char *kind, const char *subject) {
     close(descriptor);
 }
 
+/* The log names a file by its inode. The file is kept open, so that no later one gets that number. */
 static int log_flush(int descriptor) {
     struct stat file;
-    if (fstat(descriptor, &file) != 0)
+    char inode[32], self[32];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", descriptor);
+    if (fstat(descriptor, &file) != 0 || (getenv("EVENT_LOG") && openat(AT_FDCWD, self, O_PATH) < 0))
         return -1;
-    char inode[32];
     snprintf(inode, sizeof inode, "%lu", (unsigned long)file.st_ino);
     log_event("flush", inode);
     return 0;

@@ -212,6 +212,7 @@ def test_manifests_are_always_flushed_and_shards_on_request(program, tmp_path, r
     assert flushed_before_named(log, "a.tar.manifest.json")[0]
     assert flushed_before_named(log, "a-4.tar") == (False, False)
     shutil.rmtree(tmp_path / "out")
+    log.unlink()
     program(*run, "--flush", env=disk)
     for name in ["a.tar.manifest.json", "a-0.tar", "a-4.npy", "a-4"]:
         assert flushed_before_named(log, name)[0]
