@@ -54,7 +54,7 @@ struct Matrix {
             const float value =
                 __ldg(data + (real ? (summed + i) * summed_stride + other * other_stride : 0));
             values[i] = real ? factor * value : 0;
-            in_range &= fabsf(values[i]) <= activation_limit(FG_SCHEME_HALF);
+            in_range &= fabsf(values[i]) <= activation_limit(FG_SCHEME_SPLIT);
         }
         return round_pair(FG_SCHEME_SPLIT, false, values[0], values[1]);
     }
@@ -85,38 +85,50 @@ struct Softmax {
         return k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2;
     }
 
-    // Turns scores into weights, of which the first `keys` are real. The sums shrink whenever a query finds a
-    // larger score.
+    // The sums shrink by as much as the largest score rises.
+    template <int Size>
+    __device__ __forceinline__ void find_largest(const float (&scores)[Size]) {
+        UNROLLED_FOR (int row = 0; row < 2; row++) {
+            float peak = largest[row];
+            UNROLLED_FOR (int k = 0; k < Size / 2; k++)
+                peak = fmaxf(peak, scores[place(row, k)]);
+            peak = fmaxf(peak, __shfl_xor_sync(whole_warp, peak, 1));
+            peak = fmaxf(peak, __shfl_xor_sync(whole_warp, peak, 2));
+            const float shrink = ptx::exp2_quick(largest[row] - peak);
+            largest[row] = peak;
+            shares[row] *= shrink;
+            UNROLLED_FOR (int k = 0; k < Count / 2; k++)
+                sums[place(row, k)] *= shrink;
+        }
+    }
+
+    // Turns scores into weights, of which the first `keys` are real. A weight may be above 1, so the largest
+    // score is sought only at the start, and again where weights would outgrow float16.
     template <int Planes, int Tiles, template <int> typename Weights>
-    __device__ __forceinline__ void take(float (&scores)[8 * Tiles], int keys,
+    __device__ __forceinline__ void take(float (&scores)[8 * Tiles], int keys, bool are_first,
                                          Weights<Planes> (&weights)[Tiles]) {
+        constexpr float weight_limit = 1 << 14;
         if (keys < 16 * Tiles)
             UNROLLED_FOR (int i = 0; i < 8 * Tiles; i++)
                 if (column(i / 2) >= keys)
                     scores[place(i % 2, i / 2)] = -INFINITY;
-        float peaks[2];
-        UNROLLED_FOR (int row = 0; row < 2; row++) {
-            peaks[row] = largest[row];
-            UNROLLED_FOR (int k = 0; k < 4 * Tiles; k++)
-                peaks[row] = fmaxf(peaks[row], scores[place(row, k)]);
-            peaks[row] = fmaxf(peaks[row], __shfl_xor_sync(whole_warp, peaks[row], 1));
-            peaks[row] = fmaxf(peaks[row], __shfl_xor_sync(whole_warp, peaks[row], 2));
-        }
-        if (__any_sync(whole_warp, peaks[0] > largest[0] || peaks[1] > largest[1]))
-            UNROLLED_FOR (int row = 0; row < 2; row++) {
-                const float shrink = ptx::exp2_quick(largest[row] - peaks[row]);
-                largest[row] = peaks[row];
-                shares[row] *= shrink;
-                UNROLLED_FOR (int k = 0; k < Count / 2; k++)
-                    sums[place(row, k)] *= shrink;
+        float added[2];
+        bool seeks = are_first;
+#pragma unroll 1
+        do {
+            if (seeks)
+                find_largest(scores);
+            UNROLLED_FOR (int i = 0; i < 4 * Tiles; i++) {
+                const float first = ptx::exp2_quick(scores[2 * i] - largest[i % 2]),
+                            second = ptx::exp2_quick(scores[2 * i + 1] - largest[i % 2]);
+                added[i % 2] = i < 2 ? first + second : added[i % 2] + (first + second);
+                weights[i / 4].set(
+                    i % 4, round_pair(Planes > 1 ? FG_SCHEME_SPLIT : FG_SCHEME_HALF, false, first, second));
             }
-        UNROLLED_FOR (int i = 0; i < 4 * Tiles; i++) {
-            const float first = ptx::exp2_quick(scores[2 * i] - largest[i % 2]),
-                        second = ptx::exp2_quick(scores[2 * i + 1] - largest[i % 2]);
-            shares[i % 2] += first + second;
-            weights[i / 4].set(
-                i % 4, round_pair(Planes > 1 ? FG_SCHEME_SPLIT : FG_SCHEME_HALF, false, first, second));
-        }
+            seeks = !seeks && __any_sync(whole_warp, fmaxf(added[0], added[1]) > weight_limit);
+        } while (seeks);
+        shares[0] += added[0];
+        shares[1] += added[1];
     }
 
     template <fg_map_format Format, typename Problem>

@@ -116,7 +116,7 @@ __global__ __launch_bounds__(warp_count *warp_size) void attention_mma(const GRI
         }
         Tile<Planes> weights[warp_tiles][warp_tiles];
         UNROLLED_FOR (int m = 0; m < warp_tiles; m++)
-            rows[m].take(scores[m], node.length - first_key * tile, weights[m]);
+            rows[m].take(scores[m], node.length - first_key * tile, first_key == 0, weights[m]);
         UNROLLED_FOR (int i = 0; i < warp_tiles * ValueTiles; i++) {
             Tile<Planes> value;
             value.load(values, (first_key + i / ValueTiles) * sizes.columns + first_column + i % ValueTiles);

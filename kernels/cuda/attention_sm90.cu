@@ -3,8 +3,8 @@
 // Layout  A first kernel rounds the keys and values to float16 parts, and stores them in slots of 64 keys as
 //         the tensor cores read them: [matrix][block of columns][slot][plane], and then [depth / 8][key][8]
 //         and [key / 8][column][8]. One copy brings a slot into shared memory.
-// Warps   A warpgroup takes 64 queries and up to 96 columns of the values through all keys, with the queries
-//         and the weights in registers. It waits for its products, and the others compute weights
+// Warps   A warpgroup takes 64 queries and up to 96 columns of the values through all keys, with the weights
+//         in registers. It waits for its products, and the others compute weights
 //         meanwhile. The block's first thread also starts the copies.
 
 #include "cuda/attention.cuh"
@@ -64,25 +64,44 @@ __global__ void round_operands(const __grid_constant__ Problem p) {
     }
 }
 
-// Starts sums = a * b, plus the old sums if `add`. The corrections come first, as the tensor cores truncate.
-template <int Count, int Planes, int Steps>
-__device__ __forceinline__ void multiply(float (&sums)[Count], const Fragment<Planes> (&a)[Steps], uint32_t b,
-                                         int plane_bytes, bool add) {
+// Starts sums = a * b, plus the old sums if `add`. a(plane, step) gives registers or a descriptor. The
+// corrections come first, as the tensor cores truncate.
+template <int Planes, int Steps, int Count, typename Operand>
+__device__ __forceinline__ void multiply(float (&sums)[Count], Operand a, uint32_t b, int plane_bytes,
+                                         bool add) {
     ptx::wgmma_fence();
     UNROLLED_FOR (int product = 2 * Planes - 2; product >= 0; product--)
         UNROLLED_FOR (int k = 0; k < Steps; k++, add = true)
-            ptx::wgmma<false>(sums, a[k].registers[product / 2],
+            ptx::wgmma<false>(sums, a(product / 2, k),
                               ptx::wgmma_unswizzled_operand(b, 2 * Count) +
                                   (product % 2 * plane_bytes + k * 2 * Count * step_bytes) / 16,
                               add);
     ptx::wgmma_commit();
 }
 
+// Leaves a warpgroup's queries in shared memory as [plane][depth / 8][query][8].
+template <int Planes, int Depth>
+__device__ __forceinline__ void stage_queries(Matrix from, int first_query, uint32_t *to) {
+    const int row = threadIdx.x % warpgroup_size / warp_size * 16 + threadIdx.x % warp_size / 4;
+    UNROLLED_FOR (int i = 0; i < 2 * Depth / vector; i++) {
+        const Parts parts = from.pair(i / 2 * vector + threadIdx.x % 4 * 2,
+                                      first_query + i % 2 * 8 + threadIdx.x % warp_size / 4);
+        const int at = (i / 2 * group_queries + row + i % 2 * 8) * 4 + threadIdx.x % 4;
+        to[at] = parts.high;
+        if (Planes > 1)
+            to[at + group_queries * Depth / 2] = parts.correction;
+    }
+    from.flag_if_out_of_range();
+    ptx::fence_async();
+    __syncthreads();
+}
+
 template <int Planes, int Depth, int Columns>
 __global__ __launch_bounds__(groups_for(Planes) * warpgroup_size,
                              3 - Planes) void attention_sm90(const __grid_constant__ Problem p) {
     constexpr int key_bytes = Depth * slot_keys * 2, plane_bytes = key_bytes + Columns * slot_keys * 2,
-                  slot_bytes = Planes * plane_bytes, queries = groups_for(Planes) * group_queries;
+                  slot_bytes = Planes * plane_bytes, query_bytes = group_queries * Depth * 2,
+                  queries = groups_for(Planes) * group_queries;
     extern __shared__ __align__(128) uint8_t memory[];
     __shared__ __align__(16) uint8_t barriers[stage_count * slot_barrier_bytes];
     const fg_node &node = p.call.node;
@@ -112,16 +131,18 @@ __global__ __launch_bounds__(groups_for(Planes) * warpgroup_size,
     for (int slot = 0; slot < slots_ahead; slot++)
         load(slot);
 
-    Matrix from(p.call, FG_OPERAND_A, matrix, p.flags);
-    Fragment<Planes> query[Depth / step];
-    UNROLLED_FOR (int i = 0; i < 4 * Depth / step; i++)
-        query[i / 4].set(i % 4, from.pair(i / 2 * vector + threadIdx.x % 4 * 2,
-                                          first_query + i % 2 * 8 + threadIdx.x % warp_size / 4));
-    from.flag_if_out_of_range();
+    uint8_t *const staged =
+        memory + stage_count * slot_bytes + warp_index() / warpgroup_warps * Planes * query_bytes;
+    stage_queries<Planes, Depth>(Matrix(p.call, FG_OPERAND_A, matrix, p.flags), first_query,
+                                 reinterpret_cast<uint32_t *>(staged));
+    auto query = [&](int plane, int k) {
+        return ptx::wgmma_unswizzled_operand(ptx::shared_address(staged), group_queries) +
+               (plane * query_bytes + k * group_queries * step_bytes) / 16;
+    };
     Softmax<Columns / 2> rows;
     float scores[slot_keys / 2];
     ring_at_slot(0).await();
-    multiply(scores, query, ring_at_slot(0).slot(), plane_bytes, false);
+    multiply<Planes, Depth / step>(scores, query, ring_at_slot(0).slot(), plane_bytes, false);
     ptx::wgmma_wait<0>();
 #pragma unroll 1
     for (int slot = 0; slot < p.sizes.slots; slot++) {
@@ -130,13 +151,13 @@ __global__ __launch_bounds__(groups_for(Planes) * warpgroup_size,
         load(slot + slots_ahead);
         __syncwarp();
         ptx::wgmma_pin(scores);
-        rows.take(scores, node.length - slot * slot_keys, weights);
+        rows.take(scores, node.length - slot * slot_keys, slot == 0, weights);
         ptx::wgmma_pin(rows.sums);
         next.await();
-        multiply(rows.sums, weights, ring.slot() + key_bytes, plane_bytes, true);
-        if (Planes == 1) // which frees the weights' registers
-            ptx::wgmma_wait<0>();
-        multiply(scores, query, next.slot(), plane_bytes, false);
+        multiply<Planes, slot_keys / step>(
+            rows.sums, [&](int plane, int k) -> auto & { return weights[k].registers[plane]; },
+            ring.slot() + key_bytes, plane_bytes, true);
+        multiply<Planes, Depth / step>(scores, query, next.slot(), plane_bytes, false);
         ptx::wgmma_wait<0>();
         ptx::wgmma_pin(rows.sums);
         arrive_for_warp(ring.empty());
@@ -155,7 +176,8 @@ template <int Planes>
 cudaError_t run(const Problem &p, cudaStream_t stream) {
     const Sizes &sizes = p.sizes;
     const int parts = p.matrices * sizes.column_blocks,
-              bytes = stage_count * Planes * sizes.plane_vectors() * sizeof(uint4);
+              bytes = Planes * (stage_count * sizes.plane_vectors() * sizeof(uint4) +
+                                groups_for(Planes) * group_queries * sizes.depth * 2);
     auto kernel = sizes.depth == 32 ? kernel_for<Planes, 32>(sizes.columns)
                                     : kernel_for<Planes, FG_ATTENTION_SM90_MAX_DEPTH>(sizes.columns);
     CUDA_TRY(prepare_kernels(bytes, kernel));
