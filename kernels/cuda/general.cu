@@ -6,7 +6,7 @@
 namespace {
 
 constexpr int attention_columns = 4; // that one lane holds
-constexpr int dense_images = 8, dense_warps = item_threads / warp_size, dense_inputs = 256;
+constexpr int dense_images = 8, dense_warps = item_threads / warp_size, dense_inputs = 256, wide_images = 16;
 
 template <typename Value, typename Combine>
 __device__ Value across_warp(Value value, Combine combine) {
@@ -110,15 +110,56 @@ __global__ void attention(const GRID_CONSTANT fg_float_call call, unsigned total
             call.out[item * node.out.channels + column] = sums[c] / shares;
 }
 
-// A block makes 32 outputs of 8 images. Its warps take the inputs in turn, so that a long sum is not one
-// chain of loads, and then each warp adds up one image.
+// Layers with many outputs and short sums, such as those of a conditional batch norm.
+__host__ __device__ bool is_wide(const fg_node &node) {
+    return fg_shape_size(node.in) <= dense_inputs && fg_shape_size(node.out) >= 2 * item_threads;
+}
+
+// A block makes 256 outputs of 16 images, and a thread one output of each.
+__device__ void dense_wide(const fg_float_call &call, int count, float (&inputs)[dense_inputs][wide_images]) {
+    const int input_count = fg_shape_size(call.node.in), output_count = fg_shape_size(call.node.out);
+    const int column_blocks = FG_CEIL_DIV(output_count, item_threads);
+    const int column = blockIdx.x % column_blocks * item_threads + threadIdx.x,
+              first_image = blockIdx.x / column_blocks * wide_images;
+    if (first_image >= count)
+        return;
+    for (int i = threadIdx.x; i < input_count * wide_images; i += item_threads) {
+        const int image = min(first_image + i % wide_images, count - 1);
+        inputs[i / wide_images][i % wide_images] =
+            call.operands[FG_OPERAND_A].data[image * input_count + i / wide_images];
+    }
+    __syncthreads();
+    if (column >= output_count)
+        return;
+    float sums[wide_images] = {};
+#pragma unroll 8
+    for (int input = 0; input < input_count; input++) {
+        const float weight =
+            __ldg(call.operands[FG_OPERAND_B].data + static_cast<size_t>(input) * output_count + column);
+        UNROLLED_FOR (int image = 0; image < wide_images; image++)
+            sums[image] = fmaf(inputs[input][image], weight, sums[image]);
+    }
+    const float *bias = call.operands[FG_OPERAND_BIAS].data;
+    const bool is_linear =
+        fg_node_is_plain(&call.node) && call.node.epilogue.activation.kind == FG_FUNCTION_NONE;
+    UNROLLED_FOR (int i = 0; i < wide_images; i++)
+        if (const int image = first_image + i; image < count)
+            call.out[image * output_count + column] = is_linear
+                                                          ? sums[i] + (bias ? __ldg(bias + column) : 0)
+                                                          : finish_element(call, image, column, sums[i]);
+}
+
+// Otherwise a block makes 32 outputs of 8 images. Its warps take the inputs in turn, so that a long sum is
+// not one chain of loads, and then each warp adds up one image.
 __global__ __launch_bounds__(item_threads, 3) void dense_small(const GRID_CONSTANT fg_small_calls all,
                                                                int count) {
     static_assert(dense_images == dense_warps && dense_inputs == item_threads,
                   "a warp for each image, a thread for each input");
-    __shared__ __align__(16) float inputs[dense_inputs][dense_images];
+    __shared__ __align__(16) float inputs[dense_inputs][dense_images], wide_inputs[dense_inputs][wide_images];
     __shared__ float parts[dense_warps][dense_images][warp_size];
     const fg_float_call &call = all.calls[blockIdx.y];
+    if (is_wide(call.node))
+        return dense_wide(call, count, wide_inputs);
     const int input_count = fg_shape_size(call.node.in), output_count = fg_shape_size(call.node.out);
     const int column_blocks = FG_CEIL_DIV(output_count, warp_size), warp = threadIdx.x / warp_size,
               lane = threadIdx.x % warp_size;
@@ -200,8 +241,14 @@ cudaError_t fg_cuda_general_small(const fg_small_calls *calls, fg_launch launch)
 }
 
 cudaError_t fg_cuda_dense_small(const fg_small_calls *calls, fg_launch launch) {
-    unsigned blocks =
-        FG_CEIL_DIV(largest_output(*calls), warp_size) * FG_CEIL_DIV(launch.count, dense_images);
+    unsigned blocks = 0;
+    for (int i = 0; i < calls->count; i++) {
+        const fg_node &node = calls->calls[i].node;
+        const int outputs = is_wide(node) ? item_threads : warp_size,
+                  images = is_wide(node) ? wide_images : dense_images;
+        blocks =
+            FG_MAX(blocks, FG_CEIL_DIV(fg_shape_size(node.out), outputs) * FG_CEIL_DIV(launch.count, images));
+    }
     return launch_kernel(dense_small, dim3(blocks, calls->count), item_threads, 0, launch.stream, *calls,
                          launch.count);
 }
