@@ -66,7 +66,8 @@ __global__ void epilogue_table(const GRID_CONSTANT fg_table_call call) {
     }
 #pragma unroll
     for (int row = 0; row < FG_ROW_COUNT; row++)
-        call.table[(static_cast<size_t>(image) * FG_ROW_COUNT + row) * pitch + channel] = rows[row];
+        if (row < FG_ROW_RGB || call.rgb_channels > 0)
+            call.table[(static_cast<size_t>(image) * FG_ROW_COUNT + row) * pitch + channel] = rows[row];
 }
 
 } // namespace

@@ -9,6 +9,7 @@
 namespace {
 
 constexpr int thread_count = 128;
+constexpr int rgb_prefetch_pixels = 1 << 19; // somewhat more than a large GPU works on at once
 
 struct Place {
     int image, y, x, channel;
@@ -159,6 +160,9 @@ __global__ __launch_bounds__(thread_count, 5) void rgb(const GRID_CONSTANT fg_ma
         residuals[site] = fg_residual_pixel(own.steps.residual_shift, own.shape.width, y, at.x);
     }
     add_part(0); // these loads are in flight with the residual's
+    UNROLLED_FOR (int site = 0; site < site_count; site++)
+        if (const unsigned ahead = at.image * size + pixels[site] + rgb_prefetch_pixels; ahead < count * size)
+            ptx::prefetch(static_cast<const float4 *>(call.in.data) + ahead);
 
     const bool resizes = call.node.op == FG_OP_RESIZE;
     const int residual_pixels =
