@@ -51,9 +51,32 @@ def residual(g, wide, narrow, height, width, colours=3):
     return x.Relu().conv(narrow, colours).Tanh()
 
 
-def attention(g, heads, queries, keys, depth, columns):
+def decoder(g, channels, height, width, colours=3, kernel=3):
+    """The last layer reads a convolution's own output, and in `residual` its second."""
+    x = g.z.dense(LATENT, 8, height, width).conv(8, channels).Relu()
+    pads = [(kernel - 1) // 2] * 2 + [kernel // 2] * 2
+    return (x.conv(channels, channels, kernel, pads=pads) + x).Relu().conv(channels, colours)
+
+
+def reshaped(g, channels, height, width):
+    """The last layer reads the same values as a map of other sides."""
+    x = g.z.dense(LATENT, 8, height, width).conv(8, channels).Relu()
+    return x.Reshape([0, channels, height // 2, width * 2]).conv(channels, 3)
+
+
+def pooled(g, channels, height, width):
+    """The second pooling has a scaling to make, so it cannot join the convolution before it."""
+    x = g.z.dense(LATENT, 32, height, width)
+    first, second = (x.conv(32, channels, 1).MaxPool(kernel_shape=[2, 2], strides=[2, 2]) for _ in range(2))
+    return (first.conv(channels, 4, 1) + (second * per_channel(g, channels)).conv(channels, 4, 1)).Tanh()
+
+
+def attention(g, heads, queries, keys, depth, columns, rise=0):
+    """With `rise`, the scores of later keys are so much larger that their weights would overflow."""
     sides = [(queries, depth), (keys, depth), (keys, columns)]
     query, key, value = (g.z.dense(LATENT, heads, *side) for side in sides)
+    if rise:
+        query, key = query * 0.2 + 1, key + np.linspace(0, rise / depth**0.5, keys, dtype=np.float32)[:, None]
     weights = (query.MatMul(key.permute(0, 1, 3, 2)) / depth**0.5).Softmax()
     result = weights.MatMul(value)
     return (result.permute(0, 3, 1, 2).conv(columns, 6, 1) if columns > 5 else result).Reshape(
@@ -67,11 +90,25 @@ BLOCKS = [
     (styled, 32, 64, 32, 24),
     (styled, 96, 128, 19, 3, 1),
     (styled, 24, 8, 4, 4, 2),
+    (styled, 128, 192, 15, 16),
     (residual, 64, 32, 17, 31, 1),
     (residual, 32, 64, 8, 16, 4),
     (residual, 64, 96, 4, 4),
     (residual, 32, 32, 16, 8),
     (residual, 40, 160, 9, 33),
+    (residual, 512, 128, 4, 4),
+    (residual, 192, 128, 8, 8, 1),
+    (residual, 128, 256, 7, 11, 4),
+    (residual, 32, 192, 4, 16, 2),
+    (decoder, 64, 31, 23),
+    (decoder, 96, 16, 15, 1),
+    (decoder, 192, 32, 7),
+    (decoder, 128, 16, 8, 3, 2),
+    (decoder, 160, 30, 8, 4),
+    (reshaped, 64, 32, 16),
+    (pooled, 24, 16, 16),
+    (pooled, 160, 47, 23),
+    (attention, 1, 70, 200, 16, 32, 24),
     (attention, 1, 200, 330, 24, 96),
     (attention, 3, 5, 7, 3, 5),
     (attention, 2, 129, 64, 64, 130),
@@ -97,7 +134,8 @@ def test_block_meets_onnx_runtime(program, case):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 @pytest.mark.parametrize(
-    ("family", "kernels"), [("sm90", ["conv_patch_sm90", "attention_sm90"]), ("mma", ["conv_mma"])]
+    ("family", "kernels"),
+    [("sm90", ["conv_patch_sm90", "attention_sm90", "head_sums"]), ("mma", ["conv_mma"])],
 )
 def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
     paths = [tmp_path / f"{name_of(case)}.onnx" for case in BLOCKS]
@@ -106,3 +144,5 @@ def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
     text = run_kernel_test(family, precision, "--models", *paths)
     assert [name for name in [*kernels, "attention_mma", "head_3x3", "fir"] if name not in text] == []
     assert "conv_fp32" not in text
+    assert ("conv_winograd_sm90" in text) == ((family, precision) == ("sm90", "fast"))
+    assert "fell back" not in text  # which would hide a broken kernel

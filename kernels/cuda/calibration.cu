@@ -208,6 +208,34 @@ __global__ void pack_columns(Weights weights, const float *scales, float whole_l
     }
 }
 
+// The grid is that of pack_columns. The sums of taps reach at most three times the largest weight.
+__global__ void pack_winograd(Weights weights, const float *scales, const GRID_CONSTANT fg_packed packed) {
+    static_assert(FG_WINOGRAD_MAX_TAPS << weight_exponent < 65504, "they fit float16");
+    const fg_conv &conv = weights.conv;
+    const fg_columns &columns = packed.columns;
+    const fg_column_block block = fg_column_block_at(&columns, blockIdx.x);
+    const int product_groups = FG_WINOGRAD_STEP / pack_channels * columns.width;
+    const size_t groups = static_cast<size_t>(packed.winograd.block_products) * product_groups;
+    for (size_t i = blockIdx.y * item_threads + threadIdx.x; i < groups; i += gridDim.y * item_threads) {
+        const fg_winograd_product product = fg_winograd_product_at(&columns, i / product_groups);
+        const int first = product.first_channel + i % product_groups / columns.width * pack_channels;
+        const int channel = block.part * columns.width + fg_column_in_place(i % columns.width);
+        const int tap_x =
+            fg_phase_tap(fg_axis_x(&conv), block.run_x, columns.x[block.run_x].first + product.tap_x);
+        float values[pack_channels] = {};
+        for (int y = 0; y < packed.winograd.taps; y++) {
+            const int tap_y = fg_phase_tap(fg_axis_y(&conv), block.run_y, columns.y[block.run_y].first + y);
+            const size_t row = static_cast<size_t>(tap_y * conv.x.kernel + tap_x) * conv.in.channels + first;
+            UNROLLED_FOR (int c = 0; c < pack_channels; c++)
+                if (tap_x >= 0 && channel < conv.out.channels && first + c < conv.in.channels)
+                    values[c] += product.shares[y] * (weights.at(row + c, channel) * scales[channel]);
+        }
+        auto pair = [&](int c) { return round_pair(FG_SCHEME_HALF, true, values[c], values[c + 1]).high; };
+        reinterpret_cast<uint4 *>(packed.winograd_weights)[blockIdx.x * groups + i] = {pair(0), pair(2),
+                                                                                       pair(4), pair(6)};
+    }
+}
+
 // A block for each image. Steps of a large prime spread a sample over the image.
 __global__ void sample(const float *images, fg_sampling sampling) {
     __shared__ float found[scale_threads];
@@ -277,9 +305,11 @@ cudaError_t fg_cuda_pack(const fg_conv *conv, float terms, const float *values, 
         return launch_kernel(pack_taps, item_blocks(groups), item_threads, 0, stream, weights, scratch,
                              *packed);
     const int blocks = packed->columns.block_count;
-    return launch_kernel(pack_columns, dim3(blocks, FG_MIN(item_blocks(groups / blocks), 1024u)),
-                         item_threads, 0, stream, weights, scratch, loss_per_step * terms / step_terms,
-                         *packed);
+    const dim3 grid(blocks, FG_MIN(item_blocks(groups / blocks), 1024u));
+    if (packed->winograd.taps)
+        CUDA_TRY(launch_kernel(pack_winograd, grid, item_threads, 0, stream, weights, scratch, *packed));
+    return launch_kernel(pack_columns, grid, item_threads, 0, stream, weights, scratch,
+                         loss_per_step * terms / step_terms, *packed);
 }
 
 cudaError_t fg_cuda_sample(const float *images, fg_sampling sampling, fg_launch launch) {

@@ -20,6 +20,7 @@ enum {
     FG_PATCH_ROWS = 128,
     FG_PATCH_CHANNELS = 64,
     FG_MAX_PATCH_PIXELS = 256,
+    FG_STRIP_HEIGHT = 4,
 };
 
 /* The channels of a map for the tensor cores, with their padding of zeros. */
@@ -102,12 +103,16 @@ FG_INLINE int fg_phase_tap(fg_axis axis, int phase, int offset) {
 /* How conv_patch_sm90.cu cuts a rectangle of positions into tiles. A tile is `images` x `height` x `width`
  * positions. Its *patch* is the input under them: as many images of `patch_height` x `patch_width` pixels.
  * Row r of the tile's product reads the patch from pixel r / 64 * half_stride + r % 64 / 8 * group_stride + r
- * % 8 on; rows that land on no position of the tile are thrown away. */
+ * % 8 on; rows that land on no position of the tile are thrown away.
+ *
+ * Winograd's tiles are `in_strips` instead: 32 strips of four positions, one above the other. Row r is
+ * position r / 64 + r % 16 / 8 * 2 of strip r % 64 / 16 * 8 + r % 8. */
 typedef struct {
     int images, height, width;
     int patch_height, patch_width;
     int pixel_stride; /* 1 in a patch of [image][y][x], and `images` in one of [y][x][image] */
     int half_stride, group_stride;
+    bool in_strips;
     int first_y, first_x, tiles_y, tiles_x;
 } fg_patch_tiling;
 
@@ -121,8 +126,31 @@ typedef struct {
     int image, y, x;
 } fg_position;
 
+/* Whether rows r, r + 64, r + 8 and r + 72 are a strip, as they also are where the halves take the rows in
+ * turn. */
+FG_INLINE bool fg_tiling_has_strips(const fg_patch_tiling *tiling) {
+    return tiling->in_strips || (tiling->images == 1 && tiling->height * 8 == FG_PATCH_ROWS &&
+                                 tiling->width == 8 && tiling->half_stride == tiling->patch_width);
+}
+
+/* Where the input at a position of the tile lies in its patch. */
+FG_INLINE int fg_patch_pixel(const fg_patch_tiling *tiling, fg_position at) {
+    int line = at.image / tiling->pixel_stride * tiling->patch_height + at.y;
+    return (line * tiling->patch_width + at.x) * tiling->pixel_stride + at.image % tiling->pixel_stride;
+}
+
+FG_INLINE fg_position fg_strip_row(const fg_patch_tiling *tiling, int row) {
+    int strip = row % 64 / 16 * 8 + row % 8, place = strip / tiling->pixel_stride;
+    int line = place / tiling->width * FG_STRIP_HEIGHT + row / 64 + row % 16 / 8 * 2;
+    fg_position at = {line / tiling->height * tiling->pixel_stride + strip % tiling->pixel_stride,
+                      line % tiling->height, place % tiling->width};
+    return at;
+}
+
 /* Within the tile. The image is negative for a row that is thrown away. */
 FG_INLINE fg_position fg_patch_row(const fg_patch_tiling *tiling, int row) {
+    if (tiling->in_strips)
+        return fg_strip_row(tiling, row);
     int pixel = row / 64 * tiling->half_stride + row % 64 / 8 * tiling->group_stride + row % 8;
     int place = pixel / tiling->pixel_stride;
     fg_position at = {place / (tiling->patch_width * tiling->patch_height) * tiling->pixel_stride +

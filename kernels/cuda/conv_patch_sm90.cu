@@ -1,168 +1,13 @@
-// Convolutions and transposed convolutions with the full epilogue on Hopper: wgmma, TMA and one persistent
-// block per multiprocessor.
+// Direct convolutions and transposed convolutions on Hopper, in patch_block.cuh's thread block.
 //
-// GEMM     columns.h's. A consumer warpgroup multiplies one tile of 128 rows by one block of `Columns`
-//          columns, as two products of M = 64, with K = 64 input channels of one tap at a time.
-// Layout   A patch has 64 channels, 128 swizzled bytes, of each pixel, and TMA fills what lies outside the
-//          map with zeros. The swizzle follows the address, so a tap is the same patch from a later pixel on,
-//          and one load serves all taps. Weights are not swizzled: they lie in memory as the tensor cores
-//          read them.
+// Taps     A slot of weights is 64 input channels of one tap. The swizzle follows the address, so a tap's
+//          rows are the same patch from a later pixel on, and one load serves all taps.
+// Weights  They stay in shared memory if all fit.
 // Passes   As in conv_sm90.cu: the scheme's corrections first, the high parts last.
-// Warps    Warpgroup 0 loads: one warp the patches of each consumer, and warp 3 the weights. The consumers
-//          work on different tiles and the same block, so they share the weights. Those stay in shared memory
-//          if all fit.
-// Rings    A slot's `full` barrier is completed by the copy. Its `empty` barrier takes one arrival from each
-//          warp that reads it, once that warp's products on the slot have finished.
-// Turns    Each consumer begins its tile some taps after the one before it, so that one multiplies while
-//          another runs its epilogue.
-// Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh.
 
-#include "cuda/patch_main_loop.cuh"
-#include "cuda/tile_epilogue.cuh"
+#include "cuda/patch_launch.cuh"
 
 namespace {
-
-constexpr int weight_warp = 3;
-constexpr int min_patch_stages = 2, max_patch_stages = 4, max_weight_stages = 2 * max_stages;
-constexpr int min_streamed_bytes = 96 << 10, weights_in_flight = 3;
-
-// Narrow blocks leave registers for more consumers, and need them: their epilogues take most of their time. A
-// fourth takes the warp that streams weights.
-__host__ __device__ constexpr int consumers_for(int columns, bool streams) {
-    return columns > 64 ? 2 : columns > 32 || streams ? 3 : 4;
-}
-
-// Each consumer has a slot for its tile's part of the epilogue's table. The slots end where the barriers
-// begin.
-__host__ __device__ constexpr int table_bytes(int columns) {
-    return FG_ROW_COUNT * columns * sizeof(float);
-}
-
-__host__ __device__ constexpr int tables_offset(int columns) {
-    return barriers_offset - consumers_for(columns, false) * table_bytes(columns);
-}
-
-enum class Ending {
-    general, // finish_sums
-    tile,    // TileEpilogue
-    merged,  // the same, for four phases
-};
-
-static_assert(FG_PATCH_ROWS == 2 * 64, "a tile is two products");
-static_assert(FG_PATCH_CHANNELS == chunk_channels, "the weights are packed for this order of the sums");
-static_assert(consumers_for(32, true) <= weight_warp && consumers_for(32, false) <= warpgroup_warps,
-              "each consumer has a loading warp");
-static_assert(max_patch_stages < max_stages &&
-                  (consumers_for(32, false) + 2) * ring_barrier_bytes <= shared_bytes - barriers_offset,
-              "each ring has barriers");
-static_assert(consumers_for(32, true) * min_patch_stages * FG_MAX_PATCH_PIXELS * column_bytes +
-                      3 * 64 * column_bytes <=
-                  tables_offset(64),
-              "the largest patches leave room for weights");
-
-// Divides a number below 2^31 by a multiplication.
-struct Divisor {
-    uint32_t multiplier, shift;
-
-    static Divisor of(uint32_t divisor) {
-        uint32_t shift = 31;
-        while (uint64_t{1} << (shift - 31) < divisor)
-            shift++;
-        return {static_cast<uint32_t>(FG_CEIL_DIV(uint64_t{1} << shift, divisor)), shift};
-    }
-
-    __device__ friend uint32_t operator/(uint32_t number, Divisor by) {
-        return static_cast<uint32_t>(uint64_t{number} * by.multiplier >> by.shift);
-    }
-};
-
-struct Problem {
-    CUtensorMap in, table;
-    fg_tensor_call call;
-    fg_patch_tiling tiling;
-    uint8_t *flags;
-    int count, tile_count, item_count, phases_y, phases_x;
-    Divisor by_blocks, by_grid, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
-    int patch_bytes, patch_slot_bytes, patch_stages;
-    int tile_patches;  // of all passes
-    int lead;          // the taps of a tile that a consumer starts before the next one may begin
-    int table_rows;    // that are copied to shared memory for each tile; may be 0
-    int weight_stages; // 0: all weights stay in shared memory
-};
-
-struct Item {
-    int first_tile;
-    fg_column_block block;
-};
-
-// Blocks of different phases differ in cost, so each multiprocessor takes them in turn.
-template <int Consumers, typename Visit>
-__device__ __forceinline__ void for_each_item(const Problem &p, Visit visit) {
-    const unsigned blocks = p.call.packed.columns.block_count;
-#pragma unroll 1
-    for (unsigned index = blockIdx.x; index < p.item_count; index += gridDim.x) {
-        const fg_columns &columns = p.call.packed.columns;
-        const unsigned group = index / p.by_blocks, turned = index + group * blocks / p.by_grid;
-        const unsigned block = turned - turned / p.by_blocks * blocks, line = block / p.by_runs_x,
-                       part = line / p.by_runs_y;
-        visit(Item{
-            static_cast<int>(group * Consumers),
-            fg_column_block_of(&columns, line - part * columns.runs_y, block - line * columns.runs_x, part)});
-    }
-}
-
-// A tile past the last lies past the last image.
-__device__ fg_position origin_of(const Problem &p, unsigned tile) {
-    const fg_patch_tiling &tiling = p.tiling;
-    const int row = tile / p.by_tiles_x, group = row / p.by_tiles_y;
-    return {group * tiling.images, tiling.first_y + (row - group * tiling.tiles_y) * tiling.height,
-            tiling.first_x + (static_cast<int>(tile) - row * tiling.tiles_x) * tiling.width};
-}
-
-template <int Consumers>
-struct Rings {
-    const Problem &p;
-    uint32_t shared;
-
-    __device__ Ring patches(int consumer) const {
-        return ring_at(shared, consumer, consumer * p.patch_stages * p.patch_slot_bytes, p.patch_slot_bytes,
-                       p.patch_stages);
-    }
-    __device__ Ring table(int consumer) const {
-        const int width = p.call.packed.columns.width;
-        return {shared + tables_offset(width) + consumer * table_bytes(width),
-                patches(consumer).barriers + max_patch_stages * slot_barrier_bytes, 0, 1};
-    }
-    __device__ Ring weights() const {
-        return ring_at(shared, Consumers, Consumers * p.patch_stages * p.patch_slot_bytes,
-                       p.call.packed.columns.width * column_bytes, max(p.weight_stages, 1));
-    }
-};
-
-template <int Consumers>
-__device__ void produce_patches(const Problem &p, Ring ring, Ring table, int consumer) {
-    const fg_columns &columns = p.call.packed.columns;
-    for_each_item<Consumers>(p, [&](const Item &item) {
-        const fg_position origin = origin_of(p, item.first_tile + consumer);
-        const int y = origin.y + columns.y[item.block.run_y].first,
-                  x = origin.x + columns.x[item.block.run_x].first;
-        const bool across = p.tiling.pixel_stride > 1;
-        const int at[] = {across ? origin.image : x, across ? x : y, across ? y : origin.image};
-        for_each_pass(p.call.in.format, [&](int plane, int, auto) {
-            for (int channel = 0; channel < p.call.conv.in.channels;
-                 channel += chunk_channels, ring.advance()) {
-                ring.expect(p.patch_bytes);
-                ptx::tma_load(ring.slot(), p.in, ring.full(), channel, at[0], at[1], at[2], plane);
-            }
-        });
-        if (p.table_rows > 0) {
-            table.expect(p.table_rows * columns.width * sizeof(float));
-            ptx::tma_load(table.slot(), p.table, table.full(), item.block.part * columns.width, 0,
-                          p.call.epilogue.table.stride ? origin.image : 0, 0, 0);
-            table.advance();
-        }
-    });
-}
 
 // All of them at once: the high parts, and after them the corrections.
 __device__ void load_weights(const Problem &p, Ring ring) {
@@ -185,211 +30,209 @@ __device__ void stream_weights(const Problem &p, Ring ring) {
             const uint16_t *block = p.call.packed.weights + plane * columns.plane_size + item.block.weights;
             for (int channel = 0; channel < p.call.conv.in.channels; channel += chunk_channels) {
                 const int bytes = min(columns.depth - channel, chunk_channels) * columns.width * 2;
-                for (int tap = 0; tap < taps; tap++, ring.advance()) {
-                    ring.expect(bytes);
-                    ptx::bulk_load(ring.slot(), block + (tap * columns.depth + channel) * columns.width,
-                                   bytes, ring.full());
-                }
+                for (int tap = 0; tap < taps; tap++)
+                    fill_weights(p, ring, block + (tap * columns.depth + channel) * columns.width, bytes);
             }
         });
     });
+    await_readers(ring);
 }
 
-// A row's place in its tile, a byte for each coordinate. A row that is thrown away has all bits set.
-__device__ uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
-    const fg_position at = fg_patch_row(&tiling, row);
-    return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;
-}
+// With `Streams` the weights pass through their ring, and otherwise its one slot holds them all.
+template <int Columns, bool Streams>
+struct DirectLoop : Consumer<Columns> {
+    using Base = Consumer<Columns>;
+    using Base::Base, Base::p, Base::patches, Base::weights, Base::first, Base::second, Base::count_slots,
+        Base::block_at;
+    static constexpr bool streams = Streams, in_strips = false;
+    static constexpr int early_groups = FG_MIN(Columns / 32, 3);
+    uint32_t held_patch = 0;
 
-template <int Columns, bool Streams, Ending End, int Consumers>
-__device__ void consume(const Problem &p, const Rings<Consumers> &rings, const uint8_t *memory,
-                        int consumer) {
-    uint32_t rows[site_count];
-    UNROLLED_FOR (int site = 0; site < site_count; site++)
-        rows[site] = packed_row(p.tiling, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
-                                              site % 2 * 8 + threadIdx.x % warp_size / 4);
-    MainLoop<Columns, Streams, Problem> main_loop = {p, rings.patches(consumer), rings.weights(),
-                                                     1 + consumer, 1 + (consumer + 1) % Consumers};
-    main_loop.weights.await();
-    if (consumer == Consumers - 1)
-        ptx::signal_warpgroup(1);
-    Ring table = rings.table(consumer);
-    const float *staged_table =
-        reinterpret_cast<const float *>(memory + tables_offset(Columns) + consumer * table_bytes(Columns));
-    for_each_item<Consumers>(p, [&](const Item &item) {
-        const fg_position origin = origin_of(p, item.first_tile + consumer);
-        auto row_at = [&](int site) {
-            rows[site] = opaque(rows[site]);
-            const int image = origin.image + (rows[site] >> 16);
-            return fg_position{rows[site] != ~0u && image < p.count ? image : -1,
-                               origin.y + static_cast<int>(rows[site] >> 8 & 0xff),
-                               origin.x + static_cast<int>(rows[site] & 0xff)};
+    template <int Consumers>
+    __device__ static void produce_weights(const Problem &p, Ring ring) {
+        Streams ? stream_weights<Consumers>(p, ring) : load_weights(p, ring);
+    }
+
+    __device__ __forceinline__ void hold(uint32_t weights_barrier) {
+        Base::hold_weights(weights_barrier);
+        arrive_for_warp(held_patch);
+        held_patch = 0;
+    }
+
+    // `rows` and `block` are the low words of the operands' descriptors, in which an address counts 16 bytes.
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ void multiply_tap(uint32_t rows, uint32_t block) {
+        const fg_patch_tiling &tiling = p.tiling;
+        const uint64_t a = ptx::wgmma_operand(0, tiling.group_stride * column_bytes),
+                       b = ptx::wgmma_unswizzled_operand(0, 0);
+        const uint32_t later_rows = rows + tiling.half_stride * (column_bytes / 16);
+        ptx::wgmma_fence();
+        UNROLLED_FOR (uint32_t k = 0; k < Steps; k++) {
+            const uint64_t b_step = b | (block + k * Columns * step_bytes / 16);
+            ptx::wgmma<Fp8>(first, a | (rows + k * step_bytes / 16), b_step, true);
+            ptx::wgmma<Fp8>(second, a | (later_rows + k * step_bytes / 16), b_step, true);
+        }
+        ptx::wgmma_commit();
+        count_slots(1);
+    }
+
+    // Narrow blocks are limited by reading their rows from shared memory. In registers, rows serve more than
+    // one tap: the second half of an interleaved tile is the first half, one row further down.
+    template <bool Fp8, int Steps, int Side>
+    __device__ __forceinline__ void multiply_square(int step_x, uint32_t block) {
+        const int width = p.tiling.patch_width, lane = threadIdx.x % warp_size;
+        const int row = threadIdx.x % warpgroup_size / warp_size * 4 + lane / 8 % 2 * 2;
+        // In an eighth of a pixel's address, bits 4 to 6 are what the swizzle mixes in.
+        const uint32_t first_eighth = patches.slot() / 8 + (row * width + lane % 8) * 16;
+        uint32_t lines[Side + 1], rows[2][Side + 1][4];
+        auto load = [&](int turn) {
+            UNROLLED_FOR (int y = 0; y <= Side; y++) {
+                const uint32_t eighth = first_eighth + (y * width + turn / Steps * step_x) * 16;
+                if (turn % Steps == 0)
+                    lines[y] = eighth * 8 + ((eighth & 0x70) ^ (lane & 16));
+                ptx::load_matrices(rows[turn % 2][y], lines[y] ^ turn % Steps * step_bytes);
+            }
         };
-        if constexpr (End == Ending::general) {
-            main_loop.multiply_tile(item.block);
-            finish_sums<Columns>(p.call, item.block, 0, main_loop.first, main_loop.second, p.count, p.flags,
-                                 row_at);
+        patches.await();
+        load(0);
+        UNROLLED_FOR (int turn = 0; turn < Side * Steps; turn++) {
+            ptx::wgmma_fence();
+            UNROLLED_FOR (int y = 0; y < Side; y++) {
+                const uint64_t b =
+                    ptx::wgmma_unswizzled_operand(0, 0) |
+                    (block + (y * Side + turn / Steps) * p.call.packed.columns.depth * (Columns * 2 / 16) +
+                     turn % Steps * Columns * step_bytes / 16);
+                ptx::wgmma<Fp8>(first, rows[turn % 2][y], b, true);
+                ptx::wgmma<Fp8>(second, rows[turn % 2][y + 1], b, true);
+            }
+            ptx::wgmma_commit();
+            if ((turn + 1) % Steps == 0)
+                count_slots(Side);
+            ptx::wgmma_wait<1>();
+            if (turn + 1 < Side * Steps)
+                load(turn + 1);
+        }
+        ptx::wgmma_wait<0>();
+    }
+
+    // Returns false, having done nothing, for a patch that multiply_square cannot take.
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ bool multiply_from_registers(const fg_tap_run &y, const fg_tap_run &x,
+                                                            uint32_t block) {
+        if constexpr (Columns <= 64 && Steps > 1) {
+            const bool interleaved = p.tiling.group_stride == 2 * p.tiling.patch_width &&
+                                     p.tiling.half_stride == p.tiling.patch_width;
+            const int side = interleaved && y.step == 1 && y.count == x.count ? x.count : 0;
+            with_constant<2, 4>(side,
+                                [&](auto known) { multiply_square<Fp8, Steps, known.value>(x.step, block); });
+            return side == 2 || side == 3;
         } else {
-            TileEpilogue<Columns, End == Ending::merged> epilogue(
-                p.call.epilogue, main_loop.first, main_loop.second, staged_table, p.call.packed.columns.pitch,
-                item.block.part);
-            epilogue.start([&](int site) {
-                const fg_position row = row_at(site);
-                return fg_position{row.image, row.y * p.phases_y + item.block.run_y,
-                                   row.x * p.phases_x + item.block.run_x};
+            return false;
+        }
+    }
+
+    // Narrow layers are limited by the number of instructions, so these loops hold as few as can be.
+    template <typename Visit>
+    __device__ __forceinline__ void for_each_tap(const fg_tap_run &y, const fg_tap_run &x, Visit visit) {
+        const uint32_t pixel = p.tiling.pixel_stride * (column_bytes / 16), step_x = x.step * pixel,
+                       step_y = y.step * p.tiling.patch_width * pixel;
+        uint32_t line = (Streams ? Base::offset_in_block(patches.slot()) : patches.slot()) / 16;
+        const uint32_t end = line + y.count * step_y;
+        patches.await();
+#pragma unroll 1
+        do {
+            uint32_t rows = line;
+            const uint32_t line_end = line + x.count * step_x;
+#pragma unroll 1
+            do
+                visit(rows);
+            while ((rows += step_x) != line_end);
+        } while ((line += step_y) != end);
+    }
+
+    // `resident` is where the first tap's weights lie if they stay in shared memory.
+    template <bool Fp8, int Steps>
+    __device__ __forceinline__ void multiply_patch(const fg_tap_run &y, const fg_tap_run &x,
+                                                   uint32_t resident) {
+        if constexpr (Streams) {
+            for_each_tap(y, x, [&](uint32_t rows) {
+                weights.await();
+                multiply_tap<Fp8, Steps>(rows, block_at(weights.slot()));
+                ptx::wgmma_wait<1>();
+                hold(weights.empty());
+                weights.advance();
             });
-            main_loop.multiply_tile(item.block);
-            table.await();
-            epilogue.finish(p.count, p.flags);
-            __syncwarp();
-            arrive_for_warp(table.empty());
-            table.advance();
+            held_patch = patches.empty();
+        } else {
+            uint32_t block = block_at(resident);
+            if (!multiply_from_registers<Fp8, Steps>(y, x, block)) {
+                for_each_tap(y, x, [&](uint32_t rows) {
+                    multiply_tap<Fp8, Steps>(rows, block);
+                    block += p.call.packed.columns.depth * (Columns * 2 / 16);
+                });
+                ptx::wgmma_wait<0>();
+            }
+            arrive_for_warp(patches.empty());
         }
-    });
-}
-
-template <int Columns, bool Streams, Ending End, int Consumers = consumers_for(Columns, Streams)>
-__global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
-                             1) void conv_patch_sm90(const __grid_constant__ Problem p) {
-    extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
-    const Rings<Consumers> rings = {p, ptx::shared_address(memory)};
-    const int warp = warp_index();
-
-    if (threadIdx.x == 0) {
-        for (int i = 0; i < Consumers; i++) {
-            rings.patches(i).init(1, warpgroup_warps);
-            rings.table(i).init(1, warpgroup_warps);
-        }
-        rings.weights().init(1, Consumers * warpgroup_warps);
-        ptx::fence_async();
+        patches.advance();
     }
-    __syncthreads();
 
-    if (warp < warpgroup_warps) {
-        ptx::registers_lower<Consumers == 3 ? 32 : 24>();
-        if (threadIdx.x % warp_size > 0)
-            return;
-        if (warp == weight_warp)
-            Streams ? stream_weights<Consumers>(p, rings.weights()) : load_weights(p, rings.weights());
-        if (warp < Consumers)
-            produce_patches<Consumers>(p, rings.patches(warp), rings.table(warp), warp);
-    } else {
-        ptx::registers_raise<Consumers == 2 ? 240 : Consumers == 3 ? 160 : 112>();
-        consume<Columns, Streams, End>(p, rings, memory, warp / warpgroup_warps - 1);
+    __device__ __forceinline__ void drain() {
+        ptx::wgmma_wait<0>();
+        hold(0);
+        Base::pin_sums();
     }
-}
 
-// Weights get the shared memory that the fewest patches leave. Of what they do not need, patches get more.
-// Returns the number of consumers.
-int divide_shared_memory(Problem &p) {
-    const fg_columns &columns = p.call.packed.columns;
-    const int room = tables_offset(columns.width);
-    const size_t all_weights = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
-    // A tile's only patch is replaced during its epilogue.
-    const int fewest = FG_MIN(p.tile_patches, min_patch_stages);
-    const bool streams = all_weights + fewest * consumers_for(columns.width, false) * p.patch_slot_bytes >
-                         static_cast<size_t>(room);
-    const int consumers = consumers_for(columns.width, streams), patch_bytes = consumers * p.patch_slot_bytes;
-    const int weight_bytes = streams ? min_streamed_bytes : static_cast<int>(all_weights);
-    p.patch_stages = FG_MAX(FG_MIN((room - weight_bytes) / patch_bytes, max_patch_stages),
-                            streams ? min_patch_stages : fewest);
-    p.weight_stages = streams ? FG_MIN((room - p.patch_stages * patch_bytes) / (columns.width * column_bytes),
-                                       max_weight_stages)
-                              : 0;
-    return consumers;
-}
+    __device__ __forceinline__ void multiply_tile(const fg_column_block &block) {
+        const fg_columns &columns = p.call.packed.columns;
+        const fg_tap_run y = columns.y[block.run_y], x = columns.x[block.run_x];
+        Base::start_tile(y.count * x.count * p.tile_patches);
+        for_each_pass(p.call.in.format, [&](int, int plane, auto fp8) {
+            const uint32_t resident = weights.slots + 2 * ((plane > 0) * columns.plane_size + block.weights);
+            int channel = 0;
+#pragma unroll 1
+            for (; p.call.conv.in.channels - channel > 2 * step_channels; channel += chunk_channels)
+                multiply_patch<fp8.value, 4>(y, x, resident + channel * Columns * 2);
+            drain();
+            if (p.call.conv.in.channels - channel > step_channels) {
+                multiply_patch<fp8.value, 2>(y, x, resident + channel * Columns * 2);
+                drain();
+            } else if (p.call.conv.in.channels > channel) {
+                multiply_patch<fp8.value, 1>(y, x, resident + channel * Columns * 2);
+                drain();
+            }
+        });
+    }
+};
 
 template <bool Streams, Ending End>
 auto kernel_of_width(int width) {
-    return width == 32   ? conv_patch_sm90<32, Streams, End>
-           : width == 64 ? conv_patch_sm90<64, Streams, End>
-           : width == 96 ? conv_patch_sm90<96, Streams, End>
-                         : conv_patch_sm90<128, Streams, End>;
+    return width == 32   ? convolve_patches<DirectLoop<32, Streams>, End>
+           : width == 64 ? convolve_patches<DirectLoop<64, Streams>, End>
+           : width == 96 ? convolve_patches<DirectLoop<96, Streams>, End>
+                         : convolve_patches<DirectLoop<128, Streams>, End>;
 }
 
 template <bool Streams>
 auto kernel_for(int width, Ending ending) {
-    return ending == Ending::merged ? conv_patch_sm90<128, Streams, Ending::merged>
+    if (ending == Ending::head)
+        return width == 64   ? convolve_patches<DirectLoop<64, Streams>, Ending::head>
+               : width == 96 ? convolve_patches<DirectLoop<96, true>, Ending::head>
+                             : convolve_patches<DirectLoop<128, true>, Ending::head>;
+    return ending == Ending::merged ? convolve_patches<DirectLoop<128, Streams>, Ending::merged>
            : ending == Ending::tile ? kernel_of_width<Streams, Ending::tile>(width)
                                     : kernel_of_width<Streams, Ending::general>(width);
-}
-
-// The rows up to the last that the epilogue reads.
-cudaError_t stage_table(Problem &p) {
-    const fg_epilogue_call &own = p.call.epilogue;
-    p.table_rows = own.rgb ? FG_ROW_COUNT : own.second.data ? FG_ROW_SECOND_ADD + 1 : FG_ROW_OUT + 1;
-    const size_t pitch = fg_pitch(own.shape.channels);
-    return encode_map(p.table, const_cast<float *>(own.table.data), sizeof(float),
-                      {{static_cast<int>(pitch), 1, p.call.packed.columns.width},
-                       {FG_ROW_COUNT, pitch, p.table_rows},
-                       {own.table.stride ? p.count : 1, FG_ROW_COUNT * pitch},
-                       {},
-                       {}});
-}
-
-// In taps.
-int lead_of(const Problem &p, int consumers) {
-    if (p.weight_stages > 0)
-        return FG_MAX((p.weight_stages - weights_in_flight) / (consumers - 1), 1);
-    // Narrow products do not fill the tensor cores, and those of a 1x1 convolution wait for memory.
-    return consumers > 2 || p.call.packed.columns.taps_x == 1 ? 1 : INT32_MAX;
-}
-
-cudaError_t map_patches(Problem &p) {
-    const fg_shape in = p.call.conv.in;
-    const size_t pitch = fg_pitch(in.channels);
-    const Dimension channels = {static_cast<int>(pitch), 1, chunk_channels},
-                    x = {in.width, pitch, p.tiling.patch_width},
-                    y = {in.height, in.width * pitch, p.tiling.patch_height},
-                    images = {p.count, fg_shape_pixels(in) * pitch, p.tiling.images},
-                    planes = {2, p.call.in.plane_size};
-    return p.tiling.pixel_stride > 1
-               ? encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, images, x, y, planes})
-               : encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, x, y, images, planes});
-}
-
-cudaError_t run(const fg_tensor_call *call, const fg_patch_tiling &tiling, fg_launch launch) {
-    const fg_shape in = call->conv.in;
-    const int width = call->packed.columns.width;
-    Problem p = {};
-    p.call = *call;
-    p.tiling = tiling;
-    p.flags = launch.flags;
-    p.count = launch.count;
-    p.phases_y = fg_axis_y(&call->conv).phases;
-    p.phases_x = fg_axis_x(&call->conv).phases;
-    p.tile_count = FG_CEIL_DIV(launch.count, tiling.images) * tiling.tiles_y * tiling.tiles_x;
-    p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
-    p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
-    p.tile_patches = (call->in.format + 1) * FG_CEIL_DIV(in.channels, chunk_channels);
-    const int consumers = divide_shared_memory(p);
-    p.item_count = FG_CEIL_DIV(p.tile_count, consumers) * call->packed.columns.block_count;
-    p.lead = lead_of(p, consumers);
-
-    const int grid = FG_MIN(p.item_count, launch.multiprocessors);
-    p.by_grid = Divisor::of(grid);
-    p.by_blocks = Divisor::of(call->packed.columns.block_count);
-    p.by_runs_x = Divisor::of(call->packed.columns.runs_x);
-    p.by_runs_y = Divisor::of(call->packed.columns.runs_y);
-    p.by_tiles_x = Divisor::of(tiling.tiles_x);
-    p.by_tiles_y = Divisor::of(tiling.tiles_y);
-
-    CUDA_TRY(map_patches(p));
-    const Ending ending = !suits_tile_epilogue(*call, tiling) ? Ending::general
-                          : call->packed.columns.merged       ? Ending::merged
-                                                              : Ending::tile;
-    if (ending != Ending::general)
-        CUDA_TRY(stage_table(p));
-    auto kernel = p.weight_stages > 0 ? kernel_for<true>(width, ending) : kernel_for<false>(width, ending);
-    // They are many and large, so only those in use are loaded.
-    CUDA_TRY(prepare_kernels(shared_bytes, kernel));
-    return launch_kernel(kernel, grid, (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
 }
 
 } // namespace
 
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
+    if (fg_uses_winograd(&call->packed, call->in.format))
+        return fg_cuda_conv_winograd_sm90(call, launch);
+    const int width = call->packed.columns.width;
     for (int i = 0; i < call->patches.count; i++)
-        CUDA_TRY(run(call, call->patches.tilings[i], launch));
+        CUDA_TRY(launch_patches(call, call->patches.tilings[i], launch, [&](bool streams, Ending ending) {
+            return streams ? kernel_for<true>(width, ending) : kernel_for<false>(width, ending);
+        }));
     return cudaSuccess;
 }

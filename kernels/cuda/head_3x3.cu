@@ -1,20 +1,20 @@
 // A last 3x3 convolution to at most four channels, on the tensor cores of sm_80 and later.
 //
-// GEMM    Each pixel of the input is multiplied once, by 40 columns: the nine taps of each channel. The
-//         products are then added to the neighbours that they belong to, so the kernel runs at the memory's
-//         speed.
+// GEMM    head_3x3.cuh's, which lets the kernel run at the memory's speed.
 // Warps   Independent. Each walks down a strip that is 32 pixels wide, reading the input straight into
 //         registers. A lane has four neighbouring pixels, and all taps of channel lane % 4. Strips overlap by
 //         two pixels.
 // Shared  Only the weights, in the order in which the lanes hold them: [plane][step][tile][lane].
+//
+// Where the epilogue of the layer before has made the products, a second kernel only adds up its blocks.
 
-#include "cuda/epilogue.cuh"
+#include "cuda/head_3x3.cuh"
 #include "cuda/mma.cuh"
 
 namespace {
 
 constexpr int thread_count = 256, warp_count = thread_count / warp_size;
-constexpr int strip_width = 32, strip_rows = 32, own_pixels = 4, tap_count = 9, tap_tiles = 5;
+constexpr int strip_width = 32, strip_rows = 32, own_pixels = site_count, tap_tiles = HeadProducts::tiles;
 constexpr int step_channels = row_channels, step_vectors = tap_tiles * warp_size;
 constexpr int max_shared_bytes = 2 * FG_HEAD_3X3_MAX_PITCH / step_channels * step_vectors * sizeof(uint4);
 
@@ -28,29 +28,17 @@ struct Problem {
 
 #if __CUDA_ARCH__ >= 800
 
-// Column n of a tile is channel n / 2, and the tile's first or second tap.
 template <int Planes>
 __device__ void stage_weights(const Problem &p, uint4 *weights) {
     const fg_packed &packed = p.call.packed;
     for (int i = threadIdx.x; i < Planes * p.steps * step_vectors; i += thread_count) {
-        const int lane = i % warp_size, tap = i % step_vectors / warp_size * 2 + lane / 4 % 2;
-        const int plane = i / step_vectors / p.steps,
-                  channel = i / step_vectors % p.steps * step_channels + lane % 4 * group_channels;
-        const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(&packed) +
-                               (tap * packed.rows + lane / 8) * packed.pitch + channel;
-        weights[i] = tap < tap_count ? *reinterpret_cast<const uint4 *>(from) : uint4{};
+        const int at = HeadProducts::weights_at(i % step_vectors / warp_size, i % warp_size, packed.pitch);
+        const int plane = i / step_vectors / p.steps, channel = i / step_vectors % p.steps * step_channels;
+        const uint16_t *from =
+            packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(&packed) + at + channel;
+        weights[i] = at >= 0 ? *reinterpret_cast<const uint4 *>(from) : uint4{};
     }
     __syncthreads();
-}
-
-// Both operands have their 32 channels in the same order, which is that of the lanes' 16 bytes.
-__device__ __forceinline__ void multiply(const uint4 (&pixels)[own_pixels], const uint4 &weights,
-                                         float (&sums)[2][4]) {
-    UNROLLED_FOR (int m = 0; m < 2; m++) {
-        const uint4 &first = pixels[2 * m], &second = pixels[2 * m + 1];
-        ptx::mma(sums[m], {first.x, second.x, first.y, second.y}, weights.x, weights.y);
-        ptx::mma(sums[m], {first.z, second.z, first.w, second.w}, weights.z, weights.w);
-    }
 }
 
 template <int Planes>
@@ -76,7 +64,7 @@ __device__ __forceinline__ void make_strip(const Problem &p, const uint4 *weight
     float above[own_pixels] = {}, level[own_pixels] = {}; // what the outputs in rows y - 1 and y have so far
 #pragma unroll 1
     for (int y = max(first_y - 1, 0); y <= end_y; y++) {
-        float sums[tap_tiles][2][4] = {};
+        HeadProducts products;
 #pragma unroll 1
         for (int step = 0; step < p.steps && y < shape.height; step++) {
             uint4 pixels[Planes][own_pixels];
@@ -86,17 +74,15 @@ __device__ __forceinline__ void make_strip(const Problem &p, const uint4 *weight
             UNROLLED_FOR (int tile = 0; tile < tap_tiles; tile++) {
                 const uint4 *high = weights + step * step_vectors + tile * warp_size + lane;
                 if (Planes > 1) {
-                    multiply(pixels[Planes - 1], *high, sums[tile]);
-                    multiply(pixels[0], high[p.steps * step_vectors], sums[tile]);
+                    products.add(tile, pixels[Planes - 1], *high);
+                    products.add(tile, pixels[0], high[p.steps * step_vectors]);
                 }
-                multiply(pixels[0], *high, sums[tile]);
+                products.add(tile, pixels[0], *high);
             }
         }
         float rows[3][own_pixels];
         UNROLLED_FOR (int ky = 0; ky < 3; ky++) {
-            auto product = [&](int kx, int i) {
-                return sums[(3 * ky + kx) / 2][i / 2][i % 2 * 2 + (3 * ky + kx) % 2];
-            };
+            auto product = [&](int kx, int i) { return products.at(i, ky, kx); };
             const float before = __shfl_up_sync(whole_warp, product(0, own_pixels - 1), 4),
                         after = __shfl_down_sync(whole_warp, product(2, 0), 4);
             UNROLLED_FOR (int i = 0; i < own_pixels; i++)
@@ -146,7 +132,52 @@ __global__ __launch_bounds__(thread_count, 2) void head_3x3(const GRID_CONSTANT 
 #endif
 }
 
+// A thread makes one pixel, from its own block and from the borders of up to three more.
+__global__ void head_sums(const GRID_CONSTANT fg_tensor_call call, int count, uint8_t *flags) {
+    constexpr int height = FG_HEAD_BLOCK_HEIGHT, width = FG_HEAD_BLOCK_WIDTH;
+    const fg_epilogue_call &own = call.epilogue;
+    const fg_shape shape = own.shape;
+    const unsigned line = item_index() / shape.width, x = item_index() % shape.width, y = line % shape.height,
+                   image = line / shape.height;
+    if (image >= count)
+        return;
+    const int blocks_x = FG_CEIL_DIV(shape.width, width), block_size = FG_HEAD_BLOCK_PIXELS;
+    // The steps to the same pixel in the border of the nearest other block; 0 if no block has it there.
+    const int along_x = x % width == 0 && x > 0                         ? width - block_size
+                        : x % width == width - 1 && x + 1 < shape.width ? block_size - width
+                                                                        : 0;
+    const int below = blocks_x * block_size - height * (width + 2);
+    const int along_y = y % height == 0 && y > 0                           ? -below
+                        : y % height == height - 1 && y + 1 < shape.height ? below
+                                                                           : 0;
+    float values[1][FG_HEAD_MAX_CHANNELS] = {};
+    for (int part = 0; part < call.head_parts; part++) {
+        const float4 *from = static_cast<const float4 *>(call.in.data) +
+                             fg_head_block(shape, part * count + image, y, x) * block_size +
+                             (y % height + 1) * (width + 2) + x % width + 1;
+        UNROLLED_FOR (int i = 0; i < 4; i++) {
+            const float4 share = (i % 2 == 0 || along_x) && (i < 2 || along_y)
+                                     ? __ldg(from + i % 2 * along_x + i / 2 * along_y)
+                                     : float4{};
+            values[0][0] += share.x, values[0][1] += share.y, values[0][2] += share.z,
+                values[0][3] += share.w;
+        }
+    }
+    UNROLLED_FOR (int c = 0; c < FG_HEAD_MAX_CHANNELS; c++)
+        values[0][c] = fmaf(values[0][c], call.packed.multipliers[c], call.packed.biases[c]);
+    activate(own.steps.activation, values, shape.channels);
+    UNROLLED_FOR (int c = 0; c < FG_HEAD_MAX_CHANNELS; c++)
+        if (c < shape.channels)
+            store_value(own, own.out, item_index() * shape.channels + c, clamped(own.steps, values[0][c]),
+                        flags + image);
+}
+
 } // namespace
+
+cudaError_t fg_cuda_head_sums(const fg_tensor_call *call, fg_launch launch) {
+    return launch_kernel(head_sums, item_blocks(launch.count * fg_shape_pixels(call->conv.out)), item_threads,
+                         0, launch.stream, *call, launch.count, launch.flags);
+}
 
 cudaError_t fg_cuda_head_3x3(const fg_tensor_call *call, fg_launch launch) {
     const fg_shape shape = call->conv.out;

@@ -5,6 +5,7 @@
 
 #include "cuda/columns.h"
 #include "cuda/tiles.h"
+#include "cuda/winograd.h"
 #include "shared/node.h"
 #include "shared/pixels.h"
 #include "shared/seeding.h"
@@ -147,7 +148,14 @@ typedef struct {
     fg_weight_layout layout;
     int taps, rows, pitch;
     fg_columns columns;
+    fg_winograd_plan winograd; /* for the scheme `half` */
+    uint16_t *winograd_weights;
 } fg_packed;
+
+/* The sums of two inputs are rounded, which only half precision can afford. */
+FG_INLINE bool fg_uses_winograd(const fg_packed *packed, fg_scheme scheme) {
+    return packed->winograd.taps > 0 && scheme == FG_SCHEME_HALF;
+}
 
 FG_INLINE size_t fg_packed_plane_size(const fg_packed *packed) {
     return packed->layout == FG_LAYOUT_COLUMNS
@@ -221,6 +229,23 @@ typedef struct {
 
 cudaError_t fg_cuda_epilogue_table(const fg_table_call *call, cudaStream_t stream);
 
+/* An epilogue may make the products of a last 3x3 convolution instead of storing its input. Each warp then
+ * stores the share that a block of pixels has in their outputs and in those around them, as
+ * [part][image][block][pixel] of float4. */
+enum {
+    FG_HEAD_FUSED_MAX_PITCH = 256,
+    FG_HEAD_BLOCK_HEIGHT = 4,
+    FG_HEAD_BLOCK_WIDTH = 8,
+    FG_HEAD_BLOCK_PIXELS = (FG_HEAD_BLOCK_HEIGHT + 2) * (FG_HEAD_BLOCK_WIDTH + 2),
+};
+
+/* The block that holds a pixel. `map` counts the parts and the images. */
+FG_INLINE int fg_head_block(fg_shape shape, int map, int y, int x) {
+    return (map * FG_CEIL_DIV(shape.height, FG_HEAD_BLOCK_HEIGHT) + y / FG_HEAD_BLOCK_HEIGHT) *
+               FG_CEIL_DIV(shape.width, FG_HEAD_BLOCK_WIDTH) +
+           x / FG_HEAD_BLOCK_WIDTH;
+}
+
 typedef struct {
     fg_shape shape;
     fg_floats table, noise;
@@ -229,7 +254,9 @@ typedef struct {
     fg_epilogue steps;   /* without a clamp, its gain is in the table */
     fg_map out, second;  /* either may be absent */
     float second_slope;
-    float4 *rgb;              /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
+    bool pools;  /* there is only the second output, with the largest of each 2 x 2 pixels */
+    float4 *rgb; /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
+    const uint16_t *head_weights[2]; /* high and low parts; not NULL: its one output holds those blocks */
     bool out_is_scaled_first; /* the first rows of the table hold its scale, and FG_ROW_OUT is not read */
     bool out_is_image;        /* it is then checked for NaN and infinity */
     fg_quantizer quantizer;   /* for bytes */
@@ -279,13 +306,16 @@ typedef struct {
     fg_epilogue_call epilogue; /* conv_sm90 and the heads take only its steps and its first output */
     fg_tile_plan tiles;        /* conv_sm90; its tables in device memory */
     fg_patch_plan patches;     /* conv_patch_sm90 */
+    int head_parts;            /* head_sums */
 } fg_tensor_call;
 
 cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch);
+cudaError_t fg_cuda_conv_winograd_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch); /* images aligned to 16 bytes */
 cudaError_t fg_cuda_head_3x3(const fg_tensor_call *call, fg_launch launch);
+cudaError_t fg_cuda_head_sums(const fg_tensor_call *call, fg_launch launch); /* of an epilogue's blocks */
 cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch);
 
 /* The columns whose sums one warp of conv_mma holds, and so one part of `rgb`. */

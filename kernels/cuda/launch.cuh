@@ -56,6 +56,17 @@ cudaError_t launch_kernel(void (*kernel)(Parameters...), dim3 blocks, dim3 threa
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
+// Each `cluster` neighbouring blocks run at the same time, and reach each other's shared memory.
+template <typename... Parameters, typename... Arguments>
+cudaError_t launch_clusters(void (*kernel)(Parameters...), unsigned cluster, dim3 blocks, dim3 threads,
+                            size_t shared_bytes, cudaStream_t stream, Arguments &&...arguments) {
+    cudaLaunchAttribute size = {};
+    size.id = cudaLaunchAttributeClusterDimension;
+    size.val.clusterDim = {cluster, 1, 1};
+    const cudaLaunchConfig_t config = {blocks, threads, shared_bytes, stream, &size, cluster > 1};
+    return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
 // Loads the kernels, and lets each have this much dynamic shared memory.
 template <typename... Kernels>
 cudaError_t prepare_kernels(int shared_bytes, Kernels *...kernels) {

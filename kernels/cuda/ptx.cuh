@@ -168,6 +168,32 @@ __device__ inline void registers_raise() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
+// ---- sm_90: clusters of blocks ----
+
+// Waits for every thread of the cluster, whose barriers can then be used.
+__device__ inline void cluster_sync() {
+    asm volatile("fence.mbarrier_init.release.cluster;\n"
+                 "barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::
+                     : "memory");
+}
+
+// Arrives at the barrier in this place of the cluster's block number `rank`.
+__device__ inline void barrier_arrive_in(uint32_t rank, uint32_t barrier) {
+    asm volatile("{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
+                 "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
+}
+
+// A bulk_load to the same place, and the same barrier, of each block whose bit is set.
+__device__ inline void bulk_multicast(uint32_t to, const void *from, int bytes, uint32_t barrier,
+                                      uint16_t ranks) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+                 "[%0], [%1], %2, [%3], %4;" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier), "h"(ranks)
+                 : "memory");
+}
+
 // ---- sm_90: kernels that start before the one ahead of them has ended ----
 
 __device__ inline void let_next_kernel_start() {
@@ -252,11 +278,13 @@ __device__ inline void wgmma_wait() {
 #define PTX_4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define PTX_16(d, i) PTX_4(d, i), PTX_4(d, i + 4), PTX_4(d, i + 8), PTX_4(d, i + 12)
 #define PTX_SUMS_16(d) PTX_16(d, 0)
+#define PTX_SUMS_20(d) PTX_SUMS_16(d), PTX_4(d, 16)
 #define PTX_SUMS_32(d) PTX_SUMS_16(d), PTX_16(d, 16)
 #define PTX_SUMS_48(d) PTX_SUMS_32(d), PTX_16(d, 32)
 #define PTX_SUMS_64(d) PTX_SUMS_48(d), PTX_16(d, 48)
 #define PTX_SUMS_128(d) PTX_SUMS_64(d), PTX_16(d, 64), PTX_16(d, 80), PTX_16(d, 96), PTX_16(d, 112)
 #define PTX_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define PTX_NAMES_20 PTX_NAMES_16 ", %16, %17, %18, %19"
 #define PTX_NAMES_32                                                                                         \
     PTX_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define PTX_NAMES_48                                                                                         \
@@ -301,6 +329,7 @@ __device__ inline void wgmma_wait() {
     }
 
 PTX_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)
+PTX_DEFINE_WGMMA(40, 20, 21, 22, 23, 24, 25)
 PTX_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37)
 PTX_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
 PTX_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)

@@ -1,4 +1,4 @@
-// epilogue.cuh's arithmetic for a whole tile of conv_patch_sm90.cu at once, in the registers that hold its
+// epilogue.cuh's arithmetic for a whole tile of patch_block.cuh at once, in the registers that hold its
 // sums.
 //
 // Few warps are there to hide a load's latency. So the noise and the residual are asked for before the
@@ -6,7 +6,14 @@
 // next.
 #pragma once
 
-#include "cuda/epilogue.cuh"
+#include "cuda/fused_head.cuh"
+
+enum class Ending {
+    general, // finish_sums
+    tile,    // TileEpilogue
+    merged,  // the same, where each 32 columns are the same channels of another of 2 x 2 phases
+    head,    // the same, with the products of a last 3x3 convolution instead of a map
+};
 
 // Whether TileEpilogue can do it. This must not depend on the batch, as it rounds a residual in its own way.
 inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tiling &tiling) {
@@ -16,24 +23,28 @@ inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tilin
     const bool four_equal_phases = conv.y.stride == 2 && conv.x.stride == 2 && conv.out.height % 2 == 0 &&
                                    conv.out.width % 2 == 0 && columns.pitch == FG_PITCH_UNIT;
     return is_simple(own) && (!own.table.stride || tiling.images == 1) &&
-           (!own.residual.data || (own.residual.format < FG_SCHEME_COUNT && !own.noise.data)) &&
+           (!own.residual.data ||
+            (own.residual.format <= (tiling.in_strips ? FG_SCHEME_HALF : FG_SCHEME_SPLIT) &&
+             !own.noise.data)) &&
            (!own.rgb || columns.pitch >= FG_PITCH_UNIT) &&
            (!columns.merged || (four_equal_phases && !own.residual.data));
 }
 
-// With `Merged`, each 32 columns are the same channels of another of 2 x 2 phases.
-template <int Columns, bool Merged>
+// The residual of the first `EarlyGroups` times 32 columns has registers during the products.
+template <int Columns, Ending End, int EarlyGroups>
 struct TileEpilogue {
+    static constexpr bool merged = End == Ending::merged, makes_head = End == Ending::head;
     static constexpr int groups = Columns / 32;
-    static constexpr int early_groups = FG_MIN(groups, 3); // whose residual has registers during the products
     using Sums = float[Columns / 2];
 
     const fg_epilogue_call &call;
     Sums &first, &second;
     const float *const table; // in shared memory: the tile's columns of each row
     const int pitch, part;
-    int pixels[site_count], residuals[site_count]; // counted across images; negative where there is no pixel
-    uint4 residual[groups][site_count] = {};       // or the noise, as there is no room for both
+    int head_block;         // within its part; negative if it has no pixel
+    int pixels[site_count]; // counted across images; negative where there is no pixel
+    int residuals[site_count] = {};
+    uint4 residual[groups][site_count] = {}; // or the noise, as there is no room for both
 
     __device__ TileEpilogue(const fg_epilogue_call &call, Sums &first, Sums &second, const float *table,
                             int pitch, int part)
@@ -41,11 +52,11 @@ struct TileEpilogue {
           pitch(pitch), part(part) {}
 
     __device__ static constexpr int channel_step(int group) {
-        return Merged ? 0 : 32 * group;
+        return merged ? 0 : 32 * group;
     }
 
     __device__ int pixel_step(int group) const {
-        return Merged ? group / 2 * call.shape.width + group % 2 : 0;
+        return merged ? group / 2 * call.shape.width + group % 2 : 0;
     }
 
     __device__ bool has_group(int group) const {
@@ -83,14 +94,18 @@ struct TileEpilogue {
         }
     }
 
-    template <int First = 0, int End = groups>
+    template <int First = 0, int Past = groups>
     __device__ __forceinline__ void load_residual(int plane) {
         const uint16_t *data =
             static_cast<const uint16_t *>(call.residual.data) + plane * call.residual.plane_size;
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
             const uint16_t *from = opaque(data + (pixels[site] < 0 ? 0 : element_of(residuals[site])));
-            UNROLLED_FOR (int group = First; group < End; group++)
+            UNROLLED_FOR (int group = First; group < Past; group++)
                 residual[group][site] = ptx::load_if(from + 32 * group, has_group(group));
+            // The lanes of a pixel take a group each.
+            if (const int group = threadIdx.x % 4;
+                Past < groups && group >= Past && group < groups && has_group(group))
+                ptx::prefetch(from + (32 - group_channels) * group);
         }
     }
 
@@ -100,23 +115,41 @@ struct TileEpilogue {
     __device__ __forceinline__ void start(PositionAt position_at) {
         const fg_shape &shape = call.shape;
         const bool has_channels = Columns > 32 || threadIdx.x % 4 * group_channels < pitch;
-        unsigned noises[site_count];
+        fg_position at[site_count];
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            const fg_position at = position_at(site);
-            const bool real = has_channels && at.image >= 0 && at.y < shape.height && at.x < shape.width;
-            pixels[site] = real ? (at.image * shape.height + at.y) * shape.width + at.x : -1;
-            residuals[site] = at.image * call.residual_pixels +
-                              fg_residual_pixel(call.steps.residual_shift, shape.width, at.y, at.x);
-            noises[site] =
-                real ? at.image * static_cast<int>(call.noise.stride) + at.y * shape.width + at.x : 0;
+            at[site] = position_at(site);
+            const auto [image, y, x] = at[site];
+            const bool real = has_channels && image >= 0 && y < shape.height && x < shape.width;
+            pixels[site] = real ? image * shape.height * shape.width + (y * shape.width + x) : -1;
         }
-        if (call.noise.data)
-            UNROLLED_FOR (int site = 0; site < site_count; site++)
-                UNROLLED_FOR (int group = 0; group < (Merged ? groups : 1); group++)
+        if (End == Ending::tile && call.pools) {
+            const int y = at[0].y / 2 + at[0].x % 2, x = at[0].x / 2, height = shape.height / 2,
+                      width = shape.width / 2;
+            pixels[0] =
+                pixels[0] >= 0 && y < height && x < width ? (at[0].image * height + y) * width + x : -1;
+            pixels[1] = pixels[2] = pixels[3] = -1;
+        }
+        if (makes_head)
+            head_block = at[0].image >= 0 && at[0].y < shape.height
+                             ? fg_head_block(shape, at[0].image, at[0].y, at[0].x)
+                             : -1;
+        if (!makes_head && call.noise.data) {
+            UNROLLED_FOR (int site = 0; site < site_count; site++) {
+                const auto [image, y, x] = at[site];
+                const unsigned own =
+                    pixels[site] < 0 ? 0
+                                     : image * static_cast<int>(call.noise.stride) + (y * shape.width + x);
+                UNROLLED_FOR (int group = 0; group < (merged ? groups : 1); group++)
                     residual[group][site].x =
-                        __float_as_uint(__ldg(call.noise.data + (noises[site] + pixel_step(group))));
-        else if (!Merged && call.residual.data)
-            load_residual<0, early_groups>(0);
+                        __float_as_uint(__ldg(call.noise.data + (own + pixel_step(group))));
+            }
+        } else if (!merged && call.residual.data) {
+            UNROLLED_FOR (int site = 0; site < site_count; site++)
+                residuals[site] =
+                    at[site].image * call.residual_pixels +
+                    fg_residual_pixel(call.steps.residual_shift, shape.width, at[site].y, at[site].x);
+            load_residual<0, EarlyGroups>(0);
+        }
     }
 
     template <typename Decode>
@@ -129,17 +162,32 @@ struct TileEpilogue {
         });
     }
 
+    template <bool OnlyHalf>
     __device__ __forceinline__ void add_residual() {
-        load_residual<early_groups>(0);
+        load_residual<EarlyGroups>(0);
         auto halves = [](const uint4 &bits, Group &to) { unpack_halves<false>(bits, to); };
         add_plane(halves);
-        if (call.residual.format == FG_SCHEME_HALF)
+        if (OnlyHalf || call.residual.format == FG_SCHEME_HALF)
             return;
         load_residual(1);
         if (call.residual.format == FG_SCHEME_SPLIT)
             add_plane(halves);
         else
             add_plane([](const uint4 &bits, Group &to) { unpack_fp8_lows<false>(bits, to); });
+    }
+
+    // Two neighbouring strips make two pixels. The left one's first site gets the upper, and the right one's
+    // the lower.
+    __device__ __forceinline__ void pool() const {
+        const bool is_right = threadIdx.x & 4;
+        UNROLLED_FOR (int i = 0; i < groups * group_channels; i++) {
+            auto at = [&](int y) -> float & {
+                return value(i / group_channels, place_in_strip(y), i % group_channels);
+            };
+            const float upper = larger(at(0), at(1)), lower = larger(at(2), at(3));
+            at(0) =
+                larger(is_right ? lower : upper, __shfl_xor_sync(whole_warp, is_right ? upper : lower, 4));
+        }
     }
 
     __device__ __forceinline__ void apply_slope(float slope) const {
@@ -149,41 +197,126 @@ struct TileEpilogue {
             apply([&](float x) { return larger(x, slope * x); });
     }
 
-    template <fg_map_format Format>
-    __device__ __forceinline__ void store(const fg_map &map, uint8_t *flags) const {
+    // Rounds `Sites` sites from `first_site` on to [plane][group][site], and flags their images. With `Relu`,
+    // the rounding also applies that.
+    template <fg_scheme Scheme, bool Relu, int Planes, int Sites>
+    __device__ __forceinline__ void round_sites(int first_site, uint4 (&parts)[Planes][groups][Sites],
+                                                uint8_t *flags) const {
+        static_assert(!Relu || Scheme == FG_SCHEME_HALF, "low parts would be those of the negative values");
+        Peak peaks[Sites], all;
+        UNROLLED_FOR (int site = 0; site < Sites; site++) {
+            UNROLLED_FOR (int group = 0; group < groups; group++) {
+                Parts pairs[4];
+                UNROLLED_FOR (int i = 0; i < 4; i++) {
+                    const float even = value(group, first_site + site, 2 * i),
+                                odd = value(group, first_site + site, 2 * i + 1);
+                    pairs[i] = Relu ? Parts{ptx::round_positive(even, odd), 0}
+                                    : round_pair(Scheme, false, even, odd);
+                }
+                peaks[site].add(pairs[0].high, pairs[1].high);
+                peaks[site].add(pairs[2].high, pairs[3].high);
+                parts[Planes - 1][group][site] = {pairs[0].correction, pairs[1].correction,
+                                                  pairs[2].correction, pairs[3].correction};
+                parts[0][group][site] = {pairs[0].high, pairs[1].high, pairs[2].high, pairs[3].high};
+            }
+            if (site % 2)
+                all.add(peaks[site - 1].pair, peaks[site].pair);
+        }
+        if (__builtin_expect(all.exceeds(Scheme), false))
+            UNROLLED_FOR (int site = 0; site < Sites; site++)
+                if (pixels[first_site + site] >= 0 && peaks[site].exceeds(Scheme))
+                    flag_pixel(flags, pixels[first_site + site],
+                               (call.shape.height >> call.pools) * (call.shape.width >> call.pools));
+    }
+
+    template <typename Element>
+    __device__ __forceinline__ Element *place_of(Element *elements, int site) const {
+        return opaque(elements + element_of(opaque(pixels[site])));
+    }
+
+    __device__ int element_step(int group) const {
+        return pixel_step(group) * FG_PITCH_UNIT + channel_step(group);
+    }
+
+    // The branch to the flags lies between the rounding and the stores. Without it the assembler passes all
+    // stores through the same registers, and each waits for the one before.
+    template <fg_scheme Scheme, bool Relu = false>
+    __device__ __forceinline__ void store_scheme(const fg_map &map, uint8_t *flags) const {
+        constexpr int planes = Scheme == FG_SCHEME_HALF ? 1 : 2, sites = site_count / planes;
+        UNROLLED_FOR (int first_site = 0; first_site < site_count; first_site += sites) {
+            uint4 parts[planes][groups][sites];
+            round_sites<Scheme, Relu>(first_site, parts, flags);
+            UNROLLED_FOR (int site = 0; site < sites; site++) {
+                uint16_t *to = place_of(elements_of<Scheme>(map), first_site + site);
+                UNROLLED_FOR (int plane = 0; plane < planes; plane++)
+                    UNROLLED_FOR (int group = 0; group < groups; group++) {
+                        const uint4 &words = parts[plane][group][site];
+                        ptx::store_if(pixels[first_site + site] >= 0 && has_group(group),
+                                      to + plane * map.plane_size + element_step(group),
+                                      {words.x, words.y, words.z, words.w});
+                    }
+            }
+        }
+    }
+
+    __device__ __forceinline__ void store_floats(const fg_map &map) const {
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            Peak peak;
-            const int pixel = opaque(pixels[site]);
-            const auto to = opaque(elements_of<Format>(map) + element_of(pixel));
+            float *to = place_of(elements_of<FG_FORMAT_FLOAT>(map), site);
             UNROLLED_FOR (int group = 0; group < groups; group++) {
                 Group values;
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
                     values[c] = value(group, site, c);
-                store_values<Format>(to + pixel_step(group) * FG_PITCH_UNIT + channel_step(group),
-                                     map.plane_size, pixel >= 0 && has_group(group), values, peak);
+                Peak unused;
+                store_values<FG_FORMAT_FLOAT>(to + element_step(group), 0,
+                                              pixels[site] >= 0 && has_group(group), values, unused);
             }
-            if (__builtin_expect(pixel >= 0 && peak.exceeds(Format), false))
-                flag_pixel(flags, pixel, fg_shape_pixels(call.shape));
         }
     }
 
-    __device__ __forceinline__ void finish(int count, uint8_t *flags) {
+    // The tile's strips of 4 pixels lie side by side, so each warp has one block.
+    template <fg_scheme Scheme>
+    __device__ __forceinline__ void multiply_head(float *blocks, HeadWeights weights, bool needs_relu,
+                                                  int count, uint8_t *flags) {
+        constexpr int planes = Scheme == FG_SCHEME_HALF ? 1 : 2;
+        uint4 parts[planes][groups][site_count];
+        if (planes == 1 && needs_relu)
+            round_sites<Scheme, planes == 1>(0, parts, flags);
+        else
+            round_sites<Scheme, false>(0, parts, flags);
+        __syncwarp();
+        FusedHead products;
+        products.multiply(parts, weights.address + part * groups * FusedHead::group_bytes,
+                          weights.plane_bytes);
+        UNROLLED_FOR (int site = 0; site < site_count; site++)
+            if (pixels[site] < 0)
+                products.clear(site);
+        products.store_block(blocks + size_t{FG_HEAD_BLOCK_PIXELS * FG_HEAD_MAX_CHANNELS} *
+                                          (fg_head_block(call.shape, part * count, 0, 0) + head_block),
+                             head_block >= 0);
+    }
+
+    // `OnlyHalf` says that the residual and a head's input have no low parts. Winograd's loop leaves no
+    // registers for them.
+    template <bool OnlyHalf>
+    __device__ __forceinline__ void finish(int count, uint8_t *flags, HeadWeights head_weights) {
         auto multiply_and_add = [&](int group, int site, const Group(&rows)[2]) {
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
                 value(group, site, c) = fmaf(value(group, site, c), rows[0][c], rows[1][c]);
         };
         with_rows<2>(FG_ROW_MULTIPLY, multiply_and_add);
-        if (!Merged && call.residual.data)
-            add_residual();
-        else if (call.noise.data)
+        if (!merged && call.residual.data)
+            add_residual<OnlyHalf>();
+        else if (!makes_head && call.noise.data)
             UNROLLED_FOR (int i = 0; i < groups * site_count; i++)
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
                     value(i / site_count, i % site_count, c) +=
-                        __uint_as_float(residual[Merged ? i / site_count : 0][i % site_count].x);
+                        __uint_as_float(residual[merged ? i / site_count : 0][i % site_count].x);
         apply_slope(fg_slope_of(call.steps.activation));
         if (fg_epilogue_clamps(&call.steps))
             apply([&](float x) { return clamped(call.steps, x); });
-        if (!Merged && call.rgb) {
+        if (End == Ending::tile && !OnlyHalf && call.pools)
+            pool();
+        if (End == Ending::tile && call.rgb) {
             float rgb[site_count][FG_RGB_CHANNELS] = {};
             with_rows<FG_RGB_CHANNELS>(FG_ROW_RGB, [&](int group, int site, const auto &rows) {
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
@@ -192,11 +325,12 @@ struct TileEpilogue {
             });
             store_rgb(call, part, count, pixels, rgb);
         }
-#pragma unroll 1
-        for (int is_second = !call.out.data; is_second <= (call.second.data != nullptr); is_second++) {
-            const fg_map &map = is_second ? call.second : call.out;
+        // Returns whether a ReLU is left for the rounding.
+        auto scale_for = [&](bool is_second) {
             if (is_second) {
                 with_rows<2>(FG_ROW_SECOND_MULTIPLY, multiply_and_add);
+                if (call.second_slope == 0 && call.second.format == FG_SCHEME_HALF)
+                    return true;
                 apply_slope(call.second_slope);
             } else if (!call.out_is_scaled_first) {
                 with_rows<1>(FG_ROW_OUT, [&](int group, int site, const Group(&rows)[1]) {
@@ -204,9 +338,31 @@ struct TileEpilogue {
                         value(group, site, c) *= rows[0][c];
                 });
             }
-            with_constant<0, FG_FORMAT_BYTE>(map.format, [&](auto format) {
-                store<static_cast<fg_map_format>(format.value)>(map, flags);
-            });
+            return false;
+        };
+        bool needs_relu = false;
+#pragma unroll 1
+        for (int is_second = !call.out.data; is_second <= (call.second.data != nullptr); is_second++) {
+            const fg_map &map = is_second ? call.second : call.out;
+            needs_relu = scale_for(is_second);
+            if constexpr (makes_head)
+                continue;
+            else if (needs_relu)
+                store_scheme<FG_SCHEME_HALF, true>(map, flags);
+            else if (map.format == FG_FORMAT_FLOAT)
+                store_floats(map);
+            else
+                with_constant<0, FG_SCHEME_COUNT>(map.format, [&](auto scheme) {
+                    store_scheme<static_cast<fg_scheme>(scheme.value)>(map, flags);
+                });
+        }
+        if constexpr (makes_head) {
+            const fg_map &map = call.out.data ? call.out : call.second;
+            float *blocks = static_cast<float *>(map.data);
+            if (OnlyHalf || map.format == FG_SCHEME_HALF)
+                multiply_head<FG_SCHEME_HALF>(blocks, head_weights, needs_relu, count, flags);
+            else
+                multiply_head<FG_SCHEME_SPLIT>(blocks, head_weights, false, count, flags);
         }
     }
 };

@@ -99,7 +99,8 @@ typedef struct {
     fg_window y, x;
     int groups, start, length, depth, uniform;
     float factor;
-    /* A RESIZE whose strides are 1 is also a convolution of each channel with these taps. */
+    /* A RESIZE whose strides are 1 is also a convolution of each channel with these taps. A MAX_POOL whose
+     * strides are 2 takes pairs of neighbours. */
     float taps_y[FG_MAX_FIR_TAPS], taps_x[FG_MAX_FIR_TAPS];
 } fg_node;
 

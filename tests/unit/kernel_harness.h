@@ -30,7 +30,7 @@ typedef struct {
 } kernel_case;
 
 typedef struct {
-    char kernels[512];
+    char kernels[2048];
     double largest_error;
     fg_error failure;
 } kernel_result;

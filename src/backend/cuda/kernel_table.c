@@ -1,5 +1,4 @@
 #include "backend/cuda/kernel_table.h"
-
 enum {
     MAX_SLAB_MAP_PIXELS = 32 * 32, /* beyond this, skipping the taps outside the map gains little */
     MAX_ATTENTION_COLUMNS = 1 << 16,
@@ -218,6 +217,8 @@ static const fg_gpu_kernel kernels[] = {
 const fg_gpu_kernel *const fg_gpu_affine_kernel = kernels;
 const fg_gpu_kernel fg_gpu_rgb_kernel = {
     .name = "rgb", .call = FG_CALL_MAP, .floats_only = true, .run_map = fg_cuda_rgb};
+const fg_gpu_kernel fg_gpu_head_sums_kernel = {
+    .name = "head_sums", .call = FG_CALL_TENSOR, .layout = FG_LAYOUT_TAPS, .run_tensor = fg_cuda_head_sums};
 
 const fg_gpu_kernel *fg_gpu_choose_kernel(const fg_candidate *candidate, char *declined, size_t size) {
     for (const fg_gpu_kernel *kernel = kernels;; kernel++) {

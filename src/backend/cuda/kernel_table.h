@@ -61,6 +61,9 @@ extern const fg_gpu_kernel *const fg_gpu_affine_kernel;
 /* What is left of a 1x1 convolution to RGB whose sums another node's epilogue makes. */
 extern const fg_gpu_kernel fg_gpu_rgb_kernel;
 
+/* What is left of head_3x3 where the epilogue before it makes the products. */
+extern const fg_gpu_kernel fg_gpu_head_sums_kernel;
+
 /* Appends to `declined` why faster kernels were passed over. */
 const fg_gpu_kernel *fg_gpu_choose_kernel(const fg_candidate *candidate, char *declined, size_t size);
 

@@ -101,11 +101,15 @@ static fg_epilogue_call epilogue_of(const fg_device *device, const fg_gpu_run *r
         .out = fg_cuda_map(device, run, step->out),
         .second = fg_cuda_map(device, run, step->second_out),
         .second_slope = fg_slope_of(device->model->graph.nodes[step->second].epilogue.activation),
+        .pools = device->model->graph.nodes[step->second].op == FG_OP_MAX_POOL,
         .rgb = fg_cuda_map(device, run, step->rgb_out).data,
         .out_is_scaled_first = scales_first(node),
         .out_is_image = step->out == FG_IMAGE_BUFFER,
         .quantizer = run->pixels.quantizer,
     };
+    const fg_packed *head = &device->plan.nodes[step->head].packed;
+    for (size_t low = 0; step->head && low < FG_LENGTH(call.head_weights); low++)
+        call.head_weights[low] = head->weights + low * FG_SCHEME_SPLIT * fg_packed_plane_size(head);
     if (!residual)
         call.residual.data = fg_cuda_constant(device, node->operands[FG_OPERAND_RESIDUAL]);
     return call;
@@ -149,13 +153,18 @@ static cudaError_t launch_kernel(const fg_device *device, const fg_gpu_run *run,
     }
     if (step->kernel->call == FG_CALL_MAP) {
         const fg_node *node = step->resize ? &device->model->graph.nodes[step->resize] : &step->node;
-        fg_map_call call = {*node, in, fg_cuda_constant(device, node->operands[FG_OPERAND_B]),
-                            step->rgb_parts, epilogue_of(device, run, step)};
+        fg_map_call call = {*node, in, fg_cuda_constant(device, node->operands[FG_OPERAND_B]), step->parts,
+                            epilogue_of(device, run, step)};
         return step->kernel->run_map(&call, launch_of(device, run));
     }
     if (step->kernel->call == FG_CALL_TENSOR) {
-        fg_tensor_call call = {fg_node_conv(&step->node),      own->packed, in,
-                               epilogue_of(device, run, step), own->tiles,  own->patches};
+        fg_tensor_call call = {fg_node_conv(&step->node),
+                               own->packed,
+                               in,
+                               epilogue_of(device, run, step),
+                               own->tiles,
+                               own->patches,
+                               step->parts};
         return step->kernel->run_tensor(&call, launch_of(device, run));
     }
     return step->kernel->run_small ? launch_small(device, run, step) : launch_floats(device, run, step);

@@ -42,6 +42,7 @@ static size_t lay_out_weights(fg_device *device, block weights) {
         size_t channels = (size_t)fg_pitch(fg_node_epilogue_shape(&graph->nodes[i]).channels);
         packed->weights =
             carve(&weights, FG_SCHEME_COUNT * fg_packed_plane_size(packed) * sizeof *packed->weights);
+        packed->winograd_weights = carve(&weights, packed->winograd.size * sizeof *packed->winograd_weights);
         packed->multipliers = carve_floats(&weights, channels);
         packed->biases = carve_floats(&weights, channels);
     }
@@ -126,6 +127,14 @@ static size_t work_bytes(fg_device *device, size_t batch) {
     return lay_out_work(device, NULL, (block){0});
 }
 
+/* Only conv_sm90 has tiles of many images. */
+static size_t batch_multiple(const fg_gpu_plan *plan) {
+    for (int i = 0; i < plan->model->graph.node_count; i++)
+        if (plan->nodes[i].kernel->run_tensor == fg_cuda_conv_sm90)
+            return FG_TILE_COLUMNS;
+    return 1;
+}
+
 fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device_options *options,
                        fg_batch_limits *limits, fg_error *error) {
     device->model = model;
@@ -148,7 +157,7 @@ fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device
     size_t fastest = FG_MIN(FG_MIN(BATCH_BYTES / device->image_bytes,
                                    FG_MAX(BATCH_VALUES / device->plan.largest_map, MIN_FAST_BATCH)),
                             MAX_FAST_BATCH);
-    *limits = (fg_batch_limits){FG_MAX(fastest, 1), largest, FG_TILE_COLUMNS};
+    *limits = (fg_batch_limits){FG_MAX(fastest, 1), largest, batch_multiple(&device->plan)};
     return FG_OK;
 }
 

@@ -74,7 +74,7 @@ static fg_status check_step(fg_device *device, const fg_gpu_run *run, const fg_g
     for (size_t i = 0; i < FG_LENGTH(written); i++) {
         byte_range range = range_of(run->program, written[i]);
         memcpy(before + range.first, after + range.first, range.end - range.first);
-        if (run->program->buffers[written[i]].value)
+        if (run->program->buffers[written[i]].value && !run->program->buffers[written[i]].holds_head_blocks)
             FG_TRY(show_value(device, run, written[i], after, floats, error));
     }
     if (memcmp(before, after, device->arena_bytes) != 0)

@@ -33,7 +33,14 @@ static fg_shape input_shape(const fg_graph *graph, const fg_node *node) {
                : node->in;
 }
 
-static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
+/* `fast` must be no worse than a framework's float16, which rounds after every operation. Winograd's form
+ * rounds more than a direct one, so it is kept to layers where an epilogue has saved roundings. */
+static bool saves_roundings(const fg_graph *graph, const fg_node *node) {
+    const fg_node *before = fg_value_producer(graph, node->operands[FG_OPERAND_A].value);
+    return !fg_node_is_plain(node) || (before && fg_node_has_epilogue(before) && !fg_node_is_plain(before));
+}
+
+static void lay_out_weights(const fg_gpu_plan *plan, const fg_node *node, fg_gpu_node *own) {
     fg_conv conv = fg_node_conv(node);
     bool head = own->kernel->layout == FG_LAYOUT_HEAD;
     own->packed = (fg_packed){.layout = own->kernel->layout,
@@ -42,8 +49,11 @@ static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
                               .pitch = fg_pitch(conv.in.channels)};
     if (own->kernel->layout == FG_LAYOUT_COLUMNS)
         own->packed.columns = fg_columns_of(&conv, own->kernel->family > FG_FAMILY_MMA);
-    if (own->kernel->run_tensor == fg_cuda_conv_patch_sm90)
-        own->patches = fg_patch_plan_of(&conv, &own->packed.columns);
+    if (own->kernel->run_tensor != fg_cuda_conv_patch_sm90)
+        return;
+    own->patches = fg_patch_plan_of(&conv, &own->packed.columns);
+    if (plan->is_fast && saves_roundings(&plan->model->graph, node))
+        own->packed.winograd = fg_winograd_plan_of(&conv, &own->packed.columns, &own->patches);
 }
 
 /* From the last node to the first, since a kernel may ask what its readers got. */
@@ -71,7 +81,7 @@ static void choose_kernels(fg_gpu_plan *plan) {
         plan->uses_tensor_cores |= own->kernel != own->float_kernel;
         if (own->kernel->call != FG_CALL_TENSOR)
             continue;
-        lay_out_weights(node, own);
+        lay_out_weights(plan, node, own);
         in->needs_scheme = true;
         in->shape = input_shape(graph, node);
     }
@@ -143,9 +153,32 @@ static void fuse_second_output(fg_gpu_plan *plan, int index) {
         !fg_is_slope(node->epilogue.activation) || !is_known_affine(graph, node, host))
         return;
     fg_gpu_node *own = &plan->nodes[host];
-    bool pads_pixels =
-        graph->nodes[host].op == FG_OP_DENSE && !fg_shape_equal(shape_for_dense(node->out), node->out);
-    if (fg_gpu_kernel_has_epilogue(own->kernel) && !own->second && !own->host && !pads_pixels) {
+    /* A dense layer's table has a column for each output, so one for each image would be far larger than the
+     * map. */
+    bool differs = fg_node_has(node, FG_OPERAND_IMAGE_SCALE) || fg_node_has(node, FG_OPERAND_IMAGE_SHIFT);
+    bool suits = graph->nodes[host].op != FG_OP_DENSE ||
+                 (!differs && fg_shape_equal(shape_for_dense(node->out), node->out));
+    if (fg_gpu_kernel_has_epilogue(own->kernel) && !own->second && !own->host && suits) {
+        own->second = index;
+        plan->nodes[index].host = host;
+    }
+}
+
+/* The keys and values of attention are pooled, and their maps need not be stored before that. Only the tile
+ * epilogue can do it. */
+static void fuse_pooling(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = &plan->model->graph;
+    const fg_node *node = &graph->nodes[index];
+    if (node->op != FG_OP_MAX_POOL || node->x.stride != 2 || node->output == graph->output ||
+        plan->nodes[index].second)
+        return;
+    int host = producer_of_input(graph, index);
+    const fg_node *conv = &graph->nodes[host];
+    fg_gpu_node *own = &plan->nodes[host];
+    if (conv->op == FG_OP_CONV && fg_node_is_plain(conv) && fg_is_slope(conv->epilogue.activation) &&
+        graph->values[conv->output].readers == 1 && fg_shape_equal(conv->out, node->in) &&
+        conv->out.channels == fg_pitch(conv->out.channels) && !own->host && own->patches.count == 1 &&
+        fg_tiling_has_strips(own->patches.tilings) && !own->packed.winograd.taps) {
         own->second = index;
         plan->nodes[index].host = host;
     }
@@ -241,6 +274,7 @@ fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *opti
     FG_TRY(limit_family(options, &abilities.family, error));
     *plan = (fg_gpu_plan){.model = model,
                           .abilities = abilities,
+                          .is_fast = options->precision == FG_PRECISION_FAST,
                           .nodes = calloc((size_t)graph->node_count, sizeof *plan->nodes),
                           .values = calloc((size_t)graph->value_count, sizeof *plan->values)};
     if (plan->nodes && plan->values) {
@@ -249,6 +283,8 @@ fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *opti
             fuse_rgb(plan, i);
         for (int i = 1; i < graph->node_count; i++)
             fuse_second_output(plan, i);
+        for (int i = 1; i < graph->node_count; i++)
+            fuse_pooling(plan, i);
         find_needs(plan);
     }
     if (!plan->nodes || !plan->values || !rank_for_fp8(plan))

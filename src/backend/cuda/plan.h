@@ -10,7 +10,7 @@ typedef struct {
     char declined[128];                         /* why faster kernels were passed over */
 
     /* With the tensor cores. Nodes are named by their index, and 0 stands for none: node 0 is the latent. */
-    int second; /* an AFFINE node whose value this node's epilogue also makes */
+    int second; /* an AFFINE or MAX_POOL node whose value this node's epilogue also makes */
     int rgb;    /* a 1x1 convolution whose sums this node's epilogue makes */
     int resize; /* of such a convolution: a RESIZE node that makes its residual, and is computed with it */
     int host;   /* the node whose epilogue does all or part of this node's work */
@@ -38,7 +38,7 @@ typedef struct {
     fg_gpu_abilities abilities;
     fg_gpu_node *nodes;
     fg_gpu_value *values;
-    bool uses_tensor_cores;
+    bool is_fast, uses_tensor_cores;
     int fp8_value_count;
     size_t largest_map; /* values in one image's largest map, padding included */
 } fg_gpu_plan;

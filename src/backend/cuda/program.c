@@ -53,14 +53,16 @@ static int add_scratch(fg_gpu_program *program, size_t bytes) {
 static int store_floats(const compiler *c, int value) {
     size_t bytes = (size_t)c->graph->values[value].size * sizeof(float);
     return c->values[value].floats =
-               add_buffer(c->program, (fg_gpu_buffer){value, FG_FORMAT_FLOAT, 0}, bytes);
+               add_buffer(c->program, (fg_gpu_buffer){.value = value, .format = FG_FORMAT_FLOAT}, bytes);
 }
 
 static int store_scheme(const compiler *c, int value) {
     const fg_gpu_value *own = &c->plan->values[value];
     fg_gpu_buffer buffer = {
-        value, scheme_of(own, c->program),
-        FG_ROUND_UP(fg_shape_pixels(own->shape) * (size_t)fg_pitch(own->shape.channels), PLANE_ALIGNMENT)};
+        .value = value,
+        .format = scheme_of(own, c->program),
+        .plane_size = FG_ROUND_UP(fg_shape_pixels(own->shape) * (size_t)fg_pitch(own->shape.channels),
+                                  PLANE_ALIGNMENT)};
     return c->values[value].scheme = add_buffer(
                c->program, buffer, buffer.plane_size * 2 * (buffer.format == FG_SCHEME_HALF ? 1 : 2));
 }
@@ -181,7 +183,7 @@ static void add_step(const compiler *c, int index) {
                                  step->operands);
     if (adds_parts) {
         step->operands[FG_OPERAND_A] = use(c, c->values[step->node.output].rgb);
-        step->rgb_parts = rgb_parts(&c->plan->nodes[own->host]);
+        step->parts = rgb_parts(&c->plan->nodes[own->host]);
     }
     step->out = store_output(c, index, step->kernel);
     differs |= fuses && bind_fused(c, own, step);
@@ -193,6 +195,53 @@ static void add_step(const compiler *c, int index) {
     add_conversion(c, index);
     if (step->second)
         add_conversion(c, step->second);
+}
+
+/* Whether each warp of conv_patch_sm90 has one of the head's blocks of pixels. */
+static bool has_head_tiles(const fg_gpu_node *own, fg_scheme scheme) {
+    bool winograd = fg_uses_winograd(&own->packed, scheme);
+    const fg_patch_tiling *tiling = winograd ? &own->packed.winograd.tiling : own->patches.tilings;
+    return (winograd ? own->packed.winograd.taps == 3 : own->patches.count == 1) &&
+           fg_tiling_has_strips(tiling) && tiling->images == 1 && tiling->width == FG_HEAD_BLOCK_WIDTH;
+}
+
+/* The limits of tile_epilogue.cuh and fused_head.cuh. */
+static bool can_make_head(const compiler *c, const fg_gpu_step *host) {
+    const fg_gpu_program *program = c->program;
+    const fg_gpu_node *own = &c->plan->nodes[host->index];
+    const fg_node *node = &host->node;
+    if (host->kernel->run_tensor != fg_cuda_conv_patch_sm90 || node->op != FG_OP_CONV)
+        return false;
+    fg_map_format residual = program->buffers[host->operands[FG_OPERAND_RESIDUAL]].format;
+    bool takes_residual = host->operands[FG_OPERAND_RESIDUAL] &&
+                          residual <= (program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT);
+    return own->packed.columns.width > FG_PITCH_UNIT &&
+           own->packed.columns.pitch <= FG_HEAD_FUSED_MAX_PITCH &&
+           has_head_tiles(own, program->buffers[host->operands[FG_OPERAND_A]].format) &&
+           fg_is_slope(node->epilogue.activation) && !fg_node_has(node, FG_OPERAND_NOISE) &&
+           (takes_residual || !fg_node_has(node, FG_OPERAND_RESIDUAL));
+}
+
+/* The input of a last 3x3 convolution is often the largest map. It is not stored if the step before makes
+ * nothing else, and can make the products. */
+static void fuse_head(const compiler *c) {
+    fg_gpu_program *program = c->program;
+    fg_gpu_step *head = &program->steps[program->step_count - 1];
+    if (head->kernel->run_tensor != fg_cuda_head_3x3)
+        return;
+    fg_gpu_step *host = head - 1;
+    int input = head->operands[FG_OPERAND_A];
+    bool is_only_output =
+        (host->out ? host->out : host->second_out) == input && !(host->out && host->second_out) && !host->rgb;
+    if (!is_only_output || !fg_shape_equal(host->node.out, head->node.in) || !can_make_head(c, host))
+        return;
+    host->head = head->index;
+    head->kernel = &fg_gpu_head_sums_kernel;
+    head->parts = c->plan->nodes[host->index].packed.columns.per_phase;
+    program->buffers[input].holds_head_blocks = true;
+    size_t blocks = (size_t)fg_head_block(host->node.out, head->parts, 0, 0);
+    program->ranges[input].bytes =
+        FG_ROUND_UP(blocks * FG_HEAD_BLOCK_PIXELS * sizeof(float4), BUFFER_ALIGNMENT);
 }
 
 /* Lets the launch of step `first` also run the newest step, so that all their buffers are in use at once. */
@@ -264,6 +313,8 @@ bool fg_gpu_program_create(const fg_gpu_plan *plan, fg_tier tier, fg_gpu_program
     for (int i = allocated ? add_small_steps(&c, small) : 0; allocated && i < graph->node_count; i++)
         if (tier == FG_FORMAT_FLOAT || !plan->nodes[i].host || plan->nodes[i].kernel == &fg_gpu_rgb_kernel)
             add_step(&c, i);
+    if (allocated)
+        fuse_head(&c);
     free(small);
     free(c.values);
     return allocated && fg_plan_memory(program->ranges, (size_t)program->buffer_count, &program->image_bytes);

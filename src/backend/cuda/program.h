@@ -22,7 +22,8 @@ enum {
 typedef struct {
     int value; /* that it holds; 0 for scratch memory */
     fg_map_format format;
-    size_t plane_size; /* of one image */
+    size_t plane_size;      /* of one image */
+    bool holds_head_blocks; /* instead of its value: see fg_head_block */
 } fg_gpu_buffer;
 
 typedef struct {
@@ -30,8 +31,9 @@ typedef struct {
     fg_node node; /* a conversion is an AFFINE node that changes nothing */
     const fg_gpu_kernel *kernel;
     int second, rgb, resize; /* as in fg_gpu_node, if they are fused in this program */
-    int launches;  /* steps that its launch runs, from this one on; 0 if an earlier step's runs it */
-    int rgb_parts; /* not 0: it adds up so many parts of another step's `rgb` */
+    int launches; /* steps that its launch runs, from this one on; 0 if an earlier step's runs it */
+    int parts;    /* not 0: it adds up so many parts of another step's `rgb`, or of its head's blocks */
+    int head;     /* the node of a last 3x3 convolution whose products its epilogue makes */
 
     /* Buffers. A constant has none. */
     int operands[FG_OPERAND_COUNT], second_operands[FG_OPERAND_COUNT], rgb_operands[FG_OPERAND_COUNT];

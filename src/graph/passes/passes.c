@@ -29,6 +29,7 @@ static const struct {
     PASS(fg_enlarge_residual),
     PASS(fg_match_attention),
     PASS(fg_match_fir),
+    PASS(fg_match_pairs),
     PASS(fg_merge_filter),
 };
 

@@ -23,7 +23,7 @@ fg_pass fg_fuse_epilogue, fg_enlarge_residual;
 /* dense.c */
 fg_pass fg_make_dense, fg_permute_dense_outputs, fg_fold_into_dense, fg_shape_dense_output;
 /* resize.c */
-fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir;
+fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir, fg_match_pairs;
 /* upsampling.c */
 fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling, fg_merge_filter;
 /* attention.c */

@@ -127,3 +127,17 @@ void fg_match_fir(fg_builder *builder, int index) {
             (axis ? node->taps_x : node->taps_y)[k] = forms[axis].taps[forms[axis].length - 1 - k];
     }
 }
+
+/* Marks a MAX_POOL of 2 x 2 pixels that lie side by side, which a GPU's epilogue can take. */
+void fg_match_pairs(fg_builder *builder, int index) {
+    fg_node *node = &builder->graph.nodes[index];
+    bool pairs = node->op == FG_OP_MAX_POOL;
+    for (int axis = 0; pairs && axis < 2; axis++) {
+        fg_resize_table table = fg_resize_table_of(builder, node, axis);
+        pairs = table.taps == 2 && table.out == table.in / 2;
+        for (int i = 0; pairs && i < 2 * table.out; i++)
+            pairs = table.data[i].position == (float)i;
+    }
+    if (pairs)
+        node->y.stride = node->x.stride = 2;
+}

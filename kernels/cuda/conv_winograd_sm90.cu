@@ -1,0 +1,202 @@
+// winograd.h's convolution in half precision, in patch_block.cuh's thread block. Wide layers run at the GPU's
+// power limit, so only fewer products make them faster.
+//
+// Rows     A warp reads eight strips of the patch into registers, and adds or subtracts their pixels there.
+// Sums     During the outer products, the two halves of a tile are the outputs y0 and y1. During the inner
+//          ones they are a and b, or with two taps y0 and y1 - y0. They change form once in each chunk.
+// Weights  A slot holds two products for each of two steps of 16 channels.
+
+#include "cuda/patch_launch.cuh"
+
+namespace {
+
+constexpr int slot_steps = 2, slot_products = 2 * slot_steps,
+              tap_slots = chunk_channels / step_channels / slot_steps;
+
+static_assert(FG_WINOGRAD_STEP == step_channels && slot_products * step_channels == chunk_channels,
+              "a slot is as large as one of the direct kernel");
+
+__device__ __forceinline__ uint32_t sum_of(uint32_t first, uint32_t second) {
+    return bits_of(__hadd2(halves_of(first), halves_of(second)));
+}
+
+__device__ __forceinline__ uint32_t difference_of(uint32_t first, uint32_t second) {
+    return bits_of(__hsub2(halves_of(first), halves_of(second)));
+}
+
+template <int Columns, int Taps>
+struct WinogradLoop : Consumer<Columns> {
+    using Base = Consumer<Columns>;
+    using Base::Base, Base::p, Base::patches, Base::weights, Base::first, Base::second;
+    static constexpr bool streams = true, in_strips = true;
+    static constexpr int early_groups = Columns > 96 ? 1 : 2;
+
+    // The pixel of the patch at the top of this lane's strip.
+    const int strip = fg_patch_pixel(
+        &p.tiling, fg_strip_row(&p.tiling, threadIdx.x % warpgroup_size / warp_size * 16 + threadIdx.x % 8));
+    uint32_t rows[tap_slots][slot_steps][2][4];
+
+    template <int Consumers>
+    __device__ static void produce_weights(const Problem &p, Ring ring) {
+        constexpr int slot_size = Columns * chunk_channels;
+        const int slots = p.call.packed.winograd.block_products / slot_products;
+        for_each_item<Consumers>(p, [&](const Item &item) {
+            const uint16_t *from =
+                p.call.packed.winograd_weights + size_t{item.block_index} * slots * slot_size;
+#pragma unroll 1
+            for (int slot = 0; slot < slots; slot++, from += slot_size)
+                fill_weights(p, ring, from, slot_size * 2);
+        });
+        await_readers(ring);
+    }
+
+    // Each load brings 16 channels of two pixels of the strips: [load][channels / 8][pixel].
+    template <bool Outer, int Loads>
+    __device__ __forceinline__ static void transform(const uint32_t (&loaded)[Loads][4],
+                                                     uint32_t (&to)[2][4]) {
+        UNROLLED_FOR (int i = 0; i < 4; i++) {
+            auto input = [&](int y) { return loaded[i % 2 + y / 2][i / 2 * 2 + y % 2]; };
+            if constexpr (Outer) {
+                to[0][i] = difference_of(input(0), input(Taps - 1));
+                to[1][i] = difference_of(input(1), input(Taps));
+            } else if constexpr (Taps == 3) {
+                to[0][i] = sum_of(input(0), input(1));
+                to[1][i] = difference_of(input(0), input(1));
+            } else {
+                // After a plain copy, the assembler would make each product wait for the one before.
+                to[0][i] = sum_of(loaded[0][i], 0);
+                to[1][i] = sum_of(loaded[1][i], 0);
+            }
+        }
+    }
+
+    // The inner or the outer products of the patch at hand. The rows of the next slot are loaded, and then
+    // transformed, while the tensor cores work on this one.
+    template <bool Outer>
+    __device__ __forceinline__ void multiply_patch() {
+        constexpr bool across = !Outer && Taps == 2; // the two products are those of two taps along x
+        constexpr int loads = Outer ? 3 : 2;
+        const int lane = threadIdx.x % warp_size, lower = lane / 8 % 2;
+        // In an eighth of a pixel's address, bits 4 to 6 are what the swizzle mixes in.
+        const int right = p.tiling.pixel_stride * 16, down = p.tiling.patch_width * right;
+        uint32_t eighth = patches.slot() / 8 + strip * 16 +
+                          (Outer    ? lower
+                           : across ? 1 + 2 * lower
+                                    : 1 + lower) *
+                              down;
+        uint32_t lines[loads], loaded[slot_steps][loads][4];
+        auto load = [&](int slot) {
+            UNROLLED_FOR (int i = 0; i < loads; i++) {
+                // With two taps, the sixth pixel is not needed, and may lie past the patch.
+                const uint32_t own =
+                    eighth + i * (across ? right : 2 * down) - (Taps == 2 && i == 2 ? lower * down : 0);
+                if (slot == 0)
+                    lines[i] = own * 8 + ((own & 0x70) ^ (lane & 16));
+            }
+            UNROLLED_FOR (int step = 0; step < slot_steps; step++)
+                UNROLLED_FOR (int i = 0; i < loads; i++)
+                    ptx::load_matrices(loaded[step][i], lines[i] ^ (slot * slot_steps + step) * step_bytes);
+        };
+        load(0);
+        int taps_left = across ? 1 : p.call.packed.columns.x[0].count;
+#pragma unroll 1
+        do {
+            taps_left--;
+            eighth += right;
+            UNROLLED_FOR (int slot = 0; slot < tap_slots; slot++) {
+                weights.await();
+                UNROLLED_FOR (int step = 0; step < slot_steps; step++)
+                    transform<Outer>(loaded[step], rows[slot][step]);
+                if (slot + 1 < tap_slots || taps_left > 0)
+                    load((slot + 1) % tap_slots);
+                const uint32_t block = Base::block_at(weights.slot());
+                ptx::wgmma_fence();
+                UNROLLED_FOR (int i = 0; i < slot_products; i++)
+                    ptx::wgmma<false>(
+                        across || i % 2 == 0 ? first : second, rows[slot][i / 2][i % 2],
+                        ptx::wgmma_unswizzled_operand(0, 0) | (block + i * Columns * step_bytes / 16), true);
+                ptx::wgmma_commit();
+                const uint32_t barrier = weights.empty();
+                weights.advance();
+                Base::count_slots(1);
+                ptx::wgmma_wait<1>();
+                Base::hold_weights(barrier);
+            }
+        } while (taps_left > 0);
+    }
+
+    __device__ __forceinline__ void drain() {
+        ptx::wgmma_wait<0>();
+        Base::hold_weights(0);
+        Base::pin_sums();
+    }
+
+    template <bool ToOutputs>
+    __device__ __forceinline__ void change_form() {
+        UNROLLED_FOR (int i = 0; i < Columns / 2; i++) {
+            if constexpr (Taps == 2) {
+                second[i] += ToOutputs ? first[i] : -first[i];
+            } else if constexpr (ToOutputs) {
+                first[i] = fmaf(second[i], 0.5f, first[i]);
+                second[i] = first[i] - second[i];
+            } else {
+                second[i] = first[i] - second[i];
+                first[i] = fmaf(second[i], -0.5f, first[i]);
+            }
+        }
+        Base::pin_sums();
+    }
+
+    // A chunk's two kinds of products are its two `halves`. This runs those of one kind that follow each
+    // other: the end of one chunk and the start of the next.
+    template <bool Outer>
+    __device__ __forceinline__ void multiply_halves(int &half, int end) {
+#pragma unroll 1
+        do {
+            if (half % 2 == 0)
+                patches.await();
+            multiply_patch<Outer>();
+            if (half % 2) {
+                arrive_for_warp(patches.empty());
+                patches.advance();
+            }
+        } while (++half % 2 == 0 && half < end);
+        drain();
+    }
+
+    __device__ __forceinline__ void multiply_tile(const fg_column_block &) {
+        Base::start_tile(p.call.packed.winograd.block_products / slot_products);
+        const int end = 2 * p.tile_patches;
+        int half = 0;
+#pragma unroll 1
+        do {
+            if (half > 0)
+                change_form<false>();
+            multiply_halves<false>(half, end);
+            change_form<true>();
+            if (half < end)
+                multiply_halves<true>(half, end);
+        } while (half < end);
+    }
+};
+
+template <int Columns, int Taps>
+auto kernel_for(Ending ending) {
+    if constexpr (Taps == 3)
+        if (ending == Ending::head)
+            return convolve_patches<WinogradLoop<Columns, Taps>, Ending::head>;
+    return ending == Ending::tile ? convolve_patches<WinogradLoop<Columns, Taps>, Ending::tile>
+                                  : convolve_patches<WinogradLoop<Columns, Taps>, Ending::general>;
+}
+
+} // namespace
+
+cudaError_t fg_cuda_conv_winograd_sm90(const fg_tensor_call *call, fg_launch launch) {
+    const fg_winograd_plan &plan = call->packed.winograd;
+    const bool wide = call->packed.columns.width == FG_MAX_BLOCK_COLUMNS;
+    return launch_patches(call, plan.tiling, launch, [&](bool, Ending ending) {
+        return plan.taps == 2 ? kernel_for<128, 2>(ending)
+               : wide         ? kernel_for<128, 3>(ending)
+                              : kernel_for<96, 3>(ending);
+    });
+}

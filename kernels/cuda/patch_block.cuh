@@ -1,0 +1,354 @@
+// The thread block that conv_patch_sm90.cu and conv_winograd_sm90.cu share: its warps, its shared memory and
+// its order of work. Each of them adds a main loop and the weights for it.
+//
+// GEMM     columns.h's. A consumer warpgroup multiplies one tile of 128 rows by one block of `Columns`
+//          columns, as two products of M = 64. One thread block stays on each multiprocessor.
+// Layout   A patch has 64 channels, 128 swizzled bytes, of each pixel, and TMA fills what lies outside the
+//          map with zeros. Weights are not swizzled: they lie in memory as the tensor cores read them.
+// Warps    Warpgroup 0 loads: one warp the patches of each consumer, and warp 3 the weights. The consumers
+//          work on different tiles and the same block, so they share the weights.
+// Clusters Two thread blocks may share them too. Each then loads half of a slot, into both.
+// Rings    A slot's `full` barrier is completed by the copy. Its `empty` barrier takes one arrival from each
+//          warp that reads it, once that warp's products on the slot have finished.
+// Turns    Each consumer begins its tile some slots after the one before it, so that one multiplies while
+//          another runs its epilogue.
+// Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh.
+#pragma once
+
+#include "cuda/sm90.cuh"
+#include "cuda/tile_epilogue.cuh"
+
+namespace {
+
+constexpr int chunk_channels = column_bytes / 2, step_channels = step_bytes / 2;
+constexpr int weight_warp = 3;
+constexpr int min_patch_stages = 2, max_patch_stages = 4, max_weight_stages = 2 * max_stages;
+constexpr int min_streamed_bytes = 96 << 10, weights_in_flight = 3;
+
+// Narrow blocks leave registers for more consumers, and need them: their epilogues take most of their time. A
+// fourth takes the warp that streams weights.
+__host__ __device__ constexpr int consumers_for(int columns, bool streams) {
+    return columns > 64 ? 2 : columns > 32 || streams ? 3 : 4;
+}
+
+// Each consumer has a slot for its tile's part of the epilogue's table. The slots end where the barriers
+// begin.
+__host__ __device__ constexpr int table_bytes(int columns) {
+    return FG_ROW_COUNT * columns * sizeof(float);
+}
+
+__host__ __device__ constexpr int tables_offset(int columns) {
+    return barriers_offset - consumers_for(columns, false) * table_bytes(columns);
+}
+
+static_assert(FG_PATCH_ROWS == 2 * 64, "a tile is two products");
+static_assert(FG_PATCH_CHANNELS == chunk_channels, "the weights are packed for this order of the sums");
+static_assert(consumers_for(32, true) <= weight_warp && consumers_for(32, false) <= warpgroup_warps,
+              "each consumer has a loading warp");
+static_assert(max_patch_stages < max_stages &&
+                  (consumers_for(32, false) + 2) * ring_barrier_bytes <= shared_bytes - barriers_offset,
+              "each ring has barriers");
+static_assert(consumers_for(32, true) * min_patch_stages * FG_MAX_PATCH_PIXELS * column_bytes +
+                      3 * 64 * column_bytes <=
+                  tables_offset(64),
+              "the largest patches leave room for weights");
+
+// Divides a number below 2^31 by a multiplication.
+struct Divisor {
+    uint32_t multiplier, shift;
+
+    static Divisor of(uint32_t divisor) {
+        uint32_t shift = 31;
+        while (uint64_t{1} << (shift - 31) < divisor)
+            shift++;
+        return {static_cast<uint32_t>(FG_CEIL_DIV(uint64_t{1} << shift, divisor)), shift};
+    }
+
+    __device__ friend uint32_t operator/(uint32_t number, Divisor by) {
+        return static_cast<uint32_t>(uint64_t{number} * by.multiplier >> by.shift);
+    }
+};
+
+struct Problem {
+    CUtensorMap in, table;
+    fg_tensor_call call;
+    fg_patch_tiling tiling;
+    uint8_t *flags;
+    int count, tile_count, item_count, phases_y, phases_x;
+    int runs_inside_y, runs_inside_x; // the later phases of a last row or column lie outside the map
+    int clusters, place_step;
+    bool has_strips;
+    Divisor by_blocks, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
+    int patch_bytes, patch_slot_bytes, patch_stages;
+    int tile_patches;  // of all passes
+    int cluster_shift; // a cluster has 2^this thread blocks
+    int lead;          // the slots of a tile that a consumer starts before the next one may begin
+    int head_bytes, head_plane_bytes; // of a fused head's weights, which end where the tables begin
+    int table_rows;                   // that are copied to shared memory for each tile; may be 0
+    int weight_stages;                // 0: all weights stay in shared memory
+};
+
+struct Item {
+    int first_tile;
+    unsigned block_index;
+    fg_column_block block;
+};
+
+__device__ inline unsigned rank_in_cluster(const Problem &p) {
+    return blockIdx.x & p.cluster_shift;
+}
+
+// The items are dealt in rounds. A cluster's place in the round moves on, so that it gets each block in turn.
+// Blocks differ in cost, and those that read the same patches would otherwise drift apart in time.
+template <int Consumers, typename Visit>
+__device__ __forceinline__ void for_each_item(const Problem &p, Visit visit) {
+    const fg_columns &columns = p.call.packed.columns;
+    unsigned place = blockIdx.x >> p.cluster_shift;
+#pragma unroll 1
+    for (unsigned first = 0; first + place < p.item_count; first += p.clusters) {
+        const unsigned group = (first + place) / p.by_blocks,
+                       block = first + place - group * columns.block_count;
+        const unsigned line = block / p.by_runs_x, part = line / p.by_runs_y;
+        const unsigned run_y = line - part * columns.runs_y, run_x = block - line * columns.runs_x;
+        place += p.place_step - (place + p.place_step >= p.clusters ? p.clusters : 0);
+        if (run_y < p.runs_inside_y && run_x < p.runs_inside_x)
+            visit(Item{static_cast<int>(((group << p.cluster_shift) + rank_in_cluster(p)) * Consumers), block,
+                       fg_column_block_of(&columns, run_y, run_x, part)});
+    }
+}
+
+// A tile past the last lies past the last image.
+__device__ inline fg_position origin_of(const Problem &p, unsigned tile) {
+    const fg_patch_tiling &tiling = p.tiling;
+    const int row = tile / p.by_tiles_x, group = row / p.by_tiles_y;
+    return {group * tiling.images, tiling.first_y + (row - group * tiling.tiles_y) * tiling.height,
+            tiling.first_x + (static_cast<int>(tile) - row * tiling.tiles_x) * tiling.width};
+}
+
+template <int Consumers>
+struct Rings {
+    const Problem &p;
+    uint32_t shared;
+
+    __device__ Ring patches(int consumer) const {
+        return ring_at(shared, consumer, consumer * p.patch_stages * p.patch_slot_bytes, p.patch_slot_bytes,
+                       p.patch_stages);
+    }
+    __device__ Ring table(int consumer) const {
+        const int width = p.call.packed.columns.width;
+        return {shared + tables_offset(width) + consumer * table_bytes(width),
+                patches(consumer).barriers + max_patch_stages * slot_barrier_bytes, 0, 1};
+    }
+    __device__ Ring weights() const {
+        return ring_at(shared, Consumers, Consumers * p.patch_stages * p.patch_slot_bytes,
+                       p.call.packed.columns.width * column_bytes, max(p.weight_stages, 1));
+    }
+};
+
+template <int Consumers>
+__device__ void produce_patches(const Problem &p, Ring ring, Ring table, int consumer) {
+    const fg_columns &columns = p.call.packed.columns;
+    for_each_item<Consumers>(p, [&](const Item &item) {
+        const fg_position origin = origin_of(p, item.first_tile + consumer);
+        const int y = origin.y + columns.y[item.block.run_y].first,
+                  x = origin.x + columns.x[item.block.run_x].first;
+        const bool across = p.tiling.pixel_stride > 1;
+        const int at[] = {across ? origin.image : x, across ? x : y, across ? y : origin.image};
+        for_each_pass(p.call.in.format, [&](int plane, int, auto) {
+            for (int channel = 0; channel < p.call.conv.in.channels;
+                 channel += chunk_channels, ring.advance()) {
+                ring.expect(p.patch_bytes);
+                ptx::tma_load(ring.slot(), p.in, ring.full(), channel, at[0], at[1], at[2], plane);
+            }
+        });
+        if (p.table_rows > 0) {
+            table.expect(p.table_rows * columns.width * sizeof(float));
+            ptx::tma_load(table.slot(), p.table, table.full(), item.block.part * columns.width, 0,
+                          p.call.epilogue.table.stride ? origin.image : 0, 0, 0);
+            table.advance();
+        }
+    });
+}
+
+// Loads the next slot of streamed weights.
+__device__ inline void fill_weights(const Problem &p, Ring &ring, const uint16_t *from, int bytes) {
+    const int skipped = rank_in_cluster(p) * bytes / 2;
+    ring.expect(bytes);
+    if (p.cluster_shift)
+        ptx::bulk_multicast(ring.slot() + skipped, from + skipped / 2, bytes / 2, ring.full(), 0b11);
+    else
+        ptx::bulk_load(ring.slot(), from, bytes, ring.full());
+    ring.advance();
+}
+
+// A thread block must not end while the other of its cluster still arrives at its barriers.
+__device__ inline void await_readers(Ring ring) {
+    for (int i = 0; i < ring.stages; i++, ring.advance())
+        ptx::barrier_wait(ring.empty(), ring.lap ^ 1);
+}
+
+// What each main loop starts from.
+template <int Columns>
+struct Consumer {
+    static constexpr int columns = Columns;
+    const Problem &p;
+    Ring patches, weights;
+    const int own_turn, next_turn; // named barriers
+    int slots_before_next = 0;     // until the next consumer's turn
+    uint32_t held_weights = 0;     // the `empty` barrier of what the products in flight still read
+    float first[Columns / 2], second[Columns / 2];
+
+    template <int Consumers>
+    __device__ __forceinline__ Consumer(const Rings<Consumers> &rings, int index)
+        : p(rings.p), patches(rings.patches(index)), weights(rings.weights()), own_turn(1 + index),
+          next_turn(1 + (index + 1) % Consumers) {}
+
+    __device__ __forceinline__ void start_tile(int slots) {
+        UNROLLED_FOR (int i = 0; i < Columns / 2; i++)
+            first[i] = second[i] = 0;
+        pin_sums();
+        slots_before_next = min(p.lead, slots);
+        ptx::await_warpgroup(own_turn);
+    }
+
+    __device__ __forceinline__ void count_slots(int slots) {
+        if (slots_before_next > 0 && slots_before_next <= slots)
+            ptx::signal_warpgroup(next_turn);
+        slots_before_next -= slots;
+    }
+
+    __device__ __forceinline__ void hold_weights(uint32_t barrier) {
+        const int lane = threadIdx.x % warp_size;
+        if (held_weights && lane <= p.cluster_shift)
+            ptx::barrier_arrive_in(lane, held_weights);
+        held_weights = barrier;
+    }
+
+    __device__ __forceinline__ void pin_sums() {
+        ptx::wgmma_pin(first);
+        ptx::wgmma_pin(second);
+    }
+
+    // The low word of the descriptor of weights, in which an address counts 16 bytes.
+    __device__ __forceinline__ static uint32_t block_at(uint32_t address) {
+        return static_cast<uint32_t>(ptx::wgmma_unswizzled_operand(offset_in_block(address), Columns));
+    }
+
+    // In a cluster, the upper bits of an address hold its block's rank.
+    __device__ __forceinline__ static uint32_t offset_in_block(uint32_t address) {
+        return address & 0x3ffff;
+    }
+};
+
+// A row's place in its tile, a byte for each coordinate. A row that is thrown away has all bits set.
+__device__ inline uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
+    const fg_position at = fg_patch_row(&tiling, row);
+    return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;
+}
+
+template <typename Loop, Ending End, int Consumers>
+__device__ void consume(const Problem &p, const Rings<Consumers> &rings, const uint8_t *memory,
+                        int consumer) {
+    constexpr int Columns = Loop::columns;
+    constexpr bool only_strips = Loop::in_strips || End == Ending::head;
+    uint32_t rows[only_strips ? 1 : site_count];
+    UNROLLED_FOR (int site = 0; site < FG_LENGTH(rows); site++)
+        rows[site] = packed_row(p.tiling, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
+                                              site % 2 * 8 + threadIdx.x % warp_size / 4);
+    Loop main_loop(rings, consumer);
+    if (!Loop::streams)
+        main_loop.weights.await();
+    if (consumer == Consumers - 1)
+        ptx::signal_warpgroup(1);
+    Ring table = rings.table(consumer);
+    const float *staged_table =
+        reinterpret_cast<const float *>(memory + tables_offset(Columns) + consumer * table_bytes(Columns));
+    for_each_item<Consumers>(p, [&](const Item &item) {
+        const fg_position origin = origin_of(p, item.first_tile + consumer);
+        auto position_of = [&](uint32_t &row) {
+            row = opaque(row);
+            const int image = origin.image + (row >> 16);
+            return fg_position{row != ~0u && image < p.count ? image : -1,
+                               origin.y + static_cast<int>(row >> 8 & 0xff),
+                               origin.x + static_cast<int>(row & 0xff)};
+        };
+        fg_position top;
+        auto strip_row_at = [&](int site) {
+            top = site == 0 ? position_of(rows[0]) : top;
+            return fg_position{top.image, top.y + place_in_strip(site), top.x};
+        };
+        auto row_at = [&](int site) {
+            if constexpr (only_strips)
+                return strip_row_at(site);
+            else
+                return position_of(rows[site]);
+        };
+        if constexpr (End == Ending::general) {
+            main_loop.multiply_tile(item.block);
+            finish_sums<Columns>(p.call, item.block, 0, main_loop.first, main_loop.second, p.count, p.flags,
+                                 row_at);
+        } else {
+            TileEpilogue<Columns, End,
+                         Loop::early_groups - (End == Ending::head && Columns == FG_MAX_BLOCK_COLUMNS)>
+                epilogue(p.call.epilogue, main_loop.first, main_loop.second, staged_table,
+                         p.call.packed.columns.pitch, item.block.part);
+            auto start = [&](auto rows_at) {
+                epilogue.start([&](int site) {
+                    const fg_position row = rows_at(site);
+                    return fg_position{row.image, row.y * p.phases_y + item.block.run_y,
+                                       row.x * p.phases_x + item.block.run_x};
+                });
+            };
+            // Strips take far fewer instructions, which limit narrow layers.
+            only_strips || p.has_strips ? start(strip_row_at) : start(row_at);
+            main_loop.multiply_tile(item.block);
+            table.await();
+            epilogue.template finish<Loop::in_strips>(
+                p.count, p.flags,
+                {Loop::offset_in_block(rings.shared) + tables_offset(Columns) - p.head_bytes,
+                 p.head_plane_bytes});
+            __syncwarp();
+            arrive_for_warp(table.empty());
+            table.advance();
+        }
+    });
+}
+
+// `Loop` is a Consumer with `streams`, `in_strips`, TileEpilogue's `early_groups`, multiply_tile(block) and a
+// static produce_weights<Consumers>(p, ring).
+template <typename Loop, Ending End, int Consumers = consumers_for(Loop::columns, Loop::streams)>
+__global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
+                             1) void convolve_patches(const __grid_constant__ Problem p) {
+    extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
+    const Rings<Consumers> rings = {p, ptx::shared_address(memory)};
+    const int warp = warp_index();
+
+    if (threadIdx.x == 0) {
+        for (int i = 0; i < Consumers; i++) {
+            rings.patches(i).init(1, warpgroup_warps);
+            rings.table(i).init(1, warpgroup_warps);
+        }
+        rings.weights().init(1, Consumers * warpgroup_warps << p.cluster_shift);
+        ptx::fence_async();
+    }
+    if constexpr (End == Ending::head)
+        FusedHead::stage_weights(
+            p.call, reinterpret_cast<uint32_t *>(memory + tables_offset(Loop::columns) - p.head_bytes));
+    __syncwarp();
+    Loop::streams ? ptx::cluster_sync() : __syncthreads();
+
+    if (warp < warpgroup_warps) {
+        ptx::registers_lower<Consumers == 3 ? 32 : 24>();
+        if (threadIdx.x % warp_size > 0)
+            return;
+        if (warp == weight_warp)
+            Loop::template produce_weights<Consumers>(p, rings.weights());
+        if (warp < Consumers)
+            produce_patches<Consumers>(p, rings.patches(warp), rings.table(warp), warp);
+    } else {
+        ptx::registers_raise<Consumers == 2 ? 240 : Consumers == 3 ? 160 : 112>();
+        consume<Loop, End>(p, rings, memory, warp / warpgroup_warps - 1);
+    }
+}
+
+} // namespace

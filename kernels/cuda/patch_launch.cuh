@@ -1,0 +1,120 @@
+// Sets up patch_block.cuh's Problem on the host, and launches it.
+#pragma once
+
+#include <numeric>
+
+#include "cuda/patch_block.cuh"
+
+namespace {
+
+// Weights get the shared memory that the fewest patches leave. Of what they do not need, patches get more.
+// Returns the number of consumers.
+inline int divide_shared_memory(Problem &p, bool always_streams) {
+    const fg_columns &columns = p.call.packed.columns;
+    const int room = tables_offset(columns.width) - p.head_bytes;
+    const size_t all_weights = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
+    // A tile's only patch is replaced during its epilogue.
+    const int fewest = FG_MIN(p.tile_patches, min_patch_stages);
+    const bool streams =
+        always_streams || all_weights + fewest * consumers_for(columns.width, false) * p.patch_slot_bytes >
+                              static_cast<size_t>(room);
+    const int consumers = consumers_for(columns.width, streams), patch_bytes = consumers * p.patch_slot_bytes;
+    const int weight_bytes = streams ? min_streamed_bytes : static_cast<int>(all_weights);
+    p.patch_stages = FG_MAX(FG_MIN((room - weight_bytes) / patch_bytes, max_patch_stages),
+                            streams ? min_patch_stages : fewest);
+    p.weight_stages = streams ? FG_MIN((room - p.patch_stages * patch_bytes) / (columns.width * column_bytes),
+                                       max_weight_stages)
+                              : 0;
+    return consumers;
+}
+
+// The rows up to the last that the epilogue reads.
+inline cudaError_t stage_table(Problem &p) {
+    const fg_epilogue_call &own = p.call.epilogue;
+    p.table_rows = own.rgb ? FG_ROW_COUNT : own.second.data ? FG_ROW_SECOND_ADD + 1 : FG_ROW_OUT + 1;
+    const size_t pitch = fg_pitch(own.shape.channels);
+    return encode_map(p.table, const_cast<float *>(own.table.data), sizeof(float),
+                      {{static_cast<int>(pitch), 1, p.call.packed.columns.width},
+                       {FG_ROW_COUNT, pitch, p.table_rows},
+                       {own.table.stride ? p.count : 1, FG_ROW_COUNT * pitch},
+                       {},
+                       {}});
+}
+
+// In slots.
+inline int lead_of(const Problem &p, int consumers) {
+    if (p.weight_stages > 0)
+        return FG_MAX((p.weight_stages - weights_in_flight) / (consumers - 1), 1);
+    // Narrow products do not fill the tensor cores, and those of a 1x1 convolution wait for memory.
+    return consumers > 2 || p.call.packed.columns.taps_x == 1 ? 1 : INT32_MAX;
+}
+
+inline cudaError_t map_patches(Problem &p) {
+    const fg_shape in = p.call.conv.in;
+    const size_t pitch = fg_pitch(in.channels);
+    const Dimension channels = {static_cast<int>(pitch), 1, chunk_channels},
+                    x = {in.width, pitch, p.tiling.patch_width},
+                    y = {in.height, in.width * pitch, p.tiling.patch_height},
+                    images = {p.count, fg_shape_pixels(in) * pitch, p.tiling.images},
+                    planes = {2, p.call.in.plane_size};
+    return p.tiling.pixel_stride > 1
+               ? encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, images, x, y, planes})
+               : encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, x, y, images, planes});
+}
+
+// kernel_for(whether the weights stream, the Ending) gives an instance of convolve_patches.
+template <typename KernelFor>
+cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &tiling, fg_launch launch,
+                           KernelFor kernel_for) {
+    const fg_shape in = call->conv.in;
+    Problem p = {};
+    p.call = *call;
+    p.tiling = tiling;
+    p.has_strips = fg_tiling_has_strips(&tiling);
+    p.flags = launch.flags;
+    p.count = launch.count;
+    p.phases_y = fg_axis_y(&call->conv).phases;
+    p.phases_x = fg_axis_x(&call->conv).phases;
+    p.tile_count = FG_CEIL_DIV(launch.count, tiling.images) * tiling.tiles_y * tiling.tiles_x;
+    p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
+    p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
+    p.tile_patches = (call->in.format + 1) * FG_CEIL_DIV(in.channels, chunk_channels);
+    const bool makes_head = call->epilogue.head_weights[0];
+    p.head_plane_bytes = FusedHead::groups_of(*call) * FusedHead::group_bytes;
+    p.head_bytes = makes_head ? FusedHead::planes_of(call->epilogue) * p.head_plane_bytes : 0;
+    // Wide weights seldom fit, so the rarer kernels exist only in the form that streams them.
+    const int consumers =
+        divide_shared_memory(p, tiling.in_strips || (makes_head && call->packed.columns.width > 64));
+    p.cluster_shift = p.weight_stages > 0 && p.tile_count > consumers;
+    p.item_count = FG_CEIL_DIV(p.tile_count, consumers << p.cluster_shift) * call->packed.columns.block_count;
+    p.lead = lead_of(p, consumers);
+
+    p.clusters = FG_MIN(p.item_count, launch.multiprocessors >> p.cluster_shift);
+    while (std::gcd(p.clusters + p.place_step, call->packed.columns.block_count) > 1)
+        p.place_step++;
+    p.place_step %= p.clusters;
+    p.runs_inside_y = call->conv.out.height - tiling.first_y * p.phases_y;
+    p.runs_inside_x = call->conv.out.width - tiling.first_x * p.phases_x;
+    p.by_blocks = Divisor::of(call->packed.columns.block_count);
+    p.by_runs_x = Divisor::of(call->packed.columns.runs_x);
+    p.by_runs_y = Divisor::of(call->packed.columns.runs_y);
+    p.by_tiles_x = Divisor::of(tiling.tiles_x);
+    p.by_tiles_y = Divisor::of(tiling.tiles_y);
+
+    CUDA_TRY(map_patches(p));
+    const Ending ending = !suits_tile_epilogue(*call, tiling) ? Ending::general
+                          : call->packed.columns.merged       ? Ending::merged
+                          : makes_head                        ? Ending::head
+                                                              : Ending::tile;
+    if ((makes_head || call->epilogue.pools) && ending == Ending::general)
+        return cudaErrorInvalidValue;
+    if (ending != Ending::general)
+        CUDA_TRY(stage_table(p));
+    auto kernel = kernel_for(p.weight_stages > 0, ending);
+    // They are many and large, so only those in use are loaded.
+    CUDA_TRY(prepare_kernels(shared_bytes, kernel));
+    return launch_clusters(kernel, 1 << p.cluster_shift, p.clusters << p.cluster_shift,
+                           (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
+}
+
+} // namespace

@@ -1,0 +1,76 @@
+/* Winograd's minimal filtering along the height, as conv_winograd_sm90.cu computes it. Plain C, so that it is
+ * tested without a GPU.
+ *
+ * Two outputs y0 and y1, one above the other, read the inputs d0, d1 and so on with the taps g0, g1 and so
+ * on. They share the *inner* products, and each has one *outer* product of its own:
+ *
+ *     three taps   a = (g0 + g1 + g2) / 2 (d1 + d2)    y0 = a + b / 2 + g0 (d0 - d2)
+ *                  b = (g1 - g0 - g2) (d1 - d2)        y1 = a - b / 2 - g2 (d1 - d3)
+ *     two taps     a = (g0 + g1) d1                    y0 = a + g0 (d0 - d1)
+ *                                                      y1 = a - g1 (d1 - d2)
+ *
+ * That is four products for six, or three for four. The taps along the width stay as they are.
+ *
+ * A block's weights lie in the order in which they are multiplied: [chunk of input channels][inner or outer]
+ * [tap along x][16 input channels][product of two][input channel / 8][column][8]. Even chunks begin with the
+ * inner products and odd chunks with the outer. With two taps, the two inner products are those of the two
+ * taps along x. */
+#ifndef FG_CUDA_WINOGRAD_H
+#define FG_CUDA_WINOGRAD_H
+
+#include "cuda/columns.h"
+
+enum {
+    FG_WINOGRAD_STEP = 16, /* input channels of one product */
+    FG_WINOGRAD_MAX_TAPS = 3,
+};
+
+typedef struct {
+    int taps;               /* along y; 0 if the convolution does not suit */
+    int block_products;     /* of all input channels */
+    size_t size;            /* of the weights, in elements */
+    fg_patch_tiling tiling; /* in strips */
+} fg_winograd_plan;
+
+/* Which weights a product takes. */
+typedef struct {
+    int tap_x, first_channel;
+    float shares[FG_WINOGRAD_MAX_TAPS]; /* of the taps along y */
+} fg_winograd_product;
+
+/* `index` counts a block's products. */
+FG_INLINE fg_winograd_product fg_winograd_product_at(const fg_columns *columns, int index) {
+    const int taps = columns->y[0].count, taps_x = columns->x[0].count;
+    const int steps = FG_PATCH_CHANNELS / FG_WINOGRAD_STEP;
+    const int inner_count = (taps - 1) * taps_x * steps, outer_count = 2 * taps_x * steps;
+    const int whole = inner_count + outer_count, chunk = index / whole;
+    const int leading = chunk % 2 ? outer_count : inner_count;
+    const bool trails = index % whole >= leading, outer = trails != (chunk % 2 == 1);
+    const int place = index % whole - (trails ? leading : 0), second = place % 2;
+    fg_winograd_product product = {
+        place / 2 / steps, chunk * FG_PATCH_CHANNELS + place / 2 % steps * FG_WINOGRAD_STEP, {0, 0, 0}};
+    if (outer) {
+        product.shares[second ? taps - 1 : 0] = second ? -1.f : 1.f;
+    } else if (taps == 2) {
+        product.shares[0] = product.shares[1] = 1;
+        product.tap_x = second;
+    } else {
+        product.shares[0] = product.shares[2] = second ? -1.f : 0.5f;
+        product.shares[1] = second ? 1.f : 0.5f;
+    }
+    return product;
+}
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `direct` is the plan that it must beat. */
+fg_winograd_plan fg_winograd_plan_of(const fg_conv *conv, const fg_columns *columns,
+                                     const fg_patch_plan *direct);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
