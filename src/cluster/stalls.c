@@ -41,6 +41,8 @@ static bool is_time_to_warn(double seconds) {
 
 void fg_mpi_abort(fg_status status) {
     stalls.exit_status = status;
+    /* MPICH's launcher drops the messages that it has not yet passed on. */
+    fg_clock_sleep_until(fg_clock_seconds() + beat_seconds);
     MPI_Abort(MPI_COMM_WORLD, (int)status);
     _exit((int)status);
 }
