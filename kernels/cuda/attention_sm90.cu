@@ -4,8 +4,8 @@
 //         the tensor cores read them: [matrix][block of columns][slot][plane], and then [depth / 8][key][8]
 //         and [key / 8][column][8]. One copy brings a slot into shared memory.
 // Warps   A warpgroup takes 64 queries and up to 96 columns of the values through all keys, with the weights
-//         in registers. It waits for its products, and the others compute weights
-//         meanwhile. The block's first thread also starts the copies.
+//         in registers. It waits for its products, and the others compute weights meanwhile. The block's
+//         first thread also starts the copies.
 
 #include "cuda/attention.cuh"
 #include "cuda/sm90.cuh"

@@ -335,15 +335,6 @@ PTX_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
 PTX_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
 PTX_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133)
 
-// sum[64x40] += a[64 rows] * b[40 rows], over 16 float16 values.
-__device__ inline void wgmma(float (&sum)[20], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n40k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, "
-        "%10, %11, %12, %13, %14, %15, %16, %17, %18, %19}, %20, %21, 1, 1, 1, 0, 0;"
-        : PTX_16(sum, 0), PTX_4(sum, 16)
-        : "l"(a), "l"(b));
-}
-
 // Keeps the compiler from moving uses of the sums across a wait or a fence.
 template <int Count>
 __device__ inline void wgmma_pin(float (&sum)[Count]) {

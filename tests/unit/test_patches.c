@@ -8,13 +8,6 @@ enum {
     IMAGES = 64,
 };
 
-/* The pixel of the patch, as TMA lays it out. */
-static int pixel_of(const fg_patch_tiling *tiling, fg_position at) {
-    int place = at.y * tiling->patch_width + at.x;
-    return tiling->pixel_stride > 1 ? place * tiling->images + at.image
-                                    : at.image * tiling->patch_height * tiling->patch_width + place;
-}
-
 static void cover(const fg_patch_tiling *tiling, int halo, uint64_t images[MAX_SIDE][MAX_SIDE]) {
     CHECK(tiling->images * tiling->patch_height * tiling->patch_width <= FG_MAX_PATCH_PIXELS, "too large");
     for (int row = 0; row < FG_PATCH_ROWS; row++) {
@@ -22,7 +15,7 @@ static void cover(const fg_patch_tiling *tiling, int halo, uint64_t images[MAX_S
         if (at.image < 0)
             continue;
         int read = row / 64 * tiling->half_stride + row % 64 / 8 * tiling->group_stride + row % 8;
-        CHECK(read == pixel_of(tiling, at), "row %d reads pixel %d", row, read);
+        CHECK(read == fg_patch_pixel(tiling, at), "row %d reads pixel %d", row, read);
         CHECK(at.y + halo < tiling->patch_height && at.x + halo < tiling->patch_width,
               "row %d leaves the patch", row);
         for (int tile = 0; tile < tiling->tiles_y * tiling->tiles_x; tile++) {

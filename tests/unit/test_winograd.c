@@ -71,14 +71,12 @@ static void check_products(int depth, int kernel_y, int kernel_x) {
     int index = 0;
     for (int half = 0; half < 2 * depth / FG_PATCH_CHANNELS; half++) {
         bool outer = (half + 1) / 2 % 2, across = !outer && taps == 2;
-        for (int i = 0; i < (across ? 1 : taps_x) * steps * 2; i++)
-            add_product(&columns[across ? i % 2 : i / 2 / steps][half / 2 * steps + i / 2 % steps],
-                        fg_winograd_product_at(&own.columns, index + i), taps, outer, i % 2, found);
         for (int i = 0; i < (across ? 1 : taps_x) * steps * 2; i++, index++) {
+            int tap_x = across ? i % 2 : i / 2 / steps, step = half / 2 * steps + i / 2 % steps;
             fg_winograd_product product = fg_winograd_product_at(&own.columns, index);
-            CHECK(product.tap_x == (across ? i % 2 : i / 2 / steps) &&
-                      product.first_channel == (half / 2 * steps + i / 2 % steps) * FG_WINOGRAD_STEP,
+            CHECK(product.tap_x == tap_x && product.first_channel == step * FG_WINOGRAD_STEP,
                   "product %d has the weights of another input", index);
+            add_product(&columns[tap_x][step], product, taps, outer, i % 2, found);
         }
     }
     CHECK(index == own.plan.block_products, "%d products (expected %d)", own.plan.block_products, index);

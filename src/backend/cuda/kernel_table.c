@@ -1,4 +1,5 @@
 #include "backend/cuda/kernel_table.h"
+
 enum {
     MAX_SLAB_MAP_PIXELS = 32 * 32, /* beyond this, skipping the taps outside the map gains little */
     MAX_ATTENTION_COLUMNS = 1 << 16,

@@ -127,7 +127,7 @@ static size_t work_bytes(fg_device *device, size_t batch) {
     return lay_out_work(device, NULL, (block){0});
 }
 
-/* Only conv_sm90 has tiles of many images. */
+/* Only conv_sm90 has tiles of 256 images. */
 static size_t batch_multiple(const fg_gpu_plan *plan) {
     for (int i = 0; i < plan->model->graph.node_count; i++)
         if (plan->nodes[i].kernel->run_tensor == fg_cuda_conv_sm90)

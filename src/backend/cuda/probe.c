@@ -210,9 +210,7 @@ void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choic
                            ? program->buffers[step->operands[FG_OPERAND_A]].format
                        : program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF
                                                          : FG_SCHEME_SPLIT;
-    const char *name = fg_uses_winograd(&own->packed, scheme) && program->tier != FG_FORMAT_FLOAT
-                           ? "conv_winograd_sm90"
-                           : step->kernel->name;
+    const char *name = fg_uses_winograd(&own->packed, scheme) ? "conv_winograd_sm90" : step->kernel->name;
     snprintf(choice->kernel, sizeof choice->kernel, "%s%s%s", name, multiplies ? " " : "",
              multiplies ? fg_tier_name(scheme) : "");
 
