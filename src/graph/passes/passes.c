@@ -31,6 +31,7 @@ static const struct {
     PASS(fg_match_fir),
     PASS(fg_match_pairs),
     PASS(fg_merge_filter),
+    PASS(fg_join_keys_and_values),
 };
 
 static void add_readers(fg_graph *graph, const fg_node *node, int change) {

@@ -27,7 +27,7 @@ fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir, fg_match_pairs;
 /* upsampling.c */
 fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling, fg_merge_filter;
 /* attention.c */
-fg_pass fg_match_attention;
+fg_pass fg_match_attention, fg_join_keys_and_values;
 
 /* Puts `node` in the place of node `index`, whose value it then makes. */
 void fg_replace_node(fg_builder *builder, int index, fg_node node);
