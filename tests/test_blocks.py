@@ -84,6 +84,19 @@ def attention(g, heads, queries, keys, depth, columns, rise=0):
     )
 
 
+def self_attention(g, channels, height, width, depth, columns, pools):
+    """BigGAN's, whose keys and values come from one convolution after the passes."""
+    x = g.z.dense(LATENT, channels, height, width)
+
+    def projected(size, is_pooled):
+        y = x.conv(channels, size, 1)
+        return (y.MaxPool(kernel_shape=[2, 2], strides=[2, 2]) if is_pooled else y).Reshape([0, size, -1])
+
+    scores = projected(depth, False).permute(0, 2, 1).MatMul(projected(depth, pools)) / depth**0.5
+    result = projected(columns, pools).MatMul(scores.Softmax().permute(0, 2, 1))
+    return (result.Reshape([0, columns, height, width]).conv(columns, channels, 1) + x).conv(channels, 4, 1)
+
+
 BLOCKS = [
     (styled, 64, 32, 17, 20),
     (styled, 160, 64, 8, 16),
@@ -114,6 +127,9 @@ BLOCKS = [
     (attention, 2, 129, 64, 64, 130),
     (attention, 1, 64, 65, 40, 64),
     (attention, 1, 40, 70, 80, 33),
+    (self_attention, 64, 16, 16, 24, 96, True),
+    (self_attention, 48, 15, 8, 8, 32, True),
+    (self_attention, 32, 7, 9, 5, 18, False),
 ]
 
 
@@ -131,6 +147,14 @@ def test_block_meets_onnx_runtime(program, case):
     check(program, build(*case))
 
 
+@pytest.mark.parametrize("case", [case for case in BLOCKS if case[0] is self_attention], ids=name_of)
+def test_keys_and_values_share_a_convolution(program, case):
+    *_, depth, columns, _ = case
+    onnx.save(build(*case).model(), program.folder / "model.onnx")
+    graph = program("inspect", "--graph", "--model", "model.onnx").stdout
+    assert graph.count(f"x{depth + columns} conv 1x1") == 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 @pytest.mark.parametrize(
@@ -144,5 +168,5 @@ def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
     text = run_kernel_test(family, precision, "--models", *paths)
     assert [name for name in [*kernels, "attention_mma", "head_3x3", "fir"] if name not in text] == []
     assert "conv_fp32" not in text
-    assert ("conv_winograd_sm90" in text) == ((family, precision) == ("sm90", "fast"))
+    assert ("conv_winograd_sm90" in text) == (family == "sm90")
     assert "fell back" not in text  # which would hide a broken kernel

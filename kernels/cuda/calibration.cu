@@ -209,15 +209,17 @@ __global__ void pack_columns(Weights weights, const float *scales, float whole_l
 }
 
 // The grid is that of pack_columns. The sums of taps reach at most three times the largest weight.
-__global__ void pack_winograd(Weights weights, const float *scales, const GRID_CONSTANT fg_packed packed) {
-    static_assert(FG_WINOGRAD_MAX_TAPS << weight_exponent < 65504, "they fit float16");
+__global__ void pack_winograd(Weights weights, const float *scales, float whole_loss,
+                              const GRID_CONSTANT fg_packed packed) {
+    static_assert(FG_WINOGRAD_MAX_TAPS << weight_exponent < half_largest, "they fit float16");
     const fg_conv &conv = weights.conv;
     const fg_columns &columns = packed.columns;
     const fg_column_block block = fg_column_block_at(&columns, blockIdx.x);
     const int product_groups = FG_WINOGRAD_STEP / pack_channels * columns.width;
     const size_t groups = static_cast<size_t>(packed.winograd.block_products) * product_groups;
     for (size_t i = blockIdx.y * item_threads + threadIdx.x; i < groups; i += gridDim.y * item_threads) {
-        const fg_winograd_product product = fg_winograd_product_at(&columns, i / product_groups);
+        const int index = i / product_groups, planes = packed.winograd.planes;
+        const fg_winograd_product product = fg_winograd_product_at(&columns, planes, index);
         const int first = product.first_channel + i % product_groups / columns.width * pack_channels;
         const int channel = block.part * columns.width + fg_column_in_place(i % columns.width);
         const int tap_x =
@@ -229,6 +231,15 @@ __global__ void pack_winograd(Weights weights, const float *scales, const GRID_C
             UNROLLED_FOR (int c = 0; c < pack_channels; c++)
                 if (tap_x >= 0 && channel < conv.out.channels && first + c < conv.in.channels)
                     values[c] += product.shares[y] * (weights.at(row + c, channel) * scales[channel]);
+        }
+        // Both planes must start from the same value.
+        const float excess =
+            whole_loss * (1 - static_cast<float>(index - 2 * product.plane) / packed.winograd.block_products);
+        UNROLLED_FOR (float &value : values) {
+            const float whole = fmaf(value, excess, value),
+                        first_part = __half2float(
+                            __float2half_rn(planes > 1 ? whole - whole / FG_WINOGRAD_MAGNIFICATION : whole));
+            value = product.plane ? whole - first_part : first_part;
         }
         auto pair = [&](int c) { return round_pair(FG_SCHEME_HALF, true, values[c], values[c + 1]).high; };
         reinterpret_cast<uint4 *>(packed.winograd_weights)[blockIdx.x * groups + i] = {pair(0), pair(2),
@@ -306,10 +317,12 @@ cudaError_t fg_cuda_pack(const fg_conv *conv, float terms, const float *values, 
                              *packed);
     const int blocks = packed->columns.block_count;
     const dim3 grid(blocks, FG_MIN(item_blocks(groups / blocks), 1024u));
-    if (packed->winograd.taps)
-        CUDA_TRY(launch_kernel(pack_winograd, grid, item_threads, 0, stream, weights, scratch, *packed));
-    return launch_kernel(pack_columns, grid, item_threads, 0, stream, weights, scratch,
-                         loss_per_step * terms / step_terms, *packed);
+    const float whole_loss = loss_per_step * terms / step_terms;
+    // Each of Winograd's two sums takes half of the products.
+    if (const int taps = packed->winograd.taps)
+        CUDA_TRY(launch_kernel(pack_winograd, grid, item_threads, 0, stream, weights, scratch,
+                               whole_loss * packed->winograd.planes * (taps + 1) / (2 * taps), *packed));
+    return launch_kernel(pack_columns, grid, item_threads, 0, stream, weights, scratch, whole_loss, *packed);
 }
 
 cudaError_t fg_cuda_sample(const float *images, fg_sampling sampling, fg_launch launch) {

@@ -44,7 +44,7 @@ struct DirectLoop : Consumer<Columns> {
     using Base = Consumer<Columns>;
     using Base::Base, Base::p, Base::patches, Base::weights, Base::first, Base::second, Base::count_slots,
         Base::block_at;
-    static constexpr bool streams = Streams, in_strips = false;
+    static constexpr bool streams = Streams, in_strips = false, only_half = false;
     static constexpr int early_groups = FG_MIN(Columns / 32, 3);
     uint32_t held_patch = 0;
 
@@ -227,8 +227,6 @@ auto kernel_for(int width, Ending ending) {
 } // namespace
 
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
-    if (fg_uses_winograd(&call->packed, call->in.format))
-        return fg_cuda_conv_winograd_sm90(call, launch);
     const int width = call->packed.columns.width;
     for (int i = 0; i < call->patches.count; i++)
         CUDA_TRY(launch_patches(call, call->patches.tilings[i], launch, [&](bool streams, Ending ending) {

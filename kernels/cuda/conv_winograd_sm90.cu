@@ -1,10 +1,10 @@
-// winograd.h's convolution in half precision, in patch_block.cuh's thread block. Wide layers run at the GPU's
+// winograd.h's convolution in patch_block.cuh's thread block. Wide layers run at the GPU's
 // power limit, so only fewer products make them faster.
 //
 // Rows     A warp reads eight strips of the patch into registers, and adds or subtracts their pixels there.
 // Sums     During the outer products, the two halves of a tile are the outputs y0 and y1. During the inner
 //          ones they are a and b, or with two taps y0 and y1 - y0. They change form once in each chunk.
-// Weights  A slot holds two products for each of two steps of 16 channels.
+// Weights  A slot holds two products for each of two steps: twice 16 channels, or two planes of 16.
 
 #include "cuda/patch_launch.cuh"
 
@@ -16,20 +16,44 @@ constexpr int slot_steps = 2, slot_products = 2 * slot_steps,
 static_assert(FG_WINOGRAD_STEP == step_channels && slot_products * step_channels == chunk_channels,
               "a slot is as large as one of the direct kernel");
 
-__device__ __forceinline__ uint32_t sum_of(uint32_t first, uint32_t second) {
-    return bits_of(__hadd2(halves_of(first), halves_of(second)));
+// Two channels of a pixel, or of a sum of pixels, for each step of a slot.
+struct Steps {
+    __half2 first, second;
+
+    __device__ __forceinline__ Steps operator-() const {
+        return {-first, -second};
+    }
+};
+
+// From a high and a low part to the two operands of winograd.h.
+__device__ __forceinline__ Steps magnified(__half2 high, __half2 low) {
+    return {high, __hfma2(__float2half2_rn(FG_WINOGRAD_MAGNIFICATION), low, high)};
 }
 
-__device__ __forceinline__ uint32_t difference_of(uint32_t first, uint32_t second) {
-    return bits_of(__hsub2(halves_of(first), halves_of(second)));
+template <int Planes>
+__device__ __forceinline__ Steps operands_of_sum(Steps a, Steps b) {
+    const __half2 high = a.first + b.first, rest = a.second + b.second;
+    if (Planes == 1)
+        return {high, rest};
+    // Knuth's TwoSum finds exactly what rounding took from the sum of the high parts.
+    const __half2 from_b = high - a.first, from_a = high - from_b;
+    return magnified(high, rest + (a.first - from_a) + (b.first - from_b));
 }
 
-template <int Columns, int Taps>
+template <int Planes>
+__device__ __forceinline__ Steps operands_of(Steps a) {
+    // After a plain copy, the assembler would make each product wait for the one before.
+    const __half2 zero = halves_of(0);
+    return Planes == 1 ? Steps{a.first + zero, a.second + zero}
+                       : Steps{a.first + zero, magnified(a.first, a.second).second};
+}
+
+template <int Columns, int Taps, int Planes>
 struct WinogradLoop : Consumer<Columns> {
     using Base = Consumer<Columns>;
     using Base::Base, Base::p, Base::patches, Base::weights, Base::first, Base::second;
-    static constexpr bool streams = true, in_strips = true;
-    static constexpr int early_groups = Columns > 96 ? 1 : 2;
+    static constexpr bool streams = true, in_strips = true, only_half = Planes == 1;
+    static constexpr int early_groups = Columns > 96 ? 1 : 2, patch_planes = Planes;
 
     // The pixel of the patch at the top of this lane's strip.
     const int strip = fg_patch_pixel(
@@ -50,22 +74,22 @@ struct WinogradLoop : Consumer<Columns> {
         await_readers(ring);
     }
 
-    // Each load brings 16 channels of two pixels of the strips: [load][channels / 8][pixel].
+    // Each load brings 16 channels of two pixels of the strips: [step][load][channels / 8][pixel].
     template <bool Outer, int Loads>
-    __device__ __forceinline__ static void transform(const uint32_t (&loaded)[Loads][4],
-                                                     uint32_t (&to)[2][4]) {
+    __device__ __forceinline__ static void transform(const uint32_t (&loaded)[slot_steps][Loads][4],
+                                                     uint32_t (&to)[slot_steps][2][4]) {
         UNROLLED_FOR (int i = 0; i < 4; i++) {
-            auto input = [&](int y) { return loaded[i % 2 + y / 2][i / 2 * 2 + y % 2]; };
-            if constexpr (Outer) {
-                to[0][i] = difference_of(input(0), input(Taps - 1));
-                to[1][i] = difference_of(input(1), input(Taps));
-            } else if constexpr (Taps == 3) {
-                to[0][i] = sum_of(input(0), input(1));
-                to[1][i] = difference_of(input(0), input(1));
-            } else {
-                // After a plain copy, the assembler would make each product wait for the one before.
-                to[0][i] = sum_of(loaded[0][i], 0);
-                to[1][i] = sum_of(loaded[1][i], 0);
+            auto steps_at = [&](int load, int index) {
+                return Steps{halves_of(loaded[0][load][index]), halves_of(loaded[1][load][index])};
+            };
+            auto input = [&](int y) { return steps_at(i % 2 + y / 2, i / 2 * 2 + y % 2); };
+            UNROLLED_FOR (int product = 0; product < 2; product++) {
+                const Steps operands =
+                    Outer       ? operands_of_sum<Planes>(input(product), -input(Taps - 1 + product))
+                    : Taps == 3 ? operands_of_sum<Planes>(input(0), product ? -input(1) : input(1))
+                                : operands_of<Planes>(steps_at(product, i));
+                to[0][product][i] = bits_of(operands.first);
+                to[1][product][i] = bits_of(operands.second);
             }
         }
     }
@@ -77,9 +101,10 @@ struct WinogradLoop : Consumer<Columns> {
         constexpr bool across = !Outer && Taps == 2; // the two products are those of two taps along x
         constexpr int loads = Outer ? 3 : 2;
         const int lane = threadIdx.x % warp_size, lower = lane / 8 % 2;
-        // In an eighth of a pixel's address, bits 4 to 6 are what the swizzle mixes in.
-        const int right = p.tiling.pixel_stride * 16, down = p.tiling.patch_width * right;
-        uint32_t eighth = patches.slot() / 8 + strip * 16 +
+        // In an eighth of a pixel's address, these bits are what the swizzle mixes in.
+        constexpr int pixel = column_bytes / Planes / 8, swizzled = Planes == 1 ? 0x70 : 0x30;
+        const int right = p.tiling.pixel_stride * pixel, down = p.tiling.patch_width * right;
+        uint32_t eighth = patches.slot() / 8 + strip * pixel +
                           (Outer    ? lower
                            : across ? 1 + 2 * lower
                                     : 1 + lower) *
@@ -91,11 +116,14 @@ struct WinogradLoop : Consumer<Columns> {
                 const uint32_t own =
                     eighth + i * (across ? right : 2 * down) - (Taps == 2 && i == 2 ? lower * down : 0);
                 if (slot == 0)
-                    lines[i] = own * 8 + ((own & 0x70) ^ (lane & 16));
+                    lines[i] = own * 8 + ((own & swizzled) ^ (lane & 16));
             }
             UNROLLED_FOR (int step = 0; step < slot_steps; step++)
                 UNROLLED_FOR (int i = 0; i < loads; i++)
-                    ptx::load_matrices(loaded[step][i], lines[i] ^ (slot * slot_steps + step) * step_bytes);
+                    ptx::load_matrices(loaded[step][i],
+                                       Planes == 1 ? lines[i] ^ (slot * slot_steps + step) * step_bytes
+                                                   : (lines[i] ^ slot * step_bytes) +
+                                                         step * (p.patch_slot_bytes / 2));
         };
         load(0);
         int taps_left = across ? 1 : p.call.packed.columns.x[0].count;
@@ -105,8 +133,7 @@ struct WinogradLoop : Consumer<Columns> {
             eighth += right;
             UNROLLED_FOR (int slot = 0; slot < tap_slots; slot++) {
                 weights.await();
-                UNROLLED_FOR (int step = 0; step < slot_steps; step++)
-                    transform<Outer>(loaded[step], rows[slot][step]);
+                transform<Outer>(loaded, rows[slot]);
                 if (slot + 1 < tap_slots || taps_left > 0)
                     load((slot + 1) % tap_slots);
                 const uint32_t block = Base::block_at(weights.slot());
@@ -180,23 +207,29 @@ struct WinogradLoop : Consumer<Columns> {
     }
 };
 
-template <int Columns, int Taps>
+template <int Columns, int Taps, int Planes>
 auto kernel_for(Ending ending) {
     if constexpr (Taps == 3)
         if (ending == Ending::head)
-            return convolve_patches<WinogradLoop<Columns, Taps>, Ending::head>;
-    return ending == Ending::tile ? convolve_patches<WinogradLoop<Columns, Taps>, Ending::tile>
-                                  : convolve_patches<WinogradLoop<Columns, Taps>, Ending::general>;
+            return convolve_patches<WinogradLoop<Columns, Taps, Planes>, Ending::head>;
+    return ending == Ending::tile ? convolve_patches<WinogradLoop<Columns, Taps, Planes>, Ending::tile>
+                                  : convolve_patches<WinogradLoop<Columns, Taps, Planes>, Ending::general>;
+}
+
+template <int Planes>
+auto kernel_for(int columns, int taps, Ending ending) {
+    return taps == 2        ? kernel_for<128, 2, Planes>(ending)
+           : columns == 128 ? kernel_for<128, 3, Planes>(ending)
+                            : kernel_for<96, 3, Planes>(ending);
 }
 
 } // namespace
 
 cudaError_t fg_cuda_conv_winograd_sm90(const fg_tensor_call *call, fg_launch launch) {
     const fg_winograd_plan &plan = call->packed.winograd;
-    const bool wide = call->packed.columns.width == FG_MAX_BLOCK_COLUMNS;
+    const int columns = call->packed.columns.width;
     return launch_patches(call, plan.tiling, launch, [&](bool, Ending ending) {
-        return plan.taps == 2 ? kernel_for<128, 2>(ending)
-               : wide         ? kernel_for<128, 3>(ending)
-                              : kernel_for<96, 3>(ending);
+        return plan.planes == 1 ? kernel_for<1>(columns, plan.taps, ending)
+                                : kernel_for<2>(columns, plan.taps, ending);
     });
 }

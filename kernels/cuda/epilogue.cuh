@@ -53,26 +53,30 @@ __device__ __forceinline__ void unpack(const float4 &first, const float4 &second
     to[4] = second.x, to[5] = second.y, to[6] = second.z, to[7] = second.w;
 }
 
-template <bool Add>
 __device__ __forceinline__ void unpack_halves(const uint4 &bits, Group &to) {
     const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
     UNROLLED_FOR (int i = 0; i < 4; i++) {
-        float2 pair = __half22float2(halves_of(words[i]));
-        to[2 * i] = Add ? to[2 * i] + pair.x : pair.x;
-        to[2 * i + 1] = Add ? to[2 * i + 1] + pair.y : pair.y;
+        to[2 * i] = __low2float(halves_of(words[i]));
+        to[2 * i + 1] = __high2float(halves_of(words[i]));
     }
 }
 
-// The low parts that an activation's FP8 corrections hold.
-template <bool Add>
-__device__ __forceinline__ void unpack_fp8_lows(const uint4 &bits, Group &to) {
-    const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
-    UNROLLED_FOR (int i = 0; i < 4; i++) {
-        float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(__byte_perm(words[i], 0, 0x31), __NV_E4M3));
-        to[2 * i] = pair.x * (1 / fp8_weight_shrink) + (Add ? to[2 * i] : -0.f);
-        to[2 * i + 1] = pair.y * (1 / fp8_weight_shrink) + (Add ? to[2 * i + 1] : -0.f);
+// Reads the low parts in the corrections of either scheme, without a branch: they are `factor` times
+// `halves`. An FP8 element's upper byte becomes a float16 that is 256 times smaller when its exponent gets
+// one more bit.
+struct LowParts {
+    uint32_t kept, shifted;
+    float factor;
+
+    __device__ explicit LowParts(fg_scheme scheme)
+        : kept(scheme == FG_SCHEME_FP8 ? 0x80008000 : ~0u), shifted(scheme == FG_SCHEME_FP8 ? 0x3f803f80 : 0),
+          factor(scheme == FG_SCHEME_FP8 ? 256 / fp8_weight_shrink : 1) {}
+
+    __device__ __forceinline__ uint4 halves(const uint4 &bits) const {
+        auto pair = [&](uint32_t word) { return (word & kept) | (word >> 1 & shifted); };
+        return {pair(bits.x), pair(bits.y), pair(bits.z), pair(bits.w)};
     }
-}
+};
 
 // Eight channels of each of some pixels, which are counted across images, still with the map's scales. A
 // negative pixel and a channel past the last give zeros.
@@ -90,13 +94,17 @@ __device__ __forceinline__ void load_groups(const fg_map &map, int channels, con
         };
         load_plane(data);
         UNROLLED_FOR (int i = 0; i < Count; i++)
-            unpack_halves<false>(bits[i], to[i]);
+            unpack_halves(bits[i], to[i]);
         if (map.format == FG_SCHEME_HALF)
             return;
         load_plane(data + map.plane_size);
-        UNROLLED_FOR (int i = 0; i < Count; i++)
-            map.format == FG_SCHEME_SPLIT ? unpack_halves<true>(bits[i], to[i])
-                                          : unpack_fp8_lows<true>(bits[i], to[i]);
+        const LowParts lows(map.format);
+        UNROLLED_FOR (int i = 0; i < Count; i++) {
+            Group low;
+            unpack_halves(lows.halves(bits[i]), low);
+            UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                to[i][c] = fmaf(low[c], lows.factor, to[i][c]);
+        }
         return;
     }
     const float *data = static_cast<const float *>(map.data) + channel;
@@ -190,13 +198,12 @@ __device__ __forceinline__ float clamped(const fg_epilogue &steps, float x) {
     return -larger(-larger(x * steps.gain, steps.low), -steps.high);
 }
 
-// Whether the activation is a slope, and the pixels of every map have the same pitch. The kernels
-// have quicker code for that.
-inline bool is_simple(const fg_epilogue_call &call) {
+// Whether the activation is a slope, and the channels of every float map are a multiple of `unit`. The
+// kernels have quicker code for that.
+inline bool is_simple(const fg_epilogue_call &call, int unit) {
     bool whole_groups = true;
     for (const fg_map &map : {call.residual, call.out, call.second})
-        whole_groups &=
-            !map.data || map.format < FG_SCHEME_COUNT || call.shape.channels == fg_pitch(call.shape.channels);
+        whole_groups &= !map.data || map.format < FG_SCHEME_COUNT || call.shape.channels % unit == 0;
     return whole_groups && !call.out_is_image && fg_is_slope(call.steps.activation);
 }
 

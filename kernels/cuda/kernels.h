@@ -148,14 +148,9 @@ typedef struct {
     fg_weight_layout layout;
     int taps, rows, pitch;
     fg_columns columns;
-    fg_winograd_plan winograd; /* for the scheme `half` */
+    fg_winograd_plan winograd; /* of one plane for an input in `half`, or of two for one in `split` */
     uint16_t *winograd_weights;
 } fg_packed;
-
-/* The sums of two inputs are rounded, which only half precision can afford. */
-FG_INLINE bool fg_uses_winograd(const fg_packed *packed, fg_scheme scheme) {
-    return packed->winograd.taps > 0 && scheme == FG_SCHEME_HALF;
-}
 
 FG_INLINE size_t fg_packed_plane_size(const fg_packed *packed) {
     return packed->layout == FG_LAYOUT_COLUMNS

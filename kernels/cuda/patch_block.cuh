@@ -4,7 +4,8 @@
 // GEMM     columns.h's. A consumer warpgroup multiplies one tile of 128 rows by one block of `Columns`
 //          columns, as two products of M = 64. One thread block stays on each multiprocessor.
 // Layout   A patch has 64 channels, 128 swizzled bytes, of each pixel, and TMA fills what lies outside the
-//          map with zeros. Weights are not swizzled: they lie in memory as the tensor cores read them.
+//          map with zeros. For Winograd's two planes, each half of its slot has 32 channels of one plane.
+//          Weights are not swizzled: they lie in memory as the tensor cores read them.
 // Warps    Warpgroup 0 loads: one warp the patches of each consumer, and warp 3 the weights. The consumers
 //          work on different tiles and the same block, so they share the weights.
 // Clusters Two thread blocks may share them too. Each then loads half of a slot, into both.
@@ -80,6 +81,7 @@ struct Problem {
     bool has_strips;
     Divisor by_blocks, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
     int patch_bytes, patch_slot_bytes, patch_stages;
+    int patch_planes;
     int tile_patches;  // of all passes
     int cluster_shift; // a cluster has 2^this thread blocks
     int lead;          // the slots of a tile that a consumer starts before the next one may begin
@@ -145,7 +147,7 @@ struct Rings {
     }
 };
 
-template <int Consumers>
+template <int Consumers, int Planes>
 __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int consumer) {
     const fg_columns &columns = p.call.packed.columns;
     for_each_item<Consumers>(p, [&](const Item &item) {
@@ -154,13 +156,16 @@ __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int con
                   x = origin.x + columns.x[item.block.run_x].first;
         const bool across = p.tiling.pixel_stride > 1;
         const int at[] = {across ? origin.image : x, across ? x : y, across ? y : origin.image};
-        for_each_pass(p.call.in.format, [&](int plane, int, auto) {
+        auto load_pass = [&](int first_plane, auto...) {
             for (int channel = 0; channel < p.call.conv.in.channels;
-                 channel += chunk_channels, ring.advance()) {
+                 channel += chunk_channels / Planes, ring.advance()) {
                 ring.expect(p.patch_bytes);
-                ptx::tma_load(ring.slot(), p.in, ring.full(), channel, at[0], at[1], at[2], plane);
+                UNROLLED_FOR (int plane = 0; plane < Planes; plane++)
+                    ptx::tma_load(ring.slot() + plane * (ring.slot_bytes / Planes), p.in, ring.full(),
+                                  channel, at[0], at[1], at[2], first_plane + plane);
             }
-        });
+        };
+        Planes > 1 ? load_pass(0) : for_each_pass(p.call.in.format, load_pass);
         if (p.table_rows > 0) {
             table.expect(p.table_rows * columns.width * sizeof(float));
             ptx::tma_load(table.slot(), p.table, table.full(), item.block.part * columns.width, 0,
@@ -190,7 +195,7 @@ __device__ inline void await_readers(Ring ring) {
 // What each main loop starts from.
 template <int Columns>
 struct Consumer {
-    static constexpr int columns = Columns;
+    static constexpr int columns = Columns, patch_planes = 1;
     const Problem &p;
     Ring patches, weights;
     const int own_turn, next_turn; // named barriers
@@ -289,7 +294,8 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
                                  row_at);
         } else {
             TileEpilogue<Columns, End,
-                         Loop::early_groups - (End == Ending::head && Columns == FG_MAX_BLOCK_COLUMNS)>
+                         Loop::early_groups - (End == Ending::head && Columns == FG_MAX_BLOCK_COLUMNS),
+                         Loop::only_half>
                 epilogue(p.call.epilogue, main_loop.first, main_loop.second, staged_table,
                          p.call.packed.columns.pitch, item.block.part);
             auto start = [&](auto rows_at) {
@@ -303,7 +309,7 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             only_strips || p.has_strips ? start(strip_row_at) : start(row_at);
             main_loop.multiply_tile(item.block);
             table.await();
-            epilogue.template finish<Loop::in_strips>(
+            epilogue.template finish<!Loop::in_strips>(
                 p.count, p.flags,
                 {Loop::offset_in_block(rings.shared) + tables_offset(Columns) - p.head_bytes,
                  p.head_plane_bytes});
@@ -314,8 +320,8 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
     });
 }
 
-// `Loop` is a Consumer with `streams`, `in_strips`, TileEpilogue's `early_groups`, multiply_tile(block) and a
-// static produce_weights<Consumers>(p, ring).
+// `Loop` is a Consumer with `streams`, `in_strips`, TileEpilogue's `only_half` and `early_groups`,
+// multiply_tile(block) and a static produce_weights<Consumers>(p, ring).
 template <typename Loop, Ending End, int Consumers = consumers_for(Loop::columns, Loop::streams)>
 __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
                              1) void convolve_patches(const __grid_constant__ Problem p) {
@@ -344,7 +350,7 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
         if (warp == weight_warp)
             Loop::template produce_weights<Consumers>(p, rings.weights());
         if (warp < Consumers)
-            produce_patches<Consumers>(p, rings.patches(warp), rings.table(warp), warp);
+            produce_patches<Consumers, Loop::patch_planes>(p, rings.patches(warp), rings.table(warp), warp);
     } else {
         ptx::registers_raise<Consumers == 2 ? 240 : Consumers == 3 ? 160 : 112>();
         consume<Loop, End>(p, rings, memory, warp / warpgroup_warps - 1);

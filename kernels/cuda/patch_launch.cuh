@@ -52,7 +52,7 @@ inline int lead_of(const Problem &p, int consumers) {
 inline cudaError_t map_patches(Problem &p) {
     const fg_shape in = p.call.conv.in;
     const size_t pitch = fg_pitch(in.channels);
-    const Dimension channels = {static_cast<int>(pitch), 1, chunk_channels},
+    const Dimension channels = {static_cast<int>(pitch), 1, chunk_channels / p.patch_planes},
                     x = {in.width, pitch, p.tiling.patch_width},
                     y = {in.height, in.width * pitch, p.tiling.patch_height},
                     images = {p.count, fg_shape_pixels(in) * pitch, p.tiling.images},
@@ -78,7 +78,9 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     p.tile_count = FG_CEIL_DIV(launch.count, tiling.images) * tiling.tiles_y * tiling.tiles_x;
     p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
     p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
-    p.tile_patches = (call->in.format + 1) * FG_CEIL_DIV(in.channels, chunk_channels);
+    p.patch_planes = tiling.in_strips ? call->packed.winograd.planes : 1;
+    p.tile_patches = (tiling.in_strips ? 1 : call->in.format + 1) *
+                     FG_CEIL_DIV(in.channels, chunk_channels / p.patch_planes);
     const bool makes_head = call->epilogue.head_weights[0];
     p.head_plane_bytes = FusedHead::groups_of(*call) * FusedHead::group_bytes;
     p.head_bytes = makes_head ? FusedHead::planes_of(call->epilogue) * p.head_plane_bytes : 0;

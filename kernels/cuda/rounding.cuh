@@ -10,18 +10,22 @@
 #include <cuda_fp8.h>
 
 // Scales put a channel's largest probed activation, and a row's largest weight, just below these powers of
-// two. An activation then has room for 7 times that peak with FP8 corrections, 16 times in `half` and 32 in
-// `split`.
+// two. An activation then has room for 7 times that peak with FP8 corrections, and 15 times otherwise.
 constexpr int activation_exponent = 11, weight_exponent = 14;
 
 constexpr float fp8_activation_shrink = 32, fp8_weight_shrink = 64, fp8_largest = 448;
 
-// A larger activation would saturate, so its image is flagged. In `half`, winograd.h adds two of them.
+constexpr float half_largest = 65504;
+
+// A larger activation would saturate, so its image is flagged. winograd.h adds two of them, and then their
+// magnified low parts.
 __host__ __device__ constexpr float activation_limit(fg_scheme scheme) {
-    return scheme == FG_SCHEME_FP8    ? fp8_largest * fp8_activation_shrink
-           : scheme == FG_SCHEME_HALF ? 32752
-                                      : 65504;
+    return scheme == FG_SCHEME_FP8 ? fp8_largest * fp8_activation_shrink : 15 << activation_exponent;
 }
+
+static_assert(2 * activation_limit(FG_SCHEME_SPLIT) * (1 + FG_WINOGRAD_MAGNIFICATION / 1024.f) <=
+                  half_largest,
+              "Winograd's operands are finite");
 
 __device__ inline uint32_t bits_of(__half2 pair) {
     return *reinterpret_cast<uint32_t *>(&pair);

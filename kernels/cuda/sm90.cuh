@@ -104,7 +104,8 @@ struct Dimension {
     int box = 1;
 };
 
-// Maps of 16-bit elements are operands, and so swizzled. Maps of bytes and floats are images.
+// Maps of 16-bit elements are operands, and so swizzled: their boxes have rows of 128 or 64 bytes.
+// Maps of bytes and floats are images.
 inline cudaError_t encode_map(CUtensorMap &map, void *data, size_t element_bytes,
                               const Dimension (&dimensions)[5]) {
     cuuint64_t sizes[5], strides[5];
@@ -121,7 +122,9 @@ inline cudaError_t encode_map(CUtensorMap &map, void *data, size_t element_bytes
                                                     : CU_TENSOR_MAP_DATA_TYPE_UINT32;
     CUresult result =
         map_encoder()(&map, type, 5, data, sizes, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                      operand ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+                      !operand                     ? CU_TENSOR_MAP_SWIZZLE_NONE
+                      : box[0] == FG_TILE_CHANNELS ? CU_TENSOR_MAP_SWIZZLE_128B
+                                                   : CU_TENSOR_MAP_SWIZZLE_64B,
                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }

@@ -22,16 +22,18 @@ inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tilin
     const fg_columns &columns = call.packed.columns;
     const bool four_equal_phases = conv.y.stride == 2 && conv.x.stride == 2 && conv.out.height % 2 == 0 &&
                                    conv.out.width % 2 == 0 && columns.pitch == FG_PITCH_UNIT;
-    return is_simple(own) && (!own.table.stride || tiling.images == 1) &&
+    return is_simple(own, group_channels) && (!own.table.stride || tiling.images == 1) &&
            (!own.residual.data ||
-            (own.residual.format <= (tiling.in_strips ? FG_SCHEME_HALF : FG_SCHEME_SPLIT) &&
+            (own.residual.format <=
+                 (tiling.in_strips && call.in.format == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT) &&
              !own.noise.data)) &&
            (!own.rgb || columns.pitch >= FG_PITCH_UNIT) &&
            (!columns.merged || (four_equal_phases && !own.residual.data));
 }
 
-// The residual of the first `EarlyGroups` times 32 columns has registers during the products.
-template <int Columns, Ending End, int EarlyGroups>
+// The residual of the first `EarlyGroups` times 32 columns has registers during the products. `OnlyHalf` says
+// that neither it nor a head's input has low parts.
+template <int Columns, Ending End, int EarlyGroups, bool OnlyHalf>
 struct TileEpilogue {
     static constexpr bool merged = End == Ending::merged, makes_head = End == Ending::head;
     static constexpr int groups = Columns / 32;
@@ -41,9 +43,9 @@ struct TileEpilogue {
     Sums &first, &second;
     const float *const table; // in shared memory: the tile's columns of each row
     const int pitch, part;
-    int head_block;         // within its part; negative if it has no pixel
-    int pixels[site_count]; // counted across images; negative where there is no pixel
-    int residuals[site_count] = {};
+    int head_block;                          // within its part; negative if it has no pixel
+    int pixels[site_count];                  // counted across images; negative where there is no pixel
+    unsigned residuals[site_count] = {};     // in elements
     uint4 residual[groups][site_count] = {}; // or the noise, as there is no room for both
 
     __device__ TileEpilogue(const fg_epilogue_call &call, Sums &first, Sums &second, const float *table,
@@ -63,8 +65,8 @@ struct TileEpilogue {
         return group == 0 || part * Columns + channel_step(group) < pitch;
     }
 
-    __device__ unsigned element_of(int pixel) const {
-        return pixel * pitch + part * Columns + threadIdx.x % 4 * group_channels;
+    __device__ unsigned first_channel() const {
+        return part * Columns + threadIdx.x % 4 * group_channels;
     }
 
     __device__ __forceinline__ float &value(int group, int site, int c) const {
@@ -94,18 +96,29 @@ struct TileEpilogue {
         }
     }
 
-    template <int First = 0, int Past = groups>
+    __device__ __forceinline__ const uint16_t *residual_at(int plane, int site) const {
+        return opaque(static_cast<const uint16_t *>(call.residual.data) + plane * call.residual.plane_size +
+                      opaque(residuals[site]));
+    }
+
+    template <int First, int Past = groups>
     __device__ __forceinline__ void load_residual(int plane) {
-        const uint16_t *data =
-            static_cast<const uint16_t *>(call.residual.data) + plane * call.residual.plane_size;
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            const uint16_t *from = opaque(data + (pixels[site] < 0 ? 0 : element_of(residuals[site])));
+            const uint16_t *from = residual_at(plane, site);
             UNROLLED_FOR (int group = First; group < Past; group++)
                 residual[group][site] = ptx::load_if(from + 32 * group, has_group(group));
-            // The lanes of a pixel take a group each.
-            if (const int group = threadIdx.x % 4;
-                Past < groups && group >= Past && group < groups && has_group(group))
-                ptx::prefetch(from + (32 - group_channels) * group);
+        }
+    }
+
+    // Brings what is loaded late into the L2 cache. The lanes of a pixel take a group each.
+    __device__ __forceinline__ void prefetch_residual() const {
+        const int group = threadIdx.x % 4;
+        UNROLLED_FOR (int site = 0; site < site_count; site++) {
+            const uint16_t *from = residual_at(0, site) + (32 - group_channels) * group;
+            if (EarlyGroups < groups && group >= EarlyGroups && group < groups && has_group(group))
+                ptx::prefetch(from);
+            if (!OnlyHalf && call.residual.format != FG_SCHEME_HALF && group < groups && has_group(group))
+                ptx::prefetch(from + call.residual.plane_size);
         }
     }
 
@@ -146,34 +159,34 @@ struct TileEpilogue {
         } else if (!merged && call.residual.data) {
             UNROLLED_FOR (int site = 0; site < site_count; site++)
                 residuals[site] =
-                    at[site].image * call.residual_pixels +
-                    fg_residual_pixel(call.steps.residual_shift, shape.width, at[site].y, at[site].x);
+                    pixels[site] < 0
+                        ? 0
+                        : first_channel() + pitch * (at[site].image * call.residual_pixels +
+                                                     fg_residual_pixel(call.steps.residual_shift, shape.width,
+                                                                       at[site].y, at[site].x));
             load_residual<0, EarlyGroups>(0);
+            prefetch_residual();
         }
     }
 
     template <typename Decode>
-    __device__ __forceinline__ void add_plane(Decode decode) const {
+    __device__ __forceinline__ void add_plane(float factor, Decode decode) const {
         with_rows<1>(FG_ROW_RESIDUAL, [&](int group, int site, const Group(&rows)[1]) {
             Group decoded;
-            decode(residual[group][site], decoded);
+            unpack_halves(decode(residual[group][site]), decoded);
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                value(group, site, c) = fmaf(decoded[c], rows[0][c], value(group, site, c));
+                value(group, site, c) = fmaf(decoded[c], factor * rows[0][c], value(group, site, c));
         });
     }
 
-    template <bool OnlyHalf>
     __device__ __forceinline__ void add_residual() {
         load_residual<EarlyGroups>(0);
-        auto halves = [](const uint4 &bits, Group &to) { unpack_halves<false>(bits, to); };
-        add_plane(halves);
+        add_plane(1, [](const uint4 &bits) { return bits; });
         if (OnlyHalf || call.residual.format == FG_SCHEME_HALF)
             return;
-        load_residual(1);
-        if (call.residual.format == FG_SCHEME_SPLIT)
-            add_plane(halves);
-        else
-            add_plane([](const uint4 &bits, Group &to) { unpack_fp8_lows<false>(bits, to); });
+        load_residual<0>(1);
+        const LowParts lows(call.residual.format);
+        add_plane(lows.factor, [&](const uint4 &bits) { return lows.halves(bits); });
     }
 
     // Two neighbouring strips make two pixels. The left one's first site gets the upper, and the right one's
@@ -230,8 +243,8 @@ struct TileEpilogue {
     }
 
     template <typename Element>
-    __device__ __forceinline__ Element *place_of(Element *elements, int site) const {
-        return opaque(elements + element_of(opaque(pixels[site])));
+    __device__ __forceinline__ Element *place_of(Element *elements, int site, int pixel_size) const {
+        return opaque(elements + (opaque(pixels[site]) * pixel_size + first_channel()));
     }
 
     __device__ int element_step(int group) const {
@@ -247,7 +260,7 @@ struct TileEpilogue {
             uint4 parts[planes][groups][sites];
             round_sites<Scheme, Relu>(first_site, parts, flags);
             UNROLLED_FOR (int site = 0; site < sites; site++) {
-                uint16_t *to = place_of(elements_of<Scheme>(map), first_site + site);
+                uint16_t *to = place_of(elements_of<Scheme>(map), first_site + site, pitch);
                 UNROLLED_FOR (int plane = 0; plane < planes; plane++)
                     UNROLLED_FOR (int group = 0; group < groups; group++) {
                         const uint4 &words = parts[plane][group][site];
@@ -260,15 +273,17 @@ struct TileEpilogue {
     }
 
     __device__ __forceinline__ void store_floats(const fg_map &map) const {
+        const int channels = call.shape.channels; // these maps have no padding
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            float *to = place_of(elements_of<FG_FORMAT_FLOAT>(map), site);
+            float *to = place_of(elements_of<FG_FORMAT_FLOAT>(map), site, channels);
             UNROLLED_FOR (int group = 0; group < groups; group++) {
                 Group values;
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
                     values[c] = value(group, site, c);
                 Peak unused;
-                store_values<FG_FORMAT_FLOAT>(to + element_step(group), 0,
-                                              pixels[site] >= 0 && has_group(group), values, unused);
+                store_values<FG_FORMAT_FLOAT>(
+                    to + element_step(group), 0,
+                    pixels[site] >= 0 && first_channel() + channel_step(group) < channels, values, unused);
             }
         }
     }
@@ -295,9 +310,7 @@ struct TileEpilogue {
                              head_block >= 0);
     }
 
-    // `OnlyHalf` says that the residual and a head's input have no low parts. Winograd's loop leaves no
-    // registers for them.
-    template <bool OnlyHalf>
+    template <bool MayPool>
     __device__ __forceinline__ void finish(int count, uint8_t *flags, HeadWeights head_weights) {
         auto multiply_and_add = [&](int group, int site, const Group(&rows)[2]) {
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
@@ -305,7 +318,7 @@ struct TileEpilogue {
         };
         with_rows<2>(FG_ROW_MULTIPLY, multiply_and_add);
         if (!merged && call.residual.data)
-            add_residual<OnlyHalf>();
+            add_residual();
         else if (!makes_head && call.noise.data)
             UNROLLED_FOR (int i = 0; i < groups * site_count; i++)
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
@@ -314,7 +327,7 @@ struct TileEpilogue {
         apply_slope(fg_slope_of(call.steps.activation));
         if (fg_epilogue_clamps(&call.steps))
             apply([&](float x) { return clamped(call.steps, x); });
-        if (End == Ending::tile && !OnlyHalf && call.pools)
+        if (End == Ending::tile && MayPool && call.pools)
             pool();
         if (End == Ending::tile && call.rgb) {
             float rgb[site_count][FG_RGB_CHANNELS] = {};

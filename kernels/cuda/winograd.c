@@ -3,7 +3,7 @@
 enum {
     /* With fewer, it was measured to be no faster. */
     MIN_COLUMNS = 96,
-    MIN_DEPTH = 2 * FG_PATCH_CHANNELS,
+    MIN_DEPTH = 2 * FG_PATCH_CHANNELS, /* of all planes */
 };
 
 /* A product takes so much longer than one of the direct kernel, which shares its weights between two. */
@@ -16,10 +16,10 @@ static bool has_equal_runs(const fg_tap_run *runs, int count) {
     return true;
 }
 
-static bool suits(const fg_columns *columns) {
+static bool suits(const fg_columns *columns, int depth) {
     fg_tap_run y = columns->y[0], x = columns->x[0];
-    return !columns->merged && columns->width >= MIN_COLUMNS && columns->depth >= MIN_DEPTH &&
-           columns->depth % FG_PATCH_CHANNELS == 0 && has_equal_runs(columns->y, columns->runs_y) &&
+    return !columns->merged && columns->width >= MIN_COLUMNS && depth >= MIN_DEPTH &&
+           depth % FG_PATCH_CHANNELS == 0 && has_equal_runs(columns->y, columns->runs_y) &&
            has_equal_runs(columns->x, columns->runs_x) && y.step == 1 && x.step == 1 &&
            (y.count == 3 || (y.count == 2 && x.count == 2 && columns->width == FG_MAX_BLOCK_COLUMNS));
 }
@@ -29,13 +29,14 @@ static double tiles_of_an_image(const fg_patch_tiling *tiling) {
 }
 
 fg_winograd_plan fg_winograd_plan_of(const fg_conv *conv, const fg_columns *columns,
-                                     const fg_patch_plan *direct) {
+                                     const fg_patch_plan *direct, int planes) {
     static const fg_patch_tiling shapes[] = {{.images = 1, .height = 16, .width = 8, .pixel_stride = 1},
                                              {.images = 1, .height = 8, .width = 16, .pixel_stride = 1},
                                              {.images = 2, .height = 8, .width = 8, .pixel_stride = 1},
                                              {.images = 8, .height = 4, .width = 4, .pixel_stride = 8}};
-    fg_winograd_plan plan = {0};
-    if (!suits(columns))
+    fg_winograd_plan plan = {.planes = planes};
+    int depth = planes * columns->depth;
+    if (!suits(columns, depth))
         return plan;
     int taps = columns->y[0].count, taps_x = columns->x[0].count;
     double fewest = 0;
@@ -55,7 +56,7 @@ fg_winograd_plan fg_winograd_plan_of(const fg_conv *conv, const fg_columns *colu
         plan.taps = taps;
         plan.tiling = tiling;
     }
-    plan.block_products = plan.taps ? (taps + 1) * taps_x * columns->depth / FG_WINOGRAD_STEP : 0;
+    plan.block_products = plan.taps ? (taps + 1) * taps_x * depth / FG_WINOGRAD_STEP : 0;
     plan.size = (size_t)columns->block_count * (size_t)plan.block_products * FG_WINOGRAD_STEP *
                 (size_t)columns->width;
     return plan;

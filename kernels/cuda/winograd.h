@@ -11,8 +11,17 @@
  *
  * That is four products for six, or three for four. The taps along the width stay as they are.
  *
+ * With two planes, the input has high and low parts, and each product is two. Let x be a sum of inputs, h the
+ * rounded sum of their high parts, and S the magnification:
+ *
+ *     x w = h w1 + (h + S (x - h)) w2,    where w1 = round(w - w / S) and w2 = w - w1
+ *
+ * The second product is S times smaller than the first, and so are its rounding errors. The formula itself
+ * errs by S (x - h) times what rounding took from w1.
+ *
  * A block's weights lie in the order in which they are multiplied: [chunk of input channels][inner or outer]
- * [tap along x][16 input channels][product of two][input channel / 8][column][8]. Even chunks begin with the
+ * [tap along x][16 input channels][plane][product of two][input channel / 8][column][8]. A chunk is
+ * FG_PATCH_CHANNELS / planes channels. Even chunks begin with the
  * inner products and odd chunks with the outer. With two taps, the two inner products are those of the two
  * taps along x. */
 #ifndef FG_CUDA_WINOGRAD_H
@@ -23,10 +32,12 @@
 enum {
     FG_WINOGRAD_STEP = 16, /* input channels of one product */
     FG_WINOGRAD_MAX_TAPS = 3,
+    FG_WINOGRAD_MAGNIFICATION = 64, /* at which both kinds of error are equally large */
 };
 
 typedef struct {
-    int taps;               /* along y; 0 if the convolution does not suit */
+    int taps; /* along y; 0 if the convolution does not suit */
+    int planes;
     int block_products;     /* of all input channels */
     size_t size;            /* of the weights, in elements */
     fg_patch_tiling tiling; /* in strips */
@@ -34,12 +45,12 @@ typedef struct {
 
 /* Which weights a product takes. */
 typedef struct {
-    int tap_x, first_channel;
+    int tap_x, first_channel, plane;
     float shares[FG_WINOGRAD_MAX_TAPS]; /* of the taps along y */
 } fg_winograd_product;
 
 /* `index` counts a block's products. */
-FG_INLINE fg_winograd_product fg_winograd_product_at(const fg_columns *columns, int index) {
+FG_INLINE fg_winograd_product fg_winograd_product_at(const fg_columns *columns, int planes, int index) {
     const int taps = columns->y[0].count, taps_x = columns->x[0].count;
     const int steps = FG_PATCH_CHANNELS / FG_WINOGRAD_STEP;
     const int inner_count = (taps - 1) * taps_x * steps, outer_count = 2 * taps_x * steps;
@@ -47,8 +58,9 @@ FG_INLINE fg_winograd_product fg_winograd_product_at(const fg_columns *columns, 
     const int leading = chunk % 2 ? outer_count : inner_count;
     const bool trails = index % whole >= leading, outer = trails != (chunk % 2 == 1);
     const int place = index % whole - (trails ? leading : 0), second = place % 2;
+    const int step = chunk * steps + place / 2 % steps;
     fg_winograd_product product = {
-        place / 2 / steps, chunk * FG_PATCH_CHANNELS + place / 2 % steps * FG_WINOGRAD_STEP, {0, 0, 0}};
+        place / 2 / steps, step / planes * FG_WINOGRAD_STEP, step % planes, {0, 0, 0}};
     if (outer) {
         product.shares[second ? taps - 1 : 0] = second ? -1.f : 1.f;
     } else if (taps == 2) {
@@ -67,7 +79,7 @@ extern "C" {
 
 /* `direct` is the plan that it must beat. */
 fg_winograd_plan fg_winograd_plan_of(const fg_conv *conv, const fg_columns *columns,
-                                     const fg_patch_plan *direct);
+                                     const fg_patch_plan *direct, int planes);
 
 #ifdef __cplusplus
 }

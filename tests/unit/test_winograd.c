@@ -16,7 +16,7 @@ typedef struct {
 } layer;
 
 /* An even kernel is transposed. */
-static layer layer_of(int height, int width, int depth, int kernel_y, int kernel_x) {
+static layer layer_of(int height, int width, int depth, int kernel_y, int kernel_x, int planes) {
     int stride = kernel_y % 2 ? 1 : 2;
     fg_conv conv = {{height, width, depth},
                     {height * stride, width * stride, 128},
@@ -26,7 +26,7 @@ static layer layer_of(int height, int width, int depth, int kernel_y, int kernel
                     stride == 2};
     fg_columns columns = fg_columns_of(&conv, true);
     fg_patch_plan direct = fg_patch_plan_of(&conv, &columns);
-    return (layer){columns, fg_winograd_plan_of(&conv, &columns, &direct)};
+    return (layer){columns, fg_winograd_plan_of(&conv, &columns, &direct, planes)};
 }
 
 typedef struct {
@@ -52,9 +52,10 @@ static void add_product(const column *own, fg_winograd_product product, int taps
     }
 }
 
-static void check_products(int depth, int kernel_y, int kernel_x) {
+/* Of two planes, each takes half of the weights here. */
+static void check_products(int depth, int kernel_y, int kernel_x, int planes) {
     static column columns[MAX_TAPS_X][MAX_DEPTH / FG_WINOGRAD_STEP];
-    layer own = layer_of(32, 32, depth, kernel_y, kernel_x);
+    layer own = layer_of(32, 32, depth, kernel_y, kernel_x, planes);
     int taps = own.plan.taps, taps_x = own.columns.x[0].count, steps = FG_PATCH_CHANNELS / FG_WINOGRAD_STEP;
     CHECK(taps == own.columns.y[0].count, "a kernel of %dx%d has no plan", kernel_y, kernel_x);
     double expected[2] = {0}, found[2] = {0};
@@ -69,24 +70,25 @@ static void check_products(int depth, int kernel_y, int kernel_x) {
         }
     }
     int index = 0;
-    for (int half = 0; half < 2 * depth / FG_PATCH_CHANNELS; half++) {
+    for (int half = 0; half < 2 * planes * depth / FG_PATCH_CHANNELS; half++) {
         bool outer = (half + 1) / 2 % 2, across = !outer && taps == 2;
         for (int i = 0; i < (across ? 1 : taps_x) * steps * 2; i++, index++) {
             int tap_x = across ? i % 2 : i / 2 / steps, step = half / 2 * steps + i / 2 % steps;
-            fg_winograd_product product = fg_winograd_product_at(&own.columns, index);
-            CHECK(product.tap_x == tap_x && product.first_channel == step * FG_WINOGRAD_STEP,
+            fg_winograd_product product = fg_winograd_product_at(&own.columns, planes, index);
+            CHECK(product.tap_x == tap_x && product.first_channel == step / planes * FG_WINOGRAD_STEP &&
+                      product.plane == step % planes,
                   "product %d has the weights of another input", index);
-            add_product(&columns[tap_x][step], product, taps, outer, i % 2, found);
+            add_product(&columns[tap_x][step / planes], product, taps, outer, i % 2, found);
         }
     }
     CHECK(index == own.plan.block_products, "%d products (expected %d)", own.plan.block_products, index);
-    CHECK(found[0] == expected[0] && found[1] == expected[1], "depth %d, kernel %dx%d", depth, kernel_y,
-          kernel_x);
+    CHECK(found[0] / planes == expected[0] && found[1] / planes == expected[1], "depth %d, kernel %dx%d",
+          depth, kernel_y, kernel_x);
 }
 
 /* Returns whether there is a plan. */
 static bool check_strips(int height, int width, int kernel) {
-    layer own = layer_of(height, width, 128, kernel, kernel);
+    layer own = layer_of(height, width, 128, kernel, kernel, 1);
     const fg_patch_tiling *tiling = &own.plan.tiling;
     if (!own.plan.taps)
         return false;
@@ -110,19 +112,20 @@ static bool check_strips(int height, int width, int kernel) {
 }
 
 int main(void) {
-    for (int depth = 128; depth <= MAX_DEPTH; depth += FG_PATCH_CHANNELS) {
-        check_products(depth, 3, 3);
-        check_products(depth, 3, 1);
-        check_products(depth, 3, 5);
-        check_products(depth, 4, 4);
-        check_products(depth, 6, 6);
-    }
+    for (int planes = 1; planes <= 2; planes++)
+        for (int depth = 128 / planes; depth <= MAX_DEPTH; depth += FG_PATCH_CHANNELS / planes) {
+            check_products(depth, 3, 3, planes);
+            check_products(depth, 3, 1, planes);
+            check_products(depth, 3, 5, planes);
+            check_products(depth, 4, 4, planes);
+            check_products(depth, 6, 6, planes);
+        }
     for (int round = 0; round < 300; round++)
         check_strips(1 + (int)random_below(MAX_SIDE), 1 + (int)random_below(MAX_SIDE),
                      3 + (int)random_below(2));
     CHECK(check_strips(4, 4, 4) && check_strips(8, 8, 3) && check_strips(8, 16, 3) && check_strips(16, 16, 3),
           "a usual map has no plan");
-    CHECK(!layer_of(32, 32, 160, 3, 3).plan.taps && !layer_of(32, 32, 128, 5, 5).plan.taps &&
+    CHECK(!layer_of(32, 32, 160, 3, 3, 1).plan.taps && !layer_of(32, 32, 128, 5, 5, 2).plan.taps &&
               !check_strips(1, 40, 3),
           "a layer that does not suit has a plan");
     return 0;

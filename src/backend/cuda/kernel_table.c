@@ -216,6 +216,11 @@ static const fg_gpu_kernel kernels[] = {
 };
 
 const fg_gpu_kernel *const fg_gpu_affine_kernel = kernels;
+const fg_gpu_kernel fg_gpu_winograd_kernel = {.name = "conv_winograd_sm90",
+                                              .family = FG_FAMILY_SM90_SPLIT,
+                                              .call = FG_CALL_TENSOR,
+                                              .layout = FG_LAYOUT_COLUMNS,
+                                              .run_tensor = fg_cuda_conv_winograd_sm90};
 const fg_gpu_kernel fg_gpu_rgb_kernel = {
     .name = "rgb", .call = FG_CALL_MAP, .floats_only = true, .run_map = fg_cuda_rgb};
 const fg_gpu_kernel fg_gpu_head_sums_kernel = {

@@ -58,6 +58,9 @@ typedef struct {
 /* The epilogue alone, which also converts between formats. */
 extern const fg_gpu_kernel *const fg_gpu_affine_kernel;
 
+/* It stands in for conv_patch_sm90 where a program can afford its error. */
+extern const fg_gpu_kernel fg_gpu_winograd_kernel;
+
 /* What is left of a 1x1 convolution to RGB whose sums another node's epilogue makes. */
 extern const fg_gpu_kernel fg_gpu_rgb_kernel;
 

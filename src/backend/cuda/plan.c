@@ -40,7 +40,7 @@ static bool saves_roundings(const fg_graph *graph, const fg_node *node) {
     return !fg_node_is_plain(node) || (before && fg_node_has_epilogue(before) && !fg_node_is_plain(before));
 }
 
-static void lay_out_weights(const fg_gpu_plan *plan, const fg_node *node, fg_gpu_node *own) {
+static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
     fg_conv conv = fg_node_conv(node);
     bool head = own->kernel->layout == FG_LAYOUT_HEAD;
     own->packed = (fg_packed){.layout = own->kernel->layout,
@@ -49,11 +49,8 @@ static void lay_out_weights(const fg_gpu_plan *plan, const fg_node *node, fg_gpu
                               .pitch = fg_pitch(conv.in.channels)};
     if (own->kernel->layout == FG_LAYOUT_COLUMNS)
         own->packed.columns = fg_columns_of(&conv, own->kernel->family > FG_FAMILY_MMA);
-    if (own->kernel->run_tensor != fg_cuda_conv_patch_sm90)
-        return;
-    own->patches = fg_patch_plan_of(&conv, &own->packed.columns);
-    if (plan->is_fast && saves_roundings(&plan->model->graph, node))
-        own->packed.winograd = fg_winograd_plan_of(&conv, &own->packed.columns, &own->patches);
+    if (own->kernel->run_tensor == fg_cuda_conv_patch_sm90)
+        own->patches = fg_patch_plan_of(&conv, &own->packed.columns);
 }
 
 /* From the last node to the first, since a kernel may ask what its readers got. */
@@ -81,10 +78,26 @@ static void choose_kernels(fg_gpu_plan *plan) {
         plan->uses_tensor_cores |= own->kernel != own->float_kernel;
         if (own->kernel->call != FG_CALL_TENSOR)
             continue;
-        lay_out_weights(plan, node, own);
+        lay_out_weights(node, own);
+        in->tensor_readers++;
         in->needs_scheme = true;
         in->shape = input_shape(graph, node);
     }
+}
+
+/* In `exact` it reads a split map, for which any other reader would need three products. */
+static void plan_winograd(fg_gpu_plan *plan, int index) {
+    const fg_node *node = &plan->model->graph.nodes[index];
+    fg_gpu_node *own = &plan->nodes[index];
+    fg_gpu_value *in = &plan->values[node->operands[FG_OPERAND_A].value];
+    bool suits = plan->is_fast ? saves_roundings(&plan->model->graph, node)
+                               : plan->abilities.family == FG_FAMILY_SM90 && in->tensor_readers == 1;
+    if (own->kernel->run_tensor != fg_cuda_conv_patch_sm90 || !suits)
+        return;
+    fg_conv conv = fg_node_conv(node);
+    own->packed.winograd =
+        fg_winograd_plan_of(&conv, &own->packed.columns, &own->patches, plan->is_fast ? 1 : 2);
+    in->feeds_winograd = !plan->is_fast && own->packed.winograd.taps;
 }
 
 /* Whether an AFFINE node only scales and shifts, by values that exist before node `before`. */
@@ -177,7 +190,7 @@ static void fuse_pooling(fg_gpu_plan *plan, int index) {
     fg_gpu_node *own = &plan->nodes[host];
     if (conv->op == FG_OP_CONV && fg_node_is_plain(conv) && fg_is_slope(conv->epilogue.activation) &&
         graph->values[conv->output].readers == 1 && fg_shape_equal(conv->out, node->in) &&
-        conv->out.channels == fg_pitch(conv->out.channels) && !own->host && own->patches.count == 1 &&
+        conv->out.channels % FG_GROUP_CHANNELS == 0 && !own->host && own->patches.count == 1 &&
         fg_tiling_has_strips(own->patches.tilings) && !own->packed.winograd.taps) {
         own->second = index;
         plan->nodes[index].host = host;
@@ -279,6 +292,8 @@ fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *opti
                           .values = calloc((size_t)graph->value_count, sizeof *plan->values)};
     if (plan->nodes && plan->values) {
         choose_kernels(plan);
+        for (int i = 1; i < graph->node_count; i++)
+            plan_winograd(plan, i);
         for (int i = 1; i < graph->node_count; i++)
             fuse_rgb(plan, i);
         for (int i = 1; i < graph->node_count; i++)

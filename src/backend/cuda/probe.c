@@ -210,9 +210,11 @@ void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choic
                            ? program->buffers[step->operands[FG_OPERAND_A]].format
                        : program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF
                                                          : FG_SCHEME_SPLIT;
-    const char *name = fg_uses_winograd(&own->packed, scheme) ? "conv_winograd_sm90" : step->kernel->name;
-    snprintf(choice->kernel, sizeof choice->kernel, "%s%s%s", name, multiplies ? " " : "",
-             multiplies ? fg_tier_name(scheme) : "");
+    bool has_two_products = step->kernel == &fg_gpu_winograd_kernel && scheme == FG_SCHEME_SPLIT;
+    snprintf(choice->kernel, sizeof choice->kernel, "%s%s%s", step->kernel->name, multiplies ? " " : "",
+             has_two_products ? "half+half"
+             : multiplies     ? fg_tier_name(scheme)
+                              : "");
 
     const char *separator = *own->declined ? "; " : "";
     if (own->kernel == own->float_kernel)

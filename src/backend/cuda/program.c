@@ -31,11 +31,26 @@ typedef struct {
     stored *values;
 } compiler;
 
+static bool is_limited(const fg_gpu_value *value, const fg_gpu_program *program) {
+    return program->tier == FG_SCHEME_FP8 && value->fp8_rank >= program->fp8_count;
+}
+
 /* A dense layer gets the next better scheme than the others. */
 static fg_scheme scheme_of(const fg_gpu_value *value, const fg_gpu_program *program) {
     fg_scheme scheme = (fg_scheme)FG_MIN(program->tier + value->feeds_dense, FG_SCHEME_SPLIT);
-    bool limited = program->tier == FG_SCHEME_FP8 && value->fp8_rank >= program->fp8_count;
-    return scheme == FG_SCHEME_FP8 && (!value->allows_fp8 || limited) ? FG_SCHEME_SPLIT : scheme;
+    bool has_fp8 = value->allows_fp8 && !value->feeds_winograd && !is_limited(value, program);
+    return scheme == FG_SCHEME_FP8 && !has_fp8 ? FG_SCHEME_SPLIT : scheme;
+}
+
+/* Winograd's two planes err as much as FP8 corrections, and are used where those would be. */
+static const fg_gpu_kernel *kernel_of(const fg_gpu_plan *plan, const fg_gpu_program *program, int index) {
+    const fg_gpu_node *own = &plan->nodes[index];
+    const fg_gpu_value *in = &plan->values[plan->model->graph.nodes[index].operands[FG_OPERAND_A].value];
+    if (program->tier == FG_FORMAT_FLOAT)
+        return own->float_kernel;
+    bool affords_winograd = plan->is_fast ? scheme_of(in, program) == FG_SCHEME_HALF
+                                          : program->tier == FG_SCHEME_FP8 && !is_limited(in, program);
+    return own->packed.winograd.taps && affords_winograd ? &fg_gpu_winograd_kernel : own->kernel;
 }
 
 /* It lives in the step that is being added. */
@@ -165,18 +180,15 @@ static bool bind_fused(const compiler *c, const fg_gpu_node *own, fg_gpu_step *s
     return differs;
 }
 
-static const fg_gpu_kernel *kernel_of(const compiler *c, int index) {
-    const fg_gpu_node *own = &c->plan->nodes[index];
-    return c->program->tier == FG_FORMAT_FLOAT ? own->float_kernel : own->kernel;
-}
-
 static void add_step(const compiler *c, int index) {
     const fg_gpu_node *own = &c->plan->nodes[index];
     fg_gpu_program *program = c->program;
     bool fuses = program->tier != FG_FORMAT_FLOAT, adds_parts = fuses && own->host;
     fg_gpu_step *step = &program->steps[program->step_count];
-    *step = (fg_gpu_step){
-        .index = index, .node = c->graph->nodes[index], .kernel = kernel_of(c, index), .launches = 1};
+    *step = (fg_gpu_step){.index = index,
+                          .node = c->graph->nodes[index],
+                          .kernel = kernel_of(c->plan, program, index),
+                          .launches = 1};
     if ((step->resize = fuses ? own->resize : 0))
         step->node.operands[FG_OPERAND_RESIDUAL] = c->graph->nodes[own->resize].operands[FG_OPERAND_A];
     bool differs = bind_operands(c, &step->node, step->kernel, adds_parts ? FG_OPERAND_SCALE : FG_OPERAND_A,
@@ -197,12 +209,18 @@ static void add_step(const compiler *c, int index) {
         add_conversion(c, step->second);
 }
 
-/* Whether each warp of conv_patch_sm90 has one of the head's blocks of pixels. */
-static bool has_head_tiles(const fg_gpu_node *own, fg_scheme scheme) {
-    bool winograd = fg_uses_winograd(&own->packed, scheme);
-    const fg_patch_tiling *tiling = winograd ? &own->packed.winograd.tiling : own->patches.tilings;
-    return (winograd ? own->packed.winograd.taps == 3 : own->patches.count == 1) &&
-           fg_tiling_has_strips(tiling) && tiling->images == 1 && tiling->width == FG_HEAD_BLOCK_WIDTH;
+/* Whether each warp has one of the head's blocks of pixels. */
+static bool has_head_blocks(const fg_patch_tiling *tiling) {
+    return fg_tiling_has_strips(tiling) && tiling->images == 1 && tiling->width == FG_HEAD_BLOCK_WIDTH;
+}
+
+/* On the FP8 tier, the probe may yet take Winograd's form away. */
+static bool has_head_tiles(const fg_gpu_node *own, const fg_gpu_step *host, fg_tier tier) {
+    bool winograd = host->kernel == &fg_gpu_winograd_kernel;
+    if (winograd && (own->packed.winograd.taps != 3 || !has_head_blocks(&own->packed.winograd.tiling)))
+        return false;
+    return (winograd && tier != FG_SCHEME_FP8) ||
+           (own->patches.count == 1 && has_head_blocks(own->patches.tilings));
 }
 
 /* The limits of tile_epilogue.cuh and fused_head.cuh. */
@@ -210,14 +228,13 @@ static bool can_make_head(const compiler *c, const fg_gpu_step *host) {
     const fg_gpu_program *program = c->program;
     const fg_gpu_node *own = &c->plan->nodes[host->index];
     const fg_node *node = &host->node;
-    if (host->kernel->run_tensor != fg_cuda_conv_patch_sm90 || node->op != FG_OP_CONV)
+    if (own->kernel->run_tensor != fg_cuda_conv_patch_sm90 || node->op != FG_OP_CONV)
         return false;
     fg_map_format residual = program->buffers[host->operands[FG_OPERAND_RESIDUAL]].format;
     bool takes_residual = host->operands[FG_OPERAND_RESIDUAL] &&
                           residual <= (program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT);
     return own->packed.columns.width > FG_PITCH_UNIT &&
-           own->packed.columns.pitch <= FG_HEAD_FUSED_MAX_PITCH &&
-           has_head_tiles(own, program->buffers[host->operands[FG_OPERAND_A]].format) &&
+           own->packed.columns.pitch <= FG_HEAD_FUSED_MAX_PITCH && has_head_tiles(own, host, program->tier) &&
            fg_is_slope(node->epilogue.activation) && !fg_node_has(node, FG_OPERAND_NOISE) &&
            (takes_residual || !fg_node_has(node, FG_OPERAND_RESIDUAL));
 }
@@ -272,7 +289,7 @@ static int shallowest_first(const void *left, const void *right) {
 static int add_small_steps(const compiler *c, placed_node *nodes) {
     fg_gpu_program *program = c->program;
     int count = 0;
-    for (; count < c->graph->node_count && kernel_of(c, count)->call <= FG_CALL_FLOATS &&
+    for (; count < c->graph->node_count && kernel_of(c->plan, program, count)->call <= FG_CALL_FLOATS &&
            fg_shape_pixels(c->graph->nodes[count].out) == 1;
          count++) {
         const fg_node *node = &c->graph->nodes[count];
@@ -333,4 +350,7 @@ void fg_gpu_program_limit_fp8(const fg_gpu_plan *plan, int fp8_count, fg_gpu_pro
          buffer++)
         if (buffer->value && buffer->format < FG_SCHEME_COUNT)
             buffer->format = scheme_of(&plan->values[buffer->value], program);
+    for (fg_gpu_step *step = program->steps; step < program->steps + program->step_count; step++)
+        if (step->kernel->call == FG_CALL_TENSOR && plan->nodes[step->index].packed.winograd.taps)
+            step->kernel = kernel_of(plan, program, step->index);
 }
