@@ -108,7 +108,7 @@ def gemm_flops(device: str = "cuda", seconds: float = 1) -> float:
 
 def tensor_flops(layer: Any) -> float:
     """An image's operations on the tensor cores, where a precise product takes several."""
-    products = {"half": 1, "half+fp8": 2, "split": 3}.get(layer["kernel"].split()[-1], 0)
+    products = {"half": 1, "paired": 2, "split": 3}.get(layer["kernel"].split()[-1], 0)
     return float(products * layer["flops_per_image"])
 
 
@@ -232,7 +232,7 @@ def techniques(setup: Setup) -> None:
         "Managed memory with prefetch": ["--memory", "prefetch"],
         "One stream": ["--streams", "1"],
         "Latents uploaded": ["--upload-latents"],
-        "Corrections in float16, not FP8": ["--kernels", "split"],
+        "Three products, not two": ["--kernels", "split"],
         "`mma.sync`, not `wgmma`": ["--kernels", "mma"],
         "No tensor cores": ["--kernels", "fp32"],
     }

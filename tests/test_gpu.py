@@ -38,9 +38,9 @@ def run_kernel_test(*words, before=()):
 @pytest.mark.parametrize(
     ("family", "precision", "kernel"),
     [
-        ("sm90", "exact", "conv_sm90 half+fp8"),
+        ("sm90", "exact", "conv_sm90 paired"),
         ("sm90", "fast", "conv_sm90 half "),
-        ("mma", "exact", "conv_mma split"),
+        ("mma", "exact", "conv_mma paired"),
         ("mma", "fast", "conv_mma half"),
         ("fp32", "fp32", "conv_fp32"),
     ],
@@ -78,7 +78,7 @@ def test_bundled_network_gets_the_tuned_kernels(program, gpu):
     if compute_capability() != 9:
         pytest.skip("needs a Hopper GPU")
     text = program("inspect", "--devices", gpu).stdout
-    assert text.count("conv_sm90 half+fp8") == 3
+    assert text.count("conv_sm90 paired") == 3
     assert "head_sm90 split" in text
 
 

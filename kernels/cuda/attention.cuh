@@ -54,7 +54,7 @@ struct Matrix {
             const float value =
                 __ldg(data + (real ? (summed + i) * summed_stride + other * other_stride : 0));
             values[i] = real ? factor * value : 0;
-            in_range &= fabsf(values[i]) <= half_largest;
+            in_range &= fabsf(values[i]) <= activation_limit(FG_SCHEME_SPLIT);
         }
         return round_pair(FG_SCHEME_SPLIT, false, values[0], values[1]);
     }

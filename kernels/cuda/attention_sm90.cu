@@ -72,10 +72,10 @@ __device__ __forceinline__ void multiply(float (&sums)[Count], Operand a, uint32
     ptx::wgmma_fence();
     UNROLLED_FOR (int product = 2 * Planes - 2; product >= 0; product--)
         UNROLLED_FOR (int k = 0; k < Steps; k++, add = true)
-            ptx::wgmma<false>(sums, a(product / 2, k),
-                              ptx::wgmma_unswizzled_operand(b, 2 * Count) +
-                                  (product % 2 * plane_bytes + k * 2 * Count * step_bytes) / 16,
-                              add);
+            ptx::wgmma(sums, a(product / 2, k),
+                       ptx::wgmma_unswizzled_operand(b, 2 * Count) +
+                           (product % 2 * plane_bytes + k * 2 * Count * step_bytes) / 16,
+                       add);
     ptx::wgmma_commit();
 }
 

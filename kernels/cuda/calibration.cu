@@ -144,6 +144,14 @@ __device__ Origin origin_of(const fg_conv &conv, const fg_packed &packed, int ta
             ky < conv.y.kernel && parity < 2 && kx >= 0 && kx < conv.x.kernel};
 }
 
+__device__ uint4 plane_of(int plane, const float (&weights)[pack_channels]) {
+    auto pair = [&](int i) {
+        const Parts parts = round_pair(static_cast<fg_scheme>(plane), true, weights[i], weights[i + 1]);
+        return plane == FG_SCHEME_HALF ? parts.high : parts.correction;
+    };
+    return {pair(0), pair(2), pair(4), pair(6)};
+}
+
 // Packs eight input channels from `first` on into every plane.
 __device__ void pack_group(const Weights &weights, const float *scales, Origin origin, int first,
                            const fg_packed &packed, size_t to) {
@@ -155,14 +163,9 @@ __device__ void pack_group(const Weights &weights, const float *scales, Origin o
                         scales[origin.channel];
             values[i] = fmaf(values[i], origin.excess, values[i]);
         }
-    UNROLLED_FOR (int plane = 0; plane < FG_SCHEME_COUNT; plane++) {
-        auto pair = [&](int i) {
-            Parts parts = round_pair(static_cast<fg_scheme>(plane), true, values[i], values[i + 1]);
-            return plane == FG_SCHEME_HALF ? parts.high : parts.correction;
-        };
-        *reinterpret_cast<uint4 *>(packed.weights + plane * fg_packed_plane_size(&packed) +
-                                   to) = {pair(0), pair(2), pair(4), pair(6)};
-    }
+    UNROLLED_FOR (int plane = 0; plane < FG_SCHEME_COUNT; plane++)
+        *reinterpret_cast<uint4 *>(packed.weights + plane * fg_packed_plane_size(&packed) + to) =
+            plane_of(plane, values);
 }
 
 // A thread packs eight input channels of one row. A warp takes eight rows by 32 channels, so that both its
@@ -235,15 +238,10 @@ __global__ void pack_winograd(Weights weights, const float *scales, float whole_
         // Both planes must start from the same value.
         const float excess =
             whole_loss * (1 - static_cast<float>(index - 2 * product.plane) / packed.winograd.block_products);
-        UNROLLED_FOR (float &value : values) {
-            const float whole = fmaf(value, excess, value),
-                        first_part = __half2float(
-                            __float2half_rn(planes > 1 ? whole - whole / FG_WINOGRAD_MAGNIFICATION : whole));
-            value = product.plane ? whole - first_part : first_part;
-        }
-        auto pair = [&](int c) { return round_pair(FG_SCHEME_HALF, true, values[c], values[c + 1]).high; };
-        reinterpret_cast<uint4 *>(packed.winograd_weights)[blockIdx.x * groups + i] = {pair(0), pair(2),
-                                                                                       pair(4), pair(6)};
+        UNROLLED_FOR (float &value : values)
+            value = fmaf(value, excess, value);
+        reinterpret_cast<uint4 *>(packed.winograd_weights)[blockIdx.x * groups + i] =
+            plane_of(product.plane, values);
     }
 }
 

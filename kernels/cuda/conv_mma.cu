@@ -79,8 +79,8 @@ struct Loader {
         : p(p), block(block), positions(positions), y(p.call.packed.columns.y[block.run_y]),
           x(p.call.packed.columns.x[block.run_x]),
           taps_y(y, p.across_images, positions->y, p.call.conv.in.height),
-          taps_x(x, p.across_images, positions->x, p.call.conv.in.width),
-          pass(p.call.in.format == FG_SCHEME_SPLIT ? 2 : 0), tap_y(taps_y.first), tap_x(taps_x.first) {
+          taps_x(x, p.across_images, positions->x, p.call.conv.in.width), pass(p.call.in.format),
+          tap_y(taps_y.first), tap_x(taps_x.first) {
         start_tap();
     }
 
@@ -103,9 +103,11 @@ struct Loader {
                              first_channel
                        : -1;
         }
-        in = static_cast<const uint16_t *>(p.call.in.data) + (pass == 2) * p.call.in.plane_size;
-        weights = p.call.packed.weights + (pass == 1) * FG_SCHEME_SPLIT * columns.plane_size + block.weights +
-                  (tap_y * x.count + tap_x) * columns.depth * Columns + threadIdx.x * chunk_channels;
+        in = static_cast<const uint16_t *>(p.call.in.data) +
+             input_plane(p.call.in.format, pass) * p.call.in.plane_size;
+        weights = p.call.packed.weights + weight_plane(p.call.in.format, pass) * columns.plane_size +
+                  block.weights + (tap_y * x.count + tap_x) * columns.depth * Columns +
+                  threadIdx.x * chunk_channels;
     }
 
     // Past the last step it copies nothing, but still commits, so that the counts of groups stay the same.

@@ -26,7 +26,7 @@ __device__ void stream_weights(const Problem &p, Ring ring) {
     const fg_scheme scheme = p.call.in.format;
     for_each_item<Consumers>(p, [&](const Item &item) {
         const int taps = columns.y[item.block.run_y].count * columns.x[item.block.run_x].count;
-        for_each_pass(scheme, [&](int, int plane, auto) {
+        for_each_pass(scheme, [&](int, int plane) {
             const uint16_t *block = p.call.packed.weights + plane * columns.plane_size + item.block.weights;
             for (int channel = 0; channel < p.call.conv.in.channels; channel += chunk_channels) {
                 const int bytes = min(columns.depth - channel, chunk_channels) * columns.width * 2;
@@ -44,7 +44,7 @@ struct DirectLoop : Consumer<Columns> {
     using Base = Consumer<Columns>;
     using Base::Base, Base::p, Base::patches, Base::weights, Base::first, Base::second, Base::count_slots,
         Base::block_at;
-    static constexpr bool streams = Streams, in_strips = false, only_half = false;
+    static constexpr bool streams = Streams, in_strips = false;
     static constexpr int early_groups = FG_MIN(Columns / 32, 3);
     uint32_t held_patch = 0;
 
@@ -60,7 +60,7 @@ struct DirectLoop : Consumer<Columns> {
     }
 
     // `rows` and `block` are the low words of the operands' descriptors, in which an address counts 16 bytes.
-    template <bool Fp8, int Steps>
+    template <int Steps>
     __device__ __forceinline__ void multiply_tap(uint32_t rows, uint32_t block) {
         const fg_patch_tiling &tiling = p.tiling;
         const uint64_t a = ptx::wgmma_operand(0, tiling.group_stride * column_bytes),
@@ -69,8 +69,8 @@ struct DirectLoop : Consumer<Columns> {
         ptx::wgmma_fence();
         UNROLLED_FOR (uint32_t k = 0; k < Steps; k++) {
             const uint64_t b_step = b | (block + k * Columns * step_bytes / 16);
-            ptx::wgmma<Fp8>(first, a | (rows + k * step_bytes / 16), b_step, true);
-            ptx::wgmma<Fp8>(second, a | (later_rows + k * step_bytes / 16), b_step, true);
+            ptx::wgmma(first, a | (rows + k * step_bytes / 16), b_step, true);
+            ptx::wgmma(second, a | (later_rows + k * step_bytes / 16), b_step, true);
         }
         ptx::wgmma_commit();
         count_slots(1);
@@ -78,7 +78,7 @@ struct DirectLoop : Consumer<Columns> {
 
     // Narrow blocks are limited by reading their rows from shared memory. In registers, rows serve more than
     // one tap: the second half of an interleaved tile is the first half, one row further down.
-    template <bool Fp8, int Steps, int Side>
+    template <int Steps, int Side>
     __device__ __forceinline__ void multiply_square(int step_x, uint32_t block) {
         const int width = p.tiling.patch_width, lane = threadIdx.x % warp_size;
         const int row = threadIdx.x % warpgroup_size / warp_size * 4 + lane / 8 % 2 * 2;
@@ -102,8 +102,8 @@ struct DirectLoop : Consumer<Columns> {
                     ptx::wgmma_unswizzled_operand(0, 0) |
                     (block + (y * Side + turn / Steps) * p.call.packed.columns.depth * (Columns * 2 / 16) +
                      turn % Steps * Columns * step_bytes / 16);
-                ptx::wgmma<Fp8>(first, rows[turn % 2][y], b, true);
-                ptx::wgmma<Fp8>(second, rows[turn % 2][y + 1], b, true);
+                ptx::wgmma(first, rows[turn % 2][y], b, true);
+                ptx::wgmma(second, rows[turn % 2][y + 1], b, true);
             }
             ptx::wgmma_commit();
             if ((turn + 1) % Steps == 0)
@@ -116,7 +116,7 @@ struct DirectLoop : Consumer<Columns> {
     }
 
     // Returns false, having done nothing, for a patch that multiply_square cannot take.
-    template <bool Fp8, int Steps>
+    template <int Steps>
     __device__ __forceinline__ bool multiply_from_registers(const fg_tap_run &y, const fg_tap_run &x,
                                                             uint32_t block) {
         if constexpr (Columns <= 64 && Steps > 1) {
@@ -124,7 +124,7 @@ struct DirectLoop : Consumer<Columns> {
                                      p.tiling.half_stride == p.tiling.patch_width;
             const int side = interleaved && y.step == 1 && y.count == x.count ? x.count : 0;
             with_constant<2, 4>(side,
-                                [&](auto known) { multiply_square<Fp8, Steps, known.value>(x.step, block); });
+                                [&](auto known) { multiply_square<Steps, known.value>(x.step, block); });
             return side == 2 || side == 3;
         } else {
             return false;
@@ -151,13 +151,13 @@ struct DirectLoop : Consumer<Columns> {
     }
 
     // `resident` is where the first tap's weights lie if they stay in shared memory.
-    template <bool Fp8, int Steps>
+    template <int Steps>
     __device__ __forceinline__ void multiply_patch(const fg_tap_run &y, const fg_tap_run &x,
                                                    uint32_t resident) {
         if constexpr (Streams) {
             for_each_tap(y, x, [&](uint32_t rows) {
                 weights.await();
-                multiply_tap<Fp8, Steps>(rows, block_at(weights.slot()));
+                multiply_tap<Steps>(rows, block_at(weights.slot()));
                 ptx::wgmma_wait<1>();
                 hold(weights.empty());
                 weights.advance();
@@ -165,9 +165,9 @@ struct DirectLoop : Consumer<Columns> {
             held_patch = patches.empty();
         } else {
             uint32_t block = block_at(resident);
-            if (!multiply_from_registers<Fp8, Steps>(y, x, block)) {
+            if (!multiply_from_registers<Steps>(y, x, block)) {
                 for_each_tap(y, x, [&](uint32_t rows) {
-                    multiply_tap<Fp8, Steps>(rows, block);
+                    multiply_tap<Steps>(rows, block);
                     block += p.call.packed.columns.depth * (Columns * 2 / 16);
                 });
                 ptx::wgmma_wait<0>();
@@ -187,18 +187,18 @@ struct DirectLoop : Consumer<Columns> {
         const fg_columns &columns = p.call.packed.columns;
         const fg_tap_run y = columns.y[block.run_y], x = columns.x[block.run_x];
         Base::start_tile(y.count * x.count * p.tile_patches);
-        for_each_pass(p.call.in.format, [&](int, int plane, auto fp8) {
+        for_each_pass(p.call.in.format, [&](int, int plane) {
             const uint32_t resident = weights.slots + 2 * ((plane > 0) * columns.plane_size + block.weights);
             int channel = 0;
 #pragma unroll 1
             for (; p.call.conv.in.channels - channel > 2 * step_channels; channel += chunk_channels)
-                multiply_patch<fp8.value, 4>(y, x, resident + channel * Columns * 2);
+                multiply_patch<4>(y, x, resident + channel * Columns * 2);
             drain();
             if (p.call.conv.in.channels - channel > step_channels) {
-                multiply_patch<fp8.value, 2>(y, x, resident + channel * Columns * 2);
+                multiply_patch<2>(y, x, resident + channel * Columns * 2);
                 drain();
             } else if (p.call.conv.in.channels > channel) {
-                multiply_patch<fp8.value, 1>(y, x, resident + channel * Columns * 2);
+                multiply_patch<1>(y, x, resident + channel * Columns * 2);
                 drain();
             }
         });

@@ -6,7 +6,7 @@
 //          further along is the same slab s * images columns later, so one load serves every tap of an input
 //          row. TMA fills what lies outside the map with zeros, and clips the stores.
 // Passes   A tile sums its scheme's corrections first and the high parts last: the tensor cores truncate,
-//          and the FP8 ones keep fewer bits, so small terms must not be added to a large sum.
+//          so small terms must not be added to a large sum.
 // Warps    Warpgroup 0 moves data: warp 0 loads slabs, warps 1 and 2 the weights of one consumer each, and
 //          warp 3 stores. Warpgroups 1 and 2 consume one unit each.
 // Rings    A slot's `full` barrier is completed by TMA. Its `empty` barrier takes one arrival from each warp
@@ -96,7 +96,7 @@ __device__ void for_each_slab(const Problem &p, const fg_unit_pair &pair, Visit 
 __device__ void produce_slabs(const Problem &p, Ring ring) {
     ptx::wait_for_earlier_kernel(); // only this warp need wait: every store follows from a slab
     for_each_tile(p, [&](const fg_unit_pair &pair, int image, int) {
-        for_each_pass(p.scheme, [&](int plane, int, auto) {
+        for_each_pass(p.scheme, [&](int plane, int) {
             for_each_slab(p, pair, [&](const fg_slab &slab, int channel) {
                 ring.fill(p.in, channel, image, slab.x, slab.y, plane);
             });
@@ -107,7 +107,7 @@ __device__ void produce_slabs(const Problem &p, Ring ring) {
 __device__ void produce_weights(const Problem &p, Ring ring, int side) {
     for_each_tile(p, [&](const fg_unit_pair &pair, int, int) {
         const int row = pair.units[side].channel;
-        for_each_pass(p.scheme, [&](int, int plane, auto) {
+        for_each_pass(p.scheme, [&](int, int plane) {
             for_each_slab(p, pair, [&](const fg_slab &slab, int channel) {
                 for (unsigned shifts = slab.shifts[side]; shifts; shifts &= shifts - 1)
                     ring.fill(p.weights, channel, row, slab.taps[side][__ffs(shifts) - 1], plane, 0);
@@ -171,7 +171,6 @@ struct MainLoop {
         hold(0, 0);
     }
 
-    template <bool Fp8>
     __device__ void multiply_slab(unsigned shifts) {
         slabs.await();
         if (!shifts) { // Holding on to an earlier slab while passing this one by could stop the ring.
@@ -187,7 +186,7 @@ struct MainLoop {
             ptx::wgmma_fence();
 #pragma unroll
             for (int k = 0; k < column_bytes; k += step_bytes)
-                ptx::wgmma<Fp8>(sums, a + k / 16, b + k / 16, started | k);
+                ptx::wgmma(sums, a + k / 16, b + k / 16, started | k);
             ptx::wgmma_commit();
             started = 1;
             ptx::wgmma_wait<1>();
@@ -199,9 +198,8 @@ struct MainLoop {
 
     __device__ void multiply_unit(const fg_unit_pair &pair, int side) {
         started = 0;
-        for_each_pass(p.scheme, [&](int, int, auto fp8) {
-            for_each_slab(p, pair,
-                          [&](const fg_slab &slab, int) { multiply_slab<fp8.value>(slab.shifts[side]); });
+        for_each_pass(p.scheme, [&](int, int) {
+            for_each_slab(p, pair, [&](const fg_slab &slab, int) { multiply_slab(slab.shifts[side]); });
             drain();
             ptx::wgmma_pin(sums);
         });
@@ -227,7 +225,7 @@ struct Epilogue {
         for (int i = 0; i < 2; i++) {
             int channel = unit.channel + 16 * warp + 8 * i + lane / 4;
             if (channel < p.out_pitch) {
-                multipliers[i] = p.multipliers[channel];
+                multipliers[i] = p.multipliers[channel] * fg_high_share(p.scheme);
                 biases[i] = p.biases[channel];
             }
         }
@@ -346,7 +344,7 @@ __global__ __launch_bounds__(thread_count, 1) void conv_sm90(const __grid_consta
 cudaError_t fg_cuda_prepare_conv_sm90() {
     if (!map_encoder())
         return cudaErrorSymbolNotFound;
-    return prepare_kernels(shared_bytes, conv_sm90<FG_SCHEME_HALF>, conv_sm90<FG_SCHEME_FP8>,
+    return prepare_kernels(shared_bytes, conv_sm90<FG_SCHEME_HALF>, conv_sm90<FG_SCHEME_PAIRED>,
                            conv_sm90<FG_SCHEME_SPLIT>);
 }
 
@@ -379,9 +377,9 @@ cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch) {
         CUDA_TRY(encode_planes(p.out[phase], call->epilogue.out, call->conv.out, p.count, phase, phases,
                                piece_images, piece_columns / piece_images));
     }
-    auto kernel = call->epilogue.out.format == FG_SCHEME_HALF  ? conv_sm90<FG_SCHEME_HALF>
-                  : call->epilogue.out.format == FG_SCHEME_FP8 ? conv_sm90<FG_SCHEME_FP8>
-                                                               : conv_sm90<FG_SCHEME_SPLIT>;
+    auto kernel = call->epilogue.out.format == FG_SCHEME_HALF     ? conv_sm90<FG_SCHEME_HALF>
+                  : call->epilogue.out.format == FG_SCHEME_PAIRED ? conv_sm90<FG_SCHEME_PAIRED>
+                                                                  : conv_sm90<FG_SCHEME_SPLIT>;
     return launch_kernel<Start::early>(kernel, plan.block_count, thread_count, shared_bytes, launch.stream,
                                        p);
 }

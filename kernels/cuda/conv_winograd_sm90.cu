@@ -19,40 +19,34 @@ static_assert(FG_WINOGRAD_STEP == step_channels && slot_products * step_channels
 // Two channels of a pixel, or of a sum of pixels, for each step of a slot.
 struct Steps {
     __half2 first, second;
-
-    __device__ __forceinline__ Steps operator-() const {
-        return {-first, -second};
-    }
 };
 
-// From a high and a low part to the two operands of winograd.h.
-__device__ __forceinline__ Steps magnified(__half2 high, __half2 low) {
-    return {high, __hfma2(__float2half2_rn(FG_WINOGRAD_MAGNIFICATION), low, high)};
-}
-
+// With two planes, the corrections also take what rounding took from the sum of the high parts. Dekker's
+// formula gives that exactly. It runs on two kinds of pipe, and so is quicker than Knuth's, which needs no
+// comparison.
 template <int Planes>
-__device__ __forceinline__ Steps operands_of_sum(Steps a, Steps b) {
-    const __half2 high = a.first + b.first, rest = a.second + b.second;
+__device__ __forceinline__ Steps sum_of(Steps a, Steps b, bool subtracts) {
+    auto with_sign = [&](__half2 pair) { return subtracts ? -pair : pair; };
+    const Steps sum = {a.first + with_sign(b.first), a.second + with_sign(b.second)};
     if (Planes == 1)
-        return {high, rest};
-    // Knuth's TwoSum finds exactly what rounding took from the sum of the high parts.
-    const __half2 from_b = high - a.first, from_a = high - from_b;
-    return magnified(high, rest + (a.first - from_a) + (b.first - from_b));
+        return sum;
+    const __half2 larger = halves_of(ptx::larger_magnitude(bits_of(a.first), bits_of(b.first))),
+                  smaller = halves_of(ptx::smaller_magnitude(bits_of(a.first), bits_of(b.first)));
+    const __half2 of_magnitude = __habs2(larger) - __habs2(sum.first) + with_sign(smaller),
+                  lost = halves_of(bits_of(of_magnitude) ^ (bits_of(sum.first) & 0x80008000));
+    return {sum.first, __hfma2(lost, __float2half2_rn(fg_high_share(FG_SCHEME_PAIRED)), sum.second)};
 }
 
-template <int Planes>
-__device__ __forceinline__ Steps operands_of(Steps a) {
-    // After a plain copy, the assembler would make each product wait for the one before.
-    const __half2 zero = halves_of(0);
-    return Planes == 1 ? Steps{a.first + zero, a.second + zero}
-                       : Steps{a.first + zero, magnified(a.first, a.second).second};
+// After a plain copy, the assembler would make each product wait for the one before.
+__device__ __forceinline__ Steps copy_of(Steps a) {
+    return {a.first + halves_of(0), a.second + halves_of(0)};
 }
 
 template <int Columns, int Taps, int Planes>
 struct WinogradLoop : Consumer<Columns> {
     using Base = Consumer<Columns>;
     using Base::Base, Base::p, Base::patches, Base::weights, Base::first, Base::second;
-    static constexpr bool streams = true, in_strips = true, only_half = Planes == 1;
+    static constexpr bool streams = true, in_strips = true;
     static constexpr int early_groups = Columns > 96 ? 1 : 2, patch_planes = Planes;
 
     // The pixel of the patch at the top of this lane's strip.
@@ -84,10 +78,9 @@ struct WinogradLoop : Consumer<Columns> {
             };
             auto input = [&](int y) { return steps_at(i % 2 + y / 2, i / 2 * 2 + y % 2); };
             UNROLLED_FOR (int product = 0; product < 2; product++) {
-                const Steps operands =
-                    Outer       ? operands_of_sum<Planes>(input(product), -input(Taps - 1 + product))
-                    : Taps == 3 ? operands_of_sum<Planes>(input(0), product ? -input(1) : input(1))
-                                : operands_of<Planes>(steps_at(product, i));
+                const Steps operands = Outer ? sum_of<Planes>(input(product), input(Taps - 1 + product), true)
+                                       : Taps == 3 ? sum_of<Planes>(input(0), input(1), product)
+                                                   : copy_of(steps_at(product, i));
                 to[0][product][i] = bits_of(operands.first);
                 to[1][product][i] = bits_of(operands.second);
             }
@@ -139,16 +132,16 @@ struct WinogradLoop : Consumer<Columns> {
                 const uint32_t block = Base::block_at(weights.slot());
                 ptx::wgmma_fence();
                 UNROLLED_FOR (int i = 0; i < slot_products; i++)
-                    ptx::wgmma<false>(
-                        across || i % 2 == 0 ? first : second, rows[slot][i / 2][i % 2],
-                        ptx::wgmma_unswizzled_operand(0, 0) | (block + i * Columns * step_bytes / 16), true);
+                    ptx::wgmma(across || i % 2 == 0 ? first : second, rows[slot][i / 2][i % 2],
+                               ptx::wgmma_unswizzled_operand(0, 0) | (block + i * Columns * step_bytes / 16),
+                               true);
                 ptx::wgmma_commit();
                 const uint32_t barrier = weights.empty();
                 weights.advance();
-                Base::count_slots(1);
                 ptx::wgmma_wait<1>();
                 Base::hold_weights(barrier);
             }
+            Base::count_slots(tap_slots);
         } while (taps_left > 0);
     }
 

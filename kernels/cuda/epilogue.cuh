@@ -61,23 +61,6 @@ __device__ __forceinline__ void unpack_halves(const uint4 &bits, Group &to) {
     }
 }
 
-// Reads the low parts in the corrections of either scheme, without a branch: they are `factor` times
-// `halves`. An FP8 element's upper byte becomes a float16 that is 256 times smaller when its exponent gets
-// one more bit.
-struct LowParts {
-    uint32_t kept, shifted;
-    float factor;
-
-    __device__ explicit LowParts(fg_scheme scheme)
-        : kept(scheme == FG_SCHEME_FP8 ? 0x80008000 : ~0u), shifted(scheme == FG_SCHEME_FP8 ? 0x3f803f80 : 0),
-          factor(scheme == FG_SCHEME_FP8 ? 256 / fp8_weight_shrink : 1) {}
-
-    __device__ __forceinline__ uint4 halves(const uint4 &bits) const {
-        auto pair = [&](uint32_t word) { return (word & kept) | (word >> 1 & shifted); };
-        return {pair(bits.x), pair(bits.y), pair(bits.z), pair(bits.w)};
-    }
-};
-
 // Eight channels of each of some pixels, which are counted across images, still with the map's scales. A
 // negative pixel and a channel past the last give zeros.
 template <int Count>
@@ -98,12 +81,11 @@ __device__ __forceinline__ void load_groups(const fg_map &map, int channels, con
         if (map.format == FG_SCHEME_HALF)
             return;
         load_plane(data + map.plane_size);
-        const LowParts lows(map.format);
         UNROLLED_FOR (int i = 0; i < Count; i++) {
-            Group low;
-            unpack_halves(lows.halves(bits[i]), low);
+            Group corrections;
+            unpack_halves(bits[i], corrections);
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                to[i][c] = fmaf(low[c], lows.factor, to[i][c]);
+                to[i][c] = fmaf(to[i][c], fg_high_share(map.format), corrections[c]);
         }
         return;
     }
@@ -348,8 +330,8 @@ struct Epilogue {
                 store_groups<FG_SCHEME_HALF>(map, channel, values);
             else if (map.format == FG_SCHEME_SPLIT)
                 store_groups<FG_SCHEME_SPLIT>(map, channel, values);
-            else if (map.format == FG_SCHEME_FP8)
-                store_groups<FG_SCHEME_FP8>(map, channel, values);
+            else if (map.format == FG_SCHEME_PAIRED)
+                store_groups<FG_SCHEME_PAIRED>(map, channel, values);
             else if (!call.out_is_image && call.shape.channels % group_channels == 0)
                 store_groups<FG_FORMAT_FLOAT>(map, channel, values);
             else

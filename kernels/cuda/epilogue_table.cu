@@ -39,7 +39,9 @@ __global__ void epilogue_table(const GRID_CONSTANT fg_table_call call) {
     float rows[FG_ROW_COUNT] = {};
     rows[FG_ROW_ADD] = !call.out_is_scaled_first; // in the padding, where every activation must give a number
     if (channel < call.channels) {
-        Line line = {call.multipliers ? call.multipliers[channel] : 1 / scale_of(call.in, channel), 0};
+        Line line = {call.multipliers ? call.multipliers[channel] * call.high_share
+                                      : 1 / scale_of(call.in, channel),
+                     0};
         if (call.statistics) {
             const float2 statistics =
                 call.statistics[image * call.groups + channel / (call.channels / call.groups)];

@@ -206,8 +206,8 @@ cudaError_t fg_cuda_fir(const fg_map_call *call, fg_launch launch) {
                        (!own.second.data || (!own.out.data && own.second_slope == 1));
     if (suits && call->in.format == FG_SCHEME_HALF && out.format == FG_SCHEME_HALF)
         return run<FG_SCHEME_HALF, FG_SCHEME_HALF>(*call, out, launch);
-    if (suits && call->in.format == FG_FORMAT_FLOAT && out.format == FG_SCHEME_FP8)
-        return run<FG_FORMAT_FLOAT, FG_SCHEME_FP8>(*call, out, launch);
+    if (suits && call->in.format == FG_FORMAT_FLOAT && out.format == FG_SCHEME_PAIRED)
+        return run<FG_FORMAT_FLOAT, FG_SCHEME_PAIRED>(*call, out, launch);
     if (suits && call->in.format == FG_FORMAT_FLOAT && out.format == FG_SCHEME_SPLIT)
         return run<FG_FORMAT_FLOAT, FG_SCHEME_SPLIT>(*call, out, launch);
     if (suits && call->in.format == FG_FORMAT_FLOAT && out.format == FG_FORMAT_FLOAT)

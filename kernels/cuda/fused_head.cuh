@@ -64,11 +64,10 @@ struct FusedHead : HeadProducts {
         UNROLLED_FOR (int product = 2 * Planes - 2; product >= 0; product--)
             UNROLLED_FOR (int step = 0; step < 2 * Groups; step++)
                 UNROLLED_FOR (int m = 0; m < 2; m++)
-                    ptx::wgmma<false>(
-                        sums[m], rows[product / 2][step / 2][m][step % 2],
-                        ptx::wgmma_unswizzled_operand(weights + product % 2 * plane_bytes, columns) +
-                            step * group_bytes / 2 / 16,
-                        product < 2 * Planes - 2 || step > 0);
+                    ptx::wgmma(sums[m], rows[product / 2][step / 2][m][step % 2],
+                               ptx::wgmma_unswizzled_operand(weights + product % 2 * plane_bytes, columns) +
+                                   step * group_bytes / 2 / 16,
+                               product < 2 * Planes - 2 || step > 0);
         ptx::wgmma_commit();
         ptx::wgmma_wait<0>();
         ptx::wgmma_pin(sums[0]);

@@ -85,8 +85,7 @@ __device__ void multiply(float (&sums)[sum_count], uint32_t pixels, uint32_t wei
     for (int shift = 0; shift < FG_HEAD_SHIFTS; shift++)
 #pragma unroll
         for (int k = 0; k < Steps * step_bytes; k += step_bytes)
-            ptx::wgmma<false>(sums, a + (shift * pixel_bytes + k) / 16, b + (shift * tap_bytes + k) / 16,
-                              true);
+            ptx::wgmma(sums, a + (shift * pixel_bytes + k) / 16, b + (shift * tap_bytes + k) / 16, true);
 }
 
 // Sums 4 ky + 2 i and the next are two neighbouring values over pixel 2 warp + i of image lane / 4.

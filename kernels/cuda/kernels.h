@@ -95,9 +95,9 @@ cudaError_t fg_cuda_general_small(const fg_small_calls *calls,
 /* For the tensor cores, a value is scaled by its channel's power of two and rounded to float16: the high
  * part. A scheme says what else is kept, and so which products make up a * w. */
 typedef enum {
-    FG_SCHEME_HALF,  /* high * high */
-    FG_SCHEME_FP8,   /* also a * low(w) + low(a) * w in FP8, which costs one more product */
-    FG_SCHEME_SPLIT, /* also high(a) * low(w) + low(a) * high(w) in float16: two more */
+    FG_SCHEME_HALF,   /* high * high */
+    FG_SCHEME_PAIRED, /* also the product of the two corrections that rounding.cuh describes */
+    FG_SCHEME_SPLIT,  /* also high(a) * low(w) + low(a) * high(w), which costs two more products */
     FG_SCHEME_COUNT,
 
     /* The other formats of a map, which have no scales and no padding. */
@@ -106,6 +106,12 @@ typedef enum {
 } fg_map_format;
 
 typedef fg_map_format fg_scheme;
+
+/* An activation is its correction and this share of its high part. The scheme's sums are too large by its
+ * inverse. */
+FG_INLINE float fg_high_share(fg_map_format format) {
+    return format == FG_SCHEME_PAIRED ? 63.f / 64 : 1;
+}
 
 enum {
     FG_HEAD_SHIFTS = 3,       /* input columns that reach one pair of output columns */
@@ -148,7 +154,7 @@ typedef struct {
     fg_weight_layout layout;
     int taps, rows, pitch;
     fg_columns columns;
-    fg_winograd_plan winograd; /* of one plane for an input in `half`, or of two for one in `split` */
+    fg_winograd_plan winograd; /* of one plane for an input in `half`, or of two for one in `paired` */
     uint16_t *winograd_weights;
 } fg_packed;
 
@@ -216,6 +222,7 @@ typedef struct {
     const float2 *statistics; /* [image][group]: mean and 1 / deviation, or NULL */
     int groups;
     fg_scales in, residual, out, second;
+    float high_share; /* of the input, if there are multipliers */
     bool has_out, out_is_scaled_first;
     fg_affine first_steps, second_steps, rgb_steps;
     const float *rgb_weights; /* [channels][rgb_channels] */

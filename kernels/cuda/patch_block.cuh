@@ -32,14 +32,10 @@ __host__ __device__ constexpr int consumers_for(int columns, bool streams) {
     return columns > 64 ? 2 : columns > 32 || streams ? 3 : 4;
 }
 
-// Each consumer has a slot for its tile's part of the epilogue's table. The slots end where the barriers
-// begin.
-__host__ __device__ constexpr int table_bytes(int columns) {
+// Of one image. Each consumer has a slot for its tile's part of the epilogue's table, and the slots end where
+// the barriers begin.
+constexpr int largest_table_bytes(int columns) {
     return FG_ROW_COUNT * columns * sizeof(float);
-}
-
-__host__ __device__ constexpr int tables_offset(int columns) {
-    return barriers_offset - consumers_for(columns, false) * table_bytes(columns);
 }
 
 static_assert(FG_PATCH_ROWS == 2 * 64, "a tile is two products");
@@ -51,7 +47,7 @@ static_assert(max_patch_stages < max_stages &&
               "each ring has barriers");
 static_assert(consumers_for(32, true) * min_patch_stages * FG_MAX_PATCH_PIXELS * column_bytes +
                       3 * 64 * column_bytes <=
-                  tables_offset(64),
+                  barriers_offset - consumers_for(64, false) * largest_table_bytes(64),
               "the largest patches leave room for weights");
 
 // Divides a number below 2^31 by a multiplication.
@@ -78,7 +74,7 @@ struct Problem {
     int count, tile_count, item_count, phases_y, phases_x;
     int runs_inside_y, runs_inside_x; // the later phases of a last row or column lie outside the map
     int clusters, place_step;
-    bool has_strips;
+    bool has_strips, repeats_residual;
     Divisor by_blocks, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
     int patch_bytes, patch_slot_bytes, patch_stages;
     int patch_planes;
@@ -87,7 +83,9 @@ struct Problem {
     int lead;          // the slots of a tile that a consumer starts before the next one may begin
     int head_bytes, head_plane_bytes; // of a fused head's weights, which end where the tables begin
     int table_rows;                   // that are copied to shared memory for each tile; may be 0
-    int weight_stages;                // 0: all weights stay in shared memory
+    int table_images;                 // for each of which they are
+    int table_bytes, tables_offset;
+    int weight_stages; // 0: all weights stay in shared memory
 };
 
 struct Item {
@@ -137,8 +135,7 @@ struct Rings {
                        p.patch_stages);
     }
     __device__ Ring table(int consumer) const {
-        const int width = p.call.packed.columns.width;
-        return {shared + tables_offset(width) + consumer * table_bytes(width),
+        return {shared + p.tables_offset + consumer * p.table_bytes,
                 patches(consumer).barriers + max_patch_stages * slot_barrier_bytes, 0, 1};
     }
     __device__ Ring weights() const {
@@ -156,7 +153,7 @@ __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int con
                   x = origin.x + columns.x[item.block.run_x].first;
         const bool across = p.tiling.pixel_stride > 1;
         const int at[] = {across ? origin.image : x, across ? x : y, across ? y : origin.image};
-        auto load_pass = [&](int first_plane, auto...) {
+        auto load_pass = [&](int first_plane, int) {
             for (int channel = 0; channel < p.call.conv.in.channels;
                  channel += chunk_channels / Planes, ring.advance()) {
                 ring.expect(p.patch_bytes);
@@ -165,9 +162,9 @@ __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int con
                                   channel, at[0], at[1], at[2], first_plane + plane);
             }
         };
-        Planes > 1 ? load_pass(0) : for_each_pass(p.call.in.format, load_pass);
+        Planes > 1 ? load_pass(0, 0) : for_each_pass(p.call.in.format, load_pass);
         if (p.table_rows > 0) {
-            table.expect(p.table_rows * columns.width * sizeof(float));
+            table.expect(p.table_images * p.table_rows * columns.width * sizeof(float));
             ptx::tma_load(table.slot(), p.table, table.full(), item.block.part * columns.width, 0,
                           p.call.epilogue.table.stride ? origin.image : 0, 0, 0);
             table.advance();
@@ -199,8 +196,11 @@ struct Consumer {
     const Problem &p;
     Ring patches, weights;
     const int own_turn, next_turn; // named barriers
-    int slots_before_next = 0;     // until the next consumer's turn
-    uint32_t held_weights = 0;     // the `empty` barrier of what the products in flight still read
+    // From a barrier of this thread block to the same one of the block that this lane tells.
+    const uint32_t to_block =
+        opaque(ptx::address_in_block(threadIdx.x & p.cluster_shift, weights.barriers) - weights.barriers);
+    int slots_before_next = 0; // until the next consumer's turn
+    uint32_t held_weights = 0; // the `empty` barrier of what the products in flight still read
     float first[Columns / 2], second[Columns / 2];
 
     template <int Consumers>
@@ -223,9 +223,8 @@ struct Consumer {
     }
 
     __device__ __forceinline__ void hold_weights(uint32_t barrier) {
-        const int lane = threadIdx.x % warp_size;
-        if (held_weights && lane <= p.cluster_shift)
-            ptx::barrier_arrive_in(lane, held_weights);
+        if (held_weights && threadIdx.x % warp_size <= p.cluster_shift)
+            ptx::barrier_arrive_in_cluster(to_block + held_weights);
         held_weights = barrier;
     }
 
@@ -267,7 +266,9 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
         ptx::signal_warpgroup(1);
     Ring table = rings.table(consumer);
     const float *staged_table =
-        reinterpret_cast<const float *>(memory + tables_offset(Columns) + consumer * table_bytes(Columns));
+        reinterpret_cast<const float *>(memory + p.tables_offset + consumer * p.table_bytes);
+    if (Loop::in_strips && p.table_images > 1)
+        staged_table += (rows[0] >> 16) * p.table_rows * Columns;
     for_each_item<Consumers>(p, [&](const Item &item) {
         const fg_position origin = origin_of(p, item.first_tile + consumer);
         auto position_of = [&](uint32_t &row) {
@@ -295,9 +296,9 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
         } else {
             TileEpilogue<Columns, End,
                          Loop::early_groups - (End == Ending::head && Columns == FG_MAX_BLOCK_COLUMNS),
-                         Loop::only_half>
+                         Loop::in_strips ? Loop::patch_planes : 0>
                 epilogue(p.call.epilogue, main_loop.first, main_loop.second, staged_table,
-                         p.call.packed.columns.pitch, item.block.part);
+                         p.call.packed.columns.pitch, item.block.part, p.repeats_residual);
             auto start = [&](auto rows_at) {
                 epilogue.start([&](int site) {
                     const fg_position row = rows_at(site);
@@ -311,8 +312,7 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             table.await();
             epilogue.template finish<!Loop::in_strips>(
                 p.count, p.flags,
-                {Loop::offset_in_block(rings.shared) + tables_offset(Columns) - p.head_bytes,
-                 p.head_plane_bytes});
+                {Loop::offset_in_block(rings.shared) + p.tables_offset - p.head_bytes, p.head_plane_bytes});
             __syncwarp();
             arrive_for_warp(table.empty());
             table.advance();
@@ -320,7 +320,7 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
     });
 }
 
-// `Loop` is a Consumer with `streams`, `in_strips`, TileEpilogue's `only_half` and `early_groups`,
+// `Loop` is a Consumer with `streams`, `in_strips`, TileEpilogue's `early_groups`,
 // multiply_tile(block) and a static produce_weights<Consumers>(p, ring).
 template <typename Loop, Ending End, int Consumers = consumers_for(Loop::columns, Loop::streams)>
 __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
@@ -338,8 +338,8 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
         ptx::fence_async();
     }
     if constexpr (End == Ending::head)
-        FusedHead::stage_weights(
-            p.call, reinterpret_cast<uint32_t *>(memory + tables_offset(Loop::columns) - p.head_bytes));
+        FusedHead::stage_weights(p.call,
+                                 reinterpret_cast<uint32_t *>(memory + p.tables_offset - p.head_bytes));
     __syncwarp();
     Loop::streams ? ptx::cluster_sync() : __syncthreads();
 

@@ -11,7 +11,7 @@ namespace {
 // Returns the number of consumers.
 inline int divide_shared_memory(Problem &p, bool always_streams) {
     const fg_columns &columns = p.call.packed.columns;
-    const int room = tables_offset(columns.width) - p.head_bytes;
+    const int room = p.tables_offset - p.head_bytes;
     const size_t all_weights = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
     // A tile's only patch is replaced during its epilogue.
     const int fewest = FG_MIN(p.tile_patches, min_patch_stages);
@@ -28,21 +28,37 @@ inline int divide_shared_memory(Problem &p, bool always_streams) {
     return consumers;
 }
 
-// The rows up to the last that the epilogue reads.
-inline cudaError_t stage_table(Problem &p) {
+// The rows up to the last that the epilogue reads, for each image of a tile if they differ.
+inline void place_tables(Problem &p, Ending ending) {
     const fg_epilogue_call &own = p.call.epilogue;
-    p.table_rows = own.rgb ? FG_ROW_COUNT : own.second.data ? FG_ROW_SECOND_ADD + 1 : FG_ROW_OUT + 1;
+    const int width = p.call.packed.columns.width;
+    const int last_row = own.rgb                    ? FG_ROW_COUNT - 1
+                         : own.second.data          ? FG_ROW_SECOND_ADD
+                         : !own.out_is_scaled_first ? FG_ROW_OUT
+                         : own.residual.data        ? FG_ROW_RESIDUAL
+                                                    : FG_ROW_ADD;
+    p.table_rows = ending == Ending::general ? 0 : last_row + 1;
+    p.table_images = own.table.stride ? p.tiling.images : 1;
+    p.table_bytes = FG_MAX(p.table_images * p.table_rows * width * static_cast<int>(sizeof(float)),
+                           largest_table_bytes(width));
+    p.tables_offset = barriers_offset - consumers_for(width, false) * p.table_bytes;
+}
+
+inline cudaError_t map_table(Problem &p) {
+    const fg_epilogue_call &own = p.call.epilogue;
     const size_t pitch = fg_pitch(own.shape.channels);
     return encode_map(p.table, const_cast<float *>(own.table.data), sizeof(float),
                       {{static_cast<int>(pitch), 1, p.call.packed.columns.width},
                        {FG_ROW_COUNT, pitch, p.table_rows},
-                       {own.table.stride ? p.count : 1, FG_ROW_COUNT * pitch},
+                       {own.table.stride ? p.count : 1, FG_ROW_COUNT * pitch, p.table_images},
                        {},
                        {}});
 }
 
 // In slots.
 inline int lead_of(const Problem &p, int consumers) {
+    if (p.tiling.in_strips)
+        return 1;
     if (p.weight_stages > 0)
         return FG_MAX((p.weight_stages - weights_in_flight) / (consumers - 1), 1);
     // Narrow products do not fill the tensor cores, and those of a 1x1 convolution wait for memory.
@@ -75,6 +91,7 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     p.count = launch.count;
     p.phases_y = fg_axis_y(&call->conv).phases;
     p.phases_x = fg_axis_x(&call->conv).phases;
+    p.repeats_residual = p.phases_y == 1 && call->epilogue.steps.residual_shift > 0;
     p.tile_count = FG_CEIL_DIV(launch.count, tiling.images) * tiling.tiles_y * tiling.tiles_x;
     p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
     p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
@@ -82,6 +99,13 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     p.tile_patches = (tiling.in_strips ? 1 : call->in.format + 1) *
                      FG_CEIL_DIV(in.channels, chunk_channels / p.patch_planes);
     const bool makes_head = call->epilogue.head_weights[0];
+    const Ending ending = !suits_tile_epilogue(*call, tiling) ? Ending::general
+                          : call->packed.columns.merged       ? Ending::merged
+                          : makes_head                        ? Ending::head
+                                                              : Ending::tile;
+    if ((makes_head || call->epilogue.pools) && ending == Ending::general)
+        return cudaErrorInvalidValue;
+    place_tables(p, ending);
     p.head_plane_bytes = FusedHead::groups_of(*call) * FusedHead::group_bytes;
     p.head_bytes = makes_head ? FusedHead::planes_of(call->epilogue) * p.head_plane_bytes : 0;
     // Wide weights seldom fit, so the rarer kernels exist only in the form that streams them.
@@ -104,14 +128,8 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     p.by_tiles_y = Divisor::of(tiling.tiles_y);
 
     CUDA_TRY(map_patches(p));
-    const Ending ending = !suits_tile_epilogue(*call, tiling) ? Ending::general
-                          : call->packed.columns.merged       ? Ending::merged
-                          : makes_head                        ? Ending::head
-                                                              : Ending::tile;
-    if ((makes_head || call->epilogue.pools) && ending == Ending::general)
-        return cudaErrorInvalidValue;
     if (ending != Ending::general)
-        CUDA_TRY(stage_table(p));
+        CUDA_TRY(map_table(p));
     auto kernel = kernel_for(p.weight_stages > 0, ending);
     // They are many and large, so only those in use are loaded.
     CUDA_TRY(prepare_kernels(shared_bytes, kernel));

@@ -168,6 +168,17 @@ __device__ inline void registers_raise() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
+// Of each of two pairs of float16 values. Both results are negative where the signs differ.
+__device__ inline uint32_t larger_magnitude(uint32_t first, uint32_t second) {
+    asm("max.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(first) : "r"(second));
+    return first;
+}
+
+__device__ inline uint32_t smaller_magnitude(uint32_t first, uint32_t second) {
+    asm("min.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(first) : "r"(second));
+    return first;
+}
+
 // ---- sm_90: clusters of blocks ----
 
 // Waits for every thread of the cluster, whose barriers can then be used.
@@ -177,12 +188,14 @@ __device__ inline void cluster_sync() {
                      : "memory");
 }
 
-// Arrives at the barrier in this place of the cluster's block number `rank`.
-__device__ inline void barrier_arrive_in(uint32_t rank, uint32_t barrier) {
-    asm volatile("{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
-                 "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(barrier),
-                 "r"(rank)
-                 : "memory");
+// The same place in the cluster's block number `rank`.
+__device__ inline uint32_t address_in_block(uint32_t rank, uint32_t address) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+
+__device__ inline void barrier_arrive_in_cluster(uint32_t barrier) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // A bulk_load to the same place, and the same barrier, of each block whose bit is set.
@@ -296,36 +309,23 @@ __device__ inline void wgmma_wait() {
                  "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, "     \
                  "%98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "  \
                  "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define PTX_WGMMA(shape, options, names, operands, add_name, sums, ...)                                      \
-    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name                                            \
-                 ", 0;\nwgmma.mma_async.sync.aligned." shape " {" names "}, " operands ", add, " options     \
-                 ";\n}"                                                                                      \
-                 : sums(sum)                                                                                 \
+#define PTX_WGMMA(n, count, operands, add_name, options, ...)                                                \
+    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name ", 0;\n"                                   \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" PTX_NAMES_##count                \
+                 "}, " operands ", add, " options ";\n}"                                                     \
+                 : PTX_SUMS_##count(sum)                                                                     \
                  : __VA_ARGS__, "l"(b), "r"(add))
 
-// sum[64 x N] = a[64 rows] * b[N rows] over 32 bytes of each row, 16 float16 or 32 e4m3 values, plus the old
+// sum[64 x N] = a[64 rows] * b[N rows] over 16 float16 values of each row, plus the old
 // sum if `add`. `a` is a descriptor, or registers as mma.sync holds them. The numbers are those of the
 // operands that follow the sums.
 #define PTX_DEFINE_WGMMA(n, count, i1, i2, i3, i4, i5)                                                       \
-    template <bool Fp8>                                                                                      \
     __device__ inline void wgmma(float(&sum)[count], uint64_t a, uint64_t b, int add) {                      \
-        if constexpr (Fp8)                                                                                   \
-            PTX_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", "1, 1", PTX_NAMES_##count, "%" #count ", %" #i1,        \
-                      "%" #i2, PTX_SUMS_##count, "l"(a));                                                    \
-        else                                                                                                 \
-            PTX_WGMMA("m64n" #n "k16.f32.f16.f16", "1, 1, 0, 0", PTX_NAMES_##count, "%" #count ", %" #i1,    \
-                      "%" #i2, PTX_SUMS_##count, "l"(a));                                                    \
+        PTX_WGMMA(n, count, "%" #count ", %" #i1, "%" #i2, "1, 1, 0, 0", "l"(a));                            \
     }                                                                                                        \
-    template <bool Fp8>                                                                                      \
     __device__ inline void wgmma(float(&sum)[count], const uint32_t(&a)[4], uint64_t b, int add) {           \
-        if constexpr (Fp8)                                                                                   \
-            PTX_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", "1, 1", PTX_NAMES_##count,                              \
-                      "{%" #count ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4, "%" #i5, PTX_SUMS_##count,       \
-                      "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                           \
-        else                                                                                                 \
-            PTX_WGMMA("m64n" #n "k16.f32.f16.f16", "1, 1, 0", PTX_NAMES_##count,                             \
-                      "{%" #count ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4, "%" #i5, PTX_SUMS_##count,       \
-                      "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                           \
+        PTX_WGMMA(n, count, "{%" #count ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4, "%" #i5, "1, 1, 0",        \
+                  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                               \
     }
 
 PTX_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)

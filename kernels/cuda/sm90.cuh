@@ -3,6 +3,7 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/ptx.cuh"
+#include "cuda/rounding.cuh"
 
 #include <cudaTypedefs.h>
 
@@ -73,14 +74,12 @@ __device__ inline void arrive_for_warp(uint32_t barrier) {
         ptx::barrier_arrive(barrier);
 }
 
-// Calls visit(plane of the input, plane of the weights, whether they are FP8).
+// Calls visit(plane of the input, plane of the weights).
 template <typename Visit>
 __device__ __forceinline__ void for_each_pass(fg_scheme scheme, Visit visit) {
-    if (scheme == FG_SCHEME_FP8)
-        visit(1, FG_SCHEME_FP8, std::true_type{});
 #pragma unroll 1
-    for (int pass = scheme == FG_SCHEME_SPLIT ? 2 : 0; pass >= 0; pass--)
-        visit(pass == 2, pass == 1 ? FG_SCHEME_SPLIT : 0, std::false_type{});
+    for (int pass = scheme; pass >= 0; pass--)
+        visit(input_plane(scheme, pass), weight_plane(scheme, pass));
 }
 
 // The driver's function, found through the runtime so that the program does not link libcuda.

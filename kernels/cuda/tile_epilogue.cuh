@@ -22,7 +22,7 @@ inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tilin
     const fg_columns &columns = call.packed.columns;
     const bool four_equal_phases = conv.y.stride == 2 && conv.x.stride == 2 && conv.out.height % 2 == 0 &&
                                    conv.out.width % 2 == 0 && columns.pitch == FG_PITCH_UNIT;
-    return is_simple(own, group_channels) && (!own.table.stride || tiling.images == 1) &&
+    return is_simple(own, group_channels) && (!own.table.stride || tiling.images == 1 || tiling.in_strips) &&
            (!own.residual.data ||
             (own.residual.format <=
                  (tiling.in_strips && call.in.format == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT) &&
@@ -31,9 +31,9 @@ inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tilin
            (!columns.merged || (four_equal_phases && !own.residual.data));
 }
 
-// The residual of the first `EarlyGroups` times 32 columns has registers during the products. `OnlyHalf` says
-// that neither it nor a head's input has low parts.
-template <int Columns, Ending End, int EarlyGroups, bool OnlyHalf>
+// The residual of the first `EarlyGroups` times 32 columns has registers during the products. If `Planes` is
+// not 0, the residual and a head's input have so many.
+template <int Columns, Ending End, int EarlyGroups, int Planes>
 struct TileEpilogue {
     static constexpr bool merged = End == Ending::merged, makes_head = End == Ending::head;
     static constexpr int groups = Columns / 32;
@@ -43,15 +43,16 @@ struct TileEpilogue {
     Sums &first, &second;
     const float *const table; // in shared memory: the tile's columns of each row
     const int pitch, part;
+    const bool repeats_residual;             // sites 2 and 3 have the pixels of sites 0 and 1
     int head_block;                          // within its part; negative if it has no pixel
     int pixels[site_count];                  // counted across images; negative where there is no pixel
     unsigned residuals[site_count] = {};     // in elements
     uint4 residual[groups][site_count] = {}; // or the noise, as there is no room for both
 
     __device__ TileEpilogue(const fg_epilogue_call &call, Sums &first, Sums &second, const float *table,
-                            int pitch, int part)
+                            int pitch, int part, bool repeats_residual)
         : call(call), first(first), second(second), table(table + threadIdx.x % 4 * group_channels),
-          pitch(pitch), part(part) {}
+          pitch(pitch), part(part), repeats_residual(repeats_residual) {}
 
     __device__ static constexpr int channel_step(int group) {
         return merged ? 0 : 32 * group;
@@ -96,15 +97,21 @@ struct TileEpilogue {
         }
     }
 
-    __device__ __forceinline__ const uint16_t *residual_at(int plane, int site) const {
+    // The residual is read in two rounds: plane by plane, or with `Planes` of 2 by pairs of sites.
+    __device__ __forceinline__ const uint16_t *residual_at(int round, int place) const {
+        const int plane = Planes == 2 ? place / 2 : round, site = Planes == 2 ? 2 * round + place % 2 : place;
         return opaque(static_cast<const uint16_t *>(call.residual.data) + plane * call.residual.plane_size +
                       opaque(residuals[site]));
     }
 
+    __device__ bool has_second_round() const {
+        return Planes == 2 ? !repeats_residual : Planes == 0 && call.residual.format != FG_SCHEME_HALF;
+    }
+
     template <int First, int Past = groups>
-    __device__ __forceinline__ void load_residual(int plane) {
+    __device__ __forceinline__ void load_residual(int round) {
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            const uint16_t *from = residual_at(plane, site);
+            const uint16_t *from = residual_at(round, site);
             UNROLLED_FOR (int group = First; group < Past; group++)
                 residual[group][site] = ptx::load_if(from + 32 * group, has_group(group));
         }
@@ -112,13 +119,12 @@ struct TileEpilogue {
 
     // Brings what is loaded late into the L2 cache. The lanes of a pixel take a group each.
     __device__ __forceinline__ void prefetch_residual() const {
-        const int group = threadIdx.x % 4;
+        const int group = threadIdx.x % 4, skipped = (32 - group_channels) * group;
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
-            const uint16_t *from = residual_at(0, site) + (32 - group_channels) * group;
             if (EarlyGroups < groups && group >= EarlyGroups && group < groups && has_group(group))
-                ptx::prefetch(from);
-            if (!OnlyHalf && call.residual.format != FG_SCHEME_HALF && group < groups && has_group(group))
-                ptx::prefetch(from + call.residual.plane_size);
+                ptx::prefetch(residual_at(0, site) + skipped);
+            if (has_second_round() && group < groups && has_group(group))
+                ptx::prefetch(residual_at(1, site) + skipped);
         }
     }
 
@@ -169,24 +175,42 @@ struct TileEpilogue {
         }
     }
 
-    template <typename Decode>
-    __device__ __forceinline__ void add_plane(float factor, Decode decode) const {
+    __device__ __forceinline__ void add_plane(float share) const {
         with_rows<1>(FG_ROW_RESIDUAL, [&](int group, int site, const Group(&rows)[1]) {
-            Group decoded;
-            unpack_halves(decode(residual[group][site]), decoded);
+            Group parts;
+            unpack_halves(residual[group][site], parts);
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                value(group, site, c) = fmaf(decoded[c], factor * rows[0][c], value(group, site, c));
+                value(group, site, c) = fmaf(parts[c], share * rows[0][c], value(group, site, c));
+        });
+    }
+
+    // The registers hold both planes of two sites.
+    template <int FirstSite>
+    __device__ __forceinline__ void add_both_planes(float share) const {
+        with_rows<1>(FG_ROW_RESIDUAL, [&](int group, int site, const Group(&rows)[1]) {
+            if (site >= 2)
+                return;
+            Group highs, corrections;
+            unpack_halves(residual[group][site], highs);
+            unpack_halves(residual[group][site + 2], corrections);
+            UNROLLED_FOR (int c = 0; c < group_channels; c++) {
+                const float whole = fmaf(highs[c], share, corrections[c]);
+                value(group, FirstSite + site, c) =
+                    fmaf(whole, rows[0][c], value(group, FirstSite + site, c));
+                if (FirstSite == 0 && repeats_residual)
+                    value(group, site + 2, c) = fmaf(whole, rows[0][c], value(group, site + 2, c));
+            }
         });
     }
 
     __device__ __forceinline__ void add_residual() {
+        const float share = Planes == 1 ? 1 : fg_high_share(call.residual.format);
         load_residual<EarlyGroups>(0);
-        add_plane(1, [](const uint4 &bits) { return bits; });
-        if (OnlyHalf || call.residual.format == FG_SCHEME_HALF)
+        Planes == 2 ? add_both_planes<0>(share) : add_plane(share);
+        if (!has_second_round())
             return;
         load_residual<0>(1);
-        const LowParts lows(call.residual.format);
-        add_plane(lows.factor, [&](const uint4 &bits) { return lows.halves(bits); });
+        Planes == 2 ? add_both_planes<2>(share) : add_plane(1);
     }
 
     // Two neighbouring strips make two pixels. The left one's first site gets the upper, and the right one's
@@ -212,8 +236,8 @@ struct TileEpilogue {
 
     // Rounds `Sites` sites from `first_site` on to [plane][group][site], and flags their images. With `Relu`,
     // the rounding also applies that.
-    template <fg_scheme Scheme, bool Relu, int Planes, int Sites>
-    __device__ __forceinline__ void round_sites(int first_site, uint4 (&parts)[Planes][groups][Sites],
+    template <fg_scheme Scheme, bool Relu, int Count, int Sites>
+    __device__ __forceinline__ void round_sites(int first_site, uint4 (&parts)[Count][groups][Sites],
                                                 uint8_t *flags) const {
         static_assert(!Relu || Scheme == FG_SCHEME_HALF, "low parts would be those of the negative values");
         Peak peaks[Sites], all;
@@ -228,8 +252,8 @@ struct TileEpilogue {
                 }
                 peaks[site].add(pairs[0].high, pairs[1].high);
                 peaks[site].add(pairs[2].high, pairs[3].high);
-                parts[Planes - 1][group][site] = {pairs[0].correction, pairs[1].correction,
-                                                  pairs[2].correction, pairs[3].correction};
+                parts[Count - 1][group][site] = {pairs[0].correction, pairs[1].correction,
+                                                 pairs[2].correction, pairs[3].correction};
                 parts[0][group][site] = {pairs[0].high, pairs[1].high, pairs[2].high, pairs[3].high};
             }
             if (site % 2)
@@ -372,7 +396,7 @@ struct TileEpilogue {
         if constexpr (makes_head) {
             const fg_map &map = call.out.data ? call.out : call.second;
             float *blocks = static_cast<float *>(map.data);
-            if (OnlyHalf || map.format == FG_SCHEME_HALF)
+            if (Planes == 1 || (Planes == 0 && map.format == FG_SCHEME_HALF))
                 multiply_head<FG_SCHEME_HALF>(blocks, head_weights, needs_relu, count, flags);
             else
                 multiply_head<FG_SCHEME_SPLIT>(blocks, head_weights, false, count, flags);

@@ -11,13 +11,8 @@
  *
  * That is four products for six, or three for four. The taps along the width stay as they are.
  *
- * With two planes, the input has high and low parts, and each product is two. Let x be a sum of inputs, h the
- * rounded sum of their high parts, and S the magnification:
- *
- *     x w = h w1 + (h + S (x - h)) w2,    where w1 = round(w - w / S) and w2 = w - w1
- *
- * The second product is S times smaller than the first, and so are its rounding errors. The formula itself
- * errs by S (x - h) times what rounding took from w1.
+ * With two planes, the scheme is `paired` and each product is two. What rounding takes from a sum of high
+ * parts then joins the sum of their corrections.
  *
  * A block's weights lie in the order in which they are multiplied: [chunk of input channels][inner or outer]
  * [tap along x][16 input channels][plane][product of two][input channel / 8][column][8]. A chunk is
@@ -32,7 +27,6 @@
 enum {
     FG_WINOGRAD_STEP = 16, /* input channels of one product */
     FG_WINOGRAD_MAX_TAPS = 3,
-    FG_WINOGRAD_MAGNIFICATION = 64, /* at which both kinds of error are equally large */
 };
 
 typedef struct {

@@ -50,7 +50,7 @@ typedef struct {
 
     bool tried[FG_MAX_TIERS];
     float errors[FG_MAX_TIERS];
-    float energy_limit; /* FP8 corrections are trusted up to this sum of squares of a latent */
+    float energy_limit; /* `paired` is trusted up to this sum of squares of a latent */
 } fg_probe;
 
 struct fg_device {

@@ -9,7 +9,7 @@
 typedef enum {
     FG_FAMILY_FP32,
     FG_FAMILY_MMA,
-    FG_FAMILY_SM90_SPLIT, /* Hopper's kernels without FP8 corrections */
+    FG_FAMILY_SM90_SPLIT, /* Hopper's kernels without the scheme `paired` */
     FG_FAMILY_SM90,
 } fg_family;
 
@@ -45,7 +45,7 @@ typedef struct {
     fg_call_kind call;
     fg_weight_layout
         layout; /* by columns: it writes any format; otherwise a scheme or, as a head, the image */
-    bool takes_fp8;
+    bool takes_paired;
     bool floats_only;                             /* although its kind of call allows any format */
     size_t (*scratch_bytes)(const fg_node *node); /* for each image; may be NULL */
     cudaError_t (*run_floats)(const fg_float_call *call, fg_launch launch);
@@ -58,7 +58,7 @@ typedef struct {
 /* The epilogue alone, which also converts between formats. */
 extern const fg_gpu_kernel *const fg_gpu_affine_kernel;
 
-/* It stands in for conv_patch_sm90 where a program can afford its error. */
+/* It stands in for conv_patch_sm90 where the input has the scheme that its weights were packed for. */
 extern const fg_gpu_kernel fg_gpu_winograd_kernel;
 
 /* What is left of a 1x1 convolution to RGB whose sums another node's epilogue makes. */

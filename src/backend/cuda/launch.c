@@ -68,6 +68,7 @@ static fg_status make_table(const fg_device *device, const fg_gpu_run *run, cons
         .residual = scales_of(device, run, step->operands[FG_OPERAND_RESIDUAL]),
         .out = scales_of(device, run, step->out),
         .second = scales_of(device, run, step->second_out),
+        .high_share = fg_high_share(run->program->buffers[step->operands[FG_OPERAND_A]].format),
         .has_out = step->out != 0,
         .out_is_scaled_first = scales_first(node),
         .first_steps = affine_of(device, run, node, step->operands),
@@ -201,7 +202,7 @@ fg_cuda_source fg_cuda_source_of(const fg_device *device, const fg_gpu_run *run)
     fg_cuda_source source = run->source;
     source.row_size = device->model->row_size;
     source.class_count = device->model->class_count;
-    bool limited = run->program->tier == FG_SCHEME_FP8 && !device->model->normalizes_latent;
+    bool limited = run->program->tier == FG_SCHEME_PAIRED && !device->model->normalizes_latent;
     source.energy_limit = limited ? device->probe.energy_limit : INFINITY;
     return source;
 }

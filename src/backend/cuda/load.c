@@ -90,7 +90,7 @@ static fg_status copy_from_peer(fg_device *device, const fg_device *peer, fg_err
         device->probe.tried[place] = peer->probe.tried[place];
         device->probe.errors[place] = peer->probe.errors[place];
     }
-    fg_gpu_program_limit_fp8(&device->plan, peer->programs[0].fp8_count, &device->programs[0]);
+    fg_gpu_program_limit_paired(&device->plan, peer->programs[0].paired_count, &device->programs[0]);
     return fg_cuda_verify_copy(device, peer, error);
 }
 

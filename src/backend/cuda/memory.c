@@ -113,8 +113,8 @@ static size_t lay_out_pinned(fg_device *device, block pinned) {
 
 static fg_status create_programs(fg_device *device, fg_error *error) {
     bool fast = device->options.precision == FG_PRECISION_FAST;
-    const fg_tier tiers[] = {fast ? FG_SCHEME_HALF : FG_SCHEME_FP8, FG_SCHEME_SPLIT, FG_FORMAT_FLOAT};
-    for (size_t i = !device->plan.uses_tensor_cores ? 2 : !fast && device->plan.fp8_value_count == 0;
+    const fg_tier tiers[] = {fast ? FG_SCHEME_HALF : FG_SCHEME_PAIRED, FG_SCHEME_SPLIT, FG_FORMAT_FLOAT};
+    for (size_t i = !device->plan.uses_tensor_cores ? 2 : !fast && device->plan.paired_value_count == 0;
          i < FG_LENGTH(tiers); i++)
         if (!fg_gpu_program_create(&device->plan, tiers[i], &device->programs[device->program_count++]))
             return fg_cuda_out_of_host_memory(device, error);

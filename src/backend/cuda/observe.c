@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    POISON = 0xff, /* NaN in float32, float16 and FP8 */
+    POISON = 0xff, /* NaN in float32 and float16 */
 };
 
 typedef struct {
@@ -19,13 +19,6 @@ static byte_range range_of(const fg_gpu_program *program, int buffer) {
     fg_live_range range = program->ranges[buffer];
     return (byte_range){range.offset * (size_t)program->capacity,
                         (range.offset + range.bytes) * (size_t)program->capacity};
-}
-
-static float low_part(fg_scheme scheme, uint16_t correction) {
-    if (scheme == FG_SCHEME_SPLIT)
-        return fg_float_from_half(correction);
-    /* The upper byte is 64 times the low part, in e4m3: a float16 with its exponent 8 too low. */
-    return fg_float_from_half((uint16_t)((correction & 0x8000) | (correction & 0x7f00) >> 1)) * 256 / 64;
 }
 
 /* `floats` has room for the value and then for its scales. */
@@ -45,8 +38,9 @@ static fg_status show_value(fg_device *device, const fg_gpu_run *run, int buffer
         const uint16_t *parts = (const uint16_t *)data + image * (size / channels) * pitch;
         for (size_t i = 0; own->format < FG_SCHEME_COUNT && i < size; i++) {
             size_t at = i / channels * pitch + i % channels;
-            float low = own->format == FG_SCHEME_HALF ? 0 : low_part(own->format, parts[plane_size + at]);
-            floats[i] = (fg_float_from_half(parts[at]) + low) / scales[i % channels];
+            float correction = own->format == FG_SCHEME_HALF ? 0 : fg_float_from_half(parts[plane_size + at]);
+            floats[i] = (fg_high_share(own->format) * fg_float_from_half(parts[at]) + correction) /
+                        scales[i % channels];
         }
         size_t place = (size_t)run->source.skipped + image;
         run->observer->observe(run->observer->context, own->value,

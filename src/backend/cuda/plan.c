@@ -40,7 +40,7 @@ static bool saves_roundings(const fg_graph *graph, const fg_node *node) {
     return !fg_node_is_plain(node) || (before && fg_node_has_epilogue(before) && !fg_node_is_plain(before));
 }
 
-static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
+static void lay_out_weights(const fg_gpu_plan *plan, const fg_node *node, fg_gpu_node *own) {
     fg_conv conv = fg_node_conv(node);
     bool head = own->kernel->layout == FG_LAYOUT_HEAD;
     own->packed = (fg_packed){.layout = own->kernel->layout,
@@ -49,8 +49,12 @@ static void lay_out_weights(const fg_node *node, fg_gpu_node *own) {
                               .pitch = fg_pitch(conv.in.channels)};
     if (own->kernel->layout == FG_LAYOUT_COLUMNS)
         own->packed.columns = fg_columns_of(&conv, own->kernel->family > FG_FAMILY_MMA);
-    if (own->kernel->run_tensor == fg_cuda_conv_patch_sm90)
-        own->patches = fg_patch_plan_of(&conv, &own->packed.columns);
+    if (own->kernel->run_tensor != fg_cuda_conv_patch_sm90)
+        return;
+    own->patches = fg_patch_plan_of(&conv, &own->packed.columns);
+    if (plan->is_fast ? saves_roundings(&plan->model->graph, node) : plan->abilities.family == FG_FAMILY_SM90)
+        own->packed.winograd =
+            fg_winograd_plan_of(&conv, &own->packed.columns, &own->patches, plan->is_fast ? 1 : 2);
 }
 
 /* From the last node to the first, since a kernel may ask what its readers got. */
@@ -78,26 +82,10 @@ static void choose_kernels(fg_gpu_plan *plan) {
         plan->uses_tensor_cores |= own->kernel != own->float_kernel;
         if (own->kernel->call != FG_CALL_TENSOR)
             continue;
-        lay_out_weights(node, own);
-        in->tensor_readers++;
+        lay_out_weights(plan, node, own);
         in->needs_scheme = true;
         in->shape = input_shape(graph, node);
     }
-}
-
-/* In `exact` it reads a split map, for which any other reader would need three products. */
-static void plan_winograd(fg_gpu_plan *plan, int index) {
-    const fg_node *node = &plan->model->graph.nodes[index];
-    fg_gpu_node *own = &plan->nodes[index];
-    fg_gpu_value *in = &plan->values[node->operands[FG_OPERAND_A].value];
-    bool suits = plan->is_fast ? saves_roundings(&plan->model->graph, node)
-                               : plan->abilities.family == FG_FAMILY_SM90 && in->tensor_readers == 1;
-    if (own->kernel->run_tensor != fg_cuda_conv_patch_sm90 || !suits)
-        return;
-    fg_conv conv = fg_node_conv(node);
-    own->packed.winograd =
-        fg_winograd_plan_of(&conv, &own->packed.columns, &own->patches, plan->is_fast ? 1 : 2);
-    in->feeds_winograd = !plan->is_fast && own->packed.winograd.taps;
 }
 
 /* Whether an AFFINE node only scales and shifts, by values that exist before node `before`. */
@@ -200,8 +188,8 @@ static void fuse_pooling(fg_gpu_plan *plan, int index) {
 static void note_read(fg_gpu_plan *plan, const fg_node *node, const fg_gpu_kernel *kernel, int slot) {
     fg_gpu_value *value = &plan->values[node->operands[slot].value];
     if (slot == FG_OPERAND_A && kernel->call == FG_CALL_TENSOR) {
-        value->allows_fp8 = (value->allows_fp8 || !value->needs_scheme) && kernel->takes_fp8 &&
-                            plan->abilities.family == FG_FAMILY_SM90;
+        value->allows_paired = (value->allows_paired || !value->needs_scheme) && kernel->takes_paired &&
+                               plan->abilities.family != FG_FAMILY_SM90_SPLIT;
         value->needs_scheme = true;
         value->feeds_dense |= node->op == FG_OP_DENSE;
         return;
@@ -259,24 +247,24 @@ static int most_work_first(const void *left, const void *right) {
     return a->flops != b->flops ? (a->flops > b->flops ? -1 : 1) : a->value - b->value;
 }
 
-/* FP8 corrections cost each node about the same accuracy, and save most where there is most work. A dense
- * layer is a small share of the work and much of the error, so it never gets them in `exact`. */
-static bool rank_for_fp8(fg_gpu_plan *plan) {
+/* `paired` costs each node about the same accuracy, and saves most where there is most work. A dense
+ * layer is a small share of the work and much of the error, so it never gets that scheme in `exact`. */
+static bool rank_for_pairing(fg_gpu_plan *plan) {
     const fg_graph *graph = &plan->model->graph;
     work *values = calloc((size_t)graph->value_count, sizeof *values);
     if (!values)
         return false;
     for (int i = 0; i < graph->node_count; i++) {
         int input = graph->nodes[i].operands[FG_OPERAND_A].value;
-        if (plan->nodes[i].kernel->call != FG_CALL_TENSOR || !plan->values[input].allows_fp8 ||
+        if (plan->nodes[i].kernel->call != FG_CALL_TENSOR || !plan->values[input].allows_paired ||
             plan->values[input].feeds_dense)
             continue;
-        plan->fp8_value_count += values[input].value == 0;
+        plan->paired_value_count += values[input].value == 0;
         values[input] = (work){values[input].flops + fg_node_flops(&graph->nodes[i]) + 1, input};
     }
     qsort(values, (size_t)graph->value_count, sizeof *values, most_work_first);
-    for (int rank = 0; rank < plan->fp8_value_count; rank++)
-        plan->values[values[rank].value].fp8_rank = rank;
+    for (int rank = 0; rank < plan->paired_value_count; rank++)
+        plan->values[values[rank].value].paired_rank = rank;
     free(values);
     return true;
 }
@@ -293,8 +281,6 @@ fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *opti
     if (plan->nodes && plan->values) {
         choose_kernels(plan);
         for (int i = 1; i < graph->node_count; i++)
-            plan_winograd(plan, i);
-        for (int i = 1; i < graph->node_count; i++)
             fuse_rgb(plan, i);
         for (int i = 1; i < graph->node_count; i++)
             fuse_second_output(plan, i);
@@ -302,7 +288,7 @@ fg_status fg_gpu_plan_model(const fg_model *model, const fg_device_options *opti
             fuse_pooling(plan, i);
         find_needs(plan);
     }
-    if (!plan->nodes || !plan->values || !rank_for_fp8(plan))
+    if (!plan->nodes || !plan->values || !rank_for_pairing(plan))
         return FG_FAIL(error, FG_FAILURE, "out of host memory for a GPU's plan");
     if (plan->largest_map > INT32_MAX)
         return FG_FAIL(error, FG_BAD_INPUT, "a padded feature map holds %zu values (expected at most %d)",

@@ -28,10 +28,8 @@ typedef struct {
     bool read_as_map;  /* a kernel reads it that takes any format */
     bool may_be_half;  /* in `fast` it is stored in half precision although no tensor kernel reads it */
     bool is_residual;  /* if it may be half, it is split in `exact`, as an epilogue adds that most quickly */
-    bool allows_fp8, feeds_dense;
-    bool feeds_winograd; /* on the FP8 tier it is then split, and that kernel makes two products of it */
-    int tensor_readers;
-    int fp8_rank;     /* among the values that allow FP8: 0 for that whose readers have most work */
+    bool allows_paired, feeds_dense;
+    int paired_rank;  /* among the values that allow `paired`: 0 for that whose readers have most work */
     fg_scales scales; /* its channels are 0 if it is never stored in a scheme */
 } fg_gpu_value;
 
@@ -41,7 +39,7 @@ typedef struct {
     fg_gpu_node *nodes;
     fg_gpu_value *values;
     bool is_fast, uses_tensor_cores;
-    int fp8_value_count;
+    int paired_value_count;
     size_t largest_map; /* values in one image's largest map, padding included */
 } fg_gpu_plan;
 

@@ -9,7 +9,7 @@ enum {
     MAX_PROBE_IMAGES = 1024,
     SAMPLED_VALUES = 1 << 21, /* of all the probe's images */
     MIN_SAMPLE_SIZE = 1 << 12,
-    FP8_ROUNDS = 4,
+    BISECTION_ROUNDS = 4,
 };
 
 /* The probe has an image of each class unless that is more work than this. */
@@ -18,21 +18,22 @@ static const double max_probe_flops = 3e12;
 /* Changing the seed changes the last bits of images. */
 static const uint64_t probe_seed = 0x70726f6265;
 
-/* What a tier's error must stay under. For FP8, whose errors come within reach of the promised 3e-4, the
+/* What a tier's error must stay under. For `paired`, whose errors come within reach of the promised 3e-4, the
  * error is a forecast for the worst of 10^8 images. For the others it is the probe's largest: the split
  * scheme is within a few times float32's own error, and half precision is only kept from making another
  * picture. */
 static const float tolerances[] = {
     [FG_SCHEME_HALF] = 2e-2f,
-    [FG_SCHEME_FP8] = 2.7e-4f,
+    [FG_SCHEME_PAIRED] = 2.7e-4f,
     [FG_SCHEME_SPLIT] = 1e-4f,
 };
 
 /* Images' largest errors follow an extreme-value law, by which one in 10^8 lies so far above the mean. */
 static const double forecast_deviations = 14;
 
-/* Errors grow with the latent, so the probe vouches for FP8 only up to this multiple of its own energy. */
-static const float energy_margin = 1.5f;
+/* Errors grow with the latent, so the probe vouches for `paired` only up to a multiple of its own energy.
+ * That is as large as the forecast could grow, within these bounds. */
+static const float min_energy_margin = 1.5f, max_energy_margin = 4;
 
 /* An image's largest error is about this much above that of a sample of it. */
 static const float sampling_margin = 1.3f;
@@ -102,7 +103,7 @@ static float tier_error(fg_tier tier, const float *errors, int count) {
         squares += (double)errors[i] * errors[i];
         largest = FG_MAX(largest, errors[i]);
     }
-    if (tier != FG_SCHEME_FP8 || isinf(largest))
+    if (tier != FG_SCHEME_PAIRED || isinf(largest))
         return largest;
     double variance = (squares - sum * sum / count) / FG_MAX(count - 1, 1);
     return (float)(sum / count + forecast_deviations * sqrt(FG_MAX(variance, 0)));
@@ -130,19 +131,19 @@ static bool is_accepted(const fg_device *device, int place) {
     return device->probe.errors[place] <= tolerance_of(device, device->programs[place].tier);
 }
 
-/* FP8 corrections that err too much are kept for as many values as the probe accepts, found by bisection. */
-static fg_status narrow_fp8(fg_device *device, int place, fg_error *error) {
+/* Where `paired` errs too much, it is kept for as many values as the probe accepts, found by bisection. */
+static fg_status narrow_paired(fg_device *device, int place, fg_error *error) {
     fg_gpu_program *program = &device->programs[place];
-    int accepted = 0, rejected = program->fp8_count;
+    int accepted = 0, rejected = program->paired_count;
     float accepted_error = device->probe.errors[place];
-    for (int round = 0; rejected - accepted > 1 && (round < FP8_ROUNDS || accepted == 0); round++) {
-        fg_gpu_program_limit_fp8(&device->plan, (accepted + rejected) / 2, program);
+    for (int round = 0; rejected - accepted > 1 && (round < BISECTION_ROUNDS || accepted == 0); round++) {
+        fg_gpu_program_limit_paired(&device->plan, (accepted + rejected) / 2, program);
         FG_TRY(try_tier(device, place, error));
         if (is_accepted(device, place))
             accepted_error = device->probe.errors[place];
-        *(is_accepted(device, place) ? &accepted : &rejected) = program->fp8_count;
+        *(is_accepted(device, place) ? &accepted : &rejected) = program->paired_count;
     }
-    fg_gpu_program_limit_fp8(&device->plan, accepted, program);
+    fg_gpu_program_limit_paired(&device->plan, accepted, program);
     device->probe.errors[place] = accepted_error;
     return FG_OK;
 }
@@ -151,8 +152,8 @@ fg_status fg_cuda_find_tier(fg_device *device, int *place, fg_error *error) {
     for (; device->programs[*place].tier != FG_FORMAT_FLOAT; ++*place) {
         if (!device->probe.tried[*place]) {
             FG_TRY(try_tier(device, *place, error));
-            if (device->programs[*place].tier == FG_SCHEME_FP8 && !is_accepted(device, *place))
-                FG_TRY(narrow_fp8(device, *place, error));
+            if (device->programs[*place].tier == FG_SCHEME_PAIRED && !is_accepted(device, *place))
+                FG_TRY(narrow_paired(device, *place, error));
         }
         if (is_accepted(device, *place))
             break;
@@ -185,8 +186,11 @@ fg_status fg_cuda_calibrate(fg_device *device, fg_error *error) {
         if (device->plan.nodes[i].kernel->call == FG_CALL_TENSOR)
             FG_TRY(pack_weights(device, i, error));
     }
-    device->probe.energy_limit = energy_margin * largest_energy(device);
-    return fg_cuda_find_tier(device, &device->first_place, error);
+    FG_TRY(fg_cuda_find_tier(device, &device->first_place, error));
+    float spare = tolerance_of(device, FG_SCHEME_PAIRED) / device->probe.errors[0];
+    device->probe.energy_limit =
+        fminf(fmaxf(spare, min_energy_margin), max_energy_margin) * largest_energy(device);
+    return FG_OK;
 }
 
 void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choice) {
@@ -210,11 +214,8 @@ void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choic
                            ? program->buffers[step->operands[FG_OPERAND_A]].format
                        : program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF
                                                          : FG_SCHEME_SPLIT;
-    bool has_two_products = step->kernel == &fg_gpu_winograd_kernel && scheme == FG_SCHEME_SPLIT;
     snprintf(choice->kernel, sizeof choice->kernel, "%s%s%s", step->kernel->name, multiplies ? " " : "",
-             has_two_products ? "half+half"
-             : multiplies     ? fg_tier_name(scheme)
-                              : "");
+             multiplies ? fg_tier_name(scheme) : "");
 
     const char *separator = *own->declined ? "; " : "";
     if (own->kernel == own->float_kernel)

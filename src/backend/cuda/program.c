@@ -12,7 +12,7 @@ enum {
 const char *fg_tier_name(fg_tier tier) {
     static const char *const names[] = {
         [FG_SCHEME_HALF] = "half",
-        [FG_SCHEME_FP8] = "half+fp8",
+        [FG_SCHEME_PAIRED] = "paired",
         [FG_SCHEME_SPLIT] = "split",
         [FG_FORMAT_FLOAT] = "float32",
     };
@@ -31,26 +31,20 @@ typedef struct {
     stored *values;
 } compiler;
 
-static bool is_limited(const fg_gpu_value *value, const fg_gpu_program *program) {
-    return program->tier == FG_SCHEME_FP8 && value->fp8_rank >= program->fp8_count;
-}
-
 /* A dense layer gets the next better scheme than the others. */
 static fg_scheme scheme_of(const fg_gpu_value *value, const fg_gpu_program *program) {
     fg_scheme scheme = (fg_scheme)FG_MIN(program->tier + value->feeds_dense, FG_SCHEME_SPLIT);
-    bool has_fp8 = value->allows_fp8 && !value->feeds_winograd && !is_limited(value, program);
-    return scheme == FG_SCHEME_FP8 && !has_fp8 ? FG_SCHEME_SPLIT : scheme;
+    bool limited = program->tier == FG_SCHEME_PAIRED && value->paired_rank >= program->paired_count;
+    return scheme == FG_SCHEME_PAIRED && (!value->allows_paired || limited) ? FG_SCHEME_SPLIT : scheme;
 }
 
-/* Winograd's two planes err as much as FP8 corrections, and are used where those would be. */
 static const fg_gpu_kernel *kernel_of(const fg_gpu_plan *plan, const fg_gpu_program *program, int index) {
     const fg_gpu_node *own = &plan->nodes[index];
     const fg_gpu_value *in = &plan->values[plan->model->graph.nodes[index].operands[FG_OPERAND_A].value];
     if (program->tier == FG_FORMAT_FLOAT)
         return own->float_kernel;
-    bool affords_winograd = plan->is_fast ? scheme_of(in, program) == FG_SCHEME_HALF
-                                          : program->tier == FG_SCHEME_FP8 && !is_limited(in, program);
-    return own->packed.winograd.taps && affords_winograd ? &fg_gpu_winograd_kernel : own->kernel;
+    bool takes_scheme = scheme_of(in, program) == (plan->is_fast ? FG_SCHEME_HALF : FG_SCHEME_PAIRED);
+    return own->packed.winograd.taps && takes_scheme ? &fg_gpu_winograd_kernel : own->kernel;
 }
 
 /* It lives in the step that is being added. */
@@ -214,12 +208,12 @@ static bool has_head_blocks(const fg_patch_tiling *tiling) {
     return fg_tiling_has_strips(tiling) && tiling->images == 1 && tiling->width == FG_HEAD_BLOCK_WIDTH;
 }
 
-/* On the FP8 tier, the probe may yet take Winograd's form away. */
+/* On the tier `paired`, the probe may yet take Winograd's form away. */
 static bool has_head_tiles(const fg_gpu_node *own, const fg_gpu_step *host, fg_tier tier) {
     bool winograd = host->kernel == &fg_gpu_winograd_kernel;
     if (winograd && (own->packed.winograd.taps != 3 || !has_head_blocks(&own->packed.winograd.tiling)))
         return false;
-    return (winograd && tier != FG_SCHEME_FP8) ||
+    return (winograd && tier != FG_SCHEME_PAIRED) ||
            (own->patches.count == 1 && has_head_blocks(own->patches.tilings));
 }
 
@@ -319,7 +313,7 @@ bool fg_gpu_program_create(const fg_gpu_plan *plan, fg_tier tier, fg_gpu_program
     const fg_graph *graph = &plan->model->graph;
     size_t nodes = (size_t)graph->node_count, buffers = BUFFERS_PER_NODE * nodes + FG_IMAGE_BUFFER + 1;
     *program = (fg_gpu_program){.tier = tier,
-                                .fp8_count = plan->fp8_value_count,
+                                .paired_count = plan->paired_value_count,
                                 .buffer_count = FG_IMAGE_BUFFER + 1,
                                 .steps = malloc(STEPS_PER_NODE * nodes * sizeof *program->steps),
                                 .buffers = calloc(buffers, sizeof *program->buffers),
@@ -343,8 +337,8 @@ void fg_gpu_program_free(fg_gpu_program *program) {
     free(program->ranges);
 }
 
-void fg_gpu_program_limit_fp8(const fg_gpu_plan *plan, int fp8_count, fg_gpu_program *program) {
-    program->fp8_count = fp8_count;
+void fg_gpu_program_limit_paired(const fg_gpu_plan *plan, int paired_count, fg_gpu_program *program) {
+    program->paired_count = paired_count;
     program->tables_are_made = false;
     for (fg_gpu_buffer *buffer = program->buffers; buffer < program->buffers + program->buffer_count;
          buffer++)

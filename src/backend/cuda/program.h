@@ -44,7 +44,8 @@ typedef struct {
 
 typedef struct {
     fg_tier tier;
-    int fp8_count; /* on the FP8 tier, the values of lower rank have that scheme, and the others `split` */
+    int paired_count; /* on the tier `paired`, the values of lower rank have that scheme, and the others
+                         `split` */
     int step_count, buffer_count;
     fg_gpu_step *steps;
     fg_gpu_buffer *buffers;
@@ -62,8 +63,8 @@ typedef struct {
 bool fg_gpu_program_create(const fg_gpu_plan *plan, fg_tier tier, fg_gpu_program *program);
 void fg_gpu_program_free(fg_gpu_program *program);
 
-/* Changes the schemes of an FP8 tier. No buffer changes its size. */
-void fg_gpu_program_limit_fp8(const fg_gpu_plan *plan, int fp8_count, fg_gpu_program *program);
+/* Changes the schemes of the tier `paired`. No buffer changes its size. */
+void fg_gpu_program_limit_paired(const fg_gpu_plan *plan, int paired_count, fg_gpu_program *program);
 
 /* The AFFINE node that scales the input of a fused 1x1 convolution, or NULL. */
 const fg_node *fg_gpu_rgb_scaling(const fg_gpu_plan *plan, int rgb);
