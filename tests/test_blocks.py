@@ -84,12 +84,13 @@ def attention(g, heads, queries, keys, depth, columns, rise=0):
     )
 
 
-def self_attention(g, channels, height, width, depth, columns, pools):
-    """BigGAN's, whose keys and values come from one convolution after the passes."""
+def self_attention(g, channels, height, width, depth, columns, pools, rectified=False):
+    """BigGAN's, whose keys and values come from one convolution after the passes, unless `rectified`."""
     x = g.z.dense(LATENT, channels, height, width)
 
     def projected(size, is_pooled):
         y = x.conv(channels, size, 1)
+        y = y.Relu() if rectified and size == columns else y
         return (y.MaxPool(kernel_shape=[2, 2], strides=[2, 2]) if is_pooled else y).Reshape([0, size, -1])
 
     scores = projected(depth, False).permute(0, 2, 1).MatMul(projected(depth, pools)) / depth**0.5
@@ -130,6 +131,7 @@ BLOCKS = [
     (self_attention, 64, 16, 16, 24, 96, True),
     (self_attention, 48, 15, 8, 8, 32, True),
     (self_attention, 32, 7, 9, 5, 18, False),
+    (self_attention, 32, 4, 6, 8, 16, True, True),
 ]
 
 
@@ -149,10 +151,10 @@ def test_block_meets_onnx_runtime(program, case):
 
 @pytest.mark.parametrize("case", [case for case in BLOCKS if case[0] is self_attention], ids=name_of)
 def test_keys_and_values_share_a_convolution(program, case):
-    *_, depth, columns, _ = case
+    depth, columns, _, *rectified = case[4:]
     onnx.save(build(*case).model(), program.folder / "model.onnx")
     graph = program("inspect", "--graph", "--model", "model.onnx").stdout
-    assert graph.count(f"x{depth + columns} conv 1x1") == 1
+    assert graph.count(f"x{depth + columns} conv 1x1") == (0 if rectified else 1)
 
 
 @pytest.mark.gpu
@@ -169,4 +171,7 @@ def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
     assert [name for name in [*kernels, "attention_mma", "head_3x3", "fir"] if name not in text] == []
     assert "conv_fp32" not in text
     assert ("conv_winograd_sm90" in text) == (family == "sm90")
-    assert "fell back" not in text  # which would hide a broken kernel
+    # Either would hide a broken kernel.
+    assert "fell back" not in text
+    assert "withheld" not in text
+    assert precision == "fast" or all(" paired" in line for line in text.splitlines() if "/residual-" in line)

@@ -91,6 +91,14 @@ def test_many_images_keep_the_accuracy_promise(images, precision, kernels):
     assert np.abs(made - truth).max() < TOLERANCES[precision] - 1e-5
 
 
+@pytest.mark.parametrize("scale", [1, 1.3, 1.7])
+def test_wide_latents_keep_the_accuracy_promise(images, tmp_path, scale):
+    """They lie below, around and above the largest that the probe vouches for."""
+    np.save(tmp_path / "wide.npy", scale * np.random.default_rng(4).standard_normal((5000, 100), np.float32))
+    truth = images("--latents", "wide.npy", "--precision", "fp32")
+    assert np.abs(images("--latents", "wide.npy") - truth).max() < TOLERANCES["exact"] - 1e-5
+
+
 @pytest.mark.parametrize("precision", ["exact", "fast", "fp32"])
 def test_bytes_do_not_depend_on_the_batch(images, precision):
     whole = images("--count", 700, "--batch", 700, "--precision", precision)

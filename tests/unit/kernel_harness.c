@@ -190,8 +190,9 @@ static fg_status check_kernels(trial *run) {
         fg_kernel_choice choice = {0};
         run->target->backend->explain(run->devices[DEVICE_MAIN], layer, &choice);
         size_t used = strlen(list);
-        snprintf(list + used, sizeof run->result->kernels - used, " %s%s",
-                 layer == 0 && choice.fell_back ? "(fell back) " : "", choice.kernel);
+        snprintf(list + used, sizeof run->result->kernels - used, " %s%s%s",
+                 layer == 0 && choice.fell_back ? "(fell back) " : "", choice.kernel,
+                 strstr(choice.reason, "withheld") ? " (withheld)" : "");
         if (!run->test->path && !has_scaled_map(run) && choice.fell_back)
             status = FG_FAIL(run->error, FG_FAILURE, "layer %d: %s", layer, choice.reason);
     }
