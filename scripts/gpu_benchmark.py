@@ -151,16 +151,20 @@ def mma_sync(setup: Setup) -> None:
 
 
 def wide_latents(setup: Setup) -> None:
-    """Normal latents leave the range that the bundled network's precisions were chosen for."""
+    """The bundled network's latents are uniform. Normal ones are wider, and twice those too wide for `paired`."""
 
     def rate(*options: str) -> float:
         summary = setup.output("generate", "--discard", "--json", "--count", 1_000_000, *options)
         return float(json.loads(summary)["images_per_second"])
 
-    split, normal = rate("--kernels", "split"), rate("--distribution", "normal")
+    forms = ["--kernels split", "--distribution normal", "--distribution normal --truncate 2"]
+    rates = [rate(*form.split()) for form in forms]
     print_table(
-        ["Images/s", "`--kernels split`", "`--distribution normal`", "Ratio"],
-        [["`generate --discard`", rounded(split), rounded(normal), f"**{normal / split:.0%}**"]],
+        ["`generate --discard`", "Images/s", "Of the first"],
+        (
+            [f"`{form}`", rounded(own), f"**{own / rates[0]:.0%}**"]
+            for form, own in zip(forms, rates, strict=True)
+        ),
     )
 
 
