@@ -151,7 +151,7 @@ def mma_sync(setup: Setup) -> None:
 
 
 def wide_latents(setup: Setup) -> None:
-    """The bundled network's latents are uniform. Normal ones are wider, and twice those too wide for `paired`."""
+    """Normal latents are wider than the bundled network's own, and twice those are too wide for `paired`."""
 
     def rate(*options: str) -> float:
         summary = setup.output("generate", "--discard", "--json", "--count", 1_000_000, *options)
