@@ -102,7 +102,7 @@ class Expressions(Graph):
         return runtime_output(self.ending_in(tensor).model().SerializeToString(), **inputs)
 
 
-def check_results(program, graph, results, device="cpu", tolerance=2e-5):
+def check_results(program, graph, results, device="cpu", tolerance=2e-5, options=()):
     """Holds each of the named tensors, whose first axis is the batch, to ONNX Runtime.
 
     They are joined into an image of one row. The tolerance is relative to a tensor's largest value.
@@ -112,11 +112,12 @@ def check_results(program, graph, results, device="cpu", tolerance=2e-5):
     expected = [graph.evaluate(row, z=latents) for row in rows]
     path = graph.ending_in(graph.call("Concat", *rows, axis=1)).save(program.folder)
     ends = np.cumsum([row.shape[1] for row in expected])
-    images = generate(program, path, latents, "--image-shape", f"1,{ends[-1]},1", device=device)
+    images = generate(program, path, latents, "--image-shape", f"1,{ends[-1]},1", *options, device=device)
     found = np.split(images.reshape(len(latents), -1), ends[:-1], axis=1)
     errors = {
         name: float(np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()))
         for name, ours, theirs in zip(results, found, expected, strict=True)
     }
-    assert {name: error for name, error in errors.items() if not error <= tolerance} == {}
+    failed = {name: error for name, error in errors.items() if not error <= tolerance}
+    assert not failed, failed
     return path

@@ -8,21 +8,29 @@ import pytest
 from onnx_models import TOLERANCE
 from onnx_operator_cases import FAMILIES, MAP, modulated
 from onnx_tensors import END, Expressions, check_results
+from test_gpu import compute_capability
 
 GRAPHS = int(os.environ.get("FACEGEN_GRAPHS", "60"))
 GPU_GRAPHS = 16
 ACTIVATIONS = ["Relu", "LeakyRelu", "Tanh", "Sigmoid", "Gelu", "Mish", "Sin", "Abs", "Neg", "Clip", "silu"]
 
 
-def check_family(program, family, batch, device="cpu"):
+def check_family(program, family, batch, device="cpu", **settings):
     graph = Expressions(8, batch=batch)
     x, y = graph.z.dense(8, *MAP), graph.z.dense(8, *MAP).conv(6, 6)
-    check_results(program, graph, family(graph, x, y), device)
+    check_results(program, graph, family(graph, x, y), device, **settings)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_operators(program, device, family):
-    check_family(program, family, 2 if family is modulated else "N", device)
+    """A GPU's default keeps only the promise, which would let a slightly wrong formula pass."""
+    batch = 2 if family is modulated else "N"
+    if device == "cpu":
+        check_family(program, family, batch)
+        return
+    check_family(program, family, batch, device, tolerance=TOLERANCE)
+    closest = ["--kernels", "split" if compute_capability() == 9 else "fp32"]
+    check_family(program, family, batch, device, options=closest)
 
 
 @pytest.mark.parametrize("batch", [1, 5])

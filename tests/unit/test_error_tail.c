@@ -1,16 +1,18 @@
 /* The accuracy promise at every value of many images, on the first GPU.
  *
- *     test_error_tail [COUNT [MODEL]]
+ *     test_error_tail [COUNT [MODEL [split]]]
  *
  * The default is the bundled network, of which `fast` is checked too.
  *
  * The float64 reference would take days for millions. So every image is compared with the float32 kernels'.
- * The few that differ most are then compared with the reference, which shows whose error a difference is. */
+ * The few that differ most are then compared with the reference, which shows whose error a difference is.
+ * With `split`, that scheme stands in for float32, which is several times quicker. */
 #include "backend/reference/reference.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     BATCH = 2048,
@@ -25,7 +27,7 @@ typedef struct {
     float promise;
     fg_device *device;
     float *images;
-    /* The images that differ most from float32's, in falling order. */
+    /* The images that differ most from the baseline's, in falling order. */
     uint64_t indices[OUTLIERS];
     float differences[OUTLIERS];
 } arithmetic;
@@ -55,12 +57,12 @@ static float distance(double a, double b) {
     return isnan(a - b) ? INFINITY : (float)fabs(a - b);
 }
 
-static void rank_outliers(arithmetic *a, const arithmetic *float32, uint64_t first) {
+static void rank_outliers(arithmetic *a, const arithmetic *baseline, uint64_t first) {
     float largest[BATCH] = {0};
 #pragma omp parallel for
     for (size_t image = 0; image < BATCH; image++)
         for (size_t i = image * image_size; i < (image + 1) * image_size; i++)
-            largest[image] = FG_MAX(largest[image], distance(a->images[i], float32->images[i]));
+            largest[image] = FG_MAX(largest[image], distance(a->images[i], baseline->images[i]));
     for (size_t image = 0; image < BATCH; image++)
         for (int at = OUTLIERS - 1; at >= 0 && largest[image] > a->differences[at]; at--) {
             if (at + 1 < OUTLIERS) {
@@ -80,23 +82,24 @@ static float largest_error(const arithmetic *a, const double *expected, size_t i
 }
 
 /* Clears `kept` if an outlier breaks the promise, or if an image that is no outlier may break it. */
-static fg_status judge(const arithmetic *a, const arithmetic *float32, double *expected, bool *kept,
+static fg_status judge(const arithmetic *a, const arithmetic *baseline, double *expected, bool *kept,
                        fg_error *error) {
     fg_batch batch = {.count = OUTLIERS, .indices = a->indices, .seeding = fg_model_seeding(&model, 0)};
     FG_TRY(make(a, &batch, error));
-    FG_TRY(make(float32, &batch, error));
+    FG_TRY(make(baseline, &batch, error));
     FG_TRY(fg_reference_batch(&model, &batch, expected, error));
     for (size_t i = 0; i < OUTLIERS; i++) {
         float own = largest_error(a, expected, i);
-        printf("%s, image %" PRIu64 ": %.2e from float32 and %.2e from float64; float32 errs by %.2e\n",
-               a->name, a->indices[i], a->differences[i], own, largest_error(float32, expected, i));
+        printf("%s, image %" PRIu64 ": %.2e from %s and %.2e from float64; %s errs by %.2e\n", a->name,
+               a->indices[i], a->differences[i], baseline->name, own, baseline->name,
+               largest_error(baseline, expected, i));
         *kept = *kept && own <= a->promise;
     }
     *kept = *kept && a->differences[OUTLIERS - 1] <= a->promise;
     return FG_OK;
 }
 
-/* The first of `all` is float32. */
+/* The others are compared with the first of `all`. */
 static fg_status compare(arithmetic *all, size_t kinds, uint64_t count, bool *kept, fg_error *error) {
     for (size_t i = 0; i < kinds; i++)
         FG_TRY(start(&all[i], error));
@@ -117,12 +120,14 @@ static fg_status compare(arithmetic *all, size_t kinds, uint64_t count, bool *ke
 
 int main(int count, char **words) {
     arithmetic all[] = {
-        {"fp32", {.precision = FG_PRECISION_FP32}, .promise = 0},
+        {"float32", {.precision = FG_PRECISION_FP32}, .promise = 0},
         {"exact", {.precision = FG_PRECISION_EXACT}, .promise = 3e-4f},
         {"split", {.kernels = "split"}, .promise = 1e-4f},
         {"fast", {.precision = FG_PRECISION_FAST}, .promise = 5e-3f},
     };
     size_t kinds = FG_LENGTH(all) - (count > 2);
+    if (count > 3 && strcmp(words[3], "split") == 0)
+        all[0] = all[--kinds];
     fg_error error;
     int gpus = 0;
     if (gpu->count(&gpus, &error) != FG_OK || gpus == 0) {
