@@ -96,6 +96,7 @@ INLINE void finish_run(const fg_cpu_call *call, const fg_pixel_run *given, fg_fu
                             .bias = channel_operand(call, FG_OPERAND_BIAS, &run),
                             .image_scale = channel_operand(call, FG_OPERAND_IMAGE_SCALE, &run),
                             .image_shift = channel_operand(call, FG_OPERAND_IMAGE_SHIFT, &run)};
+    const bool is_plain = pixel.bias && fg_node_is_plain(call->node);
     const float *noise = fg_call_operand(call, FG_OPERAND_NOISE, run.image);
     const float *residual = channel_operand(call, FG_OPERAND_RESIDUAL, &run);
     float *out = call->out + run.image * fg_shape_size(shape) + run.first_channel;
@@ -106,6 +107,10 @@ INLINE void finish_run(const fg_cpu_call *call, const fg_pixel_run *given, fg_fu
         pixel.residual = residual ? residual + residual_place * shape.channels : NULL;
         pixel.out = out + place * shape.channels;
         int channel = 0;
+        if (is_plain) /* the same result, without a test for each operand */
+            for (; channel + LANES <= run.channels; channel += LANES)
+                store(pixel.out + channel,
+                      activate(activation, load(pixel.values + channel) + load(pixel.bias + channel)));
         for (; channel + LANES <= run.channels; channel += LANES)
             finish_vector(&pixel, activation, channel, LANES);
         if (channel < run.channels)
