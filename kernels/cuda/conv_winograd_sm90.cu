@@ -1,5 +1,5 @@
-// winograd.h's convolution in patch_block.cuh's thread block. Wide layers run at the GPU's
-// power limit, so only fewer products make them faster.
+// winograd.h's convolution in patch_block.cuh's thread block. Wide layers run at the GPU's power limit, so
+// only fewer products make them faster.
 //
 // Rows     A warp reads eight strips of the patch into registers, and adds or subtracts their pixels there.
 // Sums     During the outer products, the two halves of a tile are the outputs y0 and y1. During the inner
