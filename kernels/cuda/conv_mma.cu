@@ -8,7 +8,7 @@
 //         sum.
 // Stages  Filled by cp.async, padding as zeros: the rows in mma.cuh's layout, then the weights as they are
 //         packed.
-// Passes  The split scheme sums its corrections first and the high parts last, as the tensor cores truncate.
+// Passes  A scheme sums its corrections first and the high parts last, as the tensor cores truncate.
 // Warps   All alike. Each loads the operands of the next half step while it multiplies this one, and one
 //         block-wide barrier a step both publishes the stage that arrived and frees the last.
 
