@@ -180,12 +180,13 @@ __device__ __forceinline__ float clamped(const fg_epilogue &steps, float x) {
     return -larger(-larger(x * steps.gain, steps.low), -steps.high);
 }
 
-// Whether the activation is a slope, and the channels of every float map are a multiple of `unit`. The
+// Whether the activation is a slope, and the channels of every float map come in whole groups. The
 // kernels have quicker code for that.
-inline bool is_simple(const fg_epilogue_call &call, int unit) {
+inline bool is_simple(const fg_epilogue_call &call) {
     bool whole_groups = true;
     for (const fg_map &map : {call.residual, call.out, call.second})
-        whole_groups &= !map.data || map.format < FG_SCHEME_COUNT || call.shape.channels % unit == 0;
+        whole_groups &=
+            !map.data || map.format < FG_SCHEME_COUNT || call.shape.channels % group_channels == 0;
     return whole_groups && !call.out_is_image && fg_is_slope(call.steps.activation);
 }
 

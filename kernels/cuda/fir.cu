@@ -200,8 +200,7 @@ cudaError_t run(const fg_map_call &call, fg_map out, fg_launch launch) {
 cudaError_t fg_cuda_fir(const fg_map_call *call, fg_launch launch) {
     const fg_epilogue_call &own = call->epilogue;
     const fg_map out = own.second.data ? own.second : own.out;
-    const bool suits = is_simple(own, fg_pitch(own.shape.channels)) &&
-                       fg_slope_of(own.steps.activation) >= 0 && !own.residual.data &&
+    const bool suits = is_simple(own) && fg_slope_of(own.steps.activation) >= 0 && !own.residual.data &&
                        own.shape.channels == fg_pitch(own.shape.channels) &&
                        (!own.second.data || (!own.out.data && own.second_slope == 1));
     if (suits && call->in.format == FG_SCHEME_HALF && out.format == FG_SCHEME_HALF)

@@ -22,7 +22,7 @@ inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tilin
     const fg_columns &columns = call.packed.columns;
     const bool four_equal_phases = conv.y.stride == 2 && conv.x.stride == 2 && conv.out.height % 2 == 0 &&
                                    conv.out.width % 2 == 0 && columns.pitch == FG_PITCH_UNIT;
-    return is_simple(own, group_channels) && (!own.table.stride || tiling.images == 1 || tiling.in_strips) &&
+    return is_simple(own) && (!own.table.stride || tiling.images == 1 || tiling.in_strips) &&
            (!own.residual.data ||
             (own.residual.format <=
                  (tiling.in_strips && call.in.format == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT) &&

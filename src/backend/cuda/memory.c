@@ -112,7 +112,7 @@ static size_t lay_out_pinned(fg_device *device, block pinned) {
 }
 
 static fg_status create_programs(fg_device *device, fg_error *error) {
-    bool fast = device->options.precision == FG_PRECISION_FAST;
+    bool fast = device->plan.is_fast;
     const fg_tier tiers[] = {fast ? FG_SCHEME_HALF : FG_SCHEME_PAIRED, FG_SCHEME_SPLIT, FG_FORMAT_FLOAT};
     for (size_t i = !device->plan.uses_tensor_cores ? 2 : !fast && device->plan.paired_value_count == 0;
          i < FG_LENGTH(tiers); i++)

@@ -193,13 +193,6 @@ fg_status fg_cuda_calibrate(fg_device *device, fg_error *error) {
     return FG_OK;
 }
 
-/* Whether the bisection took `paired` from the step's input. */
-static bool is_withheld(const fg_device *device, const fg_gpu_step *step) {
-    const fg_gpu_program *program = &device->programs[device->first_place];
-    const fg_gpu_value *in = &device->plan.values[step->node.operands[FG_OPERAND_A].value];
-    return program->tier == FG_SCHEME_PAIRED && in->paired_rank >= program->paired_count;
-}
-
 void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choice) {
     int place = device->first_place, first_layer = fg_model_first_layer(device->model),
         index = first_layer + layer;
@@ -228,7 +221,8 @@ void fg_cuda_explain(const fg_device *device, int layer, fg_kernel_choice *choic
     if (own->kernel == own->float_kernel)
         snprintf(choice->reason, sizeof choice->reason, "%s",
                  *own->declined ? own->declined : "the only one");
-    else if (step->kernel->call == FG_CALL_TENSOR && is_withheld(device, step))
+    else if (step->kernel->call == FG_CALL_TENSOR &&
+             fg_gpu_program_withholds(program, &device->plan.values[step->node.operands[FG_OPERAND_A].value]))
         snprintf(choice->reason, sizeof choice->reason, "%s%sprobe withheld paired, to keep an error of %.1e",
                  own->declined, separator, device->probe.errors[place]);
     else if (place > 0)

@@ -34,7 +34,7 @@ typedef struct {
 /* A dense layer gets the next better scheme than the others. */
 static fg_scheme scheme_of(const fg_gpu_value *value, const fg_gpu_program *program) {
     fg_scheme scheme = (fg_scheme)FG_MIN(program->tier + value->feeds_dense, FG_SCHEME_SPLIT);
-    bool limited = program->tier == FG_SCHEME_PAIRED && value->paired_rank >= program->paired_count;
+    bool limited = fg_gpu_program_withholds(program, value);
     return scheme == FG_SCHEME_PAIRED && (!value->allows_paired || limited) ? FG_SCHEME_SPLIT : scheme;
 }
 

@@ -63,6 +63,11 @@ typedef struct {
 bool fg_gpu_program_create(const fg_gpu_plan *plan, fg_tier tier, fg_gpu_program *program);
 void fg_gpu_program_free(fg_gpu_program *program);
 
+/* Whether `paired_count` keeps the value from `paired`. */
+static inline bool fg_gpu_program_withholds(const fg_gpu_program *program, const fg_gpu_value *value) {
+    return program->tier == FG_SCHEME_PAIRED && value->paired_rank >= program->paired_count;
+}
+
 /* Changes the schemes of the tier `paired`. No buffer changes its size. */
 void fg_gpu_program_limit_paired(const fg_gpu_plan *plan, int paired_count, fg_gpu_program *program);
 
