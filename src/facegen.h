@@ -12,7 +12,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#define FACEGEN_VERSION "1.0.0"
+#define FACEGEN_VERSION "2.0.0"
 #define FACEGEN_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
