@@ -1,21 +1,19 @@
 #include "base/error.h"
 
+#include "base/text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
 /* File names and file contents may hold line breaks or terminal escapes. */
-static void keep_on_one_line(char *text) {
-    for (; *text; text++)
-        if ((unsigned char)*text < ' ' || *text == 0x7f)
-            *text = '?';
-}
-
 void fg_error_set(fg_error *error, const char *format, ...) {
+    fg_error raw;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(error->message, sizeof error->message, format, arguments);
+    vsnprintf(raw.message, sizeof raw.message, format, arguments);
     va_end(arguments);
-    keep_on_one_line(error->message);
+    snprintf(error->message, sizeof error->message, "%.*s", (int)sizeof raw.message - 1,
+             fg_printable(raw.message).text);
 }
 
 void fg_error_prefix(fg_error *error, const char *format, ...) {

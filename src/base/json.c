@@ -1,36 +1,21 @@
 #include "base/json.h"
 
+#include "base/text.h"
+
 #include <inttypes.h>
 #include <math.h>
 
-/* The length of the UTF-8 character that starts here, or 0 if none does. */
-static int character_length(const unsigned char *text) {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (text[0] < 0x80)
-        return 1;
-    if (text[0] < 0xc0 || text[0] >= 0xf8)
-        return 0;
-    int length = 2 + (text[0] >= 0xe0) + (text[0] >= 0xf0);
-    uint32_t code = text[0] & (0x7fu >> length);
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3f);
-    }
-    bool surrogate = code >= 0xd800 && code < 0xe000;
-    return code >= smallest[length] && code <= 0x10ffff && !surrogate ? length : 0;
-}
-
 static void write_quoted(FILE *stream, const char *value) {
     fputc('"', stream);
-    for (const unsigned char *text = (const unsigned char *)value; *text;) {
-        int length = character_length(text);
+    for (const char *text = value; *text;) {
+        uint32_t code;
+        int length = fg_utf8_decode(text, &code);
         if (length == 0)
             fputs("\\ufffd", stream);
         else if (*text == '"' || *text == '\\')
             fprintf(stream, "\\%c", *text);
-        else if (*text < ' ' || *text == 0x7f)
-            fprintf(stream, "\\u%04x", *text);
+        else if (fg_is_control(code))
+            fprintf(stream, "\\u%04" PRIx32, code);
         else
             fwrite(text, 1, (size_t)length, stream);
         text += length ? length : 1;

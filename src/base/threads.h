@@ -6,6 +6,11 @@
 
 #include <pthread.h>
 
+/* Lets the calling thread run on all of OpenMP's places. Under OMP_PROC_BIND, OpenMP pins every thread that
+ * it did not start to the first place, and gives all teams of all ranks the same places. Threads that the two
+ * functions below start have called it. */
+void fg_thread_unpin(void);
+
 fg_status fg_thread_start(pthread_t *thread, void *(*run)(void *), void *argument, fg_error *error);
 
 /* Starts the calling thread's OpenMP team, which then serves its parallel regions of that size. OpenMP itself

@@ -1,4 +1,5 @@
 /* `facegen compare`: the course's checker, made strict about NaN, counts and short files. */
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/compare_reader.h"
 
@@ -45,11 +46,12 @@ static void print_place(const fg_result *shaped, place where) {
 static void print_tally(const fg_result *a, const fg_result *b, const tally *sum) {
     const fg_result *shaped = a->is_npy && a->channels ? a : b;
     if (sum->differing) {
-        printf("%s and %s differ in %" PRIu64 " of %" PRIu64 " values, first at ", a->input.name,
-               b->input.name, sum->differing, a->image_count * a->image_size);
+        printf("%s and %s differ in %" PRIu64 " of %" PRIu64 " values, first at ",
+               fg_printable(a->input.name).text, fg_printable(b->input.name).text, sum->differing,
+               a->image_count * a->image_size);
         print_place(shaped, sum->first);
     } else {
-        printf("%s and %s are same.\n", a->input.name, b->input.name);
+        printf("%s and %s are same.\n", fg_printable(a->input.name).text, fg_printable(b->input.name).text);
     }
     printf("Largest error: %.3g%s", sum->largest_error, sum->largest_error == 0 ? "\n" : " at ");
     if (sum->largest_error != 0)
@@ -59,7 +61,8 @@ static void print_tally(const fg_result *a, const fg_result *b, const tally *sum
 static fg_status compare(fg_result *a, fg_result *b, double tolerance, fg_error *error) {
     if (a->image_count != b->image_count || a->image_size != b->image_size) {
         printf("%s and %s differ: %" PRIu64 " images of %zu values against %" PRIu64 " of %zu\n",
-               a->input.name, b->input.name, a->image_count, a->image_size, b->image_count, b->image_size);
+               fg_printable(a->input.name).text, fg_printable(b->input.name).text, a->image_count,
+               a->image_size, b->image_count, b->image_size);
         return FG_DIFFERENT;
     }
     tally sum = {0};

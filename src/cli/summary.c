@@ -1,4 +1,5 @@
 /* Prints the devices at the start of a job, and the summary at its end. */
+#include "base/text.h"
 #include "cli/progress.h"
 #include "cli/run.h"
 #include "cluster/cluster.h"
@@ -78,11 +79,8 @@ static void print_devices(const fg_device_report *report) {
 
 static void print_files(const fg_job *job) {
     const fg_output_options *output = &job->outputs.options;
-    for (size_t i = 0; i < output->name_count; i++) {
-        fg_error line; /* keeps odd names from breaking the line */
-        fg_error_set(&line, "%s", output->names[i].path);
-        fprintf(stderr, "%s%s", i == 0 ? "Wrote " : ", ", line.message);
-    }
+    for (size_t i = 0; i < output->name_count; i++)
+        fprintf(stderr, "%s%s", i == 0 ? "Wrote " : ", ", fg_printable(output->names[i].path).text);
     if (output->shard_size > 0)
         fprintf(stderr, ": %s of %s shards", fg_text_of_count(job->plan.shard_count).text,
                 fg_text_of_count(FG_CEIL_DIV(output->image_count, output->shard_size)).text);

@@ -1,4 +1,5 @@
 #include "job/log.h"
+#include "base/text.h"
 #include "cluster/cluster.h"
 
 #include <stdarg.h>
@@ -19,7 +20,7 @@ __attribute__((format(printf, 2, 0))) static void print(const char *kind, const 
     char text[2 * sizeof(fg_error)];
     vsnprintf(text, sizeof text, format, arguments);
     if (fg_log_is_shown())
-        fprintf(stderr, "facegen: %s: %s\n", kind, text);
+        fprintf(stderr, "facegen: %s: %s\n", kind, fg_printable(text).text);
 }
 
 void fg_log_note(const char *format, ...) {

@@ -1,5 +1,7 @@
 #include "job/process.h"
 
+#include "base/threads.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -23,6 +25,7 @@ static void replace_status(int status, void *unused) {
 }
 
 fg_status fg_process_begin(fg_error *error) {
+    fg_thread_unpin();
     /* Each is opened the wrong way round, so that using it fails as it would have while it was closed. */
     for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
         if (fcntl(descriptor, F_GETFD) < 0 &&

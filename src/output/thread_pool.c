@@ -1,7 +1,7 @@
 #include "output/thread_pool.h"
 
-#include <omp.h>
-#include <pthread.h>
+#include "base/threads.h"
+
 #include <stdlib.h>
 
 enum {
@@ -110,25 +110,8 @@ static bool run_oldest_task(fg_thread_pool *pool) {
     return true;
 }
 
-/* With OMP_PROC_BIND, a new thread inherits the one core that OpenMP bound the main thread to. */
-static void use_all_openmp_places(void) {
-    cpu_set_t cores;
-    CPU_ZERO(&cores);
-    for (int place = 0; place < omp_get_num_places(); place++) {
-        int ids[CPU_SETSIZE], count = omp_get_place_num_procs(place);
-        if (count > CPU_SETSIZE)
-            return;
-        omp_get_place_proc_ids(place, ids);
-        for (int i = 0; i < count; i++)
-            CPU_SET(ids[i], &cores);
-    }
-    if (CPU_COUNT(&cores) > 0)
-        (void)sched_setaffinity(0, sizeof cores, &cores); /* a failure costs only speed */
-}
-
 static void *work(void *argument) {
     fg_thread_pool *pool = argument;
-    use_all_openmp_places();
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing)
         if (!run_oldest_task(pool))
@@ -139,10 +122,10 @@ static void *work(void *argument) {
 
 /* If a further thread cannot start, those that there are do all the work. */
 static fg_status add_worker(fg_thread_pool *pool, fg_error *error) {
-    int code = pthread_create(&pool->workers[pool->worker_count], NULL, work, pool);
-    if (code != 0 && pool->worker_count == 0)
-        return FG_FAIL(error, FG_FAILURE, "cannot start a thread: %s", strerror(code));
-    if (code == 0)
+    fg_status status = fg_thread_start(&pool->workers[pool->worker_count], work, pool, error);
+    if (status != FG_OK && pool->worker_count == 0)
+        return status;
+    if (status == FG_OK)
         pool->worker_count++;
     else
         pool->max_workers = pool->worker_count;
