@@ -41,6 +41,12 @@ def npy(array, version=None):
     return file.getvalue()
 
 
+def npz(*arrays, save=np.savez):
+    file = io.BytesIO()
+    save(file, *arrays)
+    return file.getvalue()
+
+
 COURSE = "3\n" + table(separator=" ")
 GERMAN = table(separator=";").replace(".", ",")
 
@@ -80,6 +86,8 @@ READABLE = {
     "utf-16 big-endian": ("\ufeff" + GERMAN).encode("utf-16-be"),
     "utf-16 without a mark": COURSE.encode("utf-16-le"),
     "latin-1": ("Größe\n" + GERMAN).encode("latin-1"),
+    "npz": npz(LATENTS),
+    "compressed npz": npz(np.float64(LATENTS), save=np.savez_compressed),
     "npy": npy(LATENTS),
     "npy version 3": npy(LATENTS, (3, 0)),
     "npy big-endian": npy(LATENTS.astype(">f4")),
@@ -92,9 +100,10 @@ WIDE = [[*row, *row[:28]] for row in ROWS]
 REFUSED = {
     "empty": ("", "holds no numbers"),
     "only a header": (table([NAMES]), "holds no numbers"),
-    "too few rows": ("4" + COURSE[1:], "line 4: ends after 3 latents (expected 4"),
-    "only a count": ("3\n", "ends after 0 latents"),
-    "huge count": ("9" * 30 + COURSE[1:], "ends after 3 latents"),
+    "too few rows": ("4" + COURSE[1:], "line 1: found '4' above 3 rows"),
+    "too many rows": ("2" + COURSE[1:], "line 1: found '2' above 3 rows"),
+    "only a count": ("3\n", "above 0 rows"),
+    "huge count": ("9" * 30 + COURSE[1:], "above 3 rows"),
     "zero count": ("0" + COURSE[1:], "line 1: found '0'"),
     "negative count": ("-" + COURSE, "line 1: found '-3'"),
     "cut short": (COURSE.rsplit(" ", 5)[0], "line 4: found 95 values (expected 100"),
@@ -121,7 +130,9 @@ REFUSED = {
     "commas for both": ("3\n" + table().replace(".", ","), "line 2: found 200 values"),
     "Git LFS": ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n", "Git LFS pointer"),
     "gzip": (gzip.compress(COURSE.encode()), "gzip"),
-    "npz": (b"PK\3\4" + bytes(40), ".npz"),
+    "npz of two arrays": (npz(LATENTS, LATENTS), "not a whole .npz of one array"),
+    "npz cut short": (npz(LATENTS)[:900], "not a whole .npz"),
+    "npz damaged": (npz(LATENTS).replace(LATENTS[1, :2].tobytes(), bytes(8)), "damaged"),
     "npy too wide": (npy(np.zeros((3, 128), "f4")), "shape (3, 128) (expected (N, 100)"),
     "npy of squares": (npy(np.zeros((3, 10, 10), "f4")), "shape (3, 10, 10)"),
     "npy without rows": (npy(LATENTS[:0]), "shape (0, 100)"),
@@ -201,14 +212,10 @@ def test_characters_across_the_ends_of_buffers(latents_of, encoding):
     np.testing.assert_array_equal(latents_of(text.encode(encoding)), np.tile(LATENTS, (200, 1)))
 
 
-def test_lower_count_uses_the_first_rows(program, tmp_path):
-    errors = program(*GENERATE, "-", input="2" + COURSE[1:]).stderr
-    assert "warning: standard input: holds 3 latents, but its count is 2" in errors
-    np.testing.assert_array_equal(np.load(tmp_path / "used.npy"), LATENTS[:2])
-
-
-def test_shuffled_column_names_get_a_warning(program):
-    assert "names are out of order" in program(*GENERATE, "-", input=table([sorted(NAMES), *ROWS])).stderr
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_longer_than_a_buffer(latents_of, save):
+    latents = np.float32(np.random.default_rng(4).normal(size=(300, 100)) * (np.arange(300) < 150)[:, None])
+    np.testing.assert_array_equal(latents_of(npz(latents, save=save)), latents)
 
 
 def test_npy_on_standard_input(program, tmp_path):

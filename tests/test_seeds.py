@@ -209,7 +209,7 @@ def test_label_files(run, conditional, tmp_path, text):
             file.write(text.encode())
         else:
             np.save(file, np.int64([2, 0, 4]))
-    assert run(*conditional, "--labels", "labels")[2].tolist() == [2, 0, 4]
+    assert run(*conditional, "--labels", "labels", "--count", 3)[2].tolist() == [2, 0, 4]
     np.save(tmp_path / "z.npy", np.zeros((3, 8)))
     assert run(*conditional, "--labels", "labels", "--latents", "z.npy", "--indices", "2,1")[2].tolist() == [
         4,

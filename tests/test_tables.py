@@ -1,4 +1,4 @@
-"""Titles, headers, totals and extra columns in text tables: read right and reported, or refused by line."""
+"""Titles, headers, totals and extra columns in text tables: read right, or refused by line."""
 
 import numpy as np
 import pytest
@@ -29,42 +29,43 @@ def reordered(*rows):
 NUMBERED = [["id", *NAMES], *framed(range(4))]
 NOTES = ['"a, ""b"", c"', "", "7", "kept"]
 
-# A text, and what the program must say about it.
 READ = {
-    "title": (table(["Run 7"], *ROWS), "line 1: skipped as a title or header (it starts 'Run 7')"),
-    "many titles": (table(*[[word] for word in "abcde"], *ROWS), "lines 4 to 5: skipped as titles"),
-    "header": (table(NAMES, *ROWS), "line 1: skipped"),
-    "units under the header": (table(NAMES, ["float"] * 8, *ROWS), "line 2: skipped"),
-    "numbered header": (table(NUMBERS, *ROWS), "line 1: skipped"),
-    "index without a header": (table(*framed([5, 2, 9, 1])), "first column as an index"),
-    "extra columns": (
-        table(["name", *NAMES, "note"], *framed("abcd", NOTES)),
-        "8 of 10 columns: 'z0' to 'z7'",
-    ),
-    "numbers beside them": (table(["x", *NAMES, "y"], *framed([0.5] * 4, [1.5] * 4)), "8 of 10 columns"),
-    "label beside numbered names": (table(["", *NUMBERS, "label"], *framed(range(4), [3] * 4)), "8 of 9"),
-    "index last": (table([*NAMES, "id"], *[[*row, i] for i, row in enumerate(ROWS)]), "8 of 9 columns"),
-    "plain names and a seed": (table([*"abcdefgh", "seed"], *[[*row, 7] for row in ROWS]), "'a' to 'h'"),
-    "reordered": (table(*reordered(NAMES, *ROWS)), "out of order: using 'z0' to 'z7'"),
-    "reordered numbers": (table(*reordered(NUMBERS, *ROWS), separator="\t"), "out of order"),
-    "reordered in a comment": ("# " + table(*reordered(NAMES, *ROWS), separator=" "), "out of order"),
-    "two sets of names": (
-        table([f"w{i}" for i in range(8)] + NAMES, *[[0] * 8 + row for row in ROWS]),
-        "'z0'",
-    ),
-    "R's header": (table(NAMES, *framed([f'"{i}"' for i in range(1, 5)]), separator=" "), "as an index"),
-    "a stranger among the names": (table([*NAMES[:7], "label"], *ROWS), "only 7 of these 8 names"),
-    "plain names and a note": (table([*"abcdefgh", "Note"], *[[*row, "x"] for row in ROWS]), "give no order"),
-    "empty row": (table(ROWS[0], [""] * 8, *ROWS[1:]), "line 2: skipped an empty row"),
-    "row in a comment": (table(ROWS[0], ["#1", *SUMS], *ROWS[1:]), "line 2: skipped a comment that looks"),
-    "total beyond the count": (table([4], *ROWS, SUMS), "using the first 4"),
+    "title": table(["Run 7"], *ROWS),
+    "many titles": table(*[[word] for word in "abcde"], *ROWS),
+    "title and an empty row": table(["Run 7", *[""] * 7], [""] * 8, *ROWS, [""] * 8),
+    "header": table(NAMES, *ROWS),
+    "numbered header": table(NUMBERS, *ROWS),
+    "index without a header": table(*framed([5, 2, 9, 1])),
+    "extra columns": table(["name", *NAMES, "note"], *framed("abcd", NOTES)),
+    "names like comments": table(["name", *NAMES], *framed(["#a", "%20b", "//srv/c", '"# d"']), ["# end"]),
+    "names like comments without a header": table(*framed(["#a", "b", "%c", "d #4"])),
+    "numbers beside them": table(["x", *NAMES, "y"], *framed([0.5] * 4, [1.5] * 4)),
+    "label beside numbered names": table(["", *NUMBERS, "label"], *framed(range(4), [3] * 4)),
+    "index last": table([*NAMES, "id"], *[[*row, i] for i, row in enumerate(ROWS)]),
+    "plain names and a seed": table([*"abcdefgh", "seed"], *[[*row, 7] for row in ROWS]),
+    "reordered": table(*reordered(NAMES, *ROWS)),
+    "reordered numbers": table(*reordered(NUMBERS, *ROWS), separator="\t"),
+    "reordered in a comment": "# " + table(*reordered(NAMES, *ROWS), separator=" "),
+    "two sets of names": table([f"w{i}" for i in range(8)] + NAMES, *[[0] * 8 + row for row in ROWS]),
+    "R's header": table(NAMES, *framed([f'"{i}"' for i in range(1, 5)]), separator=" "),
+    "plain names and a note": table([*"abcdefgh", "Note"], *[[*row, "x"] for row in ROWS]),
+    "row in a comment": table(ROWS[0], ["#" + SUMS[0], *SUMS[1:]], *ROWS[1:]),
+    "empty row that the count excludes": table([4], ROWS[0], [""] * 8, *ROWS[1:]),
 }
 
 REFUSED = {
-    "first row missing": (table(["NA"] * 8, *ROWS), "line 1, value 2: found 'NA'"),
+    "empty row": (table(ROWS[0], [""] * 8, *ROWS[1:]), "line 2: found an empty row"),
+    "empty first row": (table([""] * 8, *ROWS), "line 1: found an empty row"),
+    "empty row under a header": (table(NAMES, [""] * 8, *ROWS), "line 2: found an empty row"),
+    "rows beyond the count": (table([4], *ROWS, SUMS), "line 1: found '4' above 5 rows"),
+    "a score for a value": (table([*NAMES[:7], "score"], *ROWS), "line 1: 'score' names no value"),
+    "a stranger among the names": (table([*NAMES[:7], "age"], *ROWS), "line 1: 'z0' starts columns"),
+    "units under the header": (table(NAMES, ["float"] * 8, *ROWS), "line 2, value 1: found 'float'"),
+    "comment or row": (table(["id", *NAMES], *framed(["a", "# b", "c", "d"])), "line 3: might be a comment"),
+    "first row missing": (table(["NA"] * 8, *ROWS), "line 1, value 1: found 'NA'"),
     "first row missing under a header": (table(NAMES, ["null"] * 8, *ROWS), "line 2, value 1: found 'null'"),
-    "first row partly missing": (table(["?"] * 7 + [1], *ROWS), "line 1, value 2"),
-    "first row failed": (table(["error"] * 8, *ROWS), "line 1, value 2: found 'error'"),
+    "first row partly missing": (table(["?"] * 7 + [1], *ROWS), "line 1, value 1"),
+    "first row failed": (table(["error"] * 8, *ROWS), "line 1, value 1: found 'error'"),
     "first row empty but for its index": (
         table(NUMBERED[0], [1] + [""] * 8, *NUMBERED[1:]),
         "line 2: found an",
@@ -73,7 +74,7 @@ REFUSED = {
         table(NUMBERED[0], ["a"] + [""] * 8, *NUMBERED[1:]),
         "line 2: found an",
     ),
-    "a spreadsheet's error": (table(ROWS[0], ["#WERT!"] * 8), "line 2, value 2: found '#WERT!'"),
+    "a spreadsheet's error": (table(ROWS[0], ["#WERT!"] * 8), "line 2, value 1: found '#WERT!'"),
     "joined": (table(NUMBERS, *ROWS, NUMBERS, *ROWS), "line 6: found a header"),
     "joined with an index": (table(["", *NUMBERS], *NUMBERED[1:]) * 2, "line 6: found a header"),
     "joined after no header": (table(*ROWS, NUMBERS, *ROWS), "line 5: found a header"),
@@ -82,18 +83,24 @@ REFUSED = {
     "total in another language": (table(*NUMBERED, ["Yhteensä", *ROWS[0]]), "line 6: the row that starts"),
     "mean without a name": (table(*NUMBERED, ["", *ROWS[0]]), "line 6: the row that starts"),
     "mean among names": (table(*framed(["a", "b", "Mean:", "c"])), "line 3: the row that starts 'Mean:'"),
-    "sum": (table(*ROWS, SUMS), "line 5: is the sum of the rows above"),
     "a cell short": (table([*NAMES, "score"], [*ROWS[0], 1], [*ROWS[1][1:], 1]), "line 3: found 8 cells"),
     "a cell more": (table([*NAMES, "score"], [*ROWS[0], 1], [0, *ROWS[1], 1]), "line 3: found 10 cells"),
-    "a seed for a value": (table(["seed", *NAMES[1:]], *[[7, *row[1:]] for row in ROWS]), "beside 'seed'"),
+    "a seed for a value": (table(["seed", *NAMES[1:]], *[[7, *row[1:]] for row in ROWS]), "'seed' names no"),
     "two sets of names": (
         table([f"{name}{i}" for name in "uv" for i in range(8)], ROWS[0] * 2),
-        "both 'u0' and 'v0'",
+        "'v0' starts a second set",
     ),
     "a blanked block": (table(ROWS[0]) + "\0" * 512 + table(ROWS[1]), "binary"),
 }
 
 LABELS_READ = [
+    *[f"file,label\na.png,3\n{name},1\nc.png,4\n" for name in ("#b.png", "%20b.png", "//srv/b.png")],
+    "file,label\n//srv/a.png,3\n//srv/b.png,1\n//srv/c.png,4\n",
+    "label,file\n3,#a.png\n1,%b.png\n4,c #1.png\n",
+    "#a.png 3\nb.png 1\nc.png 4\n",
+    "# The labels of run 7\n3\n1 # a cat\n4\n\n",
+    "label\r\r\n3\r\r\n1\r\r\n4\r\r\n",
+    "Labels of run 7\nlabel\n3\n1\n4\n",
     "label,seed\n3,7\n1,2\n4,0\n",
     "seed;Label\n7;3\n2;1\n0;4\n",
     "file,class,class_id,score\na.png,cat,3,0.5\nb.png,dog,1,0.1\nc.png,,4,\n",
@@ -104,6 +111,15 @@ LABELS_READ = [
 ]
 
 LABELS_REFUSED = {
+    'label\n3\n""\n4\n': "line 3: found an empty row",
+    'label\n3\n4\n""\n': "line 4: found an empty row",
+    "3\n\n4\n": "line 2: found an empty row",
+    "unknown\n1\n4\n": "line 1, value 1: found 'unknown'",
+    "label\nunknown\n4\n": "line 2, value 1: found 'unknown'",
+    "a.png,unknown\nb.png,4\n": "line 1, value 2: found 'unknown'",
+    "file,label\na.png,3\n#b.png,\n": "line 3: found an empty cell",
+    "id\n0\n1\n": "line 1: 'id' names no value",
+    "2\n0\n1\n": "line 1: might be a value, or a count",
     "id,label\n0,\n1,\n2,\n": "line 2: found an empty cell in column 2",
     "id,digit\n0,\n1,\n2,\n": "line 2: found an empty cell in column 2",
     ",3\n1,\n,4\n": "line 2: found an empty cell",
@@ -123,9 +139,8 @@ def small(tmp_path):
 
 
 @pytest.mark.parametrize("form", READ)
-def test_what_is_skipped_is_reported(program, small, tmp_path, form):
-    text, report = READ[form]
-    assert report in program(*small, "--latents", "-", input=text).stderr
+def test_the_values_are_found(program, small, tmp_path, form):
+    program(*small, "--latents", "-", input=READ[form])
     np.testing.assert_array_equal(np.load(tmp_path / "used.npy"), LATENTS)
 
 
@@ -146,9 +161,9 @@ def test_doubtful_labels_are_refused(program, small, text):
     assert LABELS_REFUSED[text] in program.fails(*small, "--labels", "-", input=text)
 
 
-def test_ids_or_a_count_are_not_taken_for_labels_in_silence(program, small):
-    assert "line 1: took '2' for a value" in program(*small, "--labels", "-", input="2\n0\n1\n").stderr
-    assert "warning: standard input: line 1" in program(*small, "--labels", "-", input="id\n0\n1\n").stderr
+def test_the_runs_count_shows_that_a_first_label_is_no_count(program, small, tmp_path):
+    program(*small, "--labels", "-", "--count", 3, input="2\n0\n1\n")
+    assert np.load(tmp_path / "a.npz")["arr_1"].tolist() == [2, 0, 1]
 
 
 def test_random_layouts_are_read_right_or_refused(program, small, tmp_path):

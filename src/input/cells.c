@@ -76,7 +76,7 @@ bool fg_is_spreadsheet_error(const char *text) {
            (end > text + 3 && (strcmp(end, "!") == 0 || strcmp(end, "?") == 0));
 }
 
-static bool starts_comment(const char *text) {
+static bool starts_with_comment_mark(const char *text) {
     return (text[0] == '#' && !fg_is_spreadsheet_error(text)) || text[0] == '%' ||
            (text[0] == '/' && text[1] == '/');
 }
@@ -104,7 +104,7 @@ static inline bool at_separator(const fg_cells *cells) {
 }
 
 /* Reads up to the separator or the line's end. Returns false if the cell is too long. */
-static bool read_text(fg_cells *cells, char text[FG_CELL_BYTES]) {
+static bool read_text(fg_cells *cells, fg_cell *cell) {
     size_t length = 0, kept = 0;
     int quote = 0, just_closed = 0;
     for (; !at_line_end(cells) && (quote || !at_separator(cells)); advance(cells)) {
@@ -115,48 +115,40 @@ static bool read_text(fg_cells *cells, char text[FG_CELL_BYTES]) {
             quote = 0;
         } else if (doubled || (length == 0 && (character == '"' || character == '\''))) {
             quote = character;
-        } else if (character == '#' && !quote && length > kept) {
-            break; /* a comment after a blank */
+            cell->quoted = true;
+        } else if (character == '#' && !quote && length > kept && kept < FG_CELL_BYTES &&
+                   strspn(cell->text, "0123456789+-.,eE") == kept) {
+            break; /* a comment after a number and a blank */
         } else if (length > 0 || !is_blank(character)) {
             if (length < FG_CELL_BYTES)
-                text[length] = (char)character;
+                cell->text[length] = (char)character;
             length++;
             kept = is_blank(character) ? kept : length;
         }
     }
-    text[FG_MIN(kept, FG_CELL_BYTES - 1)] = '\0';
+    cell->text[FG_MIN(kept, FG_CELL_BYTES - 1)] = '\0';
     return kept < FG_CELL_BYTES;
-}
-
-static void skip_blanks(fg_cells *cells) {
-    while (cells->separator == ' ' && is_blank(cells->next))
-        advance(cells);
 }
 
 /* Returns false if the line has no more cells. */
 static bool read_cell(fg_cells *cells, fg_cell *cell) {
-    skip_blanks(cells);
-    if (at_line_end(cells) && !cells->after_separator)
-        return false;
-    bool whole = read_text(cells, cell->text);
-    cells->in_line = true;
-    if (starts_comment(cell->text) && cells->reads_comments && cells->column == 0) {
-        size_t marker = strspn(cell->text, "#%/ \t");
-        memmove(cell->text, cell->text + marker, strlen(cell->text + marker) + 1);
-        cells->in_comment = true;
-        if (!cell->text[0] && cells->separator == ' ') {
-            skip_blanks(cells);
-            whole = read_text(cells, cell->text);
-        }
-    } else if (starts_comment(cell->text)) {
+    bool after_blank = false;
+    for (; is_blank(cells->next) && (cells->separator != '\t' || cells->next != '\t'); advance(cells))
+        after_blank = true;
+    if (cells->next == '#' && cells->column > 0 && (after_blank || !cells->after_separator)) {
         while (!at_line_end(cells))
             advance(cells);
         return false;
     }
+    if (at_line_end(cells) && !cells->after_separator)
+        return false;
+    bool whole = read_text(cells, cell);
+    cells->in_line = true;
     cells->after_separator = cells->separator != ' ' && at_separator(cells);
     if (cells->after_separator)
         advance(cells);
     cell->kind = whole ? classify(cell) : FG_CELL_TEXT;
+    cell->has_comment_mark = cells->column == 0 && !cell->quoted && starts_with_comment_mark(cell->text);
     return true;
 }
 
@@ -165,15 +157,13 @@ fg_status fg_cells_next(fg_cells *cells, fg_cell *cell, fg_error *error) {
     cell->column = cells->column;
     cell->value = 0;
     cell->decimal_mark = 0;
-    cell->digits_only = false;
-    bool found = read_cell(cells, cell);
-    cell->commented = cells->in_comment;
-    if (found) {
+    cell->digits_only = cell->quoted = cell->has_comment_mark = false;
+    if (read_cell(cells, cell)) {
         cells->column++;
         return FG_OK;
     }
     cell->kind = cells->in_line || cells->next == '\n' ? FG_CELL_END_OF_LINE : FG_CELL_END_OF_FILE;
-    cells->in_line = cells->in_comment = cells->after_separator = false;
+    cells->in_line = cells->after_separator = false;
     cells->column = 0;
     if (cells->next == '\n') {
         cells->line++;

@@ -1,7 +1,7 @@
 /* Splits text into cells and reads their numbers, whatever the locale.
  *
- * A cell may be quoted. Blanks and square brackets around it are dropped. A cell that starts with #, % or //
- * begins a comment, to the end of its line. */
+ * A cell may be quoted. Blanks and square brackets around it are dropped. A # after a blank, behind a cell
+ * or a number, begins a comment that is dropped to the end of the line. */
 #ifndef FG_INPUT_CELLS_H
 #define FG_INPUT_CELLS_H
 
@@ -23,20 +23,19 @@ typedef struct {
     fg_cell_kind kind;
     uint64_t line;   /* from 1 */
     uint64_t column; /* from 0; empty cells count */
-    bool commented;  /* its whole line is a comment */
     float value;
     char decimal_mark; /* '.', ',' or 0 */
-    bool digits_only;
+    bool digits_only, quoted;
+    bool has_comment_mark; /* the cell is first in its line, and starts with #, % or // */
     char text[FG_CELL_BYTES];
 } fg_cell;
 
 typedef struct {
     fg_text text;
-    int separator;       /* ' ' stands for any run of blanks */
-    bool reads_comments; /* a line that is a comment yields its cells too; off after opening */
-    int next;            /* the first character not yet used */
+    int separator; /* ' ' stands for any run of blanks */
+    int next;      /* the first character not yet used */
     uint64_t line, column;
-    bool in_line, in_comment, after_separator;
+    bool in_line, after_separator;
 } fg_cells;
 
 void fg_cells_open(fg_cells *cells, const fg_input *input, char separator);

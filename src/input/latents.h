@@ -12,7 +12,6 @@
 #include "base/selection.h"
 #include "base/settings.h"
 #include "graph/model.h"
-#include "input/notes.h"
 #include "input/walk.h"
 
 /* What the user gives for one of the model's further inputs. */
@@ -52,14 +51,12 @@ fg_status fg_latents_open(const fg_latent_options *options, const fg_model *mode
                           fg_error *error);
 void fg_latents_close(fg_latents *latents); /* safe on NULL */
 
-/* The sides of the latents in an npy file. The rank is 0 for anything else, standard input included. */
+/* The sides of the latents in a file of one array. The rank is 0 for anything else, standard input included.
+ */
 void fg_latents_peek_sides(const char *path, int *rank, int sides[FG_MAX_AXES]);
 
 /* The run's images: at least 1. */
 uint64_t fg_latents_count(const fg_latents *latents);
-
-/* What was skipped or assumed in the files, for `number` from 0 until NULL is returned. */
-const fg_note *fg_latents_note(const fg_latents *latents, int number);
 
 /* An image's index, which draws its noise and names it in messages, and how many images from there on are
  * known to have consecutive ones. Images of walks are numbered in order. A latent's images in all classes

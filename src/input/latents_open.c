@@ -19,8 +19,8 @@ void fg_latents_peek_sides(const char *path, int *rank, int sides[FG_MAX_AXES]) 
     fg_error ignored; /* opening the latents reports it */
     *rank = 0;
     if (strcmp(path, "-") != 0 && stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
-        fg_input_open(path, FG_MAX_TABLE_BYTES, &input, &ignored) == FG_OK && fg_npy_recognise(&input) &&
-        fg_npy_read_header(&input, &array, &ignored) == FG_OK && fg_npy_width(&array) <= FG_MAX_MAP_SIZE)
+        fg_input_open(path, FG_MAX_TABLE_BYTES, &input, &ignored) == FG_OK &&
+        fg_array_file_open(&input, &array, &ignored) == FG_OK && fg_npy_width(&array) <= FG_MAX_MAP_SIZE)
         for (; *rank + 1 < array.shape.rank; ++*rank)
             sides[*rank] = (int)array.shape.sizes[*rank + 1];
     fg_input_close(&input);
@@ -91,20 +91,31 @@ static fg_status open_input(fg_latents *latents, int number, fg_error *error) {
     return FG_BAD_INPUT;
 }
 
-/* Where no count is given, the first file that has a row for each latent tells it. 0 if there is none. */
-static uint64_t count_from_files(const fg_latents *latents) {
+/* Where no count is given, the first file that has a row for each latent tells it. */
+static fg_status count_from_files(const fg_latents *latents, uint64_t *count, fg_error *error) {
     const fg_latent_options *options = &latents->options;
-    if (options->path)
-        return options->first < latents->file.row_count ? latents->file.row_count - options->first : 1;
-    uint64_t count = latents->labels.table.row_count;
-    for (int i = 0; i < latents->model->input_count && !options->labels_path && count <= 1; i++)
-        count = FG_MAX(count, latents->inputs[i].table.row_count);
-    return count;
+    if (options->path) {
+        *count = options->first < latents->file.row_count ? latents->file.row_count - options->first : 1;
+        return FG_OK;
+    }
+    const fg_table *table = &latents->labels.table;
+    for (int i = 0; i < latents->model->input_count && !options->labels_path && table->row_count <= 1; i++)
+        if (latents->inputs[i].table.row_count > table->row_count)
+            table = &latents->inputs[i].table;
+    *count = table->row_count;
+    if (table->may_start_with_header)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "%s: line 1: might be a value, or a count or header (if it is a value, give --count "
+                       "%" PRIu64 "; if not, delete the line)",
+                       table->input.name, *count);
+    return FG_OK;
 }
 
 static fg_status select_sources(fg_latents *latents, fg_error *error) {
     const fg_latent_options *options = &latents->options;
-    fg_range range = {options->first, options->count ? options->count : count_from_files(latents)};
+    fg_range range = {options->first, options->count};
+    if (!options->count && !options->indices)
+        FG_TRY(count_from_files(latents, &range.count, error));
     FG_TRY(fg_selection_make(options->indices, range, &latents->sources, error));
     uint64_t count = latents->sources.count, largest = latents->sources.largest, steps = options->walk.steps;
     if (options->path && largest >= latents->file.row_count)
@@ -192,18 +203,6 @@ void fg_latents_close(fg_latents *latents) {
     for (int i = 0; i < FG_MAX_INPUTS; i++)
         fg_table_close(&latents->inputs[i].table);
     free(latents);
-}
-
-const fg_note *fg_latents_note(const fg_latents *latents, int number) {
-    for (int i = -2; i < latents->model->input_count; i++) {
-        const fg_table *table = i == -2   ? &latents->file
-                                : i == -1 ? &latents->labels.table
-                                          : &latents->inputs[i].table;
-        if (number < table->notes.count)
-            return &table->notes.items[number];
-        number -= table->notes.count;
-    }
-    return NULL;
 }
 
 static void describe_table(const fg_table *table, const char *name, fg_settings *settings) {

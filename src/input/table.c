@@ -126,13 +126,13 @@ static fg_status open_text(fg_input *input, const fg_table_spec *spec, fg_table 
 
 fg_status fg_table_open(const char *path, const fg_table_spec *spec, fg_table *table, fg_error *error) {
     *table = (fg_table){0};
-    fg_input input;
-    FG_TRY(fg_input_open(path, FG_MAX_TABLE_BYTES, &input, error));
-    if (fg_npy_recognise(&input)) {
-        table->input = input;
-        FG_TRY(fg_npy_read_header(&input, &table->array, error));
+    FG_TRY(fg_input_open(path, FG_MAX_TABLE_BYTES, &table->input, error));
+    FG_TRY(fg_array_file_open(&table->input, &table->array, error));
+    if (table->array.shape.rank) {
         FG_TRY(check_shape(table, spec, error));
     } else {
+        fg_input input = table->input;
+        table->input = (fg_input){0};
         fg_status status = open_text(&input, spec, table, error);
         fg_input_close(&input);
         FG_TRY(status);

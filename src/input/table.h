@@ -1,12 +1,10 @@
-/* Rows of finite numbers from a text or npy file, checked to the end and then read as needed. */
+/* Rows of finite numbers from text or from a file of one array, checked to the end and then read as needed.
+ */
 #ifndef FG_INPUT_TABLE_H
 #define FG_INPUT_TABLE_H
 
 #include "base/crc32.h"
-#include "base/npy.h"
-#include "input/notes.h"
-
-#define FG_MAX_TABLE_BYTES (UINT64_C(1) << 42)
+#include "input/array_file.h"
 
 typedef enum {
     FG_TABLE_LATENTS,
@@ -29,7 +27,7 @@ typedef struct {
     uint64_t row_count;
     fg_checksum sum;     /* of the rows as float32, so it does not depend on how they were saved */
     fg_input block_crcs; /* a scratch file with a CRC-32 for each block of rows, as they were checked */
-    fg_notes notes;
+    bool may_start_with_header; /* the first number of a text's only column could be a count or a name */
 } fg_table;
 
 /* Close the table afterwards, also on failure. */
@@ -39,7 +37,7 @@ void fg_table_close(fg_table *table);
 /* Fails if the file no longer holds the rows that were checked. Several threads may call it at once. */
 fg_status fg_table_read(const fg_table *table, uint64_t first, size_t count, float *values, fg_error *error);
 
-/* Stores the text's values in a scratch file, and sets `input`, `array`, `row_count` and `notes`. */
+/* Stores the text's values in a scratch file, and sets all of the table but its checksums. */
 fg_status fg_table_parse_text(const fg_input *input, const fg_table_spec *spec, fg_table *table,
                               fg_error *error);
 

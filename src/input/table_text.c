@@ -1,275 +1,331 @@
-/* Decides what a text's numbers mean. It is a table, with a row for each image and perhaps a count above it
- * and an index before each row; or the course's form, a count and then values wrapped in any way. */
-#include "input/text_rows.h"
+/* Reads a text's values. They are a table with a row for each image, or a plain list whose line ends mean
+ * nothing. What could be read in two ways is refused with its line. */
+#include "input/layout.h"
 #include "shared/portable.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
-    SUMMED_VALUES = 1 << 16, /* read at once */
+    BUFFERED_VALUES = 1 << 12,
 };
 
 typedef struct {
-    uint64_t row_count;
-    const fg_cell *count; /* or NULL */
-    bool skips_first;     /* the first number stored is the count */
-    bool indexed;
-} layout;
-
-typedef struct {
-    const fg_input *input;
-    const char *name;
+    const fg_input *text;
     const fg_table_spec *spec;
-    uint64_t width;
-    fg_dialect dialect;
-    fg_text_rows rows;
-} text_table;
+    fg_layout layout;
+    fg_table *table;
+    fg_cells cells;
+    fg_line line;
 
-static fg_status not_a_number(const text_table *text, const fg_text_row *row, fg_error *error) {
-    return FG_FAIL(error, FG_BAD_INPUT, "%s: line %" PRIu64 ", value 1: found '%.40s' (expected a number)",
-                   text->name, row->line, row->first.text);
+    /* Without a header, the values are the columns from `shift` on. With one, they lie `shift` to the right
+     * of their names, as R writes them. */
+    size_t shift, row_end;
+    bool has_unnamed_index;
+
+    fg_cell first_decimal;                 /* sets the decimal mark that all must use */
+    fg_cell top, above;                    /* the first cell of the first row, and of the latest */
+    uint64_t numbered_rows, counting_rows; /* that start with a number; with 0, 1, 2 and so on */
+    bool has_fractions;
+    size_t buffered;
+    float buffer[BUFFERED_VALUES];
+} text_reader;
+
+static void start_reading(text_reader *reader) {
+    fg_cells_open(&reader->cells, reader->text, reader->layout.separator);
+    reader->table->input.size = reader->buffered = 0;
+    reader->has_fractions = false;
 }
 
-static fg_status wrong_width(const text_table *text, const fg_text_row *row, uint64_t expected,
-                             fg_error *error) {
+static fg_status flush(text_reader *reader, fg_error *error) {
+    size_t bytes = reader->buffered * sizeof(float);
+    reader->buffered = 0;
+    return fg_scratch_append(&reader->table->input, reader->buffer, bytes, error);
+}
+
+static fg_status store(text_reader *reader, const fg_cell *cell, fg_error *error) {
+    const char *name = reader->text->name;
+    if (cell->kind == FG_CELL_EMPTY)
+        return FG_LINE_FAIL(error, name, cell->line,
+                            ": found an empty cell in column %" PRIu64 " (expected a number)",
+                            cell->column + 1);
+    if (cell->kind == FG_CELL_TEXT || !isfinite(cell->value))
+        return FG_LINE_FAIL(error, name, cell->line, ", value %" PRIu64 ": found '%.40s' (expected a %s)",
+                            cell->column + 1, cell->text,
+                            cell->kind == FG_CELL_TEXT ? "number" : "finite float32");
+    if (cell->decimal_mark && !reader->first_decimal.line)
+        reader->first_decimal = *cell;
+    if (cell->decimal_mark && cell->decimal_mark != reader->first_decimal.decimal_mark)
+        return FG_LINE_FAIL(error, name, cell->line,
+                            ": found '%.40s' after '%.40s' (expected decimal points or commas, not both)",
+                            cell->text, reader->first_decimal.text);
+    reader->has_fractions |= cell->value != floorf(cell->value);
+    reader->buffer[reader->buffered++] = cell->value;
+    return reader->buffered == BUFFERED_VALUES ? flush(reader, error) : FG_OK;
+}
+
+/* The three forms of a list: the course's count and latents, one row as a column, and labels on one line.
+ * Leaves the table without rows if the text is none of them. */
+static fg_status read_list(text_reader *reader, fg_error *error) {
+    const fg_layout *layout = &reader->layout;
+    const fg_line *row = &layout->first_row;
+    const fg_cell *top = layout->count.line ? &layout->count : &row->cells[row->start];
+    uint64_t width = reader->spec->width, values = 0, lines = 0, last_line = 0, comment_line = 0;
+    bool course = reader->spec->kind == FG_TABLE_LATENTS && top->digits_only && top->value >= 1 &&
+                  strchr(" \t", layout->separator);
+    bool column = layout->count.line, one_line = reader->spec->kind == FG_TABLE_LABELS && !layout->title_line;
+    start_reading(reader);
+    for (fg_cell cell;;) {
+        FG_TRY(fg_cells_next(&reader->cells, &cell, error));
+        if (cell.kind == FG_CELL_END_OF_FILE)
+            break;
+        comment_line = cell.has_comment_mark ? cell.line : comment_line;
+        if (!fg_cell_is_filled(&cell) || cell.line < top->line || cell.line == comment_line)
+            continue;
+        lines += cell.line != last_line;
+        last_line = cell.line;
+        one_line &= lines == 1 && cell.column == values;
+        column &= ++values == lines;
+        if (cell.kind == FG_CELL_TEXT || !(course || column || one_line))
+            return FG_OK;
+        FG_TRY(store(reader, &cell, error));
+    }
+    uint64_t count = strtoull(top->text, NULL, 10), after_count = values - 1;
+    if (course && after_count % width == 0 && after_count / width == count) {
+        reader->table->row_count = count;
+        reader->table->array.offset = sizeof(float);
+    } else if (one_line || (column && values == width)) {
+        reader->table->row_count = values / width;
+    } else if (course && layout->count.line && row->number && row->filled < width && lines - 1 != count) {
+        return FG_LINE_FAIL(error, reader->text->name, last_line,
+                            ": ends after %" PRIu64 " values (expected %.40s latents of %" PRIu64 ")",
+                            after_count, top->text, width);
+    }
+    return FG_OK;
+}
+
+static size_t column_of(const text_reader *reader, size_t value) {
+    return reader->shift + (reader->layout.names.number ? reader->layout.header.columns[value] : value);
+}
+
+/* Whether the first column holds no value, and so may hold any text. */
+static bool starts_with_index(const text_reader *reader) {
+    for (size_t i = 0; i < reader->spec->width; i++)
+        if (column_of(reader, i) == 0)
+            return false;
+    return true;
+}
+
+static fg_status wrong_width(const text_reader *reader, size_t expected, fg_error *error) {
     static const char *const reasons[] = {
         [FG_TABLE_LATENTS] = ", the model's latent size",
         [FG_TABLE_LABELS] = ": one class on each line, or a header that names the column 'label'",
         [FG_TABLE_INPUT] = ", the input's size; other columns need a header that names them"};
-    return FG_FAIL(error, FG_BAD_INPUT,
-                   "%s: line %" PRIu64 ": found %" PRIu64 " value%s (expected %" PRIu64 "%s)", text->name,
-                   row->line, row->width, row->width == 1 ? "" : "s", expected,
-                   expected > text->width ? ", with the index" : reasons[text->spec->kind]);
+    const fg_line *line = &reader->line;
+    return FG_LINE_FAIL(error, reader->text->name, line->number, ": found %zu value%s (expected %zu%s)",
+                        line->filled, line->filled == 1 ? "" : "s", expected,
+                        expected > reader->spec->width ? ", with the index" : reasons[reader->spec->kind]);
 }
 
-static bool has_index_column(const text_table *text) {
-    return text->rows.first.width == text->width + 1 && !text->rows.no_index.line;
-}
-
-/* Whether the lines, with more or fewer values than the count calls for, are rows of the wrong width. */
-static bool looks_like_rows(const text_table *text, const fg_cell *count) {
-    const fg_text_rows *rows = &text->rows;
-    uint64_t width = rows->first.width;
-    if ((double)count->value == (double)rows->row_count)
+/* An index without a header is a name in every row, or a whole number. Beside labels the numbers must count
+ * from 0 or 1, beside latents they must change, and beside a further input they could be values. */
+static bool may_be_index(const text_reader *reader, const fg_cell *cell) {
+    uint64_t rows = reader->table->row_count;
+    if (cell->kind != FG_CELL_NUMBER)
         return true;
-    return !rows->other_width.line && rows->row_count > 1 &&
-           (count != &text->dialect.count || (width > text->width && width % text->width));
+    if (reader->spec->kind == FG_TABLE_LATENTS)
+        return cell->value >= 0 && cell->value == floorf(cell->value) &&
+               strcmp(cell->text, reader->above.text) != 0;
+    return reader->counting_rows > rows &&
+           (reader->spec->kind == FG_TABLE_LABELS || reader->layout.names.number);
 }
 
-/* The course's form, in which `values` follow the count. */
-static fg_status choose_wrapped(const text_table *text, const fg_cell *count, uint64_t values, layout *chosen,
-                                fg_error *error) {
-    bool exact = values % text->width == 0 && values / text->width == strtoull(count->text, NULL, 10);
-    if (!exact && looks_like_rows(text, count))
-        return wrong_width(text, &text->rows.wrong_width, text->width, error);
-    if (values % text->width)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: line %" PRIu64 ": ends after %" PRIu64 " values, inside latent %" PRIu64
-                       " (expected %.40s latents of %" PRIu64 ")",
-                       text->name, text->rows.last_line, values, values / text->width + 1, count->text,
-                       text->width);
-    *chosen = (layout){.row_count = values / text->width, .count = count, .skips_first = true};
+static fg_status refuse_total(const text_reader *reader, const fg_cell *cell, fg_error *error) {
+    return FG_LINE_FAIL(error, reader->text->name, cell->line,
+                        ": the row that starts '%.40s' might be a total or a title (delete it, or give it an "
+                        "index like the others)",
+                        cell->text);
+}
+
+static fg_status check_first_cell(text_reader *reader, const fg_cell *cell, fg_error *error) {
+    if (reader->table->row_count == 0)
+        reader->top = *cell;
+    reader->numbered_rows += cell->kind == FG_CELL_NUMBER;
+    reader->counting_rows += cell->digits_only && reader->top.value <= 1 &&
+                             cell->value == reader->top.value + (float)reader->table->row_count;
+    if (cell->kind == FG_CELL_TEXT && starts_with_index(reader) &&
+        fg_is_one_of(
+            cell->text, strcspn(cell->text, ":("),
+            "total,totals,subtotal,grand total,sum,all,count,mean,average,avg,median,std,summe,gesamt"))
+        return refuse_total(reader, cell, error);
+    if (reader->has_unnamed_index && !may_be_index(reader, cell))
+        return wrong_width(reader, reader->spec->width, error);
+    reader->above = *cell;
     return FG_OK;
 }
 
-/* For lines that are not all as wide as a row. */
-static fg_status choose_irregular(const text_table *text, layout *chosen, fg_error *error) {
-    const fg_text_rows *rows = &text->rows;
-    const fg_cell *count = &text->dialect.count, *first = &rows->first.first;
-    bool may_wrap = text->spec->kind == FG_TABLE_LATENTS &&
-                    (text->dialect.separator == ' ' || text->dialect.separator == '\t');
-    if (count->line && rows->value_count == rows->row_count && rows->value_count + 1 == text->width) {
-        *chosen = (layout){.row_count = 1}; /* one vector, saved as a column */
+/* Whether the line's values are 0, 1, 2 and so on, or the same from 1, as in the header that pandas writes.
+ */
+static bool numbers_columns(const text_reader *reader) {
+    const fg_cell *cells = reader->line.cells;
+    for (size_t i = 0; i < reader->spec->width; i++)
+        if (cells[column_of(reader, i)].value != (float)(i + (cells[column_of(reader, 0)].value == 1)))
+            return false;
+    return true;
+}
+
+static fg_status read_row(text_reader *reader, fg_error *error) {
+    const fg_line *line = &reader->line, *names = &reader->layout.names;
+    const char *name = reader->text->name;
+    size_t width = reader->spec->width, index = reader->has_unnamed_index;
+    const fg_cell *first = &line->cells[names->number ? 0 : FG_MIN(reader->shift - index, line->count - 1)];
+    if (names->number && (line->count < reader->row_end || line->end > reader->shift + names->count))
+        return FG_LINE_FAIL(error, name, line->number,
+                            ": found %zu cell%s (expected %zu, as the header on line %" PRIu64 " has names)",
+                            line->count, line->count == 1 ? "" : "s", reader->row_end, names->number);
+    for (size_t i = 0; i < width && column_of(reader, i) < line->count; i++)
+        FG_TRY(store(reader, &line->cells[column_of(reader, i)], error));
+    if (!names->number && (line->end != reader->row_end || line->start + index < reader->shift))
+        return wrong_width(reader, width + index, error);
+    bool like_header =
+        names->number && reader->layout.header.is_numbers && strcmp(first->text, names->cells[0].text) == 0;
+    if ((like_header ||
+         (reader->spec->kind == FG_TABLE_LATENTS && width > 4 && !reader->layout.count.line)) &&
+        numbers_columns(reader))
+        return FG_LINE_FAIL(error, name, line->number, ": found a header that numbers the columns, as %s",
+                            "where two files were joined (delete the line, or save the values as npy)");
+    FG_TRY(check_first_cell(reader, first, error));
+    reader->table->row_count++;
+    return FG_OK;
+}
+
+/* A file's name may start as a comment does. So where rows start with a name, a line with a comment mark and
+ * a row's cells is a row. If a blank follows the mark, and the values are numbers, it could be either. */
+static fg_status is_comment(const text_reader *reader, bool *comment, fg_error *error) {
+    const fg_line *line = &reader->line;
+    size_t most = reader->layout.names.number ? reader->shift + reader->layout.names.count : reader->row_end;
+    *comment = line->has_comment_mark;
+    if (!*comment || !starts_with_index(reader) || line->count < reader->row_end || line->end > most)
         return FG_OK;
-    }
-    if (may_wrap && count->digits_only)
-        return choose_wrapped(text, count, rows->value_count, chosen, error);
-    if (may_wrap && !count->line && first->digits_only && first->value >= 1 &&
-        rows->value_count % text->width == 1)
-        return choose_wrapped(text, first, rows->value_count - 1, chosen, error);
-    if (has_index_column(text))
-        return wrong_width(text, &rows->other_width, text->width + 1, error);
-    return wrong_width(text, &rows->wrong_width, text->width, error);
-}
-
-/* For a table whose header does not choose the columns. */
-static fg_status choose_by_position(const text_table *text, layout *chosen, fg_error *error) {
-    const fg_text_rows *rows = &text->rows;
-    const fg_cell *count = chosen->count;
-    if (rows->with_gap.line && !(text->dialect.separator == '\t' && count))
-        return FG_FAIL(error, FG_BAD_INPUT, "%s: line %" PRIu64 ": found an empty cell (expected a number)",
-                       text->name, rows->with_gap.line);
-    if (text->spec->kind == FG_TABLE_LABELS && rows->row_count == 1 && !rows->with_name.line)
-        chosen->row_count = rows->value_count;
-    else if (has_index_column(text) && !rows->other_width.line)
-        chosen->indexed = true;
-    else if (rows->with_name.line && !(has_index_column(text) && rows->first.first.kind == FG_CELL_TEXT))
-        return not_a_number(text, &rows->with_name, error);
-    else if (rows->wrong_width.line)
-        return choose_irregular(text, chosen, error);
-    else if (text->width == 1 && count && !(count->digits_only && count->value == (float)rows->row_count))
-        *chosen = (layout){.row_count = rows->row_count + 1}; /* what looked like a count is a value */
-    else if (rows->row_count > 1 && rows->counted_rows == rows->row_count)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: line %" PRIu64 ": found an index and %" PRIu64 " values (expected %" PRIu64
-                       "; if the first column holds values, give them a decimal point)",
-                       text->name, rows->first.line, text->width - 1, text->width);
+    const char *after_mark = line->cells[0].text + strspn(line->cells[0].text, "#%/");
+    *comment = !*after_mark || *after_mark == ' ';
+    if (*comment && line->numbers >= reader->spec->width)
+        return FG_LINE_FAIL(
+            error, reader->text->name, line->number,
+            ": might be a comment or a row named '%.40s' (delete the line, or quote the name)",
+            line->cells[0].text);
     return FG_OK;
 }
 
-static fg_status choose_layout(const text_table *text, layout *chosen, fg_error *error) {
-    const fg_cell *count = &text->dialect.count, *numbering = &text->dialect.numbering;
-    bool may_be_whole = text->spec->kind == FG_TABLE_INPUT || text->width <= 4;
-    if (numbering->line && numbering->column == 0 && !fg_header_names_index(numbering->text) &&
-        may_be_whole && !text->rows.has_fractions)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: line %" PRIu64 ": might be values or a header that numbers the columns (put a "
-                       "header of names first, or delete the line)",
-                       text->name, numbering->line);
-    if (!text->rows.first.line && !count->line)
-        return FG_FAIL(error, FG_BAD_INPUT, "%s: holds no numbers (expected %s)", text->name,
-                       text->spec->kind == FG_TABLE_LABELS    ? "labels"
-                       : text->spec->kind == FG_TABLE_LATENTS ? "latents"
-                                                              : "the input's values");
-    *chosen = (layout){text->rows.row_count, count->line ? count : NULL, count->line != 0, false};
-    return text->dialect.places ? FG_OK : choose_by_position(text, chosen, error);
+/* Whether a line without values could be a row that has lost them. A count of the rows settles that. */
+static bool might_be_empty_row(const text_reader *reader) {
+    const fg_layout *layout = &reader->layout;
+    bool under_title = layout->title_line && !layout->names.number;
+    if (layout->count.line || (reader->table->row_count == 0 && under_title))
+        return false;
+    return reader->line.count >= reader->spec->width ||
+           (reader->row_end == 1 && (reader->table->row_count > 0 || layout->names.number));
 }
 
-static fg_status apply_count(const text_table *text, layout chosen, fg_table *table, fg_error *error) {
-    const fg_cell *cell = chosen.count;
-    const char *rows = text->spec->kind == FG_TABLE_LATENTS ? "latents" : "rows";
-    if (cell->value < 1 || cell->value != floorf(cell->value))
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: line %" PRIu64 ": found '%.40s' (expected a count of 1 or more, or %" PRIu64
-                       " values)",
-                       text->name, cell->line, cell->text, text->width);
-    uint64_t count = cell->digits_only ? strtoull(cell->text, NULL, 10) : (uint64_t)fminf(cell->value, 1e18f);
-    if (count > chosen.row_count)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: line %" PRIu64 ": ends after %" PRIu64
-                       " %s (expected %.40s, the count on line %" PRIu64 ")",
-                       text->name, text->rows.last_line, chosen.row_count, rows, cell->text, cell->line);
-    if (count < chosen.row_count)
-        fg_error_set(fg_notes_add(&table->notes, true),
-                     "%s: holds %" PRIu64 " %s, but its count is %" PRIu64 ": using the first %" PRIu64,
-                     text->name, chosen.row_count, rows, count, count);
-    table->row_count = count;
+static fg_status read_rows(text_reader *reader, fg_error *error) {
+    const fg_layout *layout = &reader->layout;
+    const fg_line *line = &reader->line;
+    /* Under a header there are no titles. Above a single column, a word could be the name of a class. */
+    uint64_t top = layout->names.number      ? layout->names.number
+                   : reader->spec->width > 1 ? layout->title_line
+                                             : 0;
+    uint64_t empty_line = 0;
+    for (start_reading(reader);;) {
+        bool comment;
+        FG_TRY(fg_line_read(&reader->cells, reader->spec->width, &reader->line, error));
+        if (!line->number)
+            return FG_OK;
+        if (line->number <= top || line->number == layout->count.line)
+            continue;
+        FG_TRY(is_comment(reader, &comment, error));
+        if (!line->filled && !empty_line && might_be_empty_row(reader))
+            empty_line = line->number;
+        /* Spreadsheets pad their end with separators, but only a missing value is written as "". */
+        if (empty_line && !comment && (line->filled || (line->count == 1 && line->cells[0].quoted)))
+            return FG_LINE_FAIL(error, reader->text->name, empty_line, ": found an empty row (%s)",
+                                "fill it or delete it");
+        if (line->filled && !comment)
+            FG_TRY(read_row(reader, error));
+    }
+}
+
+/* Checks what only the whole table shows. */
+static fg_status check_table(const text_reader *reader, fg_error *error) {
+    const fg_layout *layout = &reader->layout;
+    const fg_cell *count = &layout->count, *last = &reader->above;
+    const char *name = reader->text->name;
+    uint64_t rows = reader->table->row_count;
+    size_t width = reader->spec->width;
+    if (count->line && (count->digits_only ? count->value < 1 || strtoull(count->text, NULL, 10) != rows
+                                           : count->value < 1 || (double)count->value != (double)rows))
+        return FG_LINE_FAIL(error, name, count->line,
+                            ": found '%.40s' above %" PRIu64 " rows (expected their count, or %zu values)",
+                            count->text, rows, width);
+    bool numbered = layout->names.number
+                        ? layout->header.is_numbers && !fg_header_names_index(layout->names.cells[0].text) &&
+                              !reader->has_fractions
+                        : layout->starts_with_numbering && rows > 1;
+    if (numbered && !count->line)
+        return FG_LINE_FAIL(error, name, layout->names.number ? layout->names.number : reader->top.line,
+                            ": might be values or a header that numbers the columns (%s)",
+                            "put a header of names first, or delete the line");
+    if (rows == 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: holds no numbers (expected rows of %zu)", name, width);
+    if (rows > 1 && reader->numbered_rows == rows - 1 && last->kind != FG_CELL_NUMBER &&
+        !strpbrk(last->text, "0123456789"))
+        return refuse_total(reader, last, error);
+    if (rows > 1 && reader->counting_rows == rows && reader->has_fractions && !layout->names.number &&
+        !reader->has_unnamed_index)
+        return FG_LINE_FAIL(
+            error, name, reader->top.line,
+            ": found an index and %zu values (expected %zu; if the first column holds values, "
+            "give them a decimal point)",
+            width - 1, width);
     return FG_OK;
 }
 
-/* Whether the last row is within 1% of the sum of those above, which allows for rounding in the text. */
-static fg_status ends_in_sum(const fg_table *table, size_t width, double *sums, float *values, bool *found,
-                             fg_error *error) {
-    uint64_t above = table->row_count - 1;
-    for (uint64_t first = 0, count; first < above; first += count) {
-        count = FG_MIN(above - first, FG_CEIL_DIV(SUMMED_VALUES, width));
-        FG_TRY(fg_npy_read_rows(&table->input, &table->array, first, (size_t)count, values, error));
-        for (size_t row = 0; row < count; row++)
-            for (size_t i = 0; i < width; i++)
-                sums[i] += values[row * width + i];
-    }
-    FG_TRY(fg_npy_read_rows(&table->input, &table->array, above, 1, values, error));
-    double norm = 0, distance = 0;
-    for (size_t i = 0; i < width; i++) {
-        norm += sums[i] * sums[i];
-        distance += (sums[i] - values[i]) * (sums[i] - values[i]);
-    }
-    *found = distance < 1e-4 * norm;
+static fg_status read_table(text_reader *reader, fg_error *error) {
+    const fg_line *names = &reader->layout.names, *row = &reader->layout.first_row;
+    size_t width = reader->spec->width;
+    reader->has_unnamed_index = names->number ? row->end == names->count + 1 && names->start == 0
+                                              : row->end - row->start == width + 1;
+    reader->shift = (names->number ? 0 : row->start) + reader->has_unnamed_index;
+    reader->row_end = reader->shift + (names->number ? names->end : width);
+    FG_TRY(read_rows(reader, error));
+    FG_TRY(check_table(reader, error));
+    const fg_cell *top = &reader->top;
+    uint64_t below = reader->table->row_count - 1;
+    reader->table->may_start_with_header =
+        reader->row_end == 1 && top->line == 1 && top->digits_only && below > 0 &&
+        (top->value == (float)below || (top->value == 0 && reader->has_fractions));
     return FG_OK;
 }
 
-/* Sums are not looked for among single values or small whole numbers, where they arise by chance. */
-static fg_status check_last_row(const text_table *text, const fg_table *table, fg_error *error) {
-    size_t width = (size_t)text->width;
-    if (width == 1 || table->row_count < 3 || (!text->rows.has_fractions && table->row_count < 10))
-        return FG_OK;
-    double *sums = calloc(width, sizeof *sums);
-    float *values = malloc((SUMMED_VALUES + width) * sizeof *values);
-    bool found = false;
-    fg_status status = sums && values ? ends_in_sum(table, width, sums, values, &found, error)
-                                      : FG_FAIL(error, FG_FAILURE, "%s: out of memory", text->name);
-    free(sums);
-    free(values);
-    if (found)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: line %" PRIu64
-                       ": is the sum of the rows above, and might be a total (delete it, or "
-                       "put the count of rows on a line above them)",
-                       text->name, text->rows.last_line);
-    return status;
-}
-
-/* Without a count, nothing says that the last rows are data. */
-static fg_status refuse_totals(const text_table *text, const fg_table *table, fg_error *error) {
-    const fg_text_rows *rows = &text->rows;
-    const fg_text_row *suspect = &rows->named_total;
-    if (!suspect->line && rows->numbered_rows + rows->unnumbered_rows == rows->row_count &&
-        rows->numbered_rows >= rows->unnumbered_rows)
-        suspect = &rows->not_numbered;
-    if (suspect->line)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: line %" PRIu64
-                       ": the row that starts '%.40s' might be a total or a title (delete it, "
-                       "or give it an index like the others)",
-                       text->name, suspect->line, suspect->first.text);
-    return check_last_row(text, table, error);
-}
-
-static void note_skipped(const text_table *text, fg_skipped skipped, const char *what, fg_notes *notes) {
-    if (skipped.count)
-        fg_error_set(fg_notes_add(notes, false), "%s: line %" PRIu64 ": skipped %s (%" PRIu64 " in all)",
-                     text->name, skipped.first_line, what, skipped.count);
-}
-
-/* In a single column without a header, a count or pandas's name for the column looks like any other value. */
-static void note_doubtful_top(const text_table *text, fg_notes *notes) {
-    const fg_text_rows *rows = &text->rows;
-    const fg_cell *top = &rows->first.first;
-    bool counts = top->value == (float)(rows->row_count - 1), names = top->value == 0 && rows->has_fractions;
-    if (text->width == 1 && top->line == 1 && rows->first.width == 1 && rows->row_count > 1 &&
-        top->digits_only && (counts || names))
-        fg_error_set(fg_notes_add(notes, false), "%s: line 1: took '%.40s' for a value, not for a %s",
-                     text->name, top->text, counts ? "count" : "header");
-}
-
-static fg_status store_values(text_table *text, bool indexed, fg_table *table, fg_error *error) {
-    table->input.size = 0;
-    if (text->dialect.count.line)
-        FG_TRY(fg_scratch_append(&table->input, &text->dialect.count.value, sizeof(float), error));
-    return fg_text_rows_read(text->input, text->spec, &text->dialect, indexed, &table->input, &text->rows,
-                             error);
-}
-
-static fg_status read_table(text_table *text, fg_table *table, fg_error *error) {
-    layout chosen;
-    FG_TRY(fg_dialect_detect(text->input, text->spec, &text->dialect, &table->notes, error));
-    FG_TRY(fg_scratch_open(text->name, &table->input, error));
-    FG_TRY(store_values(text, false, table, error));
-    FG_TRY(choose_layout(text, &chosen, error));
-    if (chosen.indexed) {
-        FG_TRY(store_values(text, true, table, error));
-        fg_error_set(fg_notes_add(&table->notes, false), "%s: skipped the first column as an index",
-                     text->name);
-    }
-    note_skipped(text, text->rows.empty_rows, "an empty row", &table->notes);
-    note_skipped(text, text->rows.commented_rows, "a comment that looks like a row", &table->notes);
-    note_doubtful_top(text, &table->notes);
-    table->row_count = chosen.row_count;
-    if (chosen.count)
-        FG_TRY(apply_count(text, chosen, table, error));
-    table->array = (fg_npy){.shape = {2, {table->row_count, text->width}},
-                            .kind = 'f',
-                            .item_bytes = sizeof(float),
-                            .offset = chosen.skips_first ? sizeof(float) : 0};
-    return chosen.count ? FG_OK : refuse_totals(text, table, error);
+static fg_status read_values(text_reader *reader, fg_error *error) {
+    const fg_layout *layout = &reader->layout;
+    fg_table *table = reader->table;
+    table->array = (fg_npy){.kind = 'f', .item_bytes = sizeof(float)};
+    FG_TRY(fg_layout_read(reader->text, reader->spec, &reader->layout, error));
+    FG_TRY(fg_scratch_open(reader->text->name, &table->input, error));
+    if (layout->count.line || (layout->first_row.number && !layout->names.number))
+        FG_TRY(read_list(reader, error));
+    if (table->row_count == 0)
+        FG_TRY(read_table(reader, error));
+    table->array.shape = (fg_npy_shape){2, {table->row_count, reader->spec->width}};
+    return flush(reader, error);
 }
 
 fg_status fg_table_parse_text(const fg_input *input, const fg_table_spec *spec, fg_table *table,
                               fg_error *error) {
-    text_table text = {.input = input, .name = input->name, .spec = spec, .width = spec->width};
-    fg_status status = read_table(&text, table, error);
-    free(text.dialect.places);
+    text_reader reader = {.text = input, .spec = spec, .table = table};
+    fg_status status = read_values(&reader, error);
+    fg_layout_free(&reader.layout);
+    free(reader.line.cells);
     return status;
 }

@@ -17,16 +17,16 @@ static const struct {
     const char *bytes;
     char meaning;
 } sequences[] = {
-    {"\n", '\n'},           {"\t", '\t'}, {"\r\n", '\n'}, {"\r", '\n'}, {"\v", ' '}, {"\f", ' '},
-    {"\x1a", ' '},          /* DOS's end of file */
-    {"\xe2\x88\x92", '-'},  /* minus sign */
-    {"\xe2\x80\xa8", '\n'}, /* line separator */
-    {"\xc2\xa0", ' '},      /* no-break space */
-    {"\xa0", ' '},          /* no-break space in an 8-bit code page */
-    {"\xe2\x80\x8b", ' '},  /* zero-width space */
-    {"\xe2\x80\xaf", ' '},  /* narrow no-break space */
-    {"\xe3\x80\x80", ' '},  /* ideographic space */
-    {"\xef\xbb\xbf", ' '},  /* byte-order mark */
+    {"\n", '\n'},           {"\t", '\t'}, {"\r\r\n", '\n'}, {"\r\n", '\n'},
+    {"\r", '\n'},           {"\v", ' '},  {"\f", ' '},      {"\x1a", ' '}, /* DOS's end of file */
+    {"\xe2\x88\x92", '-'},                                                 /* minus sign */
+    {"\xe2\x80\xa8", '\n'},                                                /* line separator */
+    {"\xc2\xa0", ' '},                                                     /* no-break space */
+    {"\xa0", ' '},         /* no-break space in an 8-bit code page */
+    {"\xe2\x80\x8b", ' '}, /* zero-width space */
+    {"\xe2\x80\xaf", ' '}, /* narrow no-break space */
+    {"\xe3\x80\x80", ' '}, /* ideographic space */
+    {"\xef\xbb\xbf", ' '}, /* byte-order mark */
 };
 
 static fg_status append_as_utf8(iconv_t converter, const fg_input *input, fg_input *copy, fg_error *error) {
@@ -68,7 +68,6 @@ static fg_status refuse_binary(fg_text *text) {
     static const struct {
         const char *start, *kind;
     } known[] = {
-        {"PK\3\4", "a ZIP archive, such as .npz, .xlsx or .pt (save one array as .npy or CSV)"},
         {"\x1f\x8b", "compressed with gzip (unpack it, or pipe zcat into -)"},
         {"\x89PNG", "a PNG image (are the arguments swapped?)"},
         {"BM", "a BMP image (are the arguments swapped?)"},
@@ -77,8 +76,8 @@ static fg_status refuse_binary(fg_text *text) {
     for (size_t i = 0; i < FG_LENGTH(known) && text->offset == text->size; i++)
         if (text->size >= 4 && memcmp(text->buffer, known[i].start, strlen(known[i].start)) == 0)
             kind = known[i].kind;
-    return FG_FAIL(&text->error, FG_BAD_INPUT, "%s: expected text or npy, but it is %s", text->input->name,
-                   kind);
+    return FG_FAIL(&text->error, FG_BAD_INPUT, "%s: expected text, npy, npz or safetensors, but it is %s",
+                   text->input->name, kind);
 }
 
 /* Moves the unread bytes to the buffer's start, and reads more behind them. A single zero byte is padding

@@ -143,11 +143,7 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error) {
     FG_TRY(fg_inputs_read_model(&settings, &job->model, inputs->model_path, error));
     FG_TRY(check_settings(&settings, &job->model, error));
     FG_TRY(make_latent_options(job, error));
-    FG_TRY(fg_latents_open(&inputs->options, &job->model, &inputs->latents, error));
-    const fg_note *note;
-    for (int i = 0; (note = fg_latents_note(inputs->latents, i)); i++)
-        print_note(note->is_warning, note->text.message);
-    return FG_OK;
+    return fg_latents_open(&inputs->options, &job->model, &inputs->latents, error);
 }
 
 fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error) {
