@@ -7,10 +7,10 @@ JPEG_LIBS := $(if $(shell $(CC) $(CPPFLAGS) -E -dM -include stdio.h -include jpe
 endif
 
 ifeq ($(JPEG_LIBS),)
-JPEG_LEFT_OUT := src/output/codecs/jpeg.c
+JPEG_LEFT_OUT := src/codecs/jpeg.c
 ifeq ($(MAKELEVEL)$(filter clean uninstall dist,$(MAKECMDGOALS)),0)
 $(info No libjpeg-turbo: building a program without JPEG. For it, install libjpeg-turbo's headers.)
 endif
 else
-JPEG_LEFT_OUT := src/output/codecs/jpeg_absent.c
+JPEG_LEFT_OUT := src/codecs/jpeg_absent.c
 endif

@@ -76,7 +76,7 @@ def test_only_libjpeg_turbo_is_used(tmp_path, header, has_jpeg):
 
 def test_a_build_without_libjpeg_names_it(tmp_path):
     (tmp_path / "main.c").write_text("""
-        #include "output/codecs/codec.h"
+        #include "codecs/codec.h"
         #include <stdio.h>
         int main(void) {
             fg_error error;
@@ -85,7 +85,7 @@ def test_a_build_without_libjpeg_names_it(tmp_path):
             puts(error.message);
             return status;
         }""")
-    codecs = [f"src/output/codecs/{name}.c" for name in ("codec", "jpeg_absent", "png", "deflate")]
+    codecs = [f"src/codecs/{name}.c" for name in ("codec", "jpeg_absent", "png", "deflate")]
     sources = [tmp_path / "main.c", *codecs, "src/base/error.c", "src/base/crc32.c"]
     tool("cc")("-Isrc", "-Ikernels", *sources, "-lz", "-o", tmp_path / "main")
     assert "JPEG needs libjpeg-turbo" in tool(str(tmp_path / "main"))(status=2).stdout

@@ -59,7 +59,7 @@ FORMS = {
     "upsampling by expand and tile": (upsampled_by_expand, ["dense", "tconv"]),
     "computed shape": (computed_shape, ["dense"]),
     "normalised weights": (normalised_weights, ["dense"]),
-    "group norm": (group_norm, ["dense", "instance_norm", "elementwise", "gather"]),
+    "group norm": (group_norm, ["dense", "group_norm", "elementwise", "gather"]),
     "transposed convolution of one pixel": (
         lambda g: g.add("Reshape", [-1, 6, 1, 1]).tconv(6, 8).batch_norm(8).add("Relu").tconv(8, 1, **UP),
         ["dense", "tconv"],

@@ -34,4 +34,7 @@ static inline fg_index_range fg_call_part(const fg_cpu_call *call, size_t size) 
     return fg_part_of(size, call->thread, call->threads);
 }
 
+/* plain.c: an activation by the formula of shared/function.h. */
+float fg_activate(fg_function activation, float x);
+
 #endif

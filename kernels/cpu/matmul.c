@@ -21,11 +21,11 @@ static size_t padded(size_t columns) {
 
 static layout lay_out(const fg_node *node) {
     bool attention = node->op == FG_OP_ATTENTION;
-    layout plan = {.b_columns = (size_t)(attention ? node->length : node->out.channels),
-                   .c_columns = attention ? (size_t)node->out.channels : 0};
-    plan.packed_c = plan.packed_b + (size_t)node->depth * padded(plan.b_columns);
+    layout plan = {.b_columns = (size_t)(attention ? node->product.keys : node->out.channels),
+                   .c_columns = attention ? (size_t)fg_product_shape(node).channels : 0};
+    plan.packed_c = plan.packed_b + (size_t)node->product.depth * padded(plan.b_columns);
     plan.rows_of_a = plan.packed_c + plan.b_columns * padded(plan.c_columns);
-    plan.first_product = plan.rows_of_a + BLOCK_ROWS * padded((size_t)node->depth);
+    plan.first_product = plan.rows_of_a + BLOCK_ROWS * padded((size_t)node->product.depth);
     plan.second_product = plan.first_product + BLOCK_ROWS * padded(plan.b_columns);
     plan.end = plan.second_product + BLOCK_ROWS * padded(plan.c_columns);
     return plan;
@@ -39,7 +39,7 @@ size_t fg_matmul_scratch_size(const fg_node *node) {
 static fg_matrix operand_matrix(const fg_cpu_call *call, fg_operand_slot slot, size_t matrix, size_t rows,
                                 size_t columns) {
     const fg_access *access = &call->node->accesses[slot];
-    size_t matrices = (size_t)call->node->out.height;
+    size_t matrices = (size_t)fg_product_shape(call->node).height;
     const float *values = fg_call_operand(call, slot, matrix / matrices);
     return (fg_matrix){values + fg_matrix_position(access, (int)(matrix % matrices), 0, 0), rows, columns,
                        access->strides[1], access->strides[2]};
@@ -79,34 +79,42 @@ static void make_rows(const fg_cpu_call *call, const layout *plan, size_t matrix
                       size_t count) {
     const fg_node *node = call->node;
     float *scratch = call->scratch;
-    fg_matrix a = operand_matrix(call, FG_OPERAND_A, matrix, count, (size_t)node->depth);
+    size_t heads = (size_t)fg_product_shape(node).height;
+    int head = (int)(matrix % heads);
+    fg_matrix a = operand_matrix(call, FG_OPERAND_A, matrix, count, (size_t)node->product.depth);
     a.values += (ptrdiff_t)first * a.row_stride;
     fg_matrix result = multiply(call->simd, with_contiguous_rows(a, scratch + plan->rows_of_a),
                                 scratch + plan->packed_b, plan->b_columns, scratch + plan->first_product);
     if (node->op == FG_OP_ATTENTION) {
-        for (size_t row = 0; row < count; row++)
-            call->simd->softmax(scratch + plan->first_product + row * padded(plan->b_columns),
-                                plan->b_columns, node->factor);
+        const float *mask = fg_call_operand(call, FG_OPERAND_MASK, matrix / heads);
+        for (size_t row = 0; row < count; row++) {
+            float *scores = scratch + plan->first_product + row * padded(plan->b_columns);
+            for (int key = 0; mask && key < node->product.keys; key++)
+                scores[key] = scores[key] * node->product.scale +
+                              mask[fg_mask_position(node, head, (int)(first + row), key)];
+            call->simd->softmax(scores, plan->b_columns, mask ? 1 : node->product.scale);
+        }
         result = multiply(call->simd, result, scratch + plan->packed_c, plan->c_columns,
                           scratch + plan->second_product);
     }
-    float *out = call->out + (matrix * (size_t)node->out.width + first) * result.columns;
+    float *out = call->out + matrix / heads * fg_shape_size(node->out);
     for (size_t row = 0; row < count; row++)
-        memcpy(out + row * result.columns, result.values + (ptrdiff_t)row * result.row_stride,
-               result.columns * sizeof *out);
+        memcpy(out + fg_product_position(node, head, (int)(first + row)),
+               result.values + (ptrdiff_t)row * result.row_stride, result.columns * sizeof *out);
 }
 
 void fg_matmul_run(const fg_cpu_call *call) {
     const fg_node *node = call->node;
     layout plan = lay_out(node);
-    size_t rows = (size_t)node->out.width, blocks = FG_CEIL_DIV(rows, BLOCK_ROWS);
-    fg_index_range own = fg_call_part(call, call->count * (size_t)node->out.height * blocks);
+    size_t rows = (size_t)fg_product_shape(node).width, blocks = FG_CEIL_DIV(rows, BLOCK_ROWS);
+    fg_index_range own = fg_call_part(call, call->count * (size_t)fg_product_shape(node).height * blocks);
     for (size_t block = own.first; block < own.end; block++) {
         size_t matrix = block / blocks, first = block % blocks * BLOCK_ROWS;
         if (block == own.first || first == 0) {
-            fg_gemm_pack(call->simd,
-                         operand_matrix(call, FG_OPERAND_B, matrix, (size_t)node->depth, plan.b_columns),
-                         call->scratch + plan.packed_b);
+            fg_gemm_pack(
+                call->simd,
+                operand_matrix(call, FG_OPERAND_B, matrix, (size_t)node->product.depth, plan.b_columns),
+                call->scratch + plan.packed_b);
             if (node->op == FG_OP_ATTENTION)
                 fg_gemm_pack(call->simd,
                              operand_matrix(call, FG_OPERAND_C, matrix, plan.b_columns, plan.c_columns),

@@ -46,7 +46,7 @@ static void normalize(const fg_cpu_call *call, size_t image, size_t first, size_
     for (size_t c = 0; c < count; c += BLOCK_CHANNELS)
         measure_channels(shape, in + c, FG_MIN(count - c, BLOCK_CHANNELS), means + c, scales + c);
     for (size_t c = 0, width = (size_t)(shape.channels / call->node->groups); c < count; c += width)
-        join_group(width, call->node->factor, means + c, scales + c);
+        join_group(width, call->node->norm.epsilon, means + c, scales + c);
     for (int y = 0; y < shape.height; y++) {
         for (size_t x = 0; x < (size_t)shape.width; x++, in += shape.channels)
             for (size_t c = 0; c < count; c++)
@@ -63,4 +63,44 @@ void fg_norm_run(const fg_cpu_call *call) {
     fg_index_range units = fg_call_part(call, FG_CEIL_DIV(channels, unit));
     for (size_t image = 0; units.first < units.end && image < call->count; image++)
         normalize(call, image, units.first * unit, FG_MIN(units.end * unit, channels) - units.first * unit);
+}
+
+size_t fg_layer_norm_scratch_size(const fg_node *node) {
+    return (size_t)node->out.channels;
+}
+
+/* The sum of `in[c] - mean`, or of its squares. The partial sums are independent, so that they vectorise. */
+static inline double sum_deviations(const float *in, size_t channels, float mean, bool squares) {
+    float sums[FG_LINE] = {0};
+    size_t whole = channels / FG_LINE * FG_LINE;
+    for (size_t c = 0; c < whole; c += FG_LINE)
+        for (size_t lane = 0; lane < FG_LINE; lane++)
+            sums[lane] += (in[c + lane] - mean) * (squares ? in[c + lane] - mean : 1);
+    double total = 0;
+    for (size_t c = whole; c < channels; c++)
+        total += (in[c] - mean) * (squares ? in[c] - mean : 1);
+    for (size_t lane = 0; lane < FG_LINE; lane++)
+        total += sums[lane];
+    return total;
+}
+
+void fg_layer_norm_run(const fg_cpu_call *call) {
+    const fg_node *node = call->node;
+    size_t channels = (size_t)node->out.channels, pixels = fg_shape_pixels(node->out);
+    fg_index_range own = fg_call_part(call, call->count * pixels);
+    float *restrict row = call->scratch;
+    for (size_t i = own.first; i < own.end; i++) {
+        const float *in = fg_call_operand(call, FG_OPERAND_A, i / pixels) + i % pixels * channels;
+        float mean = 0;
+        for (int pass = 0; !node->norm.is_rms && pass < 2;
+             pass++) /* the second corrects the first's rounding */
+            mean += (float)(sum_deviations(in, channels, mean, false) / (double)channels);
+        float scale = (float)(1 / sqrt(sum_deviations(in, channels, mean, true) / (double)channels +
+                                       node->norm.epsilon));
+        for (size_t c = 0; c < channels; c++)
+            row[c] = (in[c] - mean) * scale;
+        int pixel = (int)(i % pixels);
+        call->simd->finish(call, &(fg_pixel_run){i / pixels, pixel / node->out.width, pixel % node->out.width,
+                                                 1, 1, 0, (int)channels, row, channels});
+    }
 }

@@ -14,6 +14,10 @@ enum {
 /* One image's operands, each from its offset on. */
 typedef const float *image_operands[FG_OPERAND_COUNT];
 
+float fg_activate(fg_function activation, float x) {
+    return fg_apply(activation, x, 0, 0);
+}
+
 static void read_run(const fg_access *access, const float *from, unsigned first, unsigned count,
                      float *restrict to) {
     unsigned length = access->rank ? (unsigned)access->sizes[access->rank - 1] : 1;
@@ -51,7 +55,7 @@ static void elementwise(const fg_node *node, const image_operands operands, fg_i
 }
 
 static void softmax(const fg_cpu_call *call, const float *in, float *out) {
-    size_t length = (size_t)call->node->length;
+    size_t length = (size_t)call->node->run.length;
     fg_index_range runs = fg_call_part(call, fg_shape_size(call->node->out) / length);
     for (size_t run = runs.first; run < runs.end; run++) {
         call->simd->softmax(memcpy(call->scratch, in + run * length, length * sizeof *in), length, 1);
@@ -106,7 +110,7 @@ static const float *make_row(const fg_node *node, const image_operands operands,
 
 size_t fg_plain_scratch_size(const fg_node *node) {
     if (node->op == FG_OP_SOFTMAX)
-        return (size_t)node->length;
+        return (size_t)node->run.length;
     fg_shape out = fg_node_epilogue_shape(node);
     return fg_node_has_epilogue(node) && node->op != FG_OP_AFFINE ? (size_t)out.width * (size_t)out.channels
                                                                   : 0;

@@ -1,4 +1,4 @@
-/* Float32 loops for any node but INSTANCE_NORM, ATTENTION and those that read the batch. They are what the
+/* Float32 loops for any node but GROUP_NORM, ATTENTION and those that read the batch. They are what the
  * faster kernels fall back to. */
 #ifndef FG_CPU_PLAIN_H
 #define FG_CPU_PLAIN_H

@@ -25,9 +25,25 @@ INLINE vector exp_minus_one(vector x) {
     return multiply_add(parts.power, parts.rest, parts.power - 1);
 }
 
+/* The standard normal distribution function, within 1e-7: formula 26.2.17 of Abramowitz and Stegun. */
+INLINE vector normal_distribution(vector x) {
+    integers negative = x < splat(0);
+    vector t = 1 / multiply_add(choose(negative, -x, x), splat(0.2316419f), splat(1));
+    vector series = multiply_add(t, splat(1.330274429f), splat(-1.821255978f));
+    series = multiply_add(t, series, splat(1.781477937f));
+    series = multiply_add(t, series, splat(-0.356563782f));
+    series = multiply_add(t, series, splat(0.319381530f));
+    exponential density = split_exponential(x * x * -0.5f);
+    vector tail = multiply_add(density.power, density.rest, density.power) * (0.398942280f * t) * series;
+    return choose(negative, tail, 1 - tail);
+}
+
+/* An activation with no vector code of its own takes the shared formula. */
 INLINE vector activate(fg_function activation, vector x) {
     integers negative = x < splat(0);
     switch (activation.kind) {
+    case FG_FUNCTION_NONE:
+        return x;
     case FG_FUNCTION_RELU:
         return choose(negative, splat(0), x);
     case FG_FUNCTION_LEAKY_RELU:
@@ -41,11 +57,13 @@ INLINE vector activate(fg_function activation, vector x) {
         return 1 / (exp_minus_one(-x) + 2);
     case FG_FUNCTION_SILU:
         return x / (exp_minus_one(-x) + 2);
-    case FG_FUNCTION_RSQRT:
-        for (int lane = 0; lane < LANES; lane++)
-            x[lane] = 1 / sqrtf(x[lane]);
-        return x;
+    case FG_FUNCTION_GELU:
+        return x * normal_distribution(x);
+    case FG_FUNCTION_GELU_TANH: /* (1 + tanh(u)) / 2 is the sigmoid of 2 u */
+        return x / (exp_minus_one(x * multiply_add(x * x, splat(-0.0713548163f), splat(-1.59576912f))) + 2);
     default:
+        for (int lane = 0; lane < LANES; lane++)
+            x[lane] = fg_activate(activation, x[lane]);
         return x;
     }
 }
@@ -121,9 +139,12 @@ INLINE void finish_run(const fg_cpu_call *call, const fg_pixel_run *given, fg_fu
 /* The commonest activations get loops without the switch. */
 TARGET static void finish(const fg_cpu_call *call, const fg_pixel_run *run) {
     fg_function activation = call->node->epilogue.activation;
-    UNROLLED_FOR (fg_function_kind kind = FG_FUNCTION_NONE; kind <= FG_FUNCTION_LEAKY_RELU; kind++)
-        if (activation.kind == kind)
-            finish_run(call, run, (fg_function){kind, activation.a, 0});
-    if (activation.kind > FG_FUNCTION_LEAKY_RELU)
+    if (activation.kind == FG_FUNCTION_NONE)
+        finish_run(call, run, (fg_function){FG_FUNCTION_NONE, 0, 0});
+    else if (activation.kind == FG_FUNCTION_RELU)
+        finish_run(call, run, (fg_function){FG_FUNCTION_RELU, 0, 0});
+    else if (activation.kind == FG_FUNCTION_LEAKY_RELU)
+        finish_run(call, run, (fg_function){FG_FUNCTION_LEAKY_RELU, activation.a, 0});
+    else
         finish_run(call, run, activation);
 }

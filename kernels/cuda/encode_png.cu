@@ -1,4 +1,4 @@
-// PNG files with the bytes of src/output/codecs/png.c: one IDAT chunk that holds one deflate block.
+// PNG files with the bytes of src/codecs/png.c: one IDAT chunk that holds one deflate block.
 //
 // 1. A strip's warp filters its rows into working memory, and counts their symbols.
 // 2. An image's warp builds the Huffman code. The counts then tell at which bit each strip starts and how

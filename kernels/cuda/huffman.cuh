@@ -1,4 +1,4 @@
-// A warp builds the Huffman code that src/output/codecs/deflate.c builds. Lane l holds symbols l, l + 32, and
+// A warp builds the Huffman code that src/codecs/deflate.c builds. Lane l holds symbols l, l + 32, and
 // so on. Only the tree itself is made by one lane.
 #pragma once
 

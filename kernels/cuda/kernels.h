@@ -72,7 +72,7 @@ typedef struct {
     float *out;
 } fg_float_call;
 
-cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch);   /* any node but INSTANCE_NORM */
+cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch);   /* any node but GROUP_NORM */
 cudaError_t fg_cuda_conv_fp32(const fg_float_call *call, fg_launch launch); /* a node with constant weights */
 
 /* Nodes that do not depend on each other. Each is so little work that a launch of its own would take longer.
@@ -294,7 +294,7 @@ cudaError_t fg_cuda_fir(const fg_map_call *call, fg_launch launch); /* a filter;
  * If the call's node is a RESIZE, the residual passes through that. */
 cudaError_t fg_cuda_rgb(const fg_map_call *call, fg_launch launch);
 
-/* Leaves an INSTANCE_NORM's statistics at the start of `scratch`, which has so many bytes for each image. */
+/* Leaves an GROUP_NORM's statistics at the start of `scratch`, which has so many bytes for each image. */
 cudaError_t fg_cuda_norm_statistics(const fg_node *node, fg_map in, fg_scales scales, void *scratch,
                                     fg_launch launch);
 size_t fg_cuda_norm_scratch_bytes(const fg_node *node);

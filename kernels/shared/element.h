@@ -2,8 +2,8 @@
  * is the float32 kernel of last resort on the CPU and on a GPU.
  *
  * The file that includes it first defines the type `real`, the type `source` of one image's operand, and
- * `real load(source, ptrdiff_t index)`. SOFTMAX, ATTENTION and INSTANCE_NORM need whole rows, and the
- * operations before EMBEDDING need the batch, so they are not here. */
+ * `real load(source, ptrdiff_t index)`. SOFTMAX, ATTENTION and the norms need whole rows, and sources
+ * need the batch, so they are not here. */
 #ifndef FG_SHARED_ELEMENT_H
 #define FG_SHARED_ELEMENT_H
 
@@ -33,16 +33,17 @@ FG_INLINE real fg_operand_element(const fg_node *node, const source *operands, i
 FG_INLINE real fg_embedding_element(const fg_node *node, const source *operands, unsigned index) {
     unsigned row_size = (unsigned)node->out.channels;
     real row = load(operands[FG_OPERAND_B], index / row_size);
-    row += row < 0 ? (real)node->length : 0;
-    if (!(row >= 0 && row < (real)node->length))
+    row += row < 0 ? (real)node->embedding.rows : 0;
+    if (!(row >= 0 && row < (real)node->embedding.rows))
         return NAN;
     return load(operands[FG_OPERAND_A], (ptrdiff_t)row * row_size + index % row_size);
 }
 
 FG_INLINE real fg_concat_element(const fg_node *node, const source *operands, unsigned index) {
-    int run = (int)index / (node->length + node->depth), at = (int)index % (node->length + node->depth);
-    return at < node->length ? load(operands[FG_OPERAND_A], run * node->length + at)
-                             : load(operands[FG_OPERAND_B], run * node->depth + at - node->length);
+    int a_run = node->concat.a_run, b_run = node->concat.b_run;
+    int run = (int)index / (a_run + b_run), at = (int)index % (a_run + b_run);
+    return at < a_run ? load(operands[FG_OPERAND_A], run * a_run + at)
+                      : load(operands[FG_OPERAND_B], run * b_run + at - a_run);
 }
 
 /* In float64 whatever `real` is, because a long sum drifts in float32. */
@@ -55,9 +56,9 @@ FG_INLINE double fg_reduce_pair(fg_function_kind kind, double total, double valu
 /* Combines the values `first`, `first + step` and so on of one run. */
 FG_INLINE double fg_reduce_part(const fg_node *node, const source *operands, unsigned index, int first,
                                 int step) {
-    unsigned start = index * (unsigned)node->length;
+    unsigned start = index * (unsigned)node->run.length;
     double total = fg_operand_element(node, operands, FG_OPERAND_A, start + (unsigned)first);
-    for (int i = first + step; i < node->length; i += step)
+    for (int i = first + step; i < node->run.length; i += step)
         total = fg_reduce_pair(node->function.kind, total,
                                fg_operand_element(node, operands, FG_OPERAND_A, start + (unsigned)i));
     return total;
@@ -68,10 +69,18 @@ FG_INLINE real fg_product_element(const fg_node *node, const source *operands, i
                                   int column) {
     const fg_access *a = &node->accesses[FG_OPERAND_A], *b = &node->accesses[FG_OPERAND_B];
     real sum = 0;
-    for (int k = 0; k < node->depth; k++)
+    for (int k = 0; k < node->product.depth; k++)
         sum += load(operands[FG_OPERAND_A], fg_matrix_position(a, matrix, row, k)) *
                load(operands[FG_OPERAND_B], fg_matrix_position(b, matrix, k, column));
     return sum;
+}
+
+/* One score of ATTENTION, before the softmax. */
+FG_INLINE real fg_attention_score(const fg_node *node, const source *operands, int head, int query, int key) {
+    real score = node->product.scale * fg_product_element(node, operands, head, query, key);
+    return fg_node_has(node, FG_OPERAND_MASK)
+               ? score + load(operands[FG_OPERAND_MASK], fg_mask_position(node, head, query, key))
+               : score;
 }
 
 FG_INLINE real fg_conv_element(const fg_conv *conv, const source *operands, int y, int x, int channel) {

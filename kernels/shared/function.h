@@ -7,8 +7,16 @@
 #ifndef FG_SHARED_FUNCTION_H
 #define FG_SHARED_FUNCTION_H
 
+#include "shared/portable.h"
+
+#include <stdbool.h>
+
 /* clang-format off */
-#define FG_FUNCTIONS(ROW) \
+#define FG_GELU(x) ((x) / 2 * (1 + erf((x) * (real)0.70710678118654752)))
+#define FG_GELU_TANH(x) ((x) / 2 * (1 + tanh((real)0.79788456080286536 * ((x) + (real)0.044715 * (x) * (x) * (x)))))
+
+/* The functions that an epilogue can apply. */
+#define FG_ACTIVATIONS(ROW) \
     ROW(NONE, "none", x) \
     ROW(RELU, "relu", x < 0 ? 0 : x) \
     ROW(LEAKY_RELU, "leaky_relu", x < 0 ? a * x : x) \
@@ -16,12 +24,14 @@
     ROW(TANH, "tanh", tanh(x)) \
     ROW(SIGMOID, "sigmoid", 1 / (1 + exp(-x))) \
     ROW(SILU, "silu", x / (1 + exp(-x))) \
-    ROW(RSQRT, "rsqrt", 1 / sqrt(x)) \
+    ROW(GELU, "gelu", FG_GELU(x)) \
+    ROW(GELU_TANH, "gelu_tanh", FG_GELU_TANH(x)) \
+    ROW(RSQRT, "rsqrt", 1 / sqrt(x))
+
+#define FG_FUNCTIONS(ROW) \
+    FG_ACTIVATIONS(ROW) \
     ROW(CLIP, "clip", x < a ? a : x > b ? b : x) \
     ROW(CELU, "celu", x < 0 ? a * expm1(x / a) : x) \
-    ROW(GELU, "gelu", x / 2 * (1 + erf(x * (real)0.70710678118654752))) \
-    ROW(GELU_TANH, "gelu_tanh", \
-        x / 2 * (1 + tanh((real)0.79788456080286536 * (x + (real)0.044715 * x * x * x)))) \
     ROW(SOFTPLUS, "softplus", x > 40 ? x : log1p(exp(x))) \
     ROW(MISH, "mish", x > 40 ? x : x * tanh(log1p(exp(x)))) \
     ROW(SOFTSIGN, "softsign", x / (1 + fabs(x))) \
@@ -62,12 +72,15 @@
     ROW(MUL, "mul", x * y) \
     ROW(DIV, "div", x / y) \
     ROW(INTEGER_DIV, "integer_div", trunc(x / y)) \
-    ROW(MOD, "mod", x - floor(x / y) * y) \
+    ROW(MOD, "mod", fmod(x, y) != 0 && (fmod(x, y) < 0) != (y < 0) ? fmod(x, y) + y : fmod(x, y)) \
     ROW(FMOD, "fmod", fmod(x, y)) \
     ROW(POW, "pow", pow(x, y)) \
     ROW(MAX, "max", x > y || isnan(x) ? x : y) \
     ROW(MIN, "min", x < y || isnan(x) ? x : y) \
     ROW(PRELU, "prelu", x < 0 ? x * y : x) \
+    ROW(GEGLU, "geglu", x * FG_GELU(y)) \
+    ROW(GEGLU_TANH, "geglu_tanh", x * FG_GELU_TANH(y)) \
+    ROW(SWIGLU, "swiglu", x * (y / (1 + exp(-y)))) \
     ROW(EQUAL, "equal", x == y) \
     ROW(LESS, "less", x < y) \
     ROW(GREATER, "greater", x > y) \
@@ -84,8 +97,11 @@ typedef enum {
     FG_FUNCTIONS(FG_FUNCTION_ENUMERATOR)
 } fg_function_kind;
 
-/* The functions up to this one are activations: an epilogue can apply them. */
-#define FG_FUNCTION_LAST_ACTIVATION FG_FUNCTION_RSQRT
+#define FG_FUNCTION_IS_KIND(name, text, arithmetic) || kind == FG_FUNCTION_##name
+
+FG_INLINE bool fg_is_activation(fg_function_kind kind) {
+    return false FG_ACTIVATIONS(FG_FUNCTION_IS_KIND);
+}
 
 typedef struct {
     fg_function_kind kind;

@@ -1,4 +1,4 @@
-/* One node of a generator's graph: what a kernel computes for one image. shared/element.h spells out the
+/* One node of a graph: what a kernel computes for one image. shared/element.h spells out the
  * arithmetic of each operation.
  *
  * A node holds no pointers. It names the values that it reads by their numbers in the graph, so nodes can be
@@ -8,45 +8,12 @@
 
 #include "shared/function.h"
 #include "shared/layer.h"
+#include "shared/operation.h"
 
 enum {
     FG_MAX_ACCESS_RANK = 10,
     FG_MAX_FIR_TAPS = 4,
 };
-
-/* A, B and C are the node's operands. */
-typedef enum {
-    FG_OP_LATENT, /* the first values of the image's row of inputs, or seeded ones */
-    FG_OP_INPUT,  /* the row's values from `start` on */
-    FG_OP_LABEL,  /* the image's class, as a number */
-    FG_OP_NOISE,  /* random values of stream number `start`: normal, or `uniform` in [-1, 1] */
-
-    FG_OP_EMBEDDING,   /* for each number in B, that row of A, which has `length` rows */
-    FG_OP_CONCAT,      /* runs of `length` values of A and of `depth` values of B, in turn */
-    FG_OP_GATHER,      /* a copy of A through its access: transposes, slices, repeats */
-    FG_OP_ELEMENTWISE, /* `function` of A, B and C, each through its access */
-    FG_OP_REDUCE,      /* each run of `length` values of A's access, combined by `function` */
-    FG_OP_SOFTMAX,     /* of each run of `length` values of A */
-
-    /* These read matrices through accesses of three axes: matrix, row, column. `out` has the same three. */
-    FG_OP_MATMUL,    /* A B, where A has `depth` columns */
-    FG_OP_ATTENTION, /* softmax(`factor` A B) C, where A has `depth` columns and B has `length` */
-
-    FG_OP_MAX_POOL, /* the largest of the inputs that the tables of a RESIZE would add */
-
-    /* The rest end in an epilogue. */
-    FG_OP_DENSE,         /* A times the weights B, which are [inputs][outputs] */
-    FG_OP_CONV,          /* of A with the weights B; see fg_conv */
-    FG_OP_TCONV,         /* the same, transposed */
-    FG_OP_AFFINE,        /* A as it is */
-    FG_OP_INSTANCE_NORM, /* each of `groups` runs of channels to mean 0 and variance 1, with `factor` as
-                            epsilon */
-    /* Weighted sums along the height and the width: resizing, padding, pooling, blurring. B holds y.kernel
-     * pairs (input row, weight) for each output row, and then x.kernel pairs for each output column. A row of
-     * -1 is left out. An axis whose kernel is 0 has no pairs and stays as it is. */
-    FG_OP_RESIZE,
-    FG_OP_COUNT,
-} fg_op;
 
 typedef enum {
     FG_OPERAND_A,
@@ -60,6 +27,8 @@ typedef enum {
     FG_OPERAND_NOISE,    /* a value for each pixel */
     FG_OPERAND_RESIDUAL, /* a map */
     FG_OPERAND_COUNT,
+
+    FG_OPERAND_MASK = FG_OPERAND_NOISE, /* of ATTENTION, which has no epilogue; may be absent */
 } fg_operand_slot;
 
 /* Value 0 stands for none. */
@@ -95,13 +64,46 @@ typedef struct {
     fg_access accesses[FG_OPERAND_C + 1];
     fg_epilogue epilogue;
 
-    fg_function function;
-    fg_window y, x;
-    int groups, start, length, depth, uniform;
-    float factor;
-    /* A RESIZE whose strides are 1 is also a convolution of each channel with these taps. A MAX_POOL whose
-     * strides are 2 takes pairs of neighbours. */
-    float taps_y[FG_MAX_FIR_TAPS], taps_x[FG_MAX_FIR_TAPS];
+    fg_function function; /* of ELEMENTWISE and REDUCE */
+    fg_window y, x;       /* of convolutions; RESIZE and MAX_POOL use their kernels */
+    int groups;           /* of convolutions and GROUP_NORM */
+
+    /* What else the operation needs. Flags are ints, so that a node has no padding. */
+    union {
+        struct {
+            int index;   /* see the operation */
+            int uniform; /* NOISE is uniform in [-1, 1], not normal */
+        } source;
+        struct {
+            int rows; /* of the table */
+        } embedding;
+        struct {
+            int a_run, b_run; /* values in a run of each operand */
+        } concat;
+        struct {
+            int length;
+        } run; /* of REDUCE and SOFTMAX */
+        struct {
+            int depth; /* the columns of A */
+
+            /* The rest is for ATTENTION. */
+            int keys;
+            float scale;
+            int interleaves_heads; /* the output is [query][head][column] under any shape; else it is
+                                      [head][query][column], and `out` has these three sides */
+            int mask_strides[3];   /* by head, query and key */
+        } product;
+        struct {
+            float epsilon;
+            int is_rms; /* of LAYER_NORM: the mean is not taken away */
+        } norm;
+        struct {
+            int takes_pairs; /* a MAX_POOL of 2 x 2 neighbours that do not overlap */
+            int is_filter;   /* a RESIZE that is also a convolution of each channel with these taps, at a
+                                stride of 1 and the pads of `y` and `x` */
+            float taps_y[FG_MAX_FIR_TAPS], taps_x[FG_MAX_FIR_TAPS];
+        } resize;
+    };
 } fg_node;
 
 FG_INLINE bool fg_node_has(const fg_node *node, fg_operand_slot slot) {
@@ -109,7 +111,11 @@ FG_INLINE bool fg_node_has(const fg_node *node, fg_operand_slot slot) {
 }
 
 FG_INLINE bool fg_node_has_epilogue(const fg_node *node) {
-    return node->op >= FG_OP_DENSE;
+    return fg_op_has(node->op, FG_TRAIT_EPILOGUE);
+}
+
+FG_INLINE bool fg_node_is_source(const fg_node *node) {
+    return fg_op_has(node->op, FG_TRAIT_SOURCE);
 }
 
 FG_INLINE bool fg_node_is_convolution(const fg_node *node) {
@@ -118,7 +124,7 @@ FG_INLINE bool fg_node_is_convolution(const fg_node *node) {
 
 /* Whether B holds weights. */
 FG_INLINE bool fg_node_has_weights(const fg_node *node) {
-    return node->op == FG_OP_DENSE || fg_node_is_convolution(node);
+    return fg_op_has(node->op, FG_TRAIT_WEIGHTS);
 }
 
 /* The output as the epilogue counts its pixels and channels. */
@@ -143,6 +149,15 @@ FG_INLINE bool fg_node_is_plain(const fg_node *node) {
     return fg_node_only_has_bias(node) && node->epilogue.gain == 1 && !fg_epilogue_clamps(&node->epilogue);
 }
 
+/* Whether the epilogue is at most a bias. */
+FG_INLINE bool fg_has_linear_epilogue(const fg_node *node) {
+    return fg_node_is_plain(node) && node->epilogue.activation.kind == FG_FUNCTION_NONE;
+}
+
+FG_INLINE bool fg_has_empty_epilogue(const fg_node *node) {
+    return fg_has_linear_epilogue(node) && !fg_node_has(node, FG_OPERAND_BIAS);
+}
+
 /* Of a node with weights. A dense layer is a 1x1 convolution of a single pixel. */
 FG_INLINE fg_conv fg_node_conv(const fg_node *node) {
     fg_conv conv = {node->in, node->out, node->y, node->x, node->groups, node->op == FG_OP_TCONV};
@@ -162,6 +177,25 @@ FG_INLINE int fg_access_position(const fg_access *access, unsigned index) {
 /* Where an element of one of the matrices lies. */
 FG_INLINE int fg_matrix_position(const fg_access *access, int matrix, int row, int column) {
     return matrix * access->strides[0] + row * access->strides[1] + column * access->strides[2];
+}
+
+/* The results of MATMUL or ATTENTION as matrices (or heads), rows (or queries) and columns. */
+FG_INLINE fg_shape fg_product_shape(const fg_node *node) {
+    const fg_access *a = &node->accesses[FG_OPERAND_A];
+    fg_shape heads = {a->sizes[0], a->sizes[1], node->accesses[FG_OPERAND_C].sizes[2]};
+    return node->op == FG_OP_ATTENTION ? heads : node->out;
+}
+
+/* Where a row of the results of MATMUL or ATTENTION starts in the output. */
+FG_INLINE int fg_product_position(const fg_node *node, int matrix, int row) {
+    fg_shape shape = fg_product_shape(node);
+    return (node->product.interleaves_heads ? row * shape.height + matrix : matrix * shape.width + row) *
+           shape.channels;
+}
+
+FG_INLINE int fg_mask_position(const fg_node *node, int head, int query, int key) {
+    const int *strides = node->product.mask_strides;
+    return head * strides[0] + query * strides[1] + key * strides[2];
 }
 
 /* The pixel of the residual that is added to this one. */

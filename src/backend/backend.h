@@ -5,8 +5,10 @@
 #ifndef FG_BACKEND_BACKEND_H
 #define FG_BACKEND_BACKEND_H
 
-#include "graph/model.h"
+#include "graph/batch.h"
 #include "shared/pixels.h"
+
+#include <stdatomic.h>
 
 /* Batches that one device can have in flight: one uploading, one computing, one downloading. */
 enum {
@@ -28,13 +30,19 @@ typedef enum {
     FG_MEMORY_DEVICE, /* the host cannot read it but through `copy` */
 } fg_memory;
 
-/* For tests. It is given every value that a device stores, for the image at `position` of the batch, and may
- * be called from several threads. A GPU then also checks that each kernel writes all of its output and
- * nothing else. */
+/* For tests. It is given every value that a device stores for the model's first network, for the image at
+ * `position` of the batch, and may be called from several threads. A GPU then also checks that each kernel
+ * writes all of its output and nothing else. */
 typedef struct {
     void (*observe)(void *context, int value, size_t position, const float *values);
     void *context;
 } fg_observer;
+
+/* How far a device is within its batches. Any thread may read it, or cancel. */
+typedef struct {
+    _Atomic uint64_t invocations; /* finished so far, counted once for each image */
+    atomic_bool cancelled;        /* `wait` may then return FG_STOPPED before its batch is whole */
+} fg_device_progress;
 
 /* All zero, but for `pixels`, gives the defaults. */
 typedef struct {
@@ -48,22 +56,8 @@ typedef struct {
     bool timed;          /* lets `wait` report times */
     bool sleeps;         /* `wait` blocks instead of spinning, which leaves its core to other threads */
     const fg_observer *observer;
+    fg_device_progress *progress; /* may be NULL */
 } fg_device_options;
-
-/* The arrays are host memory and stay valid until `wait` returns. */
-typedef struct {
-    size_t count;
-    const float *latents;    /* [count][row_size]; NULL, without further inputs: made from `seeding` */
-    const int32_t *labels;   /* [count], each below class_count; NULL: the image's index modulo the classes */
-    uint64_t first;          /* the first image's index: for seeded latents, default labels and messages */
-    fg_seeding seeding;      /* its seed also draws the model's noise */
-    const uint64_t *indices; /* [count]; NULL: they follow `first` */
-    bool untimed; /* `wait` will not ask for times, so that even a timed device may overlap its layers */
-} fg_batch;
-
-static inline uint64_t fg_batch_index(const fg_batch *batch, size_t position) {
-    return batch->indices ? batch->indices[position] : batch->first + position;
-}
 
 /* On the scale of fg_clock_seconds. Both are 0 for a step that did not happen. */
 typedef struct {
@@ -72,7 +66,8 @@ typedef struct {
 
 typedef struct {
     fg_span upload, download;
-    fg_span *layers; /* [layer_count]: the device's own memory, valid until its next `wait` */
+    fg_span *layers; /* one for each layer of the model, from its network's first invocation; the device's own
+                        memory, valid until its next `wait` */
 } fg_batch_times;
 
 typedef struct {
@@ -94,6 +89,7 @@ typedef struct {
     size_t fastest;  /* larger batches are no faster */
     size_t largest;  /* that its memory and its kernels' indices allow; at least 1 */
     size_t multiple; /* a batch of more images than this wastes nothing if it is a multiple */
+    int lanes;       /* batches that are worth having in flight at once; at most FG_LANES */
 } fg_batch_limits;
 
 typedef struct fg_device fg_device; /* each backend's own; it starts with nothing that callers may read */
@@ -108,7 +104,7 @@ typedef struct {
     /* Starts the device. Slow on a GPU and needs no model, so it can run while files are read. */
     fg_status (*open)(int ordinal, fg_device **device, fg_error *error);
 
-    /* Chooses kernels from the model's shapes; `parameters` may still be NULL. The model must outlive the
+    /* Chooses kernels from the model's shapes; its constants may still be NULL. The model must outlive the
      * device. */
     fg_status (*plan)(fg_device *device, const fg_model *model, const fg_device_options *options,
                       fg_batch_limits *limits, fg_error *error);
@@ -116,7 +112,7 @@ typedef struct {
     /* Allocates for batches of up to `batch` images, which is at most the limits' `largest`. */
     fg_status (*reserve)(fg_device *device, size_t batch, fg_error *error);
 
-    /* Uploads and packs the model's parameters. `peer` is NULL, or a device of this backend that has loaded
+    /* Uploads and packs the model's constants. `peer` is NULL, or a device of this backend that has loaded
      * the same model with the same options; its packed weights are then copied or shared. */
     fg_status (*load)(fg_device *device, const fg_device *peer, fg_error *error);
 

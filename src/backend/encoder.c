@@ -3,7 +3,7 @@
 #include "backend/encoder.h"
 
 #include "base/clock.h"
-#include "output/codecs/codec.h"
+#include "codecs/codec.h"
 
 #include <omp.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #define FG_BACKEND_ENCODER_H
 
 #include "backend/backend.h"
-#include "output/codecs/encoded_batch.h"
+#include "codecs/encoded_batch.h"
 
 typedef struct {
     fg_encoding encoding; /* fg_encoding_check has accepted it for `image` */

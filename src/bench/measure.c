@@ -1,8 +1,8 @@
 #include "bench/measure.h"
 
-#include "backend/reference/reference.h"
 #include "base/clock.h"
 #include "base/median.h"
+#include "graph/reference.h"
 #include "runtime/batch_size.h"
 #include "shared/philox.h"
 
@@ -130,7 +130,7 @@ static fg_status sustain(session *s, fg_bench_rate *rate, fg_error *error) {
 
 /* Straight after a sustained run, so at its clocks. */
 static fg_status time_layers(session *s, double (*seconds)[PARTS], fg_bench_result *result, fg_error *error) {
-    int layer_count = s->setup->model->layer_count;
+    int layer_count = fg_model_layer_count(s->setup->model);
     s->times_layers = true;
     for (uint64_t untimed = s->submitted; s->finished < untimed;)
         FG_TRY(finish_batch(s, false, NULL, error));
@@ -265,7 +265,7 @@ static fg_status measure(session *on_device, session *to_host, fg_bench_result *
     if (on_device->setup->model->input_count > 0)
         FG_TRY(keep_host_latents(on_device, error));
     FG_TRY(sustain(on_device, &result->device, error));
-    size_t layer_count = (size_t)on_device->setup->model->layer_count;
+    size_t layer_count = (size_t)fg_model_layer_count(on_device->setup->model);
     double(*seconds)[PARTS] = malloc(layer_count * sizeof *seconds);
     result->layer_seconds = malloc(layer_count * sizeof *result->layer_seconds);
     result->kernels = malloc(layer_count * sizeof *result->kernels);

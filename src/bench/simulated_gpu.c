@@ -29,7 +29,8 @@ static fg_status plan(fg_device *device, const fg_model *model, const fg_device_
                       fg_batch_limits *limits, fg_error *error) {
     (void)device, (void)error;
     size_t image_bytes = fg_shape_size(fg_model_image(model)) * fg_dtype_bytes(options->pixels.dtype);
-    *limits = (fg_batch_limits){FG_MIN(FASTEST_BATCH, FASTEST_BATCH_BYTES / image_bytes), INT32_MAX, 1};
+    *limits =
+        (fg_batch_limits){FG_MIN(FASTEST_BATCH, FASTEST_BATCH_BYTES / image_bytes), INT32_MAX, 1, FG_LANES};
     return FG_OK;
 }
 

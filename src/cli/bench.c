@@ -50,7 +50,7 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info, 
     fg_json_number(&json, "load_seconds", result->load_seconds);
     fg_json_number(&json, "flops_per_image", fg_model_flops(model));
     fg_json_begin_array(&json, "layers");
-    for (int i = 0; i < model->layer_count; i++) {
+    for (int i = 0; i < fg_model_layer_count(model); i++) {
         fg_json_begin_object(&json, NULL);
         fg_json_string(&json, "kind", fg_model_layer_kind(model, i));
         fg_json_string(&json, "kernel", result->kernels[i].kernel);
@@ -90,7 +90,7 @@ static void print_text(const fg_bench_setup *setup, const fg_device_info *info, 
     else
         printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
     printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
-    for (int i = 0; i < setup->model->layer_count; i++) {
+    for (int i = 0; i < fg_model_layer_count(setup->model); i++) {
         printf("%5d  %-14s %-22s %12.1f %10.0f\n", i, fg_model_layer_kind(setup->model, i),
                result->kernels[i].kernel, 1e9 * result->layer_seconds[i],
                fg_model_layer_flops(setup->model, i) / result->layer_seconds[i] / 1e9);

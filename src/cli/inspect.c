@@ -52,10 +52,10 @@ static void print_text(const inspection *found) {
         printf(", and %d for '%s'", input->size, input->name);
     printf("\nImage:   %s, from %g to %g\nWeights: %s\nWork:    %.1f MFLOP an image\n\n",
            text_of_shape(fg_model_image(model)).text, (double)model->low, (double)model->high,
-           fg_text_of_bytes(model->parameter_count * sizeof(float)).text, fg_model_flops(model) / 1e6);
+           fg_text_of_bytes(fg_model_constant_bytes(model)).text, fg_model_flops(model) / 1e6);
     printf("  #  %-14s %-12s %-12s %-10s %8s  kernel on %s\n", "layer", "input", "output", "activation",
            "MFLOP", found->report.entries[0].label);
-    for (int i = 0; i < model->layer_count; i++)
+    for (int i = 0; i < fg_model_layer_count(model); i++)
         print_layer(found, i);
     puts("\nDevices:");
     fg_device_report_print(&found->report, stdout);
@@ -107,7 +107,7 @@ static void print_json(const inspection *found) {
     fg_json_number(&json, "high", model->high);
     fg_json_number(&json, "flops", fg_model_flops(model));
     fg_json_begin_array(&json, "layers");
-    for (int i = 0; i < model->layer_count; i++)
+    for (int i = 0; i < fg_model_layer_count(model); i++)
         write_layer(found, i, &json);
     fg_json_end_array(&json);
     fg_device_report_write(&found->report, false, &json);
@@ -140,7 +140,8 @@ static fg_status start_devices(const fg_options *options, inspection *found, fg_
 static fg_status inspect(const fg_options *options, inspection *found, fg_error *error) {
     FG_TRY(fg_cluster_agree(read_model(options, found, error), error));
     if (options->graph) {
-        fg_graph_dump(&found->model.graph, stdout); /* empty on the other ranks */
+        for (int i = 0; i < found->model.network_count; i++) /* none on the other ranks */
+            fg_graph_dump(&found->model.networks[i].graph, stdout);
         return FG_OK;
     }
     FG_TRY(fg_cluster_broadcast_model(&found->model, error));

@@ -15,7 +15,7 @@ void fg_print_placement(const fg_job *job) {
         return;
     fg_device_report_print(&report, stderr);
     fprintf(stderr, "arithmetic: %s\n", job->resources.arithmetic.name);
-    for (int i = 0; i < job->model.layer_count; i++) {
+    for (int i = 0; i < fg_model_layer_count(&job->model); i++) {
         fg_kernel_choice choice;
         fg_engine_explain(job->engine, 0, i, &choice);
         fprintf(stderr, "layer %d, %s: %s (%s)\n", i, fg_model_layer_kind(&job->model, i), choice.kernel,

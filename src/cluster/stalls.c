@@ -1,8 +1,8 @@
 #include "cluster/stalls.h"
 #include "base/clock.h"
+#include "base/semaphore.h"
 #include "base/threads.h"
 #include "cluster/world.h"
-#include "runtime/semaphore.h"
 
 #include <math.h>
 #include <stdatomic.h>

@@ -1,7 +1,5 @@
 #include "graph/builder.h"
 
-#include "graph/access.h"
-
 #include <stdlib.h>
 
 enum {
@@ -9,8 +7,7 @@ enum {
 };
 
 static size_t bytes_of(const fg_builder *builder, int value) {
-    return (size_t)builder->graph.values[value].size *
-           (builder->constants[value].array.is_double ? sizeof(double) : sizeof(float));
+    return (size_t)builder->graph.values[value].size * fg_element_bytes(builder->constants[value].array.type);
 }
 
 void fg_builder_release(fg_builder *builder, int value) {
@@ -64,8 +61,8 @@ static int add_value(fg_builder *builder, size_t size, int producer, fg_constant
 
 fg_builder fg_builder_start(fg_error *error) {
     static const double zero = 0; /* what a read of value 0 gives after a failure */
-    fg_builder builder = {.max_owned_bytes = 2 * (size_t)FG_MAX_PARAMETERS * sizeof(float), .error = error};
-    fg_builder_borrow_constant(&builder, (fg_array){&zero, true}, 1);
+    fg_builder builder = {.max_owned_bytes = SIZE_MAX, .error = error};
+    fg_builder_borrow_constant(&builder, (fg_array){&zero, FG_FLOAT64}, 1);
     return builder;
 }
 
@@ -85,13 +82,13 @@ int fg_builder_borrow_constant(fg_builder *builder, fg_array array, size_t size)
     return add_value(builder, size, FG_NO_NODE, (fg_constant){array, false});
 }
 
-void *fg_builder_add_constant(fg_builder *builder, size_t size, bool is_double, int *value) {
-    size_t element_bytes = is_double ? sizeof(double) : sizeof(float);
+void *fg_builder_add_constant(fg_builder *builder, size_t size, fg_element_type type, int *value) {
+    size_t element_bytes = fg_element_bytes(type);
     if (size > (builder->max_owned_bytes - builder->owned_bytes) / element_bytes)
         FG_BUILDER_REFUSE(builder, "%zu more values would pass the reader's limit of %zu MiB for this file",
                           size, builder->max_owned_bytes >> 20);
     void *data = fg_builder_allocate(builder, size, element_bytes);
-    *value = add_value(builder, size, FG_NO_NODE, (fg_constant){{data, is_double}, true});
+    *value = add_value(builder, size, FG_NO_NODE, (fg_constant){{data, type}, true});
     if (builder->status != FG_OK) {
         free(data);
         return NULL;
@@ -100,22 +97,8 @@ void *fg_builder_add_constant(fg_builder *builder, size_t size, bool is_double, 
     return data;
 }
 
-/* Recurses once for each digit. Returns the end of what it wrote. */
-static float *read_from(fg_array from, const fg_access *access, int digit, float *to) {
-    for (ptrdiff_t i = 0; i < access->sizes[digit]; i++)
-        if (digit + 1 < access->rank)
-            to = read_from(fg_array_from(from, i * access->strides[digit]), access, digit + 1, to);
-        else
-            *to++ = (float)fg_array_at(from, i * access->strides[digit]);
-    return to;
-}
-
 void fg_builder_read(const fg_builder *builder, fg_operand operand, const fg_access *access, float *to) {
-    fg_array from = fg_builder_array(builder, operand);
-    if (!from.is_double && fg_access_is_contiguous(access))
-        memcpy(to, from.data, (size_t)fg_access_size(access) * sizeof *to);
-    else
-        read_from(from, access->rank ? access : &(fg_access){1, {1}, {0}}, 0, to);
+    fg_array_gather(fg_builder_array(builder, operand), access, FG_FLOAT32, to);
 }
 
 float *fg_builder_writable(fg_builder *builder, fg_operand *operand, size_t size, float fill) {
@@ -123,7 +106,7 @@ float *fg_builder_writable(fg_builder *builder, fg_operand *operand, size_t size
     fg_constant constant = builder->constants[old.value];
     if (builder->status != FG_OK)
         return NULL;
-    if (constant.owned && !constant.array.is_double && builder->graph.values[old.value].readers <= 1)
+    if (constant.owned && constant.array.type == FG_FLOAT32 && builder->graph.values[old.value].readers <= 1)
         return (float *)constant.array.data + old.offset;
     *operand = (fg_operand){0};
     float *values = fg_builder_add_floats(builder, size, &operand->value);
@@ -155,7 +138,7 @@ static int list_needed(const fg_graph *graph, int root, value_state *states, int
                 stack[depth++] = operand;
             continue;
         }
-        states[value].from_map = fg_shape_pixels(node->out) > 1 && node->op > FG_OP_NOISE;
+        states[value].from_map = fg_shape_pixels(node->out) > 1 && !fg_node_is_source(node);
         for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
             states[value].from_map |= states[node->operands[slot].value].from_map;
         order[count++] = stack[--depth];
@@ -193,7 +176,7 @@ static void move_needed(fg_builder *builder, fg_builder *tidy, value_state *stat
         states[i] = (value_state){.needed = states[i].next_slot > 0};
     int count = 0;
     for (int i = 0; i < graph->node_count; i++)
-        if (i == 0 || states[graph->nodes[i].output].needed)
+        if (states[graph->nodes[i].output].needed)
             count = list_needed(graph, graph->nodes[i].output, states, stack, order, count);
     tidy->graph.values[0] = graph->values[0];
     tidy->constants[0] = builder->constants[0];

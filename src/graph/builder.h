@@ -5,29 +5,10 @@
 #ifndef FG_GRAPH_BUILDER_H
 #define FG_GRAPH_BUILDER_H
 
+#include "graph/array.h"
 #include "graph/graph.h"
 
 #include <string.h>
-
-/* Floats or doubles, not always aligned. Doubles also hold the whole numbers of shapes and indices. */
-typedef struct {
-    const void *data;
-    bool is_double;
-} fg_array;
-
-static inline double fg_array_at(fg_array array, ptrdiff_t index) {
-    float narrow;
-    double wide;
-    if (array.is_double)
-        return memcpy(&wide, (const char *)array.data + index * (ptrdiff_t)sizeof wide, sizeof wide), wide;
-    return memcpy(&narrow, (const char *)array.data + index * (ptrdiff_t)sizeof narrow, sizeof narrow),
-           narrow;
-}
-
-static inline fg_array fg_array_from(fg_array array, ptrdiff_t first) {
-    ptrdiff_t bytes = array.is_double ? sizeof(double) : sizeof(float);
-    return (fg_array){(const char *)array.data + first * bytes, array.is_double};
-}
 
 typedef struct {
     fg_array array;
@@ -62,10 +43,10 @@ int fg_builder_borrow_constant(fg_builder *builder, fg_array array,
                                size_t size); /* must outlive the builder */
 
 /* A zeroed constant for the caller to fill. */
-void *fg_builder_add_constant(fg_builder *builder, size_t size, bool is_double, int *value);
+void *fg_builder_add_constant(fg_builder *builder, size_t size, fg_element_type type, int *value);
 
 static inline float *fg_builder_add_floats(fg_builder *builder, size_t size, int *value) {
-    return fg_builder_add_constant(builder, size, false, value);
+    return fg_builder_add_constant(builder, size, FG_FLOAT32, value);
 }
 
 /* Frees the memory of a constant that is not read again. */
@@ -83,7 +64,7 @@ void fg_builder_read(const fg_builder *builder, fg_operand operand, const fg_acc
 float *fg_builder_writable(fg_builder *builder, fg_operand *operand, size_t size, float fill);
 
 /* Drops what the output does not need, puts the nodes in order, numbers the values anew and counts their
- * readers. The latent comes first, then the nodes that work on vectors alone, then the rest. */
+ * readers. The nodes that work on vectors alone come first. */
 void fg_builder_tidy(fg_builder *builder);
 
 #endif

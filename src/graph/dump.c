@@ -5,11 +5,12 @@
 static void dump_operand(const fg_graph *graph, const fg_node *node, int slot, FILE *stream) {
     static const char *const roles[FG_OPERAND_COUNT] = {
         "", "", "", "scale=", "bias=", "image_scale=", "image_shift=", "noise=", "residual="};
+    const char *role = node->op == FG_OP_ATTENTION && slot == FG_OPERAND_MASK ? "mask=" : roles[slot];
     fg_operand operand = node->operands[slot];
     if (fg_value_is_constant(graph, operand.value))
-        fprintf(stream, " %s$%d[%d]", roles[slot], operand.value, graph->values[operand.value].size);
+        fprintf(stream, " %s$%d[%d]", role, operand.value, graph->values[operand.value].size);
     else
-        fprintf(stream, " %s%%%d", roles[slot], operand.value);
+        fprintf(stream, " %s%%%d", role, operand.value);
     if (operand.offset)
         fprintf(stream, "+%d", operand.offset);
     if (slot > FG_OPERAND_C || fg_access_is_contiguous(&node->accesses[slot]))
@@ -42,6 +43,8 @@ void fg_graph_dump(const fg_graph *graph, FILE *stream) {
             fprintf(stream, " %dx%d", node->y.kernel, node->x.kernel);
         if (node->x.stride)
             fprintf(stream, "/%d pad=%d,%d", node->x.stride, node->y.pad, node->x.pad);
+        if (node->op == FG_OP_LAYER_NORM && node->norm.is_rms)
+            fputs(" rms", stream);
         if (node->groups > 1)
             fprintf(stream, " groups=%d", node->groups);
         for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)

@@ -11,23 +11,13 @@ fg_node fg_node_of(fg_op op, fg_shape out) {
                      .in = out,
                      .out = out,
                      .epilogue = {.gain = 1, .low = -INFINITY, .high = INFINITY},
-                     .groups = 1,
-                     .factor = 1};
+                     .groups = 1};
 }
 
+#define OP_NAME(name, text, traits) text,
+
 const char *fg_op_name(fg_op op) {
-    static const char *const names[FG_OP_COUNT] = {
-        [FG_OP_LATENT] = "latent",       [FG_OP_INPUT] = "input",
-        [FG_OP_LABEL] = "label",         [FG_OP_NOISE] = "noise",
-        [FG_OP_EMBEDDING] = "embedding", [FG_OP_CONCAT] = "concat",
-        [FG_OP_GATHER] = "gather",       [FG_OP_ELEMENTWISE] = "elementwise",
-        [FG_OP_REDUCE] = "reduce",       [FG_OP_SOFTMAX] = "softmax",
-        [FG_OP_MATMUL] = "matmul",       [FG_OP_ATTENTION] = "attention",
-        [FG_OP_MAX_POOL] = "max_pool",   [FG_OP_DENSE] = "dense",
-        [FG_OP_CONV] = "conv",           [FG_OP_TCONV] = "tconv",
-        [FG_OP_AFFINE] = "affine",       [FG_OP_INSTANCE_NORM] = "instance_norm",
-        [FG_OP_RESIZE] = "resize",
-    };
+    static const char *const names[] = {FG_OPERATIONS(OP_NAME)};
     return names[op];
 }
 
@@ -47,11 +37,12 @@ static double taps_inside(bool transposed, fg_window window, int in_size, int ou
 }
 
 double fg_node_flops(const fg_node *node) {
-    double rows = (double)fg_shape_pixels(node->out);
+    fg_shape results = fg_product_shape(node);
+    double rows = (double)fg_shape_pixels(results);
     if (node->op == FG_OP_MATMUL)
-        return 2 * rows * node->out.channels * node->depth;
+        return 2 * rows * results.channels * node->product.depth;
     if (node->op == FG_OP_ATTENTION)
-        return 2 * rows * node->length * ((double)node->depth + node->out.channels);
+        return 2 * rows * node->product.keys * ((double)node->product.depth + results.channels);
     if (!fg_node_has_weights(node))
         return 0;
     fg_conv conv = fg_node_conv(node);
@@ -88,8 +79,8 @@ fg_status fg_conv_check(const fg_conv *conv, fg_error *error) {
     if (conv->groups < 1 || conv->in.channels % conv->groups || conv->out.channels % conv->groups)
         return FG_FAIL(error, FG_BAD_INPUT, "%d groups (expected a divisor of both %d and %d channels)",
                        conv->groups, conv->in.channels, conv->out.channels);
-    if ((double)fg_conv_tap_size(conv) * conv->y.kernel * conv->x.kernel > FG_MAX_PARAMETERS)
-        return FG_FAIL(error, FG_BAD_INPUT, "the model needs more than the limit of %d parameters",
-                       FG_MAX_PARAMETERS);
+    if ((double)fg_conv_tap_size(conv) * conv->y.kernel * conv->x.kernel > FG_MAX_MAP_SIZE)
+        return FG_FAIL(error, FG_BAD_INPUT, "a layer needs more than the limit of %d parameters",
+                       FG_MAX_MAP_SIZE);
     return FG_OK;
 }

@@ -1,11 +1,12 @@
-/* A generator as a graph for one image: nodes, each of which makes one value from earlier ones.
+/* A network as a graph for one image: nodes, each of which makes one value from earlier ones.
  *
- * A value is an array of floats. It is either a constant or computed for each image. The batch is implicit:
- * a backend keeps a computed value once for every image that it works on. */
+ * A value is an array. It is either a constant, or float32 and computed for each image. The batch is
+ * implicit: a backend keeps a computed value once for every image that it works on. */
 #ifndef FG_GRAPH_GRAPH_H
 #define FG_GRAPH_GRAPH_H
 
 #include "base/error.h"
+#include "shared/element_type.h"
 #include "shared/node.h"
 
 #include <stdio.h>
@@ -13,16 +14,18 @@
 enum {
     FG_MAX_LAYERS = 1 << 14,        /* nodes of a finished graph */
     FG_MAX_MAP_SIZE = 1 << 30,      /* elements of one value */
-    FG_MAX_PARAMETERS = 1 << 30,    /* elements of all constants */
     FG_MAX_EXACT_INTEGER = 1 << 24, /* a float holds every whole number up to this */
     FG_NO_NODE = -1,
 };
 
 typedef struct {
     int size;
-    int producer;  /* FG_NO_NODE for a constant */
-    int readers;   /* operands that name it, and one more for the graph's output */
-    size_t offset; /* of a constant, in the model's parameters */
+    int producer; /* FG_NO_NODE for a constant */
+    int readers;  /* operands that name it, and one more for the graph's output */
+
+    /* Of a constant in a finished network. */
+    fg_element_type type;
+    size_t offset; /* in bytes */
 } fg_value;
 
 /* Value 0 is not used, so that 0 can stand for no value. */
@@ -30,7 +33,7 @@ typedef struct {
     int value_count, node_count;
     fg_value *values;
     fg_node *nodes; /* each after those whose values it reads */
-    int output;     /* the value that is the image; the last node makes it */
+    int output;     /* the last node makes it */
 } fg_graph;
 
 static inline bool fg_value_is_constant(const fg_graph *graph, int value) {
@@ -45,6 +48,10 @@ static inline fg_node *fg_value_producer(const fg_graph *graph, int value) {
 static inline fg_shape fg_value_shape(const fg_graph *graph, int value) {
     const fg_node *producer = fg_value_producer(graph, value);
     return producer ? producer->out : (fg_shape){1, 1, graph->values[value].size};
+}
+
+static inline bool fg_node_has_constant_weights(const fg_graph *graph, const fg_node *node) {
+    return fg_node_has_weights(node) && fg_value_is_constant(graph, node->operands[FG_OPERAND_B].value);
 }
 
 /* A node of this operation with no operands, and an epilogue that changes nothing. */

@@ -1,21 +1,17 @@
 #include "graph/model.h"
 
-#include "cpu/finite.h"
-#include "graph/access.h"
-
 #include <stdarg.h>
 #include <stdlib.h>
 
-enum {
-    CONSTANT_ALIGNMENT = 16,
-};
-
 void fg_model_free(fg_model *model) {
-    free(model->parameters);
-    free(model->graph.values);
-    free(model->graph.nodes);
-    model->parameters = NULL;
-    model->graph = (fg_graph){0};
+    for (int i = 0; i < model->network_count; i++)
+        fg_network_free(&model->networks[i]);
+    free(model->invocations.at);
+    free(model->calibration.at);
+    free(model->probe_rows);
+    model->invocations = model->calibration = (fg_invocation_list){0};
+    model->probe_rows = NULL;
+    model->network_count = model->variable_count = model->probe_row_count = 0;
 }
 
 fg_builder fg_model_start(fg_model *model, int latent_size, fg_error *error) {
@@ -31,127 +27,58 @@ fg_builder fg_model_start(fg_model *model, int latent_size, fg_error *error) {
     return builder;
 }
 
-static bool reads_label(const fg_graph *graph, const fg_node *node) {
-    for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
-        const fg_node *producer = fg_value_producer(graph, node->operands[slot].value);
-        if (producer && (producer->op == FG_OP_LABEL || producer->op == FG_OP_EMBEDDING))
-            return true;
+fg_status fg_model_add_network(fg_model *model, fg_network *network, const char *name, int *index,
+                               fg_error *error) {
+    if (model->network_count == FG_MAX_NETWORKS) {
+        fg_network_free(network);
+        return FG_FAIL(error, FG_BAD_INPUT, "the job needs more than the limit of %d networks",
+                       FG_MAX_NETWORKS);
     }
-    return false;
-}
-
-static int count_layers(const fg_graph *graph) {
-    const fg_node *node = graph->nodes, *last = graph->nodes + graph->node_count - 1;
-    while (node < last &&
-           (node->op <= FG_OP_CONCAT || (!fg_node_has_weights(node) && reads_label(graph, node))))
-        node++;
-    return (int)(last - node) + 1;
-}
-
-/* Finite numbers can still overflow when scales are folded into them. */
-static void check_weights(const fg_model *model, fg_builder *builder) {
-    for (int i = 0; i < model->layer_count; i++)
-        for (int slot = FG_OPERAND_B; slot <= FG_OPERAND_BIAS; slot++) {
-            const fg_node *node = fg_model_layer(model, i);
-            fg_operand whole = {node->operands[slot].value, 0};
-            size_t size = (size_t)model->graph.values[whole.value].size;
-            if (whole.value && fg_node_has_epilogue(node) &&
-                fg_value_is_constant(&model->graph, whole.value) &&
-                fg_first_not_finite(fg_model_constant(model, whole), size) < size)
-                FG_BUILDER_REFUSE(builder, "layer %d: its scaled weights overflow float32", i);
-        }
-}
-
-/* Each constant is freed as soon as it is copied, so that the weights are never held twice. */
-static float *pack_constants(fg_builder *builder, size_t *count) {
-    fg_graph *graph = &builder->graph;
-    *count = 0;
-    for (int i = 1; i < graph->value_count; i++)
-        if (fg_value_is_constant(graph, i)) {
-            graph->values[i].offset = *count;
-            *count += FG_ROUND_UP((size_t)graph->values[i].size, CONSTANT_ALIGNMENT);
-        }
-    if (*count > FG_MAX_PARAMETERS)
-        FG_BUILDER_REFUSE(builder, "the model needs more than the limit of %d parameters", FG_MAX_PARAMETERS);
-    float *parameters = fg_builder_allocate(builder, *count, sizeof(float));
-    for (int i = 1; parameters && i < graph->value_count; i++)
-        if (fg_value_is_constant(graph, i)) {
-            fg_access whole = fg_access_run(graph->values[i].size, 1);
-            fg_builder_read(builder, (fg_operand){i, 0}, &whole, parameters + graph->values[i].offset);
-            fg_builder_release(builder, i);
-        }
-    return parameters;
-}
-
-fg_status fg_model_finish(fg_model *model, fg_builder *builder) {
-    fg_builder_tidy(builder);
-    if (builder->status == FG_OK)
-        builder->status = fg_graph_verify(&builder->graph, builder->error);
-    if (builder->graph.node_count > FG_MAX_LAYERS)
-        FG_BUILDER_REFUSE(builder, "the model has %d layers (expected at most the limit of %d)",
-                          builder->graph.node_count, FG_MAX_LAYERS);
-    size_t count = 0;
-    float *parameters = builder->status == FG_OK ? pack_constants(builder, &count) : NULL;
-    if (parameters) {
-        fg_model_free(model);
-        model->graph = builder->graph;
-        builder->graph = (fg_graph){0};
-        model->parameters = parameters;
-        model->parameter_count = count;
-        model->layer_count = count_layers(&model->graph);
-        for (int i = 0; i < model->graph.node_count; i++)
-            model->draws_noise |= model->graph.nodes[i].op == FG_OP_NOISE;
-        check_weights(model, builder);
-    }
-    fg_builder_free(builder);
-    return builder->status;
-}
-
-fg_builder fg_model_reopen(const fg_model *model, fg_error *error) {
-    const fg_graph *graph = &model->graph;
-    fg_builder builder = fg_builder_start(error);
-    /* A finished graph numbers its values in the order of its nodes, so each gets its number again. */
-    for (int i = 1; i < graph->value_count; i++)
-        if (fg_value_is_constant(graph, i))
-            fg_builder_borrow_constant(&builder,
-                                       (fg_array){fg_model_constant(model, (fg_operand){i, 0}), false},
-                                       (size_t)graph->values[i].size);
-        else
-            fg_builder_add_node(&builder, *fg_value_producer(graph, i));
-    builder.graph.output = graph->output;
-    return builder;
-}
-
-fg_status fg_model_serialize(const fg_model *model, void **bytes, size_t *size, fg_error *error) {
-    size_t value_bytes = (size_t)model->graph.value_count * sizeof(fg_value);
-    size_t node_bytes = (size_t)model->graph.node_count * sizeof(fg_node);
-    *size = sizeof *model + value_bytes + node_bytes;
-    char *to = *bytes = malloc(*size);
-    if (!to)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the model's graph");
-    to = mempcpy(to, model, sizeof *model);
-    to = mempcpy(to, model->graph.values, value_bytes);
-    memcpy(to, model->graph.nodes, node_bytes);
+    fg_network *own = &model->networks[ *index = model->network_count++];
+    *own = *network;
+    snprintf(own->name, sizeof own->name, "%s", name);
+    *network = (fg_network){0};
+    model->draws_noise |= fg_network_has(own, FG_OP_NOISE);
     return FG_OK;
 }
 
-fg_status fg_model_deserialize(const void *bytes, size_t size, fg_model *model, fg_error *error) {
-    *model = (fg_model){0};
-    memcpy(model, bytes, FG_MIN(size, sizeof *model));
-    size_t value_bytes = (size_t)model->graph.value_count * sizeof(fg_value);
-    size_t node_bytes = (size_t)model->graph.node_count * sizeof(fg_node);
-    model->parameters = NULL;
-    model->graph.values = NULL;
-    model->graph.nodes = NULL;
-    if (size != sizeof *model + value_bytes + node_bytes)
-        return FG_FAIL(error, FG_FAILURE, "the model's graph comes from another build of facegen");
-    model->graph.values = malloc(value_bytes);
-    model->graph.nodes = malloc(node_bytes);
-    if (!model->graph.values || !model->graph.nodes)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the model's graph");
-    memcpy(model->graph.values, (const char *)bytes + sizeof *model, value_bytes);
-    memcpy(model->graph.nodes, (const char *)bytes + sizeof *model + value_bytes, node_bytes);
-    return fg_graph_verify(&model->graph, error);
+fg_status fg_model_add_variable(fg_model *model, size_t size, int *variable, fg_error *error) {
+    if (model->variable_count == FG_MAX_VARIABLES)
+        return FG_FAIL(error, FG_BAD_INPUT, "the job needs more than the limit of %d variables",
+                       FG_MAX_VARIABLES);
+    model->variable_sizes[ *variable = ++model->variable_count] = size;
+    return FG_OK;
+}
+
+fg_status fg_model_finish(fg_model *model, fg_builder *builder) {
+    fg_network network = {0};
+    fg_invocation only = {0};
+    fg_status status = fg_network_finish(&network, builder);
+    if (status != FG_OK) {
+        fg_network_free(&network);
+        return status;
+    }
+    fg_model_free(model);
+    FG_TRY(fg_model_add_network(model, &network, "generator", &only.network, builder->error));
+    return fg_invocations_append(&model->invocations, only, builder->error);
+}
+
+bool fg_model_wants_probe_rows(const fg_model *model) {
+    int long_sides = 0;
+    for (int axis = 0; axis < model->latent_rank; axis++)
+        long_sides += model->latent_sides[axis] > 1;
+    return model->input_count > 0 || model->latent_is_integer || (long_sides > 1 && !fg_model_is_list(model));
+}
+
+fg_status fg_model_set_probe_rows(fg_model *model, const float *rows, int count, fg_error *error) {
+    size_t bytes = (size_t)FG_MIN(count, FG_PROBE_ROWS) * (size_t)model->row_size * sizeof *rows;
+    float *copy = malloc(FG_MAX(bytes, 1));
+    if (!copy)
+        return FG_FAIL(error, FG_FAILURE, "out of memory for %d rows of inputs", count);
+    free(model->probe_rows);
+    model->probe_rows = memcpy(copy, rows, bytes);
+    model->probe_row_count = FG_MIN(count, FG_PROBE_ROWS);
+    return FG_OK;
 }
 
 void fg_model_add_note(fg_model *model, bool is_warning, const char *format, ...) {
@@ -168,9 +95,36 @@ void fg_model_add_note(fg_model *model, bool is_warning, const char *format, ...
     note->is_warning = is_warning;
 }
 
+int fg_model_first_layer_of(const fg_model *model, int network) {
+    int layers = 0;
+    for (int i = 0; i < network; i++)
+        layers += model->networks[i].layer_count;
+    return layers;
+}
+
+int fg_model_find_layer(const fg_model *model, int layer, int *node) {
+    int network = 0;
+    while (layer >= model->networks[network].layer_count)
+        layer -= model->networks[network++].layer_count;
+    *node = fg_network_first_layer(&model->networks[network]) + layer;
+    return network;
+}
+
+const fg_node *fg_model_layer(const fg_model *model, int layer) {
+    int node = 0, network = fg_model_find_layer(model, layer, &node);
+    return &model->networks[network].graph.nodes[node];
+}
+
 double fg_model_flops(const fg_model *model) {
     double flops = 0;
-    for (int i = 0; i < model->layer_count; i++)
-        flops += fg_model_layer_flops(model, i);
+    for (int i = 0; i < model->network_count; i++)
+        flops += fg_invocations_of(&model->invocations, i) * fg_network_flops(&model->networks[i]);
     return flops;
+}
+
+size_t fg_model_constant_bytes(const fg_model *model) {
+    size_t bytes = 0;
+    for (int i = 0; i < model->network_count; i++)
+        bytes += model->networks[i].constant_bytes;
+    return bytes;
 }

@@ -1,15 +1,23 @@
-/* A generator: its graph, its parameters, and what its inputs and its output mean. */
+/* A model: a few networks, a few variables, and the list of invocations that makes an image with them. It
+ * also says what its inputs and its result mean.
+ *
+ * A variable is an array of float32 for each image, and lasts for the whole list. A GAN is a list of one. */
 #ifndef FG_GRAPH_MODEL_H
 #define FG_GRAPH_MODEL_H
 
-#include "graph/builder.h"
+#include "graph/invocation.h"
+#include "graph/network.h"
 #include "shared/seeding.h"
 
 enum {
     FG_MAX_IMAGE_CHANNELS = 4,
     FG_MAX_AXES = 8,
     FG_MAX_INPUTS = 64,
+    FG_MAX_NETWORKS = 16,
+    FG_MAX_VARIABLES = 32,
     FG_MAX_NOTES = 4,
+    FG_PROBE_ROWS = 32,
+    FG_RECIPE_BYTES = 8192,
     FG_NAME_BYTES = 128,
     FG_NOTE_BYTES = 320,
 };
@@ -22,6 +30,7 @@ typedef struct {
     bool latent_sides_are_hint; /* they are ignored unless the model needs them and has that many axes */
     int input_count; /* inputs that the user feeds by name: none of them is taken for the latent or a label */
     const char *input_names[FG_MAX_INPUTS];
+    int class_count; /* the classes, where the user states them; 0: not stated */
     bool wants_fingerprint;
 } fg_model_options;
 
@@ -30,6 +39,7 @@ typedef struct {
     char name[FG_NAME_BYTES];
     int offset, size; /* within the row */
     bool integer;     /* the file declares whole numbers */
+    int index_limit;  /* they pick rows of a table of this many; 0: they do not, or it is not known */
 } fg_model_input;
 
 /* Something that the reader guessed or found odd, for the program to print. */
@@ -41,7 +51,9 @@ typedef struct {
 typedef struct {
     int latent_size;
     int latent_rank, latent_sides[FG_MAX_AXES]; /* its axes after the batch */
-    int row_size; /* floats that one image reads: the latent, then the further inputs */
+    bool latent_is_integer;
+    int latent_index_limit; /* both as in fg_model_input */
+    int row_size;           /* floats that one image reads: the latent, then the named inputs */
     int input_count;
     fg_model_input inputs[FG_MAX_INPUTS];
     bool normalizes_latent; /* scaling the latent changes nothing */
@@ -60,48 +72,71 @@ typedef struct {
     float magnitude;              /* half the range that the graph itself gives; 0 if it gives none */
     int class_count;              /* 0: the model takes no label */
 
-    /* The layers are the graph's last nodes. Those before them only put the inputs together. */
-    fg_graph graph;
-    int layer_count;
+    char recipe[FG_RECIPE_BYTES]; /* a JSON object with all else that decides the images; or empty */
 
-    size_t parameter_count;
-    float *parameters; /* from malloc; each constant starts at a multiple of 16 floats */
+    int network_count, variable_count;
+    fg_network networks[FG_MAX_NETWORKS];
+    size_t variable_sizes[FG_MAX_VARIABLES + 1]; /* by their numbers, from 1 */
+    fg_invocation_list invocations;
+
+    /* A short list that gives every network the kinds of input that the whole list does, for a GPU's probe.
+     * Empty: the probe runs the whole list. */
+    fg_invocation_list calibration;
+    int probe_row_count;
+    float *probe_rows; /* see fg_model_set_probe_rows */
 } fg_model;
-
-/* Reads a course network or an ONNX file, told by content. On failure nothing is left to free.
- * `options` may be NULL. */
-fg_status fg_model_read(const char *path, const fg_model_options *options, fg_model *model, fg_error *error);
 
 /* Describes a model of a uniform latent and values in [-1, 1]. The builder's output is the latent, its only
  * node. */
 fg_builder fg_model_start(fg_model *model, int latent_size, fg_error *error);
 
-/* Moves the builder's graph and constants into the model, and frees the builder. Returns its status. */
+/* Makes the model a list of one, whose network is the builder's, and frees the builder. Returns its status.
+ */
 fg_status fg_model_finish(fg_model *model, fg_builder *builder);
 
-/* A builder that holds a copy of the model's graph and borrows its parameters. */
-fg_builder fg_model_reopen(const fg_model *model, fg_error *error);
+/* Moves a finished network into the model, or frees it on failure. */
+fg_status fg_model_add_network(fg_model *model, fg_network *network, const char *name, int *index,
+                               fg_error *error);
+
+fg_status fg_model_add_variable(fg_model *model, size_t size, int *variable, fg_error *error);
+
+/* model_verify.c: checks the lists against the networks and the variables. */
+fg_status fg_model_verify(const fg_model *model, fg_error *error);
+
+/* Whether seeded latents would tell a GPU's probe too little about the user's inputs: the model has named
+ * inputs, or its latent is a map, as an image or a decoder's input is. */
+bool fg_model_wants_probe_rows(const fg_model *model);
+
+/* Copies up to FG_PROBE_ROWS of the user's rows for a GPU's probe. They decide the last bits of every image,
+ * so they must follow from the input files alone, never from the part that a job makes; spread them evenly
+ * over the files. A caller that gets its rows call by call sets none, and a GPU then keeps to the arithmetic
+ * that needs no probe of them. */
+fg_status fg_model_set_probe_rows(fg_model *model, const float *rows, int count, fg_error *error);
 
 /* Safe on a zeroed model. */
 void fg_model_free(fg_model *model);
 
-/* All of a model but its parameters as bytes from malloc, which another process of this build can read. */
+/* model_bytes.c: all of a model but its constants as bytes from malloc, which another process of this build
+ * can read. */
 fg_status fg_model_serialize(const fg_model *model, void **bytes, size_t *size, fg_error *error);
 
-/* Leaves `parameters` NULL. The caller allocates them with malloc, and fg_model_free frees them. */
+/* Leaves each network's `constants` NULL. The caller allocates them with malloc, and fg_model_free frees
+ * them. */
 fg_status fg_model_deserialize(const void *bytes, size_t size, fg_model *model, fg_error *error);
 
 /* Adds a note, unless there is no room. */
 void fg_model_add_note(fg_model *model, bool is_warning, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* The index in the graph of the first layer. */
-static inline int fg_model_first_layer(const fg_model *model) {
-    return model->graph.node_count - model->layer_count;
-}
+/* The layers of all networks are numbered together, in the order of the networks. */
+int fg_model_first_layer_of(const fg_model *model, int network);
+const fg_node *fg_model_layer(const fg_model *model, int layer);
 
-static inline const fg_node *fg_model_layer(const fg_model *model, int layer) {
-    return &model->graph.nodes[fg_model_first_layer(model) + layer];
+/* The network that holds a layer, and the layer's index in that network's graph. */
+int fg_model_find_layer(const fg_model *model, int layer, int *node);
+
+static inline int fg_model_layer_count(const fg_model *model) {
+    return fg_model_first_layer_of(model, model->network_count);
 }
 
 static inline const char *fg_model_layer_kind(const fg_model *model, int layer) {
@@ -112,19 +147,26 @@ static inline double fg_model_layer_flops(const fg_model *model, int layer) {
     return fg_node_flops(fg_model_layer(model, layer));
 }
 
-double fg_model_flops(const fg_model *model); /* per image */
+double fg_model_flops(const fg_model *model); /* for one image, over the whole list */
+size_t fg_model_constant_bytes(const fg_model *model);
 
+/* Whether an image takes more than one run of a network. */
+static inline bool fg_model_is_list(const fg_model *model) {
+    return model->invocations.count > 1;
+}
+
+static inline const fg_invocation_list *fg_model_calibration(const fg_model *model) {
+    return model->calibration.count ? &model->calibration : &model->invocations;
+}
+
+/* The shape of the result, which the last invocation makes. */
 static inline fg_shape fg_model_image(const fg_model *model) {
-    return fg_value_shape(&model->graph, model->graph.output);
+    return fg_network_output(&model->networks[model->invocations.at[model->invocations.count - 1].network]);
 }
 
 /* A seed's latents, as the model expects them. */
 static inline fg_seeding fg_model_seeding(const fg_model *model, uint64_t seed) {
     return (fg_seeding){seed, model->distribution, 1};
-}
-
-static inline float *fg_model_constant(const fg_model *model, fg_operand operand) {
-    return model->parameters + model->graph.values[operand.value].offset + operand.offset;
 }
 
 #endif

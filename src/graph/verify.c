@@ -30,28 +30,32 @@ static extent matrices(const fg_access *access, int count, int rows, int columns
 
 static extent main_extent(const fg_node *node, int slot) {
     const fg_access *access = &node->accesses[slot];
-    fg_shape out = node->out;
-    double size = (double)fg_shape_size(out);
+    fg_shape out = fg_product_shape(node);
+    double size = (double)fg_shape_size(node->out);
     bool first = slot == FG_OPERAND_A, second = slot == FG_OPERAND_B;
     if (node->op == FG_OP_ELEMENTWISE || (node->op == FG_OP_GATHER && first))
         return walked(access, size);
+    if (node->op == FG_OP_ATTENTION && (node->product.interleaves_heads ? (double)fg_shape_size(out) != size
+                                                                        : !fg_shape_equal(out, node->out)))
+        return elements(0);
     if (node->op == FG_OP_ATTENTION)
-        return first    ? matrices(access, out.height, out.width, node->depth)
-               : second ? matrices(access, out.height, node->depth, node->length)
-                        : matrices(access, out.height, node->length, out.channels);
+        return first    ? matrices(access, out.height, out.width, node->product.depth)
+               : second ? matrices(access, out.height, node->product.depth, node->product.keys)
+                        : matrices(access, out.height, node->product.keys, out.channels);
     if (!first && !second)
         return elements(0);
     fg_conv conv = fg_node_conv(node);
     switch (node->op) {
     case FG_OP_EMBEDDING:
-        return elements(first ? (double)node->length * out.channels : (double)fg_shape_pixels(out));
+        return elements(first ? (double)node->embedding.rows * out.channels : (double)fg_shape_pixels(out));
     case FG_OP_CONCAT:
-        return elements(size / (node->length + node->depth) * (first ? node->length : node->depth));
+        return elements(size / (node->concat.a_run + node->concat.b_run) *
+                        (first ? node->concat.a_run : node->concat.b_run));
     case FG_OP_REDUCE:
-        return first ? walked(access, size * node->length) : elements(0);
+        return first ? walked(access, size * node->run.length) : elements(0);
     case FG_OP_MATMUL:
-        return first ? matrices(access, out.height, out.width, node->depth)
-                     : matrices(access, out.height, node->depth, out.channels);
+        return first ? matrices(access, out.height, out.width, node->product.depth)
+                     : matrices(access, out.height, node->product.depth, out.channels);
     case FG_OP_DENSE:
     case FG_OP_CONV:
     case FG_OP_TCONV:
@@ -61,7 +65,7 @@ static extent main_extent(const fg_node *node, int slot) {
         return elements(first ? (double)fg_shape_size(node->in)
                               : 2.0 * out.height * node->y.kernel + 2.0 * out.width * node->x.kernel);
     default:
-        return elements(first && node->op > FG_OP_NOISE ? size : 0);
+        return elements(first && !fg_node_is_source(node) ? size : 0);
     }
 }
 
@@ -70,6 +74,14 @@ static extent extent_of(const fg_node *node, int slot) {
     int shift = node->epilogue.residual_shift;
     if (slot <= FG_OPERAND_C)
         return main_extent(node, slot);
+    if (node->op == FG_OP_ATTENTION && slot == FG_OPERAND_MASK) {
+        const int *strides = node->product.mask_strides;
+        fg_shape heads = fg_product_shape(node);
+        return walked(&(fg_access){3,
+                                   {heads.height, heads.width, node->product.keys},
+                                   {strides[0], strides[1], strides[2]}},
+                      (double)fg_shape_pixels(heads) * node->product.keys);
+    }
     if (!fg_node_has_epilogue(node))
         return elements(0);
     if (slot == FG_OPERAND_RESIDUAL)

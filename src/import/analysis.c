@@ -120,7 +120,8 @@ static traits traits_of_node(const fg_builder *builder, const traits *values, co
     if (node->op == FG_OP_ELEMENTWISE) {
         found = bounds_of_function(node->function, x, y);
         found.degree = degree_of_function(node->function, x, y);
-        found.rounded = kind >= FG_FUNCTION_FLOOR && kind <= FG_FUNCTION_TRUNCATE;
+        found.rounded = kind == FG_FUNCTION_FLOOR || kind == FG_FUNCTION_CEIL || kind == FG_FUNCTION_ROUND ||
+                        kind == FG_FUNCTION_TRUNCATE;
     } else if (node->op == FG_OP_GATHER || node->op == FG_OP_RESIZE || node->op == FG_OP_MAX_POOL) {
         found = x;
     } else if (node->op ==
@@ -138,7 +139,7 @@ static traits traits_of_node(const fg_builder *builder, const traits *values, co
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
         traits operand = traits_of(builder, values, node, slot);
         unscaled &= operand.degree == 0;
-        found.rounded |= operand.rounded && node->op > FG_OP_EMBEDDING && !fg_node_has_weights(node);
+        found.rounded |= operand.rounded && node->op != FG_OP_EMBEDDING && !fg_node_has_weights(node);
     }
     found.degree = unscaled ? 0 : found.degree;
     return found;

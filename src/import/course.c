@@ -1,6 +1,6 @@
 #include "import/course.h"
 
-#include "cpu/finite.h"
+#include "base/finite.h"
 
 #include <string.h>
 

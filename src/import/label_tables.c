@@ -1,6 +1,6 @@
 #include "import/label_tables.h"
 
-#include "backend/reference/reference.h"
+#include "graph/reference.h"
 
 #include <stdlib.h>
 
@@ -22,7 +22,7 @@ static int find_tables(const fg_graph *graph, int class_count, label_value *know
     int label = 0;
     double operations = 0, size = 0;
     for (const fg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        bool any = node->op == FG_OP_LABEL, all = node->op > FG_OP_NOISE || any;
+        bool any = node->op == FG_OP_LABEL, all = !fg_node_is_source(node) || any;
         for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
             int value = node->operands[slot].value;
             any |= known[value].from_label;
@@ -31,9 +31,9 @@ static int find_tables(const fg_graph *graph, int class_count, label_value *know
         label = node->op == FG_OP_LABEL ? node->output : label;
         known[node->output].from_label = any && all && node->output != graph->output;
         if (known[node->output].from_label)
-            operations += class_count *
-                          (fg_node_flops(node) + 16.0 * (double)fg_shape_size(node->out) *
-                                                     FG_MAX(node->length * (node->op == FG_OP_REDUCE), 1));
+            operations +=
+                class_count * (fg_node_flops(node) + 16.0 * (double)fg_shape_size(node->out) *
+                                                         (node->op == FG_OP_REDUCE ? node->run.length : 1));
         for (int slot = 0; !known[node->output].from_label && slot < FG_OPERAND_COUNT; slot++) {
             int value = node->operands[slot].value;
             if (known[value].from_label && value != label && !known[value].tabulated)
@@ -55,7 +55,7 @@ static void compute_class(fg_builder *builder, label_value *known, int number) {
         for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
             fg_operand operand = node->operands[slot];
             operands[slot] = known[operand.value].from_label
-                                 ? (fg_array){known[operand.value].values + operand.offset, true}
+                                 ? (fg_array){known[operand.value].values + operand.offset, FG_FLOAT64}
                                  : fg_builder_array(builder, operand);
         }
         if (node->op == FG_OP_LABEL)
@@ -93,7 +93,7 @@ void fg_tabulate_labels(fg_builder *builder, int class_count) {
             continue;
         fg_node lookup = fg_node_of(FG_OP_EMBEDDING, (fg_shape){1, 1, graph->values[i].size});
         lookup.output = i;
-        lookup.length = class_count;
+        lookup.embedding.rows = class_count;
         lookup.operands[FG_OPERAND_A].value = known[i].table_value;
         lookup.operands[FG_OPERAND_B].value = label;
         *fg_value_producer(graph, i) = lookup;

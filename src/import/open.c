@@ -62,7 +62,8 @@ fg_status fg_model_set_image(fg_model *model, fg_shape image, fg_error *error) {
         return FG_FAIL(error, FG_BAD_INPUT,
                        "image shape: found %d,%d,%d (expected 1 to %d channels, last or first)", image.height,
                        image.width, image.channels, FG_MAX_IMAGE_CHANNELS);
-    fg_builder builder = fg_model_reopen(model, error);
+    fg_network *last = &model->networks[model->invocations.at[model->invocations.count - 1].network];
+    fg_builder builder = fg_network_reopen(last, error);
     if (image.channels > FG_MAX_IMAGE_CHANNELS) {
         fg_node transpose = fg_node_of(FG_OP_GATHER, (fg_shape){image.width, image.channels, image.height});
         transpose.operands[FG_OPERAND_A].value = builder.graph.output;
@@ -73,7 +74,7 @@ fg_status fg_model_set_image(fg_model *model, fg_shape image, fg_error *error) {
         image = transpose.out;
     }
     fg_shape_flat_output(&builder, image);
-    return fg_model_finish(model, &builder);
+    return fg_network_finish(last, &builder);
 }
 
 fg_status fg_model_check_image(const fg_model *model, fg_error *error) {

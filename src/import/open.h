@@ -2,7 +2,7 @@
 #ifndef FG_IMPORT_OPEN_H
 #define FG_IMPORT_OPEN_H
 
-#include "graph/model.h"
+#include "import/read.h"
 
 #include <limits.h>
 

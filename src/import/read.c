@@ -1,4 +1,6 @@
 /* Tells a model file's format by its content, and names the files that people pass by mistake. */
+#include "import/read.h"
+
 #include "base/crc32.h"
 #include "base/files.h"
 #include "import/course.h"
@@ -6,7 +8,9 @@
 
 #include <string.h>
 
-static const uint64_t max_file_bytes = (uint64_t)FG_MAX_PARAMETERS * sizeof(float);
+/* Protocol buffers end at 2 GiB, and a larger model keeps its weights in external data, which has no limit.
+ */
+static const uint64_t max_file_bytes = 4ULL << 30;
 
 static bool holds(fg_bytes file, size_t offset, const char *magic) {
     return file.size >= offset + strlen(magic) && memcmp(file.data + offset, magic, strlen(magic)) == 0;

@@ -99,9 +99,9 @@ static fg_node parse_layer(parser *list, fg_builder *builder, fg_shape in) {
     if (take(list, "affine"))
         return fg_node_of(FG_OP_AFFINE, in);
     if (take(list, "norm")) {
-        fg_node norm = fg_node_of(FG_OP_INSTANCE_NORM, in);
+        fg_node norm = fg_node_of(FG_OP_GROUP_NORM, in);
         norm.groups = in.channels;
-        norm.factor = 1e-5f;
+        norm.norm.epsilon = 1e-5f;
         return norm;
     }
     bool transposed = take(list, "k");
@@ -176,14 +176,14 @@ static void add_layer(parser *list, fg_builder *builder) {
 /* The first layer reads the latent followed by the label's row of a table. */
 static void add_label(parser *list, fg_builder *builder, const fg_model *model) {
     fg_node row = fg_node_of(FG_OP_EMBEDDING, (fg_shape){1, 1, LABEL_SIZE});
-    row.length = model->class_count;
+    row.embedding.rows = model->class_count;
     row.operands[FG_OPERAND_A] =
         random_constant(list, builder, (size_t)model->class_count * LABEL_SIZE, 0, sqrt(list->mean_square));
     row.operands[FG_OPERAND_B].value =
         fg_builder_add_node(builder, fg_node_of(FG_OP_LABEL, (fg_shape){1, 1, 1}));
     fg_node both = fg_node_of(FG_OP_CONCAT, (fg_shape){1, 1, model->latent_size + LABEL_SIZE});
-    both.length = model->latent_size;
-    both.depth = LABEL_SIZE;
+    both.concat.a_run = model->latent_size;
+    both.concat.b_run = LABEL_SIZE;
     both.operands[FG_OPERAND_A].value = builder->graph.output;
     both.operands[FG_OPERAND_B].value = fg_builder_add_node(builder, row);
     builder->graph.output = fg_builder_add_node(builder, both);
@@ -205,7 +205,7 @@ fg_status fg_model_synthesize(const char *layers, uint64_t seed, fg_model *model
     if (status != FG_OK) {
         fg_error_prefix(error, "layers '%s'", layers);
         fg_model_free(model);
-    } else if (fg_model_layer(model, model->layer_count - 1)->epilogue.activation.kind ==
+    } else if (fg_model_layer(model, fg_model_layer_count(model) - 1)->epilogue.activation.kind ==
                FG_FUNCTION_SIGMOID) {
         model->low = 0;
     }

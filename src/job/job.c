@@ -113,7 +113,9 @@ static fg_status load(fg_job *job, fg_error *error) {
     fg_timer_stop(timer, 0, 0);
     if (fg_cluster_rank() != 0)
         fg_engine_begin_load(job->engine);
-    return fg_engine_await(job->engine, error);
+    FG_TRY(fg_engine_await(job->engine, error));
+    fg_parameters_use_shared(&job->parameters);
+    return FG_OK;
 }
 
 fg_status fg_job_prepare(fg_job *job, const fg_job_settings *settings, fg_error *error) {

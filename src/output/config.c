@@ -1,6 +1,6 @@
 #include "output/config.h"
 
-#include "output/codecs/codec.h"
+#include "codecs/codec.h"
 
 #include <inttypes.h>
 

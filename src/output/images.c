@@ -1,7 +1,7 @@
 #include "output/images.h"
 
-#include "output/codecs/codec.h"
-#include "output/codecs/jpeg.h"
+#include "codecs/codec.h"
+#include "codecs/jpeg.h"
 #include "output/png_reader.h"
 
 fg_images fg_images_of_chunk(const fg_output_config *config, const fg_chunk *chunk) {

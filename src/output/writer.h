@@ -4,7 +4,7 @@
 
 #include "base/atomic_file.h"
 #include "base/crc32.h"
-#include "output/codecs/encoded_batch.h"
+#include "codecs/encoded_batch.h"
 #include "output/options.h"
 #include "output/plan.h"
 

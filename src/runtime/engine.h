@@ -6,10 +6,10 @@
 #ifndef FG_RUNTIME_ENGINE_H
 #define FG_RUNTIME_ENGINE_H
 
+#include "base/semaphore.h"
 #include "base/trace.h"
 #include "runtime/device_queue.h"
 #include "runtime/devices.h"
-#include "runtime/semaphore.h"
 #include "shared/encoding.h"
 
 typedef struct fg_engine fg_engine;

@@ -16,7 +16,7 @@ static void trace_span(const fg_worker *worker, const fg_slot *slot, const char 
 
 static void trace_times(const fg_worker *worker, const fg_slot *slot, const fg_batch_times *times) {
     trace_span(worker, slot, "upload", "upload", times->upload);
-    for (int i = 0; times->layers && i < worker->model->layer_count; i++) {
+    for (int i = 0; times->layers && i < fg_model_layer_count(worker->model); i++) {
         char name[FG_TRACE_NAME_BYTES];
         snprintf(name, sizeof name, "layer %d %s", i, fg_model_layer_kind(worker->model, i));
         trace_span(worker, slot, "compute", name, times->layers[i]);

@@ -5,10 +5,10 @@
 #define FG_RUNTIME_WORKER_H
 
 #include "backend/encoder.h"
+#include "base/semaphore.h"
 #include "base/trace.h"
 #include "runtime/device_queue.h"
 #include "runtime/devices.h"
-#include "runtime/semaphore.h"
 
 #include <pthread.h>
 

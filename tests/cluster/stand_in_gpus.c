@@ -97,7 +97,7 @@ static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
 static fg_status plan(fg_device *device, const fg_model *model, const fg_device_options *options,
                       fg_batch_limits *limits, fg_error *error) {
     (void)device, (void)model, (void)options, (void)error;
-    *limits = (fg_batch_limits){BATCH, BATCH, 1};
+    *limits = (fg_batch_limits){BATCH, BATCH, 1, FG_LANES};
     return FG_OK;
 }
 

@@ -1,7 +1,8 @@
 /* Model files: the protobuf reader, folding and lowering. A small model that loads is also run, which shows
  * whether its layers stay inside their arrays. */
-#include "backend/reference/reference.h"
 #include "fuzz.h"
+#include "graph/reference.h"
+#include "import/read.h"
 
 #include <string.h>
 
@@ -17,11 +18,13 @@ const char *__asan_default_options(void) { /* NOLINT: the sanitizer chose the na
 }
 
 static bool is_small(const fg_model *model) {
-    bool small = model->row_size <= LARGEST_MAP && model->parameter_count <= MAX_PARAMETERS &&
+    bool small = model->row_size <= LARGEST_MAP &&
+                 fg_model_constant_bytes(model) / sizeof(float) <= MAX_PARAMETERS &&
                  fg_model_flops(model) < 1e7;
-    for (int i = 0; i < model->graph.node_count; i++)
-        small &= fg_shape_size(model->graph.nodes[i].out) <= LARGEST_MAP &&
-                 model->graph.nodes[i].length <= LARGEST_MAP;
+    for (int i = 0; i < model->networks->graph.node_count; i++)
+        small &= fg_shape_size(model->networks->graph.nodes[i].out) <= LARGEST_MAP &&
+                 (model->networks->graph.nodes[i].op != FG_OP_REDUCE ||
+                  model->networks->graph.nodes[i].run.length <= LARGEST_MAP);
     return small;
 }
 

@@ -1,7 +1,7 @@
 #include "encoder_check.h"
 
 #include "check.h"
-#include "output/codecs/codec.h"
+#include "codecs/codec.h"
 
 #include <string.h>
 

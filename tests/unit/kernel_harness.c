@@ -1,6 +1,7 @@
 #include "kernel_harness.h"
 
-#include "backend/reference/reference.h"
+#include "graph/reference.h"
+#include "import/read.h"
 #include "import/synthetic.h"
 #include "shared/philox.h"
 
@@ -55,8 +56,8 @@ static bool has_scaled_map(const trial *run) {
 static void scale_operand(trial *run, const fg_node *node, fg_operand_slot slot, size_t period,
                           size_t channels, float factor) {
     fg_operand operand = node->operands[slot];
-    float *values = fg_model_constant(&run->model, operand);
-    for (size_t i = 0; i < (size_t)run->model.graph.values[operand.value].size; i++)
+    float *values = (float *)fg_network_constant(run->model.networks, operand).data;
+    for (size_t i = 0; i < (size_t)run->model.networks->graph.values[operand.value].size; i++)
         if (run->test->twist == TWIST_SCALE_MAP || i / period % channels == SCALED_CHANNEL)
             values[i] *= factor;
 }
@@ -186,7 +187,7 @@ static fg_status check_accuracy(trial *run) {
 static fg_status check_kernels(trial *run) {
     fg_status status = FG_OK;
     char *list = run->result->kernels;
-    for (int layer = 0; layer < run->model.layer_count; layer++) {
+    for (int layer = 0; layer < fg_model_layer_count(&run->model); layer++) {
         fg_kernel_choice choice = {0};
         run->target->backend->explain(run->devices[DEVICE_MAIN], layer, &choice);
         size_t used = strlen(list);
@@ -299,12 +300,13 @@ static fg_status compare_nodes(trial *run, node_check *check) {
 
 /* A later node could hide an error: a saturated tanh, a ReLU, a crop. */
 static fg_status check_each_node(trial *run) {
-    node_check check = {.graph = &run->model.graph,
+    node_check check = {.graph = &run->model.networks->graph,
                         .position = FG_MIN(run->test->count, 2) - 1,
-                        .expected = calloc((size_t)run->model.graph.value_count, sizeof *check.expected)};
+                        .expected =
+                            calloc((size_t)run->model.networks->graph.value_count, sizeof *check.expected)};
     fg_status status =
         check.expected ? compare_nodes(run, &check) : FG_FAIL(run->error, FG_FAILURE, "out of memory");
-    for (int i = 0; check.expected && i < run->model.graph.value_count; i++)
+    for (int i = 0; check.expected && i < run->model.networks->graph.value_count; i++)
         free(check.expected[i]);
     free(check.expected);
     return status;

@@ -130,24 +130,26 @@ static void add_matrices(fg_node *node, fg_cpu_call *call, fg_operand_slot slot,
 static void draw_product(fg_node *node, fg_cpu_call *call) {
     node->op = random_below(2) ? FG_OP_MATMUL : FG_OP_ATTENTION;
     node->out = (fg_shape){between(1, 3), between(1, 110), between(1, 70)};
-    node->depth = between(1, 20);
-    node->length = between(1, 70);
-    node->factor = (float)between(-2, 3);
-    add_matrices(node, call, FG_OPERAND_A, node->out.width, node->depth);
-    add_matrices(node, call, FG_OPERAND_B, node->depth,
-                 node->op == FG_OP_MATMUL ? node->out.channels : node->length);
+    node->product.depth = between(1, 20);
+    node->product.keys = between(1, 70);
+    node->product.scale = (float)between(-2, 3);
+    add_matrices(node, call, FG_OPERAND_A, node->out.width, node->product.depth);
+    add_matrices(node, call, FG_OPERAND_B, node->product.depth,
+                 node->op == FG_OP_MATMUL ? node->out.channels : node->product.keys);
     if (node->op == FG_OP_ATTENTION)
-        add_matrices(node, call, FG_OPERAND_C, node->length, node->out.channels);
+        add_matrices(node, call, FG_OPERAND_C, node->product.keys, node->out.channels);
 }
 
 /* Some maps are large enough for several blocks of tiles, or slices of sums. */
 static void draw_node(kernel which, int trial, fg_node *node, fg_cpu_call *call) {
     fg_shape shape = {between(2, 12), between(2, 12), between(1, 70)};
-    *node = (fg_node){.op = FG_OP_INSTANCE_NORM,
+    *node = (fg_node){.op = FG_OP_GROUP_NORM,
                       .in = shape,
                       .out = shape,
-                      .factor = 1e-3f,
+
                       .epilogue = {.gain = 1, .low = -INFINITY, .high = INFINITY}};
+    if (which == NORM)
+        node->norm.epsilon = 1e-3f;
     if (which == MATMUL) {
         draw_product(node, call);
         return;
@@ -168,9 +170,9 @@ static void draw_node(kernel which, int trial, fg_node *node, fg_cpu_call *call)
 static double attention_element(const fg_node *node, const source *operands, int index) {
     int row = index / node->out.channels, matrix = row / node->out.width;
     double sum = 0, total = 0;
-    for (int key = 0; key < node->length; key++) {
+    for (int key = 0; key < node->product.keys; key++) {
         double weight =
-            exp(node->factor * fg_product_element(node, operands, matrix, row % node->out.width, key));
+            exp(node->product.scale * fg_product_element(node, operands, matrix, row % node->out.width, key));
         total += weight;
         sum += weight * operands[FG_OPERAND_C][fg_matrix_position(&node->accesses[FG_OPERAND_C], matrix, key,
                                                                   index % node->out.channels)];
@@ -187,7 +189,7 @@ static double norm_element(const fg_node *node, const float *in, int index) {
         sum += value;
         squares += value * value;
     }
-    return (in[index] - sum / count) / sqrt(squares / count - sum * sum / count / count + node->factor);
+    return (in[index] - sum / count) / sqrt(squares / count - sum * sum / count / count + node->norm.epsilon);
 }
 
 static void check_values(const fg_cpu_call *call, kernel which, int trial, const float *out) {
@@ -200,10 +202,9 @@ static void check_values(const fg_cpu_call *call, kernel which, int trial, const
         for (fg_operand_slot slot = 0; slot < FG_OPERAND_COUNT; slot++)
             operands[slot] = fg_call_operand(call, slot, i / size);
         int index = (int)(i % size);
-        double expected = node->op == FG_OP_ATTENTION ? attention_element(node, operands, index)
-                          : node->op == FG_OP_INSTANCE_NORM
-                              ? norm_element(node, operands[FG_OPERAND_A], index)
-                              : fg_element(node, operands, (unsigned)index);
+        double expected = node->op == FG_OP_ATTENTION    ? attention_element(node, operands, index)
+                          : node->op == FG_OP_GROUP_NORM ? norm_element(node, operands[FG_OPERAND_A], index)
+                                                         : fg_element(node, operands, (unsigned)index);
         expected = fg_epilogue_element(node, operands, (unsigned)index, expected);
         CHECK(fabs(out[i] - expected) < 1e-5, "kernel %d, trial %d, %s: value %zu is %g (expected %g)", which,
               trial, call->simd->name, i, out[i], expected);

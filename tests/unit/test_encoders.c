@@ -1,7 +1,7 @@
 /* Our CRC-32 and deflate against zlib's. */
 #include "base/crc32.h"
 #include "check.h"
-#include "output/codecs/deflate.h"
+#include "codecs/deflate.h"
 
 #include <string.h>
 #include <zlib.h>

@@ -7,7 +7,9 @@
  * The float64 reference would take days for millions. So every image is compared with the float32 kernels'.
  * The few that differ most are then compared with the reference, which shows whose error a difference is.
  * With `split`, that scheme stands in for float32, which is several times quicker. */
-#include "backend/reference/reference.h"
+#include "backend/backend.h"
+#include "graph/reference.h"
+#include "import/read.h"
 
 #include <inttypes.h>
 #include <stdio.h>

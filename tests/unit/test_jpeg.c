@@ -1,7 +1,7 @@
 /* The host's JPEG codec: pictures in bands, reading back, and failures that pass through libjpeg. */
 #include "check.h"
-#include "output/codecs/codec.h"
-#include "output/codecs/jpeg.h"
+#include "codecs/codec.h"
+#include "codecs/jpeg.h"
 
 #include <string.h>
 

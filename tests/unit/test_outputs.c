@@ -1,7 +1,7 @@
 /* The writers alone: their bytes do not depend on chunks, threads or the order of shards, and text is
  * printf's. */
 #include "check.h"
-#include "output/codecs/codec.h"
+#include "codecs/codec.h"
 #include "output/outputs.h"
 
 #include <float.h>

@@ -50,7 +50,7 @@ static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
 static fg_status plan(fg_device *device, const fg_model *model, const fg_device_options *options,
                       fg_batch_limits *limits, fg_error *error) {
     (void)model, (void)options, (void)error;
-    *limits = (fg_batch_limits){BATCH, device->kind == SHORT_OF_MEMORY ? 5 : BATCH, 1};
+    *limits = (fg_batch_limits){BATCH, device->kind == SHORT_OF_MEMORY ? 5 : BATCH, 1, FG_LANES};
     return FG_OK;
 }
 
@@ -253,8 +253,8 @@ static void a_failure_ends_the_job(void) {
 }
 
 static void batches_fit_the_job_and_the_device(void) {
-    const fg_batch_limits gpu = {8192, 60000, 256};
-    const fg_batch_limits large_images = {4, 20, 1};
+    const fg_batch_limits gpu = {8192, 60000, 256, FG_LANES};
+    const fg_batch_limits large_images = {4, 20, 1, FG_LANES};
     const size_t face = 12288;
     const size_t large = 3 << 20;
     const struct {

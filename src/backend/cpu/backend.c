@@ -2,7 +2,6 @@
 #include "backend/cpu/plan.h"
 #include "base/clock.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,7 +36,7 @@ static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
 
 static fg_status plan_model(fg_device *device, const fg_model *model, const fg_device_options *options,
                             fg_batch_limits *limits, fg_error *error) {
-    device->spans = calloc((size_t)model->layer_count, sizeof *device->spans);
+    device->spans = calloc((size_t)fg_model_layer_count(model), sizeof *device->spans);
     if (!device->spans)
         return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the device");
     return fg_cpu_plan_create(&device->plan, model, options, limits, error);
@@ -48,9 +47,8 @@ static fg_status reserve(fg_device *device, size_t batch, fg_error *error) {
 }
 
 static fg_status load(fg_device *device, const fg_device *peer, fg_error *error) {
-    (void)peer, (void)error; /* packing is a copy already, and as quick as copying the peer's */
-    fg_cpu_plan_pack(&device->plan);
-    return FG_OK;
+    (void)peer; /* packing is a copy already, and as quick as copying the peer's */
+    return fg_cpu_plan_pack(&device->plan, error);
 }
 
 static fg_status allocate(fg_device *device, size_t bytes, void **memory, fg_error *error) {
@@ -77,15 +75,24 @@ static fg_status submit(fg_device *device, int lane, const fg_batch *batch, void
     return FG_OK;
 }
 
-/* Threads are in different layers at any moment, so each layer in turn gets its share of the time. */
+/* Threads are in different layers at any moment, so each layer in turn gets its share of the time: that of
+ * one invocation of its network. */
 static void share_out_time(const fg_cpu_plan *plan, fg_span whole, fg_span *layers) {
-    double total = 0;
-    for (int step = 0; step < plan->step_count; step++) {
-        for (int i = 0; i < plan->worker_count; i++)
-            total += plan->workers[i].seconds[step];
-        layers[FG_MAX(step - fg_model_first_layer(plan->model), 0)].end = total;
+    const fg_model *model = plan->model;
+    double total = 0, elapsed = 0;
+    for (int network = 0; network < model->network_count; network++) {
+        int first_step = plan->first_steps[network] + fg_network_first_layer(&model->networks[network]);
+        int first_layer = fg_model_first_layer_of(model, network);
+        int runs = fg_invocations_of(&model->invocations, network);
+        for (int step = plan->first_steps[network]; step < plan->first_steps[network + 1]; step++) {
+            for (int i = 0; i < plan->worker_count; i++) {
+                total += plan->workers[i].seconds[step];
+                elapsed += plan->workers[i].seconds[step] / runs;
+            }
+            layers[first_layer + FG_MAX(step - first_step, 0)].end = elapsed;
+        }
     }
-    for (int i = 0; i < plan->model->layer_count; i++)
+    for (int i = 0, count = fg_model_layer_count(model); i < count; i++)
         layers[i] = (fg_span){i ? layers[i - 1].end : whole.begin,
                               whole.begin + (whole.end - whole.begin) * layers[i].end / FG_MAX(total, 1e-12)};
 }
@@ -96,22 +103,17 @@ static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg
     for (int i = 0; i < plan->worker_count; i++)
         memset(plan->workers[i].seconds, 0, (size_t)plan->step_count * sizeof(double));
     double begin = fg_clock_seconds();
-    size_t broken = fg_cpu_plan_run(plan, batch, device->lanes[lane].images);
+    FG_TRY(fg_cpu_plan_run(plan, batch, device->lanes[lane].images, error));
     if (times && plan->options.timed) {
         share_out_time(plan, (fg_span){begin, fg_clock_seconds()}, device->spans);
         *times = (fg_batch_times){.layers = device->spans};
     }
-    if (broken < batch->count)
-        return FG_FAIL(error, FG_BAD_INPUT,
-                       "image %" PRIu64
-                       " holds NaN or infinity: its latent or the model's weights overflow float32",
-                       fg_batch_index(batch, broken));
     return FG_OK;
 }
 
 static void explain(const fg_device *device, int layer, fg_kernel_choice *choice) {
-    const fg_cpu_step *step = &device->plan.steps[fg_model_first_layer(device->plan.model) + layer];
-    fg_cpu_step_explain(step, choice);
+    int node = 0, network = fg_model_find_layer(device->plan.model, layer, &node);
+    fg_cpu_step_explain(&device->plan.steps[device->plan.first_steps[network] + node], choice);
 }
 
 static void close_device(fg_device *device) {

@@ -31,7 +31,8 @@ typedef struct fg_cpu_kernel {
      * memory is short. */
     bool (*prepare)(const fg_graph *graph, const fg_conv *conv, fg_cpu_step *step);
     size_t (*weighted_scratch_size)(const fg_conv *conv, const fg_cpu_step *step);
-    void (*pack)(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads);
+    void (*pack)(const float *weights, const float *bias, const fg_conv *conv, const fg_cpu_step *step,
+                 int threads);
     void (*weighted_run)(const fg_cpu_step *step, const fg_cpu_call *call);
 } fg_cpu_kernel;
 
@@ -54,16 +55,12 @@ static const char *constant_input_declines(const fg_graph *graph, const fg_node 
 static const char *packing_declines(const fg_graph *graph, const fg_node *node) {
     if (!fg_node_has_weights(node))
         return "";
-    if (!fg_value_is_constant(graph, node->operands[FG_OPERAND_B].value))
+    if (!fg_node_has_constant_weights(graph, node))
         return "each image has weights of its own";
     return constant_input_declines(graph, node);
 }
 
-static const float *weights_of(const fg_model *model, const fg_cpu_step *step) {
-    return fg_model_constant(model, step->node->operands[FG_OPERAND_B]);
-}
-
-/* The bundled network's layers stay with the scatter kernel, since their bytes must not change. */
+/* After ReLU, the scatter kernel skips more of a 5 x 5 transposed convolution than Winograd's form saves. */
 static const char *winograd_declines(const fg_graph *graph, const fg_node *node) {
     const char *reason =
         node->op == FG_OP_DENSE || node->y.kernel * node->x.kernel == 1 ? "" : packing_declines(graph, node);
@@ -86,8 +83,10 @@ static size_t winograd_scratch_size(const fg_conv *conv, const fg_cpu_step *step
     return fg_winograd_scratch_size(conv);
 }
 
-static void winograd_pack(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads) {
-    fg_winograd_pack(step->simd, conv, weights_of(model, step), step->weights, threads);
+static void winograd_pack(const float *weights, const float *bias, const fg_conv *conv,
+                          const fg_cpu_step *step, int threads) {
+    (void)bias;
+    fg_winograd_pack(step->simd, conv, weights, step->weights, threads);
 }
 
 static void winograd_run(const fg_cpu_step *step, const fg_cpu_call *call) {
@@ -121,12 +120,10 @@ static size_t scatter_scratch_size(const fg_conv *conv, const fg_cpu_step *step)
     return fg_scatter_scratch_size(&step->scatter, step->count);
 }
 
-static void scatter_pack(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads) {
+static void scatter_pack(const float *weights, const float *bias, const fg_conv *conv,
+                         const fg_cpu_step *step, int threads) {
     (void)conv;
-    const fg_node *node = step->node;
-    const float *bias =
-        fg_node_has(node, FG_OPERAND_BIAS) ? fg_model_constant(model, node->operands[FG_OPERAND_BIAS]) : NULL;
-    fg_scatter_pack(&step->scatter, weights_of(model, step), bias, threads);
+    fg_scatter_pack(&step->scatter, weights, bias, threads);
 }
 
 static void scatter_run(const fg_cpu_step *step, const fg_cpu_call *call) {
@@ -152,9 +149,10 @@ static size_t direct_scratch_size(const fg_conv *conv, const fg_cpu_step *step) 
     return fg_direct_scratch_size(conv);
 }
 
-static void direct_pack(const fg_model *model, const fg_conv *conv, const fg_cpu_step *step, int threads) {
-    (void)threads;
-    fg_direct_pack(step->simd, conv, weights_of(model, step), step->weights);
+static void direct_pack(const float *weights, const float *bias, const fg_conv *conv, const fg_cpu_step *step,
+                        int threads) {
+    (void)bias, (void)threads;
+    fg_direct_pack(step->simd, conv, weights, step->weights);
 }
 
 static void direct_run(const fg_cpu_step *step, const fg_cpu_call *call) {
@@ -173,7 +171,12 @@ static const char *matmul_declines(const fg_graph *graph, const fg_node *node) {
 
 static const char *norm_declines(const fg_graph *graph, const fg_node *node) {
     (void)graph;
-    return node->op == FG_OP_INSTANCE_NORM ? NULL : "";
+    return node->op == FG_OP_GROUP_NORM ? NULL : "";
+}
+
+static const char *layer_norm_declines(const fg_graph *graph, const fg_node *node) {
+    (void)graph;
+    return node->op == FG_OP_LAYER_NORM ? NULL : "";
 }
 
 /* Fastest first. The last takes every node that is left. */
@@ -213,6 +216,11 @@ static const fg_cpu_kernel kernels[] = {
      .declines = norm_declines,
      .scratch_size = fg_norm_scratch_size,
      .run = fg_norm_run},
+    {.name = "layer_norm",
+     .description = "a pixel at a time",
+     .declines = layer_norm_declines,
+     .scratch_size = fg_layer_norm_scratch_size,
+     .run = fg_layer_norm_run},
     {.description = "one pass over the map", .scratch_size = fg_plain_scratch_size, .run = fg_plain_run},
 };
 
@@ -222,7 +230,7 @@ bool fg_cpu_step_create(const fg_graph *graph, const fg_node *node, const fg_sim
                           .simd = simd,
                           .kernel = kernels,
                           .count = FG_CEIL_DIV(GROUP_VALUES, fg_shape_size(node->out)),
-                          .is_large = node->op > FG_OP_NOISE &&
+                          .is_large = !fg_node_is_source(node) &&
                                       (values >= LARGE_VALUES || fg_node_flops(node) >= LARGE_FLOPS)};
     for (const char *reason; step->kernel->declines && (reason = step->kernel->declines(graph, node));
          step->kernel++)
@@ -242,10 +250,23 @@ size_t fg_cpu_step_scratch_size(const fg_cpu_step *step) {
     return kernel->run ? kernel->scratch_size(step->node) : kernel->weighted_scratch_size(&conv, step);
 }
 
-void fg_cpu_step_pack(const fg_model *model, const fg_cpu_step *step, int threads) {
-    fg_conv conv = fg_node_conv(step->node);
-    if (step->kernel->pack)
-        step->kernel->pack(model, &conv, step, threads);
+bool fg_cpu_step_pack(const fg_network *network, const fg_cpu_step *step, int threads) {
+    if (!step->kernel->pack)
+        return true;
+    const fg_node *node = step->node;
+    fg_conv conv = fg_node_conv(node);
+    fg_array weights = fg_network_constant(network, node->operands[FG_OPERAND_B]);
+    float *widened = NULL;
+    if (weights.type != FG_FLOAT32) {
+        if (!(widened = malloc(fg_conv_weight_count(&conv) * sizeof *widened)))
+            return false;
+        fg_array_widen(weights, fg_conv_weight_count(&conv), widened);
+    }
+    fg_operand bias = node->operands[FG_OPERAND_BIAS];
+    step->kernel->pack(widened ? widened : weights.data,
+                       bias.value ? fg_network_constant(network, bias).data : NULL, &conv, step, threads);
+    free(widened);
+    return true;
 }
 
 void fg_cpu_step_run(const fg_cpu_step *step, const fg_cpu_call *call) {

@@ -24,9 +24,10 @@ void fg_cpu_step_free(fg_cpu_step *step);
 /* In floats, for one thread and the step's count. */
 size_t fg_cpu_step_scratch_size(const fg_cpu_step *step);
 
-void fg_cpu_step_pack(const fg_model *model, const fg_cpu_step *step, int threads);
+/* False if memory is short. */
+bool fg_cpu_step_pack(const fg_network *network, const fg_cpu_step *step, int threads);
 
-/* Any step but those that read the batch. */
+/* Any step but a source. */
 void fg_cpu_step_run(const fg_cpu_step *step, const fg_cpu_call *call);
 
 void fg_cpu_step_explain(const fg_cpu_step *step, fg_kernel_choice *choice);

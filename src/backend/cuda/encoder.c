@@ -2,9 +2,9 @@
 #include "backend/encoder.h"
 
 #include "base/clock.h"
+#include "codecs/jpeg_tables.h"
+#include "codecs/png.h"
 #include "cuda/encoders.h"
-#include "output/codecs/jpeg_tables.h"
-#include "output/codecs/png.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -119,7 +119,7 @@ static const char *resize_declines(const fg_candidate *c) {
 }
 
 static const char *norm_declines(const fg_candidate *c) {
-    return c->node->op == FG_OP_INSTANCE_NORM ? NULL : "";
+    return c->node->op == FG_OP_GROUP_NORM ? NULL : "";
 }
 
 static const char *affine_declines(const fg_candidate *c) {

@@ -81,7 +81,7 @@ static fg_status make_table(const fg_device *device, const fg_gpu_run *run, cons
     };
     if (fg_epilogue_clamps(&node->epilogue))
         call.first_steps.gain = 1;
-    if (node->op == FG_OP_INSTANCE_NORM)
+    if (node->op == FG_OP_GROUP_NORM)
         FG_CUDA_TRY(fg_cuda_norm_statistics(node, fg_cuda_map(device, run, step->operands[FG_OPERAND_A]),
                                             call.in, (void *)call.statistics, launch_of(device, run)));
     FG_CUDA_TRY(fg_cuda_epilogue_table(&call, device->compute));

@@ -196,7 +196,7 @@ static void add_step(const compiler *c, int index) {
     if (step->kernel->scratch_bytes)
         step->scratch = add_scratch(program, step->kernel->scratch_bytes(&step->node));
     if (fg_gpu_kernel_has_epilogue(step->kernel))
-        add_table(program, step, differs || step->node.op == FG_OP_INSTANCE_NORM);
+        add_table(program, step, differs || step->node.op == FG_OP_GROUP_NORM);
     program->step_count++;
     add_conversion(c, index);
     if (step->second)

@@ -155,14 +155,16 @@ void fg_match_epilogue_step(fg_builder *builder, int index) {
     fg_node step = fg_node_of(FG_OP_AFFINE, fg_shape_pixels(before) > 1 ? before : node.out);
     step.operands[FG_OPERAND_A] = node.operands[map];
     fg_function_kind kind = node.function.kind;
-    if (kind <= FG_FUNCTION_LAST_ACTIVATION) {
+    if (fg_is_activation(kind)) {
         step.epilogue.activation = node.function;
     } else if (kind == FG_FUNCTION_CLIP) {
         step.epilogue.low = node.function.a;
         step.epilogue.high = node.function.b;
     } else if (kind == FG_FUNCTION_NEG) {
         step.epilogue.gain = -1;
-    } else if (kind < FG_FUNCTION_ADD || kind > FG_FUNCTION_DIV || !take_binary(builder, &node, map, &step)) {
+    } else if ((kind != FG_FUNCTION_ADD && kind != FG_FUNCTION_SUB && kind != FG_FUNCTION_MUL &&
+                kind != FG_FUNCTION_DIV) ||
+               !take_binary(builder, &node, map, &step)) {
         return;
     }
     fg_replace_node(builder, index, step);

@@ -16,7 +16,7 @@ void fg_match_attention(fg_builder *builder, int index) {
     const fg_node *node = &builder->graph.nodes[index];
     const fg_node *softmax = fg_operand_from(builder, node, FG_OPERAND_A, FG_OP_SOFTMAX);
     if (node->op != FG_OP_MATMUL || !softmax || !fg_has_one_reader(builder, softmax) ||
-        softmax->length != node->depth || !reads_rows(&node->accesses[FG_OPERAND_A]))
+        softmax->run.length != node->product.depth || !reads_rows(&node->accesses[FG_OPERAND_A]))
         return;
     const fg_node *scaling = fg_operand_from(builder, softmax, FG_OPERAND_A, FG_OP_AFFINE);
     fg_node unscaled = scaling ? *scaling : fg_node_of(FG_OP_AFFINE, node->out);
@@ -25,13 +25,13 @@ void fg_match_attention(fg_builder *builder, int index) {
     const fg_node *scores = fg_operand_from(builder, scaling ? scaling : softmax, FG_OPERAND_A, FG_OP_MATMUL);
     if (!scores || !fg_has_empty_epilogue(&unscaled) ||
         fg_shape_size(scores->out) != fg_shape_size(softmax->out) ||
-        !fg_shape_equal(scores->out, (fg_shape){node->out.height, node->out.width, node->depth}))
+        !fg_shape_equal(scores->out, (fg_shape){node->out.height, node->out.width, node->product.depth}))
         return;
     fg_node attention = *scores;
     attention.op = FG_OP_ATTENTION;
     attention.out = node->out;
-    attention.length = node->depth;
-    attention.factor = factor;
+    attention.product.keys = node->product.depth;
+    attention.product.scale = factor;
     attention.operands[FG_OPERAND_C] = node->operands[FG_OPERAND_B];
     attention.accesses[FG_OPERAND_C] = node->accesses[FG_OPERAND_B];
     fg_replace_node(builder, index, attention);
@@ -46,7 +46,7 @@ typedef struct {
 static bool find_projection(const fg_builder *builder, const fg_node *attention, fg_operand_slot slot,
                             projection *found) {
     const fg_node *last = fg_value_producer(&builder->graph, attention->operands[slot].value);
-    bool pools = last && last->op == FG_OP_MAX_POOL && last->x.stride == 2;
+    bool pools = last && last->op == FG_OP_MAX_POOL && last->resize.takes_pairs;
     const fg_node *conv = pools ? fg_operand_from(builder, last, FG_OPERAND_A, FG_OP_CONV) : last;
     if (!conv || conv->op != FG_OP_CONV || conv->y.kernel != 1 || conv->x.kernel != 1 || conv->groups != 1 ||
         !fg_has_constant_weights(builder, conv) || !fg_has_linear_epilogue(conv) ||

@@ -71,7 +71,7 @@ static void shape_output(fg_builder *builder, fg_shape image) {
     fg_node *last = fg_value_producer(&builder->graph, builder->graph.output);
     if (last->op == FG_OP_DENSE || last->op == FG_OP_GATHER || last->op == FG_OP_ELEMENTWISE)
         last->out = image;
-    if (fg_shape_equal(last->out, image) && last->op > FG_OP_NOISE)
+    if (fg_shape_equal(last->out, image) && !fg_node_is_source(last))
         return;
     fg_node copy = fg_node_of(FG_OP_AFFINE, image);
     copy.operands[FG_OPERAND_A].value = builder->graph.output;

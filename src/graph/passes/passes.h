@@ -40,17 +40,7 @@ static inline bool fg_has_one_reader(const fg_builder *builder, const fg_node *n
 }
 
 static inline bool fg_has_constant_weights(const fg_builder *builder, const fg_node *node) {
-    return fg_node_has_weights(node) &&
-           fg_value_is_constant(&builder->graph, node->operands[FG_OPERAND_B].value);
-}
-
-/* Whether the epilogue is at most a bias. */
-static inline bool fg_has_linear_epilogue(const fg_node *node) {
-    return fg_node_is_plain(node) && node->epilogue.activation.kind == FG_FUNCTION_NONE;
-}
-
-static inline bool fg_has_empty_epilogue(const fg_node *node) {
-    return fg_has_linear_epilogue(node) && !fg_node_has(node, FG_OPERAND_BIAS);
+    return fg_node_has_constant_weights(&builder->graph, node);
 }
 
 #endif

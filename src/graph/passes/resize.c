@@ -119,12 +119,14 @@ void fg_match_fir(fg_builder *builder, int index) {
             forms[axis].length > FG_MAX_FIR_TAPS)
             return;
     }
+    node->resize.is_filter = true;
     for (int axis = 0; axis < 2; axis++) {
         fg_window *window = axis ? &node->x : &node->y;
         window->stride = window->dilation = 1;
         window->pad = forms[axis].first + forms[axis].length - 1;
         for (int k = 0; k < forms[axis].length; k++)
-            (axis ? node->taps_x : node->taps_y)[k] = forms[axis].taps[forms[axis].length - 1 - k];
+            (axis ? node->resize.taps_x : node->resize.taps_y)[k] =
+                forms[axis].taps[forms[axis].length - 1 - k];
     }
 }
 
@@ -139,5 +141,5 @@ void fg_match_pairs(fg_builder *builder, int index) {
             pairs = table.data[i].position == (float)i;
     }
     if (pairs)
-        node->y.stride = node->x.stride = 2;
+        node->resize.takes_pairs = true;
 }

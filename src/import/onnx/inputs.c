@@ -159,7 +159,7 @@ static int start_row_input(fg_import *import, const graph_input *input, fg_trace
                            fg_model *model) {
     int size = (int)fg_tensor_size(&value.tensor);
     fg_node node = fg_node_of(op, (fg_shape){1, 1, size});
-    node.start = model->row_size;
+    node.source.index = model->row_size;
     if (size > FG_MAX_MAP_SIZE - model->row_size)
         fg_tracer_refuse(&import->tracer, "one image's inputs pass the limit of %d values", FG_MAX_MAP_SIZE);
     else

@@ -2,7 +2,6 @@
 
 #include "base/crc32.h"
 #include "base/files.h"
-#include "base/half.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -134,7 +133,7 @@ static fg_status read_external(const char *model_path, fg_wire location, fg_byte
         return FG_FAIL(error, FG_BAD_INPUT,
                        "its data is in '%.*s' (expected a file within the model's folder)",
                        FG_WIRE_TEXT(location));
-    return fg_file_read(real, (uint64_t)FG_MAX_PARAMETERS * sizeof(float), bytes, error);
+    return fg_file_read(real, SIZE_MAX, bytes, error);
 }
 
 static fg_status find_file(fg_storage *storage, fg_wire location, fg_bytes *bytes, fg_error *error) {
@@ -195,10 +194,6 @@ static double decode(fg_type type, const uint8_t *bytes) {
     uint64_t bits = 0;
     memcpy(&bits, bytes, types[type].bytes);
     switch (type) {
-    case FG_TYPE_FLOAT16:
-        return fg_float_from_half((uint16_t)bits);
-    case FG_TYPE_BFLOAT16:
-        return fg_array_at((fg_array){&(uint32_t){(uint32_t)bits << 16}, false}, 0);
     case FG_TYPE_INT8:
         return (int8_t)bits;
     case FG_TYPE_INT16:
@@ -212,21 +207,21 @@ static double decode(fg_type type, const uint8_t *bytes) {
     }
 }
 
-/* Floats and doubles are used where they lie. */
+/* Floating-point numbers are used where they lie. */
 static fg_tensor tensor_from_bytes(fg_tracer *tracer, fg_type type, fg_list shape, const uint8_t *bytes) {
     size_t size = (size_t)fg_list_product(shape, 0, shape.count);
-    bool real = types[type].numbers == FG_NUMBERS_REAL;
-    int value = 0;
-    if (type == FG_TYPE_FLOAT || type == FG_TYPE_DOUBLE) {
-        value = fg_builder_borrow_constant(&tracer->builder, (fg_array){bytes, type == FG_TYPE_DOUBLE}, size);
-        return fg_tensor_of(value, FG_NUMBERS_REAL, shape);
+    if (types[type].numbers == FG_NUMBERS_REAL) {
+        fg_array array = {bytes, type == FG_TYPE_DOUBLE     ? FG_FLOAT64
+                                 : type == FG_TYPE_FLOAT16  ? FG_FLOAT16
+                                 : type == FG_TYPE_BFLOAT16 ? FG_BFLOAT16
+                                                            : FG_FLOAT32};
+        return fg_tensor_of(fg_builder_borrow_constant(&tracer->builder, array, size), FG_NUMBERS_REAL,
+                            shape);
     }
-    void *values = fg_builder_add_constant(&tracer->builder, size, !real, &value);
+    int value = 0;
+    double *values = fg_builder_add_constant(&tracer->builder, size, FG_FLOAT64, &value);
     for (size_t i = 0; values && bytes && i < size; i++)
-        if (real)
-            ((float *)values)[i] = (float)decode(type, bytes + i * types[type].bytes);
-        else
-            ((double *)values)[i] = decode(type, bytes + i * types[type].bytes);
+        values[i] = decode(type, bytes + i * types[type].bytes);
     return fg_tensor_of(value, types[type].numbers, shape);
 }
 

@@ -25,8 +25,8 @@ fg_tensor fg_tensor_concat(fg_tracer *tracer, fg_tensor a, fg_tensor b, int axis
     fg_node node = fg_node_of(FG_OP_CONCAT, fg_tensor_guess_map(tracer, &both));
     node.operands[FG_OPERAND_A] = a.view.start;
     node.operands[FG_OPERAND_B] = b.view.start;
-    node.length = (int)fg_list_product(a.shape, position, a.shape.count);
-    node.depth = (int)fg_list_product(b.shape, position, b.shape.count);
+    node.concat.a_run = (int)fg_list_product(a.shape, position, a.shape.count);
+    node.concat.b_run = (int)fg_list_product(b.shape, position, b.shape.count);
     return fg_tensor_transpose(tracer, fg_tensor_from_node(tracer, node, a.numbers, both.shape),
                                fg_list_inverse(order));
 }
@@ -41,7 +41,7 @@ fg_tensor fg_tensor_softmax(fg_tracer *tracer, fg_tensor tensor, int axis) {
     tensor = stored_in_order(tracer, tensor, order);
     fg_node node = fg_node_of(FG_OP_SOFTMAX, fg_tensor_guess_map(tracer, &tensor));
     node.operands[FG_OPERAND_A] = tensor.view.start;
-    node.length = length;
+    node.run.length = length;
     return fg_tensor_transpose(tracer, fg_tensor_from_node(tracer, node, tensor.numbers, tensor.shape),
                                fg_list_inverse(order));
 }
@@ -109,7 +109,7 @@ static fg_tensor take_computed_indices(fg_tracer *tracer, fg_tensor tensor, int 
                                 fg_list_format(tensor.shape).text);
     fg_node node = fg_node_of(FG_OP_EMBEDDING,
                               (fg_shape){1, (int)shape.at[0], (int)fg_list_product(shape, 1, shape.count)});
-    node.length = (int)rows.shape.at[0];
+    node.embedding.rows = (int)rows.shape.at[0];
     node.operands[FG_OPERAND_A] = fg_tensor_weights(tracer, rows);
     node.operands[FG_OPERAND_B] = fg_tensor_weights(tracer, indices);
     return fg_tensor_transpose(tracer, fg_tensor_from_node(tracer, node, tensor.numbers, shape),
@@ -148,10 +148,10 @@ fg_tensor fg_tensor_normalize(fg_tracer *tracer, fg_tensor tensor, int64_t group
     fg_tensor pixels =
         fg_tensor_reshape(tracer, tensor, (fg_list){2, {map.channels, (int64_t)fg_shape_pixels(map)}});
     pixels = fg_tensor_swap_last_axes(tracer, pixels);
-    fg_node node = fg_node_of(FG_OP_INSTANCE_NORM, map);
+    fg_node node = fg_node_of(FG_OP_GROUP_NORM, map);
     node.operands[FG_OPERAND_A] = fg_tensor_map(tracer, pixels, map);
     node.groups = (int)groups;
-    node.factor = epsilon;
+    node.norm.epsilon = epsilon;
     pixels =
         fg_tensor_swap_last_axes(tracer, fg_tensor_from_node(tracer, node, FG_NUMBERS_REAL, pixels.shape));
     return fg_tensor_reshape(tracer, pixels, tensor.shape);

@@ -221,7 +221,7 @@ fg_tensor fg_tensor_reduce(fg_tracer *tracer, fg_function_kind kind, fg_tensor t
     } else {
         fg_node node = fg_node_of(FG_OP_REDUCE, fg_tensor_guess_map(tracer, &(fg_tensor){.shape = shape}));
         node.function.kind = kind;
-        node.length = (int)length;
+        node.run.length = (int)length;
         node.operands[FG_OPERAND_A] = result.view.start;
         node.accesses[FG_OPERAND_A] = result.view.access;
         result = fg_tensor_from_node(tracer, node, tensor.numbers, shape);

@@ -76,7 +76,7 @@ static fg_tensor multiply_matrices(fg_tracer *tracer, fg_tensor a, fg_tensor b) 
         return multiply_rows(tracer, a, b, shape);
     fg_node node = fg_node_of(
         FG_OP_MATMUL, (fg_shape){(int)fg_list_product(leading, 0, leading.count), (int)rows, (int)columns});
-    node.depth = (int)a.shape.at[a.shape.count - 1];
+    node.product.depth = (int)a.shape.at[a.shape.count - 1];
     for (int i = 0; i < 2; i++) {
         fg_view view = view_matrices(tracer, i ? b : a, leading);
         node.operands[i] = view.start;

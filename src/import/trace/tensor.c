@@ -1,6 +1,6 @@
 #include "import/trace/tensor.h"
 
-#include "backend/reference/reference.h"
+#include "graph/reference.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -60,7 +60,7 @@ double *fg_tensor_create(fg_tracer *tracer, fg_numbers numbers, fg_list shape, f
     if (!fg_tracer_check(tracer, shape))
         return NULL;
     double *data = fg_builder_add_constant(&tracer->builder, (size_t)fg_list_product(shape, 0, shape.count),
-                                           true, &value);
+                                           FG_FLOAT64, &value);
     *tensor = fg_tensor_of(value, numbers, shape);
     return data;
 }
@@ -103,15 +103,15 @@ int64_t fg_tensor_integer(const fg_tracer *tracer, const fg_tensor *tensor, int6
 static int fold(fg_tracer *tracer, const fg_node *node, fg_numbers numbers) {
     fg_builder *builder = &tracer->builder;
     size_t size = fg_shape_size(node->out);
-    int terms = node->op == FG_OP_REDUCE   ? node->length
-                : node->op == FG_OP_MATMUL ? node->depth
+    int terms = node->op == FG_OP_REDUCE   ? node->run.length
+                : node->op == FG_OP_MATMUL ? node->product.depth
                                            : node->y.kernel + node->x.kernel;
     fg_tracer_spend(tracer, (double)size * FG_MAX(terms, 1));
     fg_array operands[FG_OPERAND_COUNT];
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
         operands[slot] = fg_builder_array(builder, node->operands[slot]);
     int wide = 0, narrow = 0;
-    double *values = fg_builder_add_constant(builder, size, true, &wide);
+    double *values = fg_builder_add_constant(builder, size, FG_FLOAT64, &wide);
     if (values && !fg_reference_node(node, operands, values))
         FG_BUILDER_FAIL(builder, FG_FAILURE, "out of memory for %zu constants", size);
     if (!values || numbers != FG_NUMBERS_REAL)
@@ -139,7 +139,7 @@ static int add_once(fg_builder *builder, fg_node node) {
 fg_tensor fg_tensor_from_node(fg_tracer *tracer, fg_node node, fg_numbers numbers, fg_list shape) {
     if (!fg_tracer_check(tracer, shape))
         return (fg_tensor){0};
-    bool constant = node.op > FG_OP_NOISE;
+    bool constant = !fg_node_is_source(&node);
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
         constant &= fg_value_is_constant(&tracer->builder.graph, node.operands[slot].value);
     if (fg_list_product(shape, 0, shape.count) == 0)
@@ -155,11 +155,6 @@ static fg_node copy_of(const fg_tensor *tensor, fg_shape map) {
     return copy;
 }
 
-static bool may_take_any_shape(fg_op op) {
-    return op <= FG_OP_NOISE || op == FG_OP_CONCAT || op == FG_OP_GATHER || op == FG_OP_ELEMENTWISE ||
-           op == FG_OP_DENSE;
-}
-
 fg_tensor fg_tensor_store(fg_tracer *tracer, fg_tensor tensor, fg_shape map) {
     fg_operand start = tensor.view.start;
     if (fg_tracer_failed(tracer))
@@ -168,7 +163,8 @@ fg_tensor fg_tensor_store(fg_tracer *tracer, fg_tensor tensor, fg_shape map) {
         tracer->builder.graph.values[start.value].size != fg_tensor_size(&tensor))
         return fg_tensor_from_node(tracer, copy_of(&tensor, map), tensor.numbers, tensor.shape);
     fg_node *producer = fg_value_producer(&tracer->builder.graph, start.value);
-    if (producer && may_take_any_shape(producer->op) && producer->out.height == 1 && fg_shape_pixels(map) > 1)
+    if (producer && fg_op_has(producer->op, FG_TRAIT_ANY_SHAPE) && producer->out.height == 1 &&
+        fg_shape_pixels(map) > 1)
         producer->out = map;
     return tensor;
 }
@@ -189,9 +185,11 @@ fg_operand fg_tensor_weights(fg_tracer *tracer, fg_tensor tensor) {
     if (!packed && (packed = fg_builder_allocate(&tracer->builder, 1, sizeof *packed))) {
         *packed = (struct fg_packed_constant){tracer->packed, tensor.view, 0};
         tracer->packed = packed;
-        float *values = fg_builder_add_floats(&tracer->builder, (size_t)size, &packed->value);
+        fg_array from = fg_builder_array(&tracer->builder, tensor.view.start);
+        fg_element_type type = from.type == FG_FLOAT64 ? FG_FLOAT32 : from.type;
+        void *values = fg_builder_add_constant(&tracer->builder, (size_t)size, type, &packed->value);
         if (values && size > 0)
-            fg_builder_read(&tracer->builder, tensor.view.start, &tensor.view.access, values);
+            fg_array_gather(from, &tensor.view.access, type, values);
     }
     return (fg_operand){packed ? packed->value : 0, 0};
 }

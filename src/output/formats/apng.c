@@ -1,8 +1,8 @@
 /* An animated PNG that loops for ever, with a frame for each image. A frame holds the compressed data of that
  * image's own PNG. A viewer that knows no animation shows the first. */
 #include "base/bytes.h"
-#include "output/codecs/codec.h"
-#include "output/codecs/png.h"
+#include "codecs/codec.h"
+#include "codecs/png.h"
 #include "output/formats/image_files.h"
 #include "output/png_reader.h"
 

@@ -1,5 +1,5 @@
 /* A sheet as JPEG. One encoder takes all its strips, in order. */
-#include "output/codecs/jpeg.h"
+#include "codecs/jpeg.h"
 #include "output/formats/image_files.h"
 #include "output/formats/sheet.h"
 

@@ -1,6 +1,6 @@
 /* A sheet as PNG. Its strips are compressed in parallel. */
-#include "output/codecs/codec.h"
-#include "output/codecs/png.h"
+#include "codecs/codec.h"
+#include "codecs/png.h"
 #include "output/formats/image_files.h"
 #include "output/formats/sheet.h"
 

@@ -2,7 +2,7 @@
  * its latent as NAME.npy. */
 #include "base/bytes.h"
 #include "base/npy.h"
-#include "output/codecs/codec.h"
+#include "codecs/codec.h"
 #include "output/formats/image_files.h"
 
 enum {

@@ -2,7 +2,7 @@
  * pairs their names with their labels. That file and the archive's directory come last and list every image,
  * so a scratch file keeps a few bytes for each, and memory does not grow with their number. */
 #include "base/bytes.h"
-#include "output/codecs/codec.h"
+#include "codecs/codec.h"
 #include "output/formats/image_files.h"
 #include "output/formats/zip_records.h"
 

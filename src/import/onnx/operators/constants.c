@@ -88,8 +88,8 @@ fg_tensor fg_onnx_random(fg_call *call) {
     if (!fg_tracer_check(tracer, shape))
         return (fg_tensor){0};
     fg_node node = fg_node_of(FG_OP_NOISE, (fg_shape){1, 1, (int)fg_list_product(shape, 0, shape.count)});
-    node.start = call->import->noise_count++;
-    node.uniform = uniform;
+    node.source.index = call->import->noise_count++;
+    node.source.uniform = uniform;
     double first = fg_call_parameter(call, 0), second = fg_call_parameter(call, 1);
     fg_tensor noise = fg_tensor_from_node(tracer, node, FG_NUMBERS_REAL, shape);
     noise = fg_tensor_with_number(tracer, FG_FUNCTION_MUL, noise, uniform ? (second - first) / 2 : second);

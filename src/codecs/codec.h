@@ -1,6 +1,6 @@
 /* Encodes one image on the host, as PNG or JPEG. Any thread may call these at any time. */
-#ifndef FG_OUTPUT_CODECS_CODEC_H
-#define FG_OUTPUT_CODECS_CODEC_H
+#ifndef FG_CODECS_CODEC_H
+#define FG_CODECS_CODEC_H
 
 #include "base/error.h"
 #include "shared/encoding.h"

@@ -1,6 +1,6 @@
 /* Huffman codes are numbered from their highest bit, but our encoders write the lowest bit first. */
-#ifndef FG_OUTPUT_CODECS_BITS_H
-#define FG_OUTPUT_CODECS_BITS_H
+#ifndef FG_CODECS_BITS_H
+#define FG_CODECS_BITS_H
 
 #include <stdint.h>
 

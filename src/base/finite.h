@@ -1,5 +1,5 @@
-#ifndef FG_CPU_FINITE_H
-#define FG_CPU_FINITE_H
+#ifndef FG_BASE_FINITE_H
+#define FG_BASE_FINITE_H
 
 #include <float.h>
 #include <math.h>

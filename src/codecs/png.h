@@ -1,7 +1,7 @@
 /* Encodes PNG, whole or in strips of rows that threads make apart. Each call returns the end of
  * its output. */
-#ifndef FG_OUTPUT_CODECS_PNG_H
-#define FG_OUTPUT_CODECS_PNG_H
+#ifndef FG_CODECS_PNG_H
+#define FG_CODECS_PNG_H
 
 #include "shared/layer.h"
 

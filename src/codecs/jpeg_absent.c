@@ -1,5 +1,5 @@
 /* The JPEG encoder of a build without libjpeg-turbo: it refuses every picture. */
-#include "output/codecs/jpeg.h"
+#include "codecs/jpeg.h"
 
 static fg_status refuse(fg_error *error) {
     return FG_FAIL(error, FG_BAD_INPUT,

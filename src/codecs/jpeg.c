@@ -1,4 +1,4 @@
-#include "output/codecs/jpeg.h"
+#include "codecs/jpeg.h"
 
 #include <setjmp.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* How one thread wakes another: each post lets one wait return. */
-#ifndef FG_RUNTIME_SEMAPHORE_H
-#define FG_RUNTIME_SEMAPHORE_H
+#ifndef FG_BASE_SEMAPHORE_H
+#define FG_BASE_SEMAPHORE_H
 
 #include <semaphore.h>
 #include <stdbool.h>

@@ -1,15 +1,14 @@
 /* Models computed in float64, straight from the definitions. Every kernel is held to this. */
-#ifndef FG_BACKEND_REFERENCE_REFERENCE_H
-#define FG_BACKEND_REFERENCE_REFERENCE_H
+#ifndef FG_GRAPH_REFERENCE_H
+#define FG_GRAPH_REFERENCE_H
 
-#include "backend/backend.h"
-#include "graph/builder.h"
+#include "graph/batch.h"
 
-/* One node for one image. Each operand starts at its offset. Not for the operations that read the batch.
+/* One node for one image. Each operand starts at its offset. Not for sources.
  * False if memory ran out. */
 bool fg_reference_node(const fg_node *node, const fg_array operands[FG_OPERAND_COUNT], double *out);
 
-/* Is given each value of one image as soon as it is computed. */
+/* Is given each value of one image, in every invocation, as soon as it is computed. */
 typedef void fg_reference_observer(void *context, const fg_node *node, const double *values);
 
 /* The image at `position` of the batch. */

@@ -1,8 +1,8 @@
-#include "output/codecs/png.h"
+#include "codecs/png.h"
 
 #include "base/bytes.h"
 #include "base/crc32.h"
-#include "output/codecs/deflate.h"
+#include "codecs/deflate.h"
 #include "shared/deflate.h"
 #include "shared/png.h"
 

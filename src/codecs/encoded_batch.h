@@ -4,8 +4,8 @@
  * Files can be much larger than their pixels, as when noise is saved as JPEG at quality 100. Pinning memory
  * for that case would slow every job's start. So a batch whose files do not fit holds its pixels instead, and
  * its reader encodes them, which gives the same bytes. */
-#ifndef FG_OUTPUT_CODECS_ENCODED_BATCH_H
-#define FG_OUTPUT_CODECS_ENCODED_BATCH_H
+#ifndef FG_CODECS_ENCODED_BATCH_H
+#define FG_CODECS_ENCODED_BATCH_H
 
 #include "shared/encoding.h"
 #include "shared/layer.h"

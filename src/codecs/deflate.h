@@ -1,7 +1,7 @@
 /* A deflate encoder for filtered pixels, where Huffman codes gain nearly all there is to gain. The only
  * repeats it looks for are runs of zeros. Its output depends on no library's version. */
-#ifndef FG_OUTPUT_CODECS_DEFLATE_H
-#define FG_OUTPUT_CODECS_DEFLATE_H
+#ifndef FG_CODECS_DEFLATE_H
+#define FG_CODECS_DEFLATE_H
 
 #include <stdbool.h>
 #include <stddef.h>

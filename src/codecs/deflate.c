@@ -1,8 +1,8 @@
 /* RFC 1951. The data is walked twice, a word at a time: to count its symbols, then to write their codes. */
-#include "output/codecs/deflate.h"
+#include "codecs/deflate.h"
 
 #include "base/bytes.h"
-#include "output/codecs/bits.h"
+#include "codecs/bits.h"
 #include "shared/deflate.h"
 
 #include <assert.h>

@@ -1,8 +1,8 @@
-#include "output/codecs/jpeg_tables.h"
+#include "codecs/jpeg_tables.h"
 
 #include "base/bytes.h"
-#include "output/codecs/bits.h"
-#include "output/codecs/codec.h"
+#include "codecs/bits.h"
+#include "codecs/codec.h"
 
 enum {
     MARKER_FRAME = 0xc0,

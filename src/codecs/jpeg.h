@@ -1,7 +1,7 @@
 /* Encodes baseline JPEG through libjpeg-turbo, with its defaults: the integer DCT, the standard's Huffman
  * tables, and colour at half the resolution (4:2:0). Rows are added from the top, any number at a time. */
-#ifndef FG_OUTPUT_CODECS_JPEG_H
-#define FG_OUTPUT_CODECS_JPEG_H
+#ifndef FG_CODECS_JPEG_H
+#define FG_CODECS_JPEG_H
 
 #include "base/error.h"
 #include "shared/jpeg.h"

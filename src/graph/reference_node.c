@@ -1,5 +1,5 @@
 /* Single nodes in float64. The importer computes constants with these too. */
-#include "backend/reference/reference.h"
+#include "graph/reference.h"
 
 #include <stdlib.h>
 
@@ -19,27 +19,40 @@ static void softmax(double *values, int count) {
 }
 
 static bool attend(const fg_node *node, const fg_array *operands, double *out) {
-    double *shares = malloc((size_t)node->length * sizeof *shares);
-    for (int query = 0; shares && query < (int)fg_shape_pixels(node->out);
-         query++, out += node->out.channels) {
-        int matrix = query / node->out.width;
-        for (int key = 0; key < node->length; key++)
-            shares[key] =
-                node->factor * fg_product_element(node, operands, matrix, query % node->out.width, key);
-        softmax(shares, node->length);
-        memset(out, 0, (size_t)node->out.channels * sizeof *out);
-        for (int key = 0; key < node->length; key++)
-            for (int c = 0; c < node->out.channels; c++)
-                out[c] +=
-                    shares[key] * load(operands[FG_OPERAND_C],
-                                       fg_matrix_position(&node->accesses[FG_OPERAND_C], matrix, key, c));
+    fg_shape shape = fg_product_shape(node);
+    int keys = node->product.keys;
+    double *probabilities = malloc((size_t)keys * sizeof *probabilities);
+    if (!probabilities)
+        return false;
+    for (int i = 0; i < (int)fg_shape_pixels(shape); i++) {
+        int head = i / shape.width, query = i % shape.width;
+        double *row = out + fg_product_position(node, head, query);
+        for (int key = 0; key < keys; key++)
+            probabilities[key] = fg_attention_score(node, operands, head, query, key);
+        softmax(probabilities, keys);
+        memset(row, 0, (size_t)shape.channels * sizeof *row);
+        for (int key = 0; key < keys; key++)
+            for (int c = 0; c < shape.channels; c++)
+                row[c] += probabilities[key] *
+                          load(operands[FG_OPERAND_C],
+                               fg_matrix_position(&node->accesses[FG_OPERAND_C], head, key, c));
     }
-    bool allocated = shares != NULL;
-    free(shares);
-    return allocated;
+    free(probabilities);
+    return true;
 }
 
-static void normalize(const fg_node *node, fg_array in, double *out) {
+static void normalize_pixel(const fg_node *node, fg_array in, double *out) {
+    int channels = node->out.channels;
+    double mean = 0, variance = 0;
+    for (int c = 0; !node->norm.is_rms && c < channels; c++)
+        mean += load(in, c) / channels;
+    for (int c = 0; c < channels; c++)
+        variance += (load(in, c) - mean) * (load(in, c) - mean) / channels;
+    for (int c = 0; c < channels; c++)
+        out[c] = (load(in, c) - mean) / sqrt(variance + node->norm.epsilon);
+}
+
+static void normalize_groups(const fg_node *node, fg_array in, double *out) {
     int channels = node->out.channels, width = channels / node->groups;
     int count = (int)fg_shape_pixels(node->out) * width;
     for (int first = 0; first < channels; first += width) {
@@ -52,7 +65,7 @@ static void normalize(const fg_node *node, fg_array in, double *out) {
         }
         for (int i = 0; i < count; i++) {
             int at = i / width * channels + first + i % width;
-            out[at] = (load(in, at) - mean) / sqrt(variance + node->factor);
+            out[at] = (load(in, at) - mean) / sqrt(variance + node->norm.epsilon);
         }
     }
 }
@@ -78,7 +91,7 @@ static void convolve_pixel(const fg_conv *conv, fg_array in, const float *weight
 }
 
 static bool has_float_weights(const fg_node *node, fg_array weights) {
-    return fg_node_has_weights(node) && node->groups == 1 && !weights.is_double &&
+    return fg_node_has_weights(node) && node->groups == 1 && weights.type == FG_FLOAT32 &&
            (uintptr_t)weights.data % sizeof(float) == 0;
 }
 
@@ -86,13 +99,16 @@ bool fg_reference_node(const fg_node *node, const fg_array operands[FG_OPERAND_C
     unsigned size = (unsigned)fg_shape_size(node->out);
     if (node->op == FG_OP_ATTENTION)
         return attend(node, operands, out);
-    if (node->op == FG_OP_INSTANCE_NORM) {
-        normalize(node, operands[FG_OPERAND_A], out);
+    if (node->op == FG_OP_GROUP_NORM) {
+        normalize_groups(node, operands[FG_OPERAND_A], out);
+    } else if (node->op == FG_OP_LAYER_NORM) {
+        for (unsigned start = 0; start < size; start += (unsigned)node->out.channels)
+            normalize_pixel(node, fg_array_from(operands[FG_OPERAND_A], start), out + start);
     } else if (node->op == FG_OP_SOFTMAX) {
         for (unsigned i = 0; i < size; i++)
             out[i] = load(operands[FG_OPERAND_A], i);
-        for (unsigned start = 0; start < size; start += (unsigned)node->length)
-            softmax(out + start, node->length);
+        for (unsigned start = 0; start < size; start += (unsigned)node->run.length)
+            softmax(out + start, node->run.length);
     } else if (has_float_weights(node, operands[FG_OPERAND_B])) {
         fg_conv conv = fg_node_conv(node);
         for (int pixel = 0; pixel < (int)fg_shape_pixels(conv.out); pixel++)

@@ -1,8 +1,8 @@
-#include "output/codecs/codec.h"
+#include "codecs/codec.h"
 
 #include "base/bytes.h"
-#include "output/codecs/jpeg.h"
-#include "output/codecs/png.h"
+#include "codecs/jpeg.h"
+#include "codecs/png.h"
 
 const char *fg_encoding_ending(fg_encoding encoding) {
     return encoding.kind == FG_ENCODING_JPEG ? ".jpg" : ".png";

@@ -1,0 +1,11 @@
+/* Reads a model's file. */
+#ifndef FG_IMPORT_READ_H
+#define FG_IMPORT_READ_H
+
+#include "graph/model.h"
+
+/* Reads a course network or an ONNX file, told by content. On failure nothing is left to free.
+ * `options` may be NULL. */
+fg_status fg_model_read(const char *path, const fg_model_options *options, fg_model *model, fg_error *error);
+
+#endif
