@@ -118,9 +118,9 @@ def test_alpha_is_never_dropped(program, tmp_path, outputs, channels):
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_rgb_repeats_the_grey(program, tmp_path, dtype):
-    run = [*save_model(tmp_path / "model.onnx", (7, 9, 1)), "--count", 5, "--dtype", dtype]
+    run = [*save_model(tmp_path / "model.onnx", (7, 9, 1)), "--count", 5]
     for name, more in [("grey", []), ("rgb", ["--rgb"])]:
-        program(*run, *more, "-o", f"{name}.npy", "-o", f"{name}.png")
+        program(*run, *more, "--dtype", dtype, "-o", f"{name}.npy", "-o", f"{name}.png")
         program(*run, *more, "-o", f"{name}.tar")
     for read in [np.load, read_picture, lambda path: decode_pngs(read_tar(path).values())]:
         ending = {np.load: "npy", read_picture: "png"}.get(read, "tar")
@@ -207,7 +207,11 @@ def test_dev_null_and_new_parent_folders(program, tmp_path, labelled):
     "arguments",
     ["--format tar -o a.npy", "--encoding jpeg -o a.png", "--quality 80 -o a.tar", "--class-folders -o a.zip",
      "--class-folders -o a/", "--with-latents -o a.npz", "--columns 2 -o a/", "--padding 2 -o a.apng",
-     "--scale 2 -o a.npy", "--fps 5 -o a.png", "--fps 0 -o a.apng", "--mix-arithmetic -o a.npy"],
+     "--scale 2 -o a.npy", "--fps 5 -o a.png", "--fps 0 -o a.apng", "--mix-arithmetic -o a.npy",
+     "--dtype float32 -o a/", "--dtype float32 -o a.tar -o a.png", "--dtype uint8 -o a.txt",
+     "--quantize truncate --dtype float32 -o a.npy", "--quantize truncate -o a.txt", "--rgb --discard",
+     "--shard-size 2 --discard", "--resume --shard-size 2 --discard -o %d.npy",
+     "--write ranks --shard-size 2 --discard -o %d.npy"],
 )  # fmt: skip
 def test_an_option_that_would_change_nothing_is_refused(program, tmp_path, arguments):
     assert program.fails("generate", "--count", 1, *arguments.split()).startswith(

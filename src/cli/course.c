@@ -9,6 +9,8 @@ fg_status fg_command_course(const fg_options *options, fg_error *error) {
     course.job.input.model = files[0];
     course.job.input.latents = files[1];
     course.job.output.names = (fg_words){2, {files[2], files[3]}};
+    course.job.output.endings[0] = ".txt";
+    course.job.output.endings[1] = ".bmp";
     course.job.output.quantize = FG_QUANTIZE_TRUNCATE;
     return fg_run_job(&course, error);
 }

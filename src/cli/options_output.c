@@ -6,12 +6,25 @@
 
 #define OUTPUT(kind, name) FG_FIELD(kind, job.output.name), FG_FOR_GENERATE
 
-const fg_output_settings fg_output_defaults = {.format = FG_NOT_GIVEN};
+_Static_assert(sizeof(fg_dtype) == sizeof(int), "a choice is stored in an enum as an int");
+
+const fg_output_options fg_output_defaults = {.encoding.quality = 95, .frames_per_second = 30};
+
+static bool parse_format(const char *text, void *default_ending) {
+    static const char *const endings[] = {".npy", ".tar", ".raw"};
+    for (size_t i = 0; i < FG_LENGTH(endings); i++) {
+        *(const char **)default_ending = endings[i];
+        if (strcmp(text, endings[i] + 1) == 0)
+            return true;
+    }
+    return false;
+}
 
 const fg_option fg_output_option_table[] = {
     {"--output", "OUT", OUTPUT(WORDS, names), .short_name = "-o",
      .help = ".png .jpg .bmp .apng .npy .npz .tar .zip .raw .txt, DIR/ or -; may be repeated"},
-    {"--format", "npy|tar|raw", OUTPUT(CHOICE, format), .help = "of an output without an ending, such as -"},
+    {"--format", "npy|tar|raw", OUTPUT(CUSTOM, default_ending), .parse = parse_format,
+     .help = "of an output without an ending, such as -"},
     {"--save-latents", "FILE.npy", OUTPUT(TEXT, save_latents),
      .help = "keep the latents used; with a %d, in a file for each shard"},
 
@@ -20,9 +33,9 @@ const fg_option fg_output_option_table[] = {
     {"--quantize", "round|truncate", OUTPUT(CHOICE, quantize),
      .help = "how values become bytes (default: round)"},
     {"--rgb", NULL, OUTPUT(FLAG, rgb), .help = "give a grey model's images three channels"},
-    {"--encoding", "png|jpeg", OUTPUT(CHOICE, encoding),
+    {"--encoding", "png|jpeg", OUTPUT(CHOICE, encoding.kind),
      .help = "of the images in tars, zips and folders (default: png)"},
-    {"--quality", "Q", OUTPUT(INT, quality), .min = 1, .max = 100, .help = "of JPEG (default: 95)"},
+    {"--quality", "Q", OUTPUT(INT, encoding.quality), .min = 1, .max = 100, .help = "of JPEG (default: 95)"},
     {"--class-folders", NULL, OUTPUT(FLAG, class_folders),
      .help = "give a folder a subfolder for each class"},
     {"--with-latents", NULL, OUTPUT(FLAG, with_latents),
@@ -47,7 +60,7 @@ const fg_option fg_output_option_table[] = {
     {.name = NULL},
 };
 
-static fg_status check_shard_options(const fg_output_settings *output, fg_error *error) {
+static fg_status check_shard_options(const fg_output_options *output, fg_error *error) {
     if (output->mix_arithmetic && !output->resume)
         return FG_FAIL(error, FG_BAD_INPUT, "--mix-arithmetic needs --resume");
     if (output->save_latents && !fg_path_ends_with(output->save_latents, ".npy"))
@@ -72,7 +85,7 @@ static fg_status check_shard_options(const fg_output_settings *output, fg_error 
 
 /* A launcher gives its ranks a terminal that it only passes on. */
 static fg_status check_standard_output(const fg_options *options, fg_error *error) {
-    if (options->job.output.format == FG_NOT_GIVEN)
+    if (!options->job.output.default_ending)
         return FG_FAIL(error, FG_BAD_INPUT, "-o - needs --format npy, tar or raw");
     if (options->json)
         return FG_FAIL(error, FG_BAD_INPUT, "-o - and --json would both write to standard output");
@@ -84,13 +97,15 @@ static fg_status check_standard_output(const fg_options *options, fg_error *erro
 
 /* An option that changes no output is a mistake, and the user would get other files than they expect. */
 static fg_status check_options_apply(const fg_options *options, fg_error *error) {
-    fg_output_options outputs = fg_output_options_for(&options->job.output);
+    const fg_output_options *output = &options->job.output;
     fg_output_needs needs;
-    FG_TRY(fg_output_check(&outputs, &needs, error));
+    FG_TRY(fg_output_check(output, &needs, error));
     unsigned traits = 0;
-    for (size_t i = 0; i < outputs.name_count; i++)
+    for (int i = 0; i < output->names.count; i++)
         traits |= needs.traits[i];
-    bool has_jpegs = traits & FG_FORMAT_IS_JPEG || outputs.encoding.kind == FG_ENCODING_JPEG;
+    bool has_jpegs = traits & FG_FORMAT_IS_JPEG || output->encoding.kind == FG_ENCODING_JPEG;
+    bool named = output->names.count > 0;
+    const char *written = "an output that is written, so not --discard";
     const char *sheet = "a .png, .jpg or .bmp sheet";
     const struct {
         const char *name;
@@ -98,6 +113,12 @@ static fg_status check_options_apply(const fg_options *options, fg_error *error)
         const char *requirement;
     } rules[] = {
         {"--format", needs.uses_default_ending, "an output without an ending, such as -o -"},
+        {"--dtype", traits & FG_FORMAT_IS_ARRAY || !named, "an .npy, an .npz or .raw"},
+        {"--quantize", named ? needs.quantizes : output->dtype == FG_DTYPE_UINT8, "an output of bytes"},
+        {"--rgb", named, "an output"},
+        {"--shard-size", named, "an output"},
+        {"--resume", !output->discard, written},
+        {"--write", !output->discard, written},
         {"--encoding", traits & FG_FORMAT_HAS_FILES, "a .tar, a .zip or a folder"},
         {"--quality", has_jpegs, "--encoding jpeg or a .jpg sheet"},
         {"--class-folders", traits & FG_FORMAT_IS_FOLDER, "a folder, as in -o images/"},
@@ -114,7 +135,7 @@ static fg_status check_options_apply(const fg_options *options, fg_error *error)
 }
 
 fg_status fg_check_output_options(const fg_options *options, fg_error *error) {
-    const fg_output_settings *output = &options->job.output;
+    const fg_output_options *output = &options->job.output;
     if (output->names.count == 0 && !output->discard)
         return FG_FAIL(error, FG_BAD_INPUT, "no output was named (expected -o OUT or --discard)");
     if (fg_option_given(options, "--fps") &&

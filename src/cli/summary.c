@@ -79,12 +79,12 @@ static void print_devices(const fg_device_report *report) {
 
 static void print_files(const fg_job *job) {
     const fg_output_options *output = &job->outputs.options;
-    for (size_t i = 0; i < output->name_count; i++)
-        fprintf(stderr, "%s%s", i == 0 ? "Wrote " : ", ", fg_printable(output->names[i].path).text);
+    for (int i = 0; i < output->names.count; i++)
+        fprintf(stderr, "%s%s", i == 0 ? "Wrote " : ", ", fg_printable(output->names.words[i]).text);
     if (output->shard_size > 0)
         fprintf(stderr, ": %s of %s shards", fg_text_of_count(job->plan.shard_count).text,
                 fg_text_of_count(FG_CEIL_DIV(output->image_count, output->shard_size)).text);
-    if (output->name_count > 0)
+    if (output->names.count > 0)
         fprintf(stderr, " (%s).\n", fg_text_of_bytes(fg_outputs_bytes(job->outputs.files)).text);
 }
 
@@ -123,8 +123,8 @@ static void write_json(const fg_job *job, const fg_device_report *report, const 
     fg_json_integer(&json, "ranks", (uint64_t)fg_cluster_size());
     fg_device_report_write(report, true, &json);
     fg_json_begin_array(&json, "outputs");
-    for (size_t i = 0; i < job->outputs.options.name_count; i++)
-        fg_json_string(&json, NULL, job->outputs.options.names[i].path);
+    for (int i = 0; i < job->outputs.options.names.count; i++)
+        fg_json_string(&json, NULL, job->outputs.options.names.words[i]);
     fg_json_end_array(&json);
     fg_json_integer(&json, "bytes_written", fg_outputs_bytes(job->outputs.files));
     fg_json_end_object(&json);

@@ -8,52 +8,18 @@
 
 #include <inttypes.h>
 
-enum {
-    DEFAULT_QUALITY = 95,
-    DEFAULT_FRAMES_PER_SECOND = 30,
-};
-
-static bool saves_latents_in_shards(const fg_output_settings *settings) {
-    return settings->save_latents && settings->shard_size && fg_output_is_pattern(settings->save_latents);
-}
-
-fg_output_options fg_output_options_for(const fg_output_settings *settings) {
-    static const char *const endings[] = {
-        [FG_STREAM_NPY] = ".npy", [FG_STREAM_TAR] = ".tar", [FG_STREAM_RAW] = ".raw"};
-    double frames_per_second = settings->frames_per_second;
-    fg_output_options options = {
-        .name_count = (size_t)settings->names.count,
-        .default_ending = settings->format == FG_NOT_GIVEN ? NULL : endings[settings->format],
-        .shard_size = settings->shard_size,
-        .latents_pattern = saves_latents_in_shards(settings) ? settings->save_latents : NULL,
-        .dtype = (fg_dtype)settings->dtype,
-        .encoding = {(fg_encoding_kind)settings->encoding,
-                     settings->quality ? settings->quality : DEFAULT_QUALITY},
-        .sheet = settings->sheet,
-        .frames_per_second = frames_per_second > 0 ? frames_per_second : DEFAULT_FRAMES_PER_SECOND,
-        .rgb = settings->rgb,
-        .class_folders = settings->class_folders,
-        .with_latents = settings->with_latents,
-        .flush = settings->flush,
-        .note = fg_log_note,
-        .warn = fg_log_warning};
-    for (size_t i = 0; i < options.name_count; i++)
-        options.names[i].path = settings->names.words[i];
-    return options;
-}
-
 fg_status fg_job_check_outputs(fg_job *job, fg_error *error) {
     fg_job_outputs *outputs = &job->outputs;
     fg_output_options *options = &outputs->options;
-    *options = fg_output_options_for(&job->settings->output);
-    if (job->settings->for_course) {
-        options->names[0].ending = ".txt";
-        options->names[1].ending = ".bmp";
-    }
+    *options = job->settings->output;
+    options->note = fg_log_note;
+    options->warn = fg_log_warning;
     FG_TRY(fg_output_check(options, &outputs->needs, error));
     outputs->pixels.dtype = outputs->needs.dtype;
-    if (job->settings->output.discard)
-        options->name_count = options->shard_size = 0;
+    if (options->discard) {
+        options->names.count = 0;
+        options->shard_size = 0;
+    }
     return FG_OK;
 }
 
@@ -68,7 +34,7 @@ fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *e
     fg_output_options *options = &job->outputs.options;
     options->image = fg_model_image(model);
     options->quantizer = job->outputs.pixels.quantizer =
-        fg_quantizer_for((fg_quantize_rule)job->settings->output.quantize, model->low, model->high);
+        fg_quantizer_for(options->quantize, model->low, model->high);
     options->class_count = model->class_count;
     options->latent_size = model->latent_size;
     options->row_size = model->row_size;
@@ -98,7 +64,7 @@ static fg_status make_images(void *job, uint64_t position, size_t count, float *
     return fg_job_sample_images(job, position, count, values, error);
 }
 
-static void describe_run(const fg_job *job, fg_owner_options *owner) {
+static void describe_run(const fg_job *job, fg_output_owner *owner) {
     static const char *const precisions[] = {"exact", "fast", "fp32"};
     int gpus = job->resources.job_gpus;
     owner->device = gpus == 0 ? "cpu" : gpus == job->resources.job_devices ? "gpu" : "mixed";
@@ -115,7 +81,7 @@ static void note_dropped_labels(const fg_job *job) {
     const fg_output_options *options = &job->outputs.options;
     if (job->model.class_count == 0 || input->label != FG_NOT_GIVEN || input->every_class)
         return;
-    for (size_t i = 0; i < options->name_count; i++) {
+    for (int i = 0; i < options->names.count; i++) {
         unsigned traits = job->outputs.needs.traits[i];
         if (traits & FG_FORMAT_HAS_LABELS || (traits & FG_FORMAT_IS_FOLDER && options->class_folders))
             continue;
@@ -127,28 +93,22 @@ static void note_dropped_labels(const fg_job *job) {
 }
 
 fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
-    const fg_output_settings *settings = &job->settings->output;
     fg_job_outputs *outputs = &job->outputs;
     const char *inputs[FG_MAX_INPUT_FILES];
     fg_inputs_list_files(job, inputs);
-    fg_owner_options owner = {
-        .resume = settings->resume,
-        .may_mix_arithmetic = settings->mix_arithmetic,
-        .mixing_advice = "resume on the earlier kind of device, or add --mix-arithmetic",
-        .fast_source = job->resources.job_gpus > 0,
-        .latents_path = outputs->options.latents_pattern ? NULL : settings->save_latents,
-        .inputs = inputs,
-        .input_count = FG_LENGTH(inputs),
-        .others = &job->settings->trace,
-        .other_count = 1,
-        .version = facegen_version(),
-        .find_label = find_label,
-        .make_images = make_images};
+    fg_output_owner owner = {.fast_source = job->resources.job_gpus > 0,
+                             .inputs = inputs,
+                             .input_count = FG_LENGTH(inputs),
+                             .others = &job->settings->trace,
+                             .other_count = 1,
+                             .version = facegen_version(),
+                             .find_label = find_label,
+                             .make_images = make_images};
     if (outputs->options.shard_size > 0)
         describe_run(job, &owner);
     FG_TRY(fg_outputs_open(&outputs->options, &owner, &outputs->files, error));
     fg_signals_defer();
-    for (size_t i = 0; i < outputs->options.name_count; i++)
+    for (int i = 0; i < outputs->options.names.count; i++)
         if (outputs->needs.traits[i] & FG_FORMAT_IS_FOLDER)
             fg_signals_set_leftovers("unfinished images may be left in hidden folders named "
                                      ".*facegen-partial*, in or beside the output");

@@ -8,16 +8,25 @@ enum {
     MIN_NAME_DIGITS = 9, /* one width for all runs below a billion, so that their names sort together */
 };
 
+const char *fg_output_latents_file(const fg_output_options *options) {
+    const char *name = options->save_latents;
+    return name && options->shard_size && fg_output_is_pattern(name) ? NULL : name;
+}
+
 static fg_status parse_targets(const fg_output_options *options, fg_output_config *config, fg_error *error) {
     fg_output_needs *needs = &config->needs;
-    bool any = options->name_count > 0, sharded = any && options->shard_size;
+    bool any = options->names.count > 0, sharded = any && options->shard_size;
+    bool latents_in_shards = sharded && options->save_latents && !fg_output_latents_file(options);
     *needs = (fg_output_needs){.dtype = any ? FG_DTYPE_UINT8 : options->dtype,
                                .takes_encoded = any && !options->rgb,
-                               .latents = options->with_latents || options->latents_pattern};
-    for (size_t i = 0; i < options->name_count; i++) {
+                               .latents = options->with_latents || latents_in_shards,
+                               .records_settings = sharded};
+    for (int i = 0; i < options->names.count; i++) {
+        const char *name = options->names.words[i];
         const fg_format *format;
-        FG_TRY(fg_format_find(options->names[i], options->default_ending, &format, error));
-        FG_TRY(fg_target_parse(options->names[i].path, format, sharded, &config->targets[i], error));
+        FG_TRY(fg_format_find(name, options->endings[i], options->default_ending, &format, error));
+        FG_TRY(fg_target_parse(name, format, sharded, &config->targets[i], error));
+        needs->records_settings |= (format->traits & FG_FORMAT_IS_FOLDER) != 0;
         needs->traits[i] = format->traits;
         needs->endings[i] = format->ending;
         needs->takes_encoded &= (format->traits & FG_FORMAT_HAS_FILES) != 0;
@@ -28,10 +37,10 @@ static fg_status parse_targets(const fg_output_options *options, fg_output_confi
         needs->uses_default_ending |=
             options->default_ending && strcmp(format->ending, options->default_ending) == 0;
     }
-    config->target_count = options->name_count;
-    if (!sharded || !options->latents_pattern)
+    config->target_count = (size_t)options->names.count;
+    if (!latents_in_shards)
         return FG_OK;
-    return fg_target_parse(options->latents_pattern, &fg_latents_format, true,
+    return fg_target_parse(options->save_latents, &fg_latents_format, true,
                            &config->targets[config->target_count++], error);
 }
 
@@ -69,7 +78,7 @@ static fg_status choose_numbers(fg_output_config *config, fg_error *error) {
 
 fg_status fg_output_config_make(const fg_output_options *options, fg_output_config *config, fg_error *error) {
     *config = (fg_output_config){.options = *options, .image = options->image};
-    config->options.shard_size = options->name_count ? options->shard_size : 0;
+    config->options.shard_size = options->names.count ? options->shard_size : 0;
     if (options->rgb && options->image.channels == 1)
         config->image.channels = 3;
     FG_TRY(parse_targets(options, config, error));

@@ -19,15 +19,14 @@ static bool find_by_ending(const char *path, const fg_format **format) {
     return false;
 }
 
-fg_status fg_format_find(fg_output_name name, const char *default_ending, const fg_format **format,
-                         fg_error *error) {
-    if (!default_ending && strcmp(name.path, "/dev/null") == 0)
+fg_status fg_format_find(const char *name, const char *ending, const char *default_ending,
+                         const fg_format **format, fg_error *error) {
+    if (!default_ending && strcmp(name, "/dev/null") == 0)
         default_ending = fg_raw_format.ending;
-    if (find_by_ending(name.ending ? name.ending : name.path, format) ||
-        find_by_ending(default_ending, format))
+    if (find_by_ending(ending ? ending : name, format) || find_by_ending(default_ending, format))
         return FG_OK;
     return FG_FAIL(error, FG_BAD_INPUT,
                    "%s: unknown ending (use .png, .bmp, .jpg, .apng, .npy, .npz, .tar, .zip, .raw, .txt or a "
                    "closing / for a folder, or name the format)",
-                   name.path);
+                   name);
 }

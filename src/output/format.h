@@ -59,8 +59,9 @@ extern const fg_format fg_npy_format, fg_npz_format, fg_raw_format, fg_latents_f
     fg_tar_format, fg_zip_format, fg_folder_format, fg_png_format, fg_jpeg_format, fg_bmp_format,
     fg_apng_format;
 
-fg_status fg_format_find(fg_output_name name, const char *default_ending, const fg_format **format,
-                         fg_error *error);
+/* By `ending` or, if that is NULL, by the name's own; failing that, by `default_ending`. */
+fg_status fg_format_find(const char *name, const char *ending, const char *default_ending,
+                         const fg_format **format, fg_error *error);
 
 /* Of the pixels that it is given. */
 static inline fg_dtype fg_format_dtype(const fg_format *format, const fg_output_options *options) {

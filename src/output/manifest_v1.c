@@ -128,7 +128,7 @@ static const format_reader readers[] = {
 
 typedef struct {
     const fg_output_config *config;
-    const fg_owner_options *owner;
+    const fg_output_owner *owner;
     const fg_target *target;
     const format_reader *reader;
     float tolerance;
@@ -211,7 +211,7 @@ fg_status fg_manifest_v1_check_model(const fg_resume *resume, fg_error *error) {
                        values, values + size};
     fg_status status = compare_shards(&work, resume->plan, resume->manifest, count, error);
     free(values);
-    if (status == FG_OK && resume->owner->resume)
+    if (status == FG_OK && resume->config->options.resume)
         config->options.note("the %s manifest is of version 1, which does not name the kernels; they are "
                              "taken to be this run's",
                              target->format->ending);

@@ -3,6 +3,7 @@
 #define FG_OUTPUT_OPTIONS_H
 
 #include "base/error.h"
+#include "base/words.h"
 #include "shared/encoding.h"
 #include "shared/layer.h"
 #include "shared/pixels.h"
@@ -10,36 +11,42 @@
 #include <stdbool.h>
 
 enum {
-    FG_MAX_OUTPUTS = 16,
+    FG_MAX_OUTPUTS = FG_MAX_WORDS,
     FG_MAX_TARGETS = FG_MAX_OUTPUTS + 1, /* the outputs, and shards of latents */
     FG_MAX_SHARDS = 1000000,
 };
 
-typedef struct {
-    const char *path;   /* "-" is standard output */
-    const char *ending; /* names the format, whatever the path ends in; may be NULL */
-} fg_output_name;
+typedef enum {
+    FG_WRITE_ROOT,
+    FG_WRITE_RANKS,
+} fg_write_mode;
 
 /* All zero gives a square of tiles at their own size. */
 typedef struct {
     int columns, padding, scale;
 } fg_sheet_layout;
 
-/* It is copied, but its strings must outlive the copy. */
+/* The command line fills the first part, and the job the rest. A copy shares the strings of its original. */
 typedef struct {
-    fg_output_name names[FG_MAX_OUTPUTS];
-    size_t name_count;           /* may be 0 */
-    const char *default_ending;  /* for paths that end in no known way; may be NULL */
-    uint64_t shard_size;         /* 0: not sharded */
-    const char *latents_pattern; /* saves each shard's latents too; may be NULL */
-    fg_dtype dtype;              /* of arrays */
-    fg_encoding encoding;        /* of the images in tars, zips and folders */
+    fg_words names;                      /* there may be none; "-" is standard output */
+    const char *endings[FG_MAX_OUTPUTS]; /* an ending that is not NULL sets that name's format */
+    const char *default_ending;          /* for names that end in no known way; may be NULL */
+    const char *save_latents;            /* one file, or with a %d one for each shard; may be NULL */
+    fg_dtype dtype;                      /* of arrays */
+    fg_quantize_rule quantize;
+    fg_encoding encoding; /* of the images in tars, zips and folders */
     fg_sheet_layout sheet;
     double frames_per_second;
     bool rgb;           /* grey images get three channels */
     bool class_folders; /* a folder has a subfolder for each class */
     bool with_latents;  /* a tar has each image's latent */
-    bool flush;         /* a file is on the disk before it gets its name */
+
+    uint64_t shard_size; /* 0: not sharded */
+    fg_write_mode write;
+    bool resume;
+    bool mix_arithmetic; /* a resumed run may keep shards that were made with other arithmetic */
+    bool flush;          /* a file is on the disk before it gets its name */
+    bool discard;        /* images are made as for these outputs, but the job writes none */
 
     /* The rest comes from the model and the latents. */
     fg_shape image;
@@ -80,9 +87,10 @@ typedef struct {
     fg_dtype dtype;     /* of the pixels */
     bool takes_encoded; /* every output also takes images that are already in the options' encoding */
     bool latents;
-    bool quantizes;                      /* an output stores the values as bytes */
-    bool uses_default_ending;            /* an output has that ending's format */
-    unsigned traits[FG_MAX_OUTPUTS];     /* of each output: FG_FORMAT_ bits */
+    bool records_settings;           /* an output records what made it, which needs the model's fingerprint */
+    bool quantizes;                  /* an output stores the values as bytes */
+    bool uses_default_ending;        /* an output has that ending's format */
+    unsigned traits[FG_MAX_OUTPUTS]; /* of each output: FG_FORMAT_ bits */
     const char *endings[FG_MAX_OUTPUTS]; /* of each output's format */
 } fg_output_needs;
 
@@ -91,5 +99,8 @@ fg_status fg_output_check(const fg_output_options *options, fg_output_needs *nee
 
 /* Whether the path's last part holds a %d or %06d. */
 bool fg_output_is_pattern(const char *path);
+
+/* The one file for all the run's latents, or NULL if there is none or each shard has its own. */
+const char *fg_output_latents_file(const fg_output_options *options);
 
 #endif

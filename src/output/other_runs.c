@@ -9,13 +9,13 @@
 
 typedef struct {
     const fg_output_config *config;
-    const fg_owner_options *owner;
+    const fg_output_owner *owner;
     const fg_target *target;
     uint64_t shard_count;
     char found[PATH_MAX]; /* the first file of another run; empty while there is none */
 } folder_search;
 
-fg_status fg_find_image_path(const fg_output_config *config, const fg_owner_options *owner, uint64_t position,
+fg_status fg_find_image_path(const fg_output_config *config, const fg_output_owner *owner, uint64_t position,
                              char path[FG_IMAGE_NAME_BYTES], fg_error *error) {
     int32_t label = 0;
     if (config->options.class_folders)
@@ -127,7 +127,7 @@ static fg_status search_shards(folder_search *search, fg_error *error) {
     return status;
 }
 
-fg_status fg_check_other_runs(const fg_output_config *config, const fg_owner_options *owner,
+fg_status fg_check_other_runs(const fg_output_config *config, const fg_output_owner *owner,
                               const fg_target *target, uint64_t shard_count, fg_error *error) {
     folder_search search = {config, owner, target, shard_count, ""};
     if (target->digits)

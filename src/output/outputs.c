@@ -56,16 +56,15 @@ static bool is_finished(const fg_outputs *outputs, uint64_t shard) {
 }
 
 /* Without resuming, only a manifest of version 1 needs its shards read: they prove the model. */
-static fg_status check_earlier_run(fg_outputs *outputs, const fg_owner_options *owner, fg_resume *resumes,
-                                   fg_error *error) {
+static fg_status check_earlier_run(fg_outputs *outputs, fg_resume *resumes, fg_error *error) {
     const fg_output_config *config = outputs->config;
     for (size_t i = 0; i < config->target_count; i++)
         FG_TRY(fg_resume_read_manifest(&resumes[i], error));
     uint64_t damaged = 0;
     for (size_t i = 0; i < config->target_count; i++)
-        if (owner->resume || resumes[i].earlier == FG_MANIFEST_OF_VERSION_1)
+        if (outputs->config->options.resume || resumes[i].earlier == FG_MANIFEST_OF_VERSION_1)
             FG_TRY(fg_resume_verify_shards(&resumes[i], fg_writer_pool(outputs->writer), &damaged, error));
-    if (!owner->resume)
+    if (!outputs->config->options.resume)
         return FG_OK;
     if (damaged)
         config->options.warn("%" PRIu64 " finished %s missing or damaged, and will be made again", damaged,
@@ -78,7 +77,7 @@ static fg_status check_earlier_run(fg_outputs *outputs, const fg_owner_options *
     return FG_OK;
 }
 
-static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
+static fg_status take_over_shards(fg_outputs *outputs, const fg_output_owner *owner, fg_error *error) {
     const fg_output_config *config = outputs->config;
     fg_provenance *provenance = &outputs->plan.provenance;
     provenance->settings_crc = fg_settings_crc32(0, &owner->settings);
@@ -87,19 +86,19 @@ static fg_status take_over_shards(fg_outputs *outputs, const fg_owner_options *o
     for (size_t i = 0; i < config->target_count; i++)
         resumes[i] = (fg_resume){config, owner, &outputs->plan, &config->targets[i],
                                  .manifest = &outputs->manifests[i]};
-    fg_status status = check_earlier_run(outputs, owner, resumes, error);
+    fg_status status = check_earlier_run(outputs, resumes, error);
     for (size_t i = 0; i < FG_MAX_TARGETS; i++)
         free(resumes[i].is_hidden);
     return status;
 }
 
-static fg_status plan_shards(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
+static fg_status plan_shards(fg_outputs *outputs, const fg_output_owner *owner, fg_error *error) {
     fg_plan *plan = &outputs->plan;
     uint64_t shard_count = fg_plan_total_shards(plan);
     plan->shards = outputs->planned_shards = calloc(shard_count, sizeof *plan->shards);
     if (!plan->shards)
         return FG_FAIL(error, FG_FAILURE, "out of memory for %" PRIu64 " shards", shard_count);
-    bool resumes = owner->resume && outputs->config->options.shard_size;
+    bool resumes = outputs->config->options.resume && outputs->config->options.shard_size;
     for (uint64_t shard = 0; shard < shard_count; shard++)
         if (!resumes || !is_finished(outputs, shard))
             outputs->planned_shards[plan->shard_count++] = shard;
@@ -111,7 +110,7 @@ static fg_status plan_shards(fg_outputs *outputs, const fg_owner_options *owner,
     return FG_OK;
 }
 
-static fg_status check_paths(fg_outputs *outputs, const fg_owner_options *owner, fg_error *error) {
+static fg_status check_paths(fg_outputs *outputs, const fg_output_owner *owner, fg_error *error) {
     const fg_output_config *config = outputs->config;
     uint64_t shard_count = fg_plan_total_shards(&outputs->plan);
     if (shard_count > FG_MAX_SHARDS)
@@ -128,18 +127,19 @@ static fg_status check_paths(fg_outputs *outputs, const fg_owner_options *owner,
     return FG_OK;
 }
 
-static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, const fg_owner_options *owner,
+static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, const fg_output_owner *owner,
                          fg_error *error) {
     FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
     outputs->config = fg_writer_config(outputs->writer);
+    const char *latents_path = fg_output_latents_file(options);
     uint64_t shard_size = outputs->config->options.shard_size;
     outputs->plan.image_count = options->image_count;
     outputs->plan.shard_size = shard_size ? FG_MIN(shard_size, options->image_count) : options->image_count;
     FG_TRY(check_paths(outputs, owner, error));
     FG_TRY(plan_shards(outputs, owner, error));
-    FG_TRY(fg_space_check_disks(outputs->config, owner->latents_path, &outputs->plan, error));
-    if (owner->latents_path)
-        FG_TRY(fg_atomic_file_open(owner->latents_path, &outputs->latents, error));
+    FG_TRY(fg_space_check_disks(outputs->config, latents_path, &outputs->plan, error));
+    if (latents_path)
+        FG_TRY(fg_atomic_file_open(latents_path, &outputs->latents, error));
     outputs->latents.flush = options->flush;
     if (!shard_size)
         return fg_writer_open_unsharded(outputs->writer, &outputs->plan, error);
@@ -151,7 +151,7 @@ static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, 
     return fg_manifest_saver_save(outputs->saver, error);
 }
 
-fg_status fg_outputs_open(const fg_output_options *options, const fg_owner_options *owner,
+fg_status fg_outputs_open(const fg_output_options *options, const fg_output_owner *owner,
                           fg_outputs **outputs, fg_error *error) {
     *outputs = calloc(1, sizeof **outputs);
     if (!*outputs)

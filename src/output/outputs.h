@@ -10,13 +10,9 @@
 #include "base/settings.h"
 #include "output/writer.h"
 
-/* What only the owner needs. */
+/* What the process that owns the outputs knows about the run. */
 typedef struct {
-    bool resume;
-    bool may_mix_arithmetic;   /* a resumed run may keep shards that were made with other arithmetic */
-    const char *mixing_advice; /* tells the user how to allow that */
     bool fast_source;          /* images come faster than one file takes them: there is a GPU */
-    const char *latents_path;  /* one file for all the run's latents; may be NULL */
     const char *const *inputs; /* never to be replaced; NULL entries are skipped */
     size_t input_count;
     const char *const *others; /* written by the caller, such as the trace: only checked; NULL as above */
@@ -32,18 +28,19 @@ typedef struct {
      * label. */
     fg_status (*find_label)(void *context, uint64_t position, int32_t *label, fg_error *error);
     fg_status (*make_images)(void *context, uint64_t position, size_t count, float *values, fg_error *error);
-} fg_owner_options;
+} fg_output_owner;
 
 typedef struct fg_outputs fg_outputs;
 
 /* Refuses what cannot work, locks the outputs and, to resume, verifies the finished shards. */
-fg_status fg_outputs_open(const fg_output_options *options, const fg_owner_options *owner,
+fg_status fg_outputs_open(const fg_output_options *options, const fg_output_owner *owner,
                           fg_outputs **outputs, fg_error *error);
 
 /* It has no steps if a resumed run was already whole. */
 const fg_plan *fg_outputs_plan(const fg_outputs *outputs);
 
-/* The open file of `latents_path`, or NULL. The caller fills it, and it is committed with the rest. */
+/* The open file of fg_output_latents_file, or NULL. The caller fills it, and it is committed with the rest.
+ */
 const fg_atomic_file *fg_outputs_latents(const fg_outputs *outputs);
 
 fg_status fg_outputs_write(fg_outputs *outputs, const fg_chunk *chunk, fg_error *error);

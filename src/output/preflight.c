@@ -8,7 +8,7 @@
 
 typedef struct {
     const fg_output_config *config;
-    const fg_owner_options *owner;
+    const fg_output_owner *owner;
     uint64_t shard_count;
     fg_preflight *preflight;
     char (*real_paths)[PATH_MAX]; /* of all that has been checked but the shards */
@@ -157,25 +157,26 @@ static fg_status check_target(path_checker *checker, size_t index, fg_error *err
 
 static fg_status check_all(path_checker *checker, fg_error *error) {
     const fg_output_config *config = checker->config;
-    const fg_owner_options *owner = checker->owner;
+    const fg_output_owner *owner = checker->owner;
+    const char *latents_path = fg_output_latents_file(&config->options);
     for (size_t i = 0; i < config->target_count; i++)
         FG_TRY(make_parents(checker->preflight, config->targets[i].before, error));
-    FG_TRY(make_parents(checker->preflight, owner->latents_path, error));
+    FG_TRY(make_parents(checker->preflight, latents_path, error));
     for (size_t i = 0; i < owner->other_count; i++)
         FG_TRY(make_parents(checker->preflight, owner->others[i], error));
 
     for (size_t i = 0; i < config->target_count; i++)
         FG_TRY(check_target(checker, i, error));
-    if (owner->latents_path)
-        FG_TRY(check_and_lock(checker, owner->latents_path, owner->latents_path, false, error));
+    if (latents_path)
+        FG_TRY(check_and_lock(checker, latents_path, latents_path, false, error));
     for (size_t i = 0; i < owner->other_count; i++)
         if (owner->others[i])
             FG_TRY(check_path(checker, owner->others[i], false, error));
     return FG_OK;
 }
 
-fg_status fg_preflight_run(const fg_output_config *config, const fg_owner_options *owner,
-                           uint64_t shard_count, fg_preflight *preflight, fg_error *error) {
+fg_status fg_preflight_run(const fg_output_config *config, const fg_output_owner *owner, uint64_t shard_count,
+                           fg_preflight *preflight, fg_error *error) {
     size_t path_count = config->target_count + 1 + owner->other_count;
     path_checker checker = {config, owner, shard_count, preflight, calloc(path_count, PATH_MAX), 0};
     preflight->made = calloc(path_count, sizeof *preflight->made);

@@ -22,8 +22,8 @@ typedef struct {
 } fg_preflight;
 
 /* Makes missing parent folders, checks each path and locks the outputs. */
-fg_status fg_preflight_run(const fg_output_config *config, const fg_owner_options *owner,
-                           uint64_t shard_count, fg_preflight *preflight, fg_error *error);
+fg_status fg_preflight_run(const fg_output_config *config, const fg_output_owner *owner, uint64_t shard_count,
+                           fg_preflight *preflight, fg_error *error);
 
 /* Releases the locks, and removes the folders that it made if they are still empty. */
 void fg_preflight_release(fg_preflight *preflight);

@@ -17,7 +17,7 @@ typedef enum {
  * and the manifest's `shards`. */
 typedef struct {
     const fg_output_config *config;
-    const fg_owner_options *owner;
+    const fg_output_owner *owner;
     const fg_plan *plan;
     const fg_target *target;
     fg_manifest *manifest; /* this run's */

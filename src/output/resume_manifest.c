@@ -31,7 +31,7 @@ static const char *value_of(const fg_settings *settings, const char *name) {
 static bool count_fits(const fg_resume *resume, const fg_settings *earlier) {
     const fg_output_config *config = resume->config;
     uint64_t was = strtoull(value_of(earlier, "count"), NULL, 10), is = config->options.image_count;
-    if (was >= is || !resume->owner->resume)
+    if (was >= is || !resume->config->options.resume)
         return was == is;
     return !fg_target_is(resume->target, FG_FORMAT_HAS_FILES) ||
            fg_output_name_digits(config->numbers.largest - (is - was)) == config->name_digits;
@@ -50,14 +50,16 @@ static fg_status compare_settings(const fg_resume *resume, const char *path, con
         return FG_OK;
     return FG_FAIL(error, FG_BAD_INPUT, "%s: the earlier run had %s %s, and this one has %s (%s)", path, name,
                    value_of(earlier, name), value_of(own, name),
-                   resume->owner->resume ? advice : "delete its shards and manifest, or choose another name");
+                   resume->config->options.resume ? advice
+                                                  : "delete its shards and manifest, or choose another name");
 }
 
-static fg_status refuse_mixing(const fg_resume *resume, const char *path, const char *name, const char *was,
-                               const char *is, fg_error *error) {
+static fg_status refuse_mixing(const char *path, const char *name, const char *was, const char *is,
+                               fg_error *error) {
     return FG_FAIL(error, FG_BAD_INPUT,
-                   "%s: the earlier run had %s %s, and this one has %s, which rounds differently (%s)", path,
-                   name, was, is, resume->owner->mixing_advice);
+                   "%s: the earlier run had %s %s, and this one has %s, which rounds differently (resume on "
+                   "the earlier kind of device, or add --mix-arithmetic)",
+                   path, name, was, is);
 }
 
 /* Whether a list such as "a + b" holds the item. */
@@ -71,8 +73,8 @@ static bool is_listed(const char *list, const char *item) {
 fg_status fg_resume_mix_arithmetic(const fg_resume *resume, const char *path, const char *earlier_arithmetic,
                                    fg_error *error) {
     const char *own = resume->owner->arithmetic;
-    if (!resume->owner->may_mix_arithmetic)
-        return refuse_mixing(resume, path, "arithmetic", earlier_arithmetic, own, error);
+    if (!resume->config->options.mix_arithmetic)
+        return refuse_mixing(path, "arithmetic", earlier_arithmetic, own, error);
     fg_settings *settings = &resume->manifest->settings;
     const char *noted = value_of(settings, "arithmetic");
     if (is_listed(earlier_arithmetic, noted))
@@ -85,27 +87,29 @@ fg_status fg_resume_mix_arithmetic(const fg_resume *resume, const char *path, co
 /* Version 1 recorded only the kind of device. */
 static fg_status compare_arithmetic(const fg_resume *resume, const char *path, const fg_settings *earlier,
                                     fg_error *error) {
-    const fg_owner_options *owner = resume->owner;
+    const fg_output_owner *owner = resume->owner;
     const char *device = value_of(earlier, "device"), *arithmetic = fg_settings_find(earlier, "arithmetic");
     if (arithmetic && strcmp(arithmetic, owner->arithmetic) != 0)
         FG_TRY(fg_resume_mix_arithmetic(resume, path, arithmetic, error));
     if (strcmp(device, owner->device) == 0)
         return FG_OK;
     fg_settings_set(&resume->manifest->settings, "device", "mixed");
-    return owner->may_mix_arithmetic ? FG_OK
-                                     : refuse_mixing(resume, path, "device", device, owner->device, error);
+    return resume->config->options.mix_arithmetic
+               ? FG_OK
+               : refuse_mixing(path, "device", device, owner->device, error);
 }
 
 static fg_status take_over(const fg_resume *resume, const char *path, const fg_stored_manifest *earlier,
                            fg_error *error) {
-    const fg_owner_options *owner = resume->owner;
-    if (!owner->resume && earlier->entry_count == 0)
+    const fg_output_owner *owner = resume->owner;
+    if (!resume->config->options.resume && earlier->entry_count == 0)
         return FG_OK;
     FG_TRY(compare_settings(resume, path, &earlier->settings, error));
-    if (earlier->entry_count > 0 && (owner->resume || resume->earlier == FG_MANIFEST_OF_VERSION_1))
+    if (earlier->entry_count > 0 &&
+        (resume->config->options.resume || resume->earlier == FG_MANIFEST_OF_VERSION_1))
         FG_TRY(compare_arithmetic(resume, path, &earlier->settings, error));
     /* Every shard will be made again, so the new manifest must not list those that round differently. */
-    if (!owner->resume && resume->earlier == FG_MANIFEST_CURRENT &&
+    if (!resume->config->options.resume && resume->earlier == FG_MANIFEST_CURRENT &&
         !fg_settings_has(&earlier->settings, "arithmetic", owner->arithmetic))
         return FG_OK;
     /* A last shard that was short is made again when the run grows. */
@@ -118,7 +122,7 @@ static fg_status take_over(const fg_resume *resume, const char *path, const fg_s
 }
 
 static fg_status make_manifest(fg_resume *resume, fg_error *error) {
-    const fg_owner_options *owner = resume->owner;
+    const fg_output_owner *owner = resume->owner;
     uint64_t shard_count = fg_plan_total_shards(resume->plan);
     fg_manifest *manifest = resume->manifest;
     *manifest = (fg_manifest){owner->settings, calloc(shard_count, sizeof(fg_checksum)), shard_count};

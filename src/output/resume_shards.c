@@ -147,7 +147,7 @@ fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool,
         resume, fg_shard_provenance(resume->config, resume->target, resume->plan->provenance), 0, 0};
     fg_task_queue queue = {.pool = pool};
     for (size_t shard = 0; shard < resume->manifest->shard_count; shard++)
-        if (resume->owner->resume || resume->manifest->shards[shard].bytes)
+        if (resume->config->options.resume || resume->manifest->shards[shard].bytes)
             FG_TRY(
                 fg_task_submit(&queue, (fg_task){read_shard, keep_shard, &checker, .index = shard}, error));
     FG_TRY(fg_thread_pool_wait_for_all(pool, error));

@@ -48,8 +48,7 @@ static void write_run(const fg_output_options *options, bool fast_source, const 
     fg_outputs *outputs;
     SUCCEED(fg_outputs_open(
         options,
-        &(fg_owner_options){
-            .fast_source = fast_source, .version = "1", .device = "cpu", .arithmetic = "none"},
+        &(fg_output_owner){.fast_source = fast_source, .version = "1", .device = "cpu", .arithmetic = "none"},
         &outputs, &error));
     const fg_plan *plan = fg_outputs_plan(outputs);
     CHECK((plan->open_shards > 1) == fast_source, "%zu shards side by side", plan->open_shards);
@@ -96,17 +95,9 @@ static void check_same_bytes(uint64_t shard_size) {
     enum {
         COUNT = 203
     };
-    fg_output_options options = {.names = {{.path = "a%d.txt"},
-                                           {.path = "a%d.png"},
-                                           {.path = "a%d.bmp"},
-                                           {.path = "a%d.npy"},
-                                           {.path = "a%d.npz"},
-                                           {.path = "a%d.tar"},
-                                           {.path = "a%d.zip"},
-                                           {.path = "a%d.apng"},
-                                           {.path = "a%d.raw"},
-                                           {.path = "a%d/"}},
-                                 .name_count = 10,
+    fg_output_options options = {.names = {10,
+                                           {"a%d.txt", "a%d.png", "a%d.bmp", "a%d.npy", "a%d.npz", "a%d.tar",
+                                            "a%d.zip", "a%d.apng", "a%d.raw", "a%d/"}},
                                  .frames_per_second = 1,
                                  .shard_size = shard_size,
                                  .image = {45, 47, 3},
@@ -160,8 +151,7 @@ static void check_encoded_chunks(void) {
     static const int32_t labels[CHUNK] = {3, 1, 4, 1, 5, 9, 2, 6, 5, 10};
     for (size_t i = 0; i < sizeof pixels; i++)
         pixels[i] = (uint8_t)random_below(1 + i / SIZE * 5);
-    fg_output_options options = {.names = {{.path = "a%d.tar"}, {.path = "a%d.zip"}, {.path = "a%d/"}},
-                                 .name_count = 3,
+    fg_output_options options = {.names = {3, {"a%d.tar", "a%d.zip", "a%d/"}},
                                  .shard_size = 13,
                                  .class_folders = true,
                                  .image = {9, 20, 3},
@@ -170,7 +160,7 @@ static void check_encoded_chunks(void) {
                                  .threads = 3,
                                  .inspect = compare_pixels,
                                  .context = pixels};
-    fg_owner_options owner = {.version = "1", .device = "cpu", .arithmetic = "none"};
+    fg_output_owner owner = {.version = "1", .device = "cpu", .arithmetic = "none"};
     uint64_t sums[2];
     for (int encoded = 0; encoded < 2; encoded++) {
         fg_outputs *outputs;
@@ -199,8 +189,7 @@ static void check_text_is_printf(void) {
                          ldexpf((float)random_below(1 << 24), (int)random_below(80) - 70)};
         values[i] = kinds[i % FG_LENGTH(kinds)];
     }
-    fg_output_options options = {.names = {{.path = "a.txt"}},
-                                 .name_count = 1,
+    fg_output_options options = {.names = {1, {"a.txt"}},
                                  .image = {1, 1000, 1},
                                  .image_count = FG_LENGTH(values) / 1000,
                                  .threads = 2};
