@@ -2,7 +2,6 @@
 #include "facegen.h"
 #include "job/job.h"
 #include "job/log.h"
-#include "job/range_check.h"
 #include "job/sample_images.h"
 #include "job/signals.h"
 
@@ -23,11 +22,6 @@ fg_status fg_job_check_outputs(fg_job *job, fg_error *error) {
     return FG_OK;
 }
 
-static fg_status check_range(void *job, uint64_t position, const uint8_t *pixels, size_t count,
-                             fg_error *error) {
-    return fg_job_check_range(job, position, pixels, count, error);
-}
-
 fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *error) {
     const fg_model *model = &job->model;
     const fg_input_settings *input = &job->settings->input;
@@ -44,9 +38,6 @@ fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *e
     options->images_per_latent = input->every_class ? (uint64_t)model->class_count : input->interpolate;
     options->threads = job->resources.threads;
     options->gpus = job->resources.gpus;
-    options->context = job;
-    if (!model->range_is_known && job->outputs.needs.quantizes && fg_log_is_shown())
-        options->inspect = check_range;
     if (options->class_folders && model->class_count == 0)
         return FG_FAIL(error, FG_BAD_INPUT, "--class-folders: the model takes no labels");
     if (options->rgb && options->image.channels % 2 == 0)
@@ -102,6 +93,7 @@ fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
                              .others = &job->settings->trace,
                              .other_count = 1,
                              .version = facegen_version(),
+                             .context = job,
                              .find_label = find_label,
                              .make_images = make_images};
     if (outputs->options.shard_size > 0)

@@ -1,8 +1,6 @@
 #include "output/images.h"
 
 #include "codecs/codec.h"
-#include "codecs/jpeg.h"
-#include "output/png_reader.h"
 
 fg_images fg_images_of_chunk(const fg_output_config *config, const fg_chunk *chunk) {
     fg_images images = {.position = chunk->step,
@@ -65,21 +63,6 @@ void fg_images_convert(const fg_output_config *config, fg_images images, size_t 
         repeat_three_times(to, count, 1);
     else
         repeat_three_times(to, count, sizeof(float));
-}
-
-fg_status fg_images_decode(const fg_output_config *config, fg_images images, uint8_t *pixels,
-                           fg_error *error) {
-    fg_shape shape = config->options.image;
-    if (!images.files)
-        copy_values(config, images.data, images.count * fg_shape_size(shape), FG_DTYPE_UINT8, pixels);
-    for (size_t i = 0; images.files && i < images.count; i++, pixels += fg_shape_size(shape)) {
-        const uint8_t *file = images.data + images.files[i].offset;
-        if (config->options.encoding.kind == FG_ENCODING_JPEG)
-            FG_TRY(fg_jpeg_decode(file, images.files[i].bytes, shape, pixels, error));
-        else if (!fg_png_decode(file, images.files[i].bytes, shape, pixels))
-            return FG_FAIL(error, FG_FAILURE, "a device made a PNG that cannot be read");
-    }
-    return FG_OK;
 }
 
 fg_status fg_images_file(const fg_output_config *config, fg_encoding encoding, fg_images images, size_t index,

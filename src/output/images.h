@@ -29,10 +29,6 @@ bool fg_images_need_conversion(const fg_output_config *config, fg_dtype dtype);
 void fg_images_convert(const fg_output_config *config, fg_images images, size_t first, size_t count,
                        fg_dtype dtype, void *to);
 
-/* The images as bytes with the model's own channels, however they arrived. */
-fg_status fg_images_decode(const fg_output_config *config, fg_images images, uint8_t *pixels,
-                           fg_error *error);
-
 typedef struct {
     const uint8_t *data;
     size_t size;

@@ -179,8 +179,8 @@ static fg_status compare_shards(const comparison *work, const fg_plan *plan, con
         shard_reader shard = {.config = work->config, .positions = fg_plan_shard(plan, number)};
         size_t count = (size_t)FG_MIN(shard.positions.count, images_left);
         count = work->reader->is_sheet ? FG_MIN(count, sheet_columns(&shard)) : count;
-        status = work->owner->make_images(work->config->options.context, shard.positions.first, count,
-                                          work->made, error);
+        status =
+            work->owner->make_images(work->owner->context, shard.positions.first, count, work->made, error);
         for (; shard.index < count && status == FG_OK; shard.index++)
             status = compare_image(work, number, &shard, error);
         fg_bytes_free(&shard.file);

@@ -63,10 +63,6 @@ typedef struct {
 
     void (*note)(const char *format, ...) __attribute__((format(printf, 1, 2)));
     void (*warn)(const char *format, ...) __attribute__((format(printf, 1, 2)));
-    /* Is shown the first few images that this process writes, as the bytes of `image`. May be NULL. */
-    fg_status (*inspect)(void *context, uint64_t position, const uint8_t *pixels, size_t count,
-                         fg_error *error);
-    void *context;
 } fg_output_options;
 
 /* What a format does. */

@@ -19,7 +19,7 @@ fg_status fg_find_image_path(const fg_output_config *config, const fg_output_own
                              char path[FG_IMAGE_NAME_BYTES], fg_error *error) {
     int32_t label = 0;
     if (config->options.class_folders)
-        FG_TRY(owner->find_label(config->options.context, position, &label, error));
+        FG_TRY(owner->find_label(owner->context, position, &label, error));
     fg_output_image_path(config, position, label, path);
     return FG_OK;
 }

@@ -24,8 +24,8 @@ typedef struct {
     const char *device;     /* "cpu", "gpu" or "mixed" */
     const char *arithmetic; /* names the kernels, which decide how values are rounded */
 
-    /* To check the files of an earlier run. Both get the options' context, and any thread may ask for a
-     * label. */
+    /* To check the files of an earlier run. Any thread may ask for a label. */
+    void *context;
     fg_status (*find_label)(void *context, uint64_t position, int32_t *label, fg_error *error);
     fg_status (*make_images)(void *context, uint64_t position, size_t count, float *values, fg_error *error);
 } fg_output_owner;

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 
 enum {
-    MAX_INSPECTED_IMAGES = 16,
-    MAX_INSPECTED_VALUES = 1 << 18,
     MANY_FILES = 1000, /* removing fewer takes no time worth a message */
 };
 
@@ -17,7 +15,6 @@ struct fg_writer {
     void *context;
     fg_shard shards[FG_MAX_OPEN_SHARDS];
     fg_task_queue queues[FG_MAX_OPEN_SHARDS]; /* one for each of those */
-    bool has_inspected;
 };
 
 /* A thread that loses its core holds up a whole chunk. While arrays are written the GPUs are never idle, so
@@ -102,22 +99,6 @@ static fg_status open_shard(fg_writer *writer, const fg_plan *plan, uint64_t num
     return fg_shard_open(&writer->config, plan, number, queue, *shard, error);
 }
 
-static fg_status inspect_first_images(fg_writer *writer, fg_images images, fg_error *error) {
-    const fg_output_options *options = &writer->config.options;
-    size_t size = fg_shape_size(options->image);
-    images.count =
-        FG_MIN(images.count, FG_MIN(FG_CEIL_DIV(MAX_INSPECTED_VALUES, size), MAX_INSPECTED_IMAGES));
-    writer->has_inspected = true;
-    uint8_t *pixels = malloc(images.count * size);
-    if (!pixels)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for %zu images", images.count);
-    fg_status status = fg_images_decode(&writer->config, images, pixels, error);
-    if (status == FG_OK)
-        status = options->inspect(options->context, images.position, pixels, images.count, error);
-    free(pixels);
-    return status;
-}
-
 static fg_status submit_chunk(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk,
                               fg_error *error) {
     const fg_output_config *config = &writer->config;
@@ -126,8 +107,6 @@ static fg_status submit_chunk(fg_writer *writer, const fg_plan *plan, const fg_c
         fg_range positions = fg_plan_positions(plan, chunk->step + done, chunk->count - done);
         fg_images images = fg_images_part(config, all, done, (size_t)positions.count);
         images.position = positions.first;
-        if (config->options.inspect && !writer->has_inspected)
-            FG_TRY(inspect_first_images(writer, images, error));
         fg_shard *shard;
         FG_TRY(open_shard(writer, plan, positions.first / plan->shard_size, &shard, error));
         FG_TRY(fg_shard_write(shard, images, error));

@@ -133,14 +133,6 @@ static fg_encoded_batch *encode_batch(const fg_output_options *options, const ui
     return batch;
 }
 
-static fg_status compare_pixels(void *expected, uint64_t position, const uint8_t *pixels, size_t count,
-                                fg_error *unused) {
-    (void)unused;
-    CHECK(position == 0 && count > 0 && memcmp(pixels, expected, count * 9 * 20 * 3) == 0,
-          "the first images");
-    return FG_OK;
-}
-
 static void check_encoded_chunks(void) {
     enum {
         COUNT = 50,
@@ -157,9 +149,7 @@ static void check_encoded_chunks(void) {
                                  .image = {9, 20, 3},
                                  .class_count = 11,
                                  .image_count = COUNT,
-                                 .threads = 3,
-                                 .inspect = compare_pixels,
-                                 .context = pixels};
+                                 .threads = 3};
     fg_output_owner owner = {.version = "1", .device = "cpu", .arithmetic = "none"};
     uint64_t sums[2];
     for (int encoded = 0; encoded < 2; encoded++) {
