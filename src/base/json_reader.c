@@ -1,11 +1,12 @@
 #include "base/json_reader.h"
 
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     MAX_DEPTH = 32,
-    KEY_BYTES = 64,
+    NUMBER_BYTES = 64,
 };
 
 static const char digits[] = "0123456789";
@@ -117,7 +118,7 @@ static bool read_members(fg_json_reader *json, bool object, fg_json_member_reade
     if (++json->depth > MAX_DEPTH)
         return fg_json_expected(json, "at most 32 levels of nesting");
     do {
-        char key[KEY_BYTES] = "";
+        char key[FG_JSON_KEY_BYTES] = "";
         if (object && !(fg_json_read_string(json, key, sizeof key) && take_token(json, ":")))
             return fg_json_expected(json, "a colon");
         if (!read_member(json, key, context))
@@ -137,6 +138,8 @@ bool fg_json_read_array(fg_json_reader *json, fg_json_member_reader *read_elemen
 
 static bool skip_number(fg_json_reader *json) {
     take_one_of(json, "-");
+    if (json->allows_infinity && json->at < json->end && *json->at == 'I')
+        return take_token(json, "Infinity");
     if (!take_one_of(json, "0") && !take_run_of(json, digits))
         return false;
     if (take_one_of(json, ".") && !take_run_of(json, digits))
@@ -147,14 +150,38 @@ static bool skip_number(fg_json_reader *json) {
     return take_run_of(json, digits);
 }
 
+bool fg_json_read_number(fg_json_reader *json, double *value) {
+    skip_blanks(json);
+    const uint8_t *start = json->at;
+    char text[NUMBER_BYTES] = "";
+    if (!skip_number(json) || json->at - start >= NUMBER_BYTES)
+        return fg_json_expected(json, "a number");
+    memcpy(text, start, (size_t)(json->at - start));
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL); /* the library's caller may write decimal commas */
+    if (!plain)
+        return fg_json_expected(json, "memory for reading a number");
+    *value = strtod_l(text, NULL, plain);
+    freelocale(plain);
+    return true;
+}
+
+bool fg_json_read_boolean(fg_json_reader *json, bool *value) {
+    *value = take_token(json, "true");
+    return *value || take_token(json, "false") || fg_json_expected(json, "true or false");
+}
+
+int fg_json_peek(fg_json_reader *json) {
+    skip_blanks(json);
+    return json->at < json->end ? *json->at : 0;
+}
+
 static bool skip_member(fg_json_reader *json, const char *key, void *context) {
     (void)key, (void)context;
     return fg_json_skip_value(json);
 }
 
 bool fg_json_skip_value(fg_json_reader *json) {
-    skip_blanks(json);
-    int first = json->at < json->end ? *json->at : 0;
+    int first = fg_json_peek(json);
     char ignored[1];
     if (first == '{' || first == '[')
         return read_members(json, first == '{', skip_member, NULL);

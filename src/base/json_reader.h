@@ -8,9 +8,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Set `at` and `end`, and leave the rest zero. */
+enum {
+    FG_JSON_KEY_BYTES = 256, /* a longer key is cut */
+};
+
+/* Set `at` and `end`, perhaps `allows_infinity`, and leave the rest zero. */
 typedef struct {
     const uint8_t *at, *end;
+    bool allows_infinity; /* Python writes Infinity and -Infinity as numbers */
     int depth;
     const char *expected; /* at the first failure */
 } fg_json_reader;
@@ -26,6 +31,14 @@ bool fg_json_read_string(fg_json_reader *json, char *text, size_t capacity);
 
 /* A number from 0 to `max`, without fraction or exponent. */
 bool fg_json_read_integer(fg_json_reader *json, uint64_t max, uint64_t *value);
+
+/* Any number of up to 63 characters. */
+bool fg_json_read_number(fg_json_reader *json, double *value);
+
+bool fg_json_read_boolean(fg_json_reader *json, bool *value);
+
+/* The first byte of the next value, which tells its kind; 0 at the end. */
+int fg_json_peek(fg_json_reader *json);
 
 bool fg_json_skip_value(fg_json_reader *json);
 bool fg_json_read_end(fg_json_reader *json);
