@@ -78,7 +78,6 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(UNIT_SUPPORT) $(BUILD)/core.a
 	$(CC) $(LINK_FLAGS) -o $@ $(linked) $(FG_LDLIBS)
 
 $(BUILD)/tests/test_placement: $(call objects,src/cluster/placement.c)
-$(BUILD)/tests/test_arithmetic: $(call objects,src/cluster/arithmetic.c)
 
 MPI_OBJECTS := $(CLUSTER_OBJECTS) $(call objects,tests/cluster/stand_in_gpus.c)
 $(BUILD)/tests/stand_in_gpus: $(MPI_OBJECTS) $(BUILD)/core.a
@@ -91,7 +90,7 @@ $(MPI_OBJECTS): COMPILER = $(MPI_COMPILER)
 $(MPI_OBJECTS): $(BUILD)/settings/mpi
 
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/settings/c
-	@mkdir -p $(@D)
+	@mkdir -p $(@D)$(ANNOUNCE)
 	$(COMPILER) $(COMPILE_FLAGS) -MMD -MP -c -o $@ $<
 
 SETTINGS_c := $(call identified,$(CC)) $(COMPILE_FLAGS)

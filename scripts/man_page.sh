@@ -15,8 +15,8 @@ commands() {
 describe() {
     "$program" "$1" --help | escaped | awk '
         /^Usage: /   { sub(/^Usage: /, ""); print ".SS \"" $0 "\""; next }
-        /^Options:/  { part = "options"; next }
         /^Examples:/ { part = "examples"; print ".PP\nExamples:\n.PP\n.EX"; next }
+        /^[A-Z].*:$/ { part = "options"; print ".PP\n" $0; next }
         /^$/         { next }
         part == "options" {
             match($0, /\\-\\-[^ ]+ [^ ]*/)

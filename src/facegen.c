@@ -2,8 +2,10 @@
 #include "facegen.h"
 #include "backend/caller_memory.h"
 #include "import/open.h"
+#include "input/named_inputs.h"
 #include "library/request.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -22,7 +24,6 @@ enum {
 };
 
 static _Thread_local fg_error last_error;
-static _Atomic int gpu_process; /* the id of the process that opened a GPU first, or 0 */
 
 const char *facegen_version(void) {
     return FACEGEN_VERSION;
@@ -36,28 +37,38 @@ static fg_status require(const void *pointer, const char *name) {
     return pointer ? FG_OK : FG_FAIL(&last_error, FG_BAD_INPUT, "%s is NULL", name);
 }
 
-static fg_status require_between(int value, int min, int max, const char *name) {
+static fg_status require_between(int64_t value, int min, int max, const char *name) {
     if (value >= min && value <= max)
         return FG_OK;
-    return FG_FAIL(&last_error, FG_BAD_INPUT, "%s: found %d (expected %d to %d)", name, value, min, max);
+    return FG_FAIL(&last_error, FG_BAD_INPUT, "%s: found %" PRId64 " (expected %d to %d)", name, value, min,
+                   max);
 }
 
-/* Each of the header's structs starts with its size. */
-static fg_status require_struct(const void *given, size_t size, const char *name) {
+/* Each of the header's structs starts with its size, and had `first_size` bytes when it was first released.
+ * The fields that the caller's release lacks become zero, which gives what that release did. */
+static fg_status copy_struct(const void *given, size_t first_size, size_t size, const char *name,
+                             void *copy) {
     FG_TRY(require(given, name));
-    if (*(const size_t *)given == size)
-        return FG_OK;
-    return FG_FAIL(&last_error, FG_BAD_INPUT, "%s: struct_size is %zu (expected %zu in facegen %s)", name,
-                   *(const size_t *)given, size, FACEGEN_VERSION);
+    size_t given_size = *(const size_t *)given;
+    if (given_size < first_size || given_size > size || given_size % sizeof(size_t) != 0)
+        return FG_FAIL(&last_error, FG_BAD_INPUT, "%s: struct_size is %zu (expected %zu in facegen %s)", name,
+                       given_size, size, FACEGEN_VERSION);
+    memcpy(memset(copy, 0, size), given, given_size);
+    return FG_OK;
 }
+
+/* `last` is the last field of the struct's first release. */
+#define COPY_STRUCT(type, last, given, copy)                                                                 \
+    copy_struct(given, offsetof(type, last) + sizeof((copy)->last), sizeof(type), #given, copy)
 
 static fg_status convert_options(const facegen_model_options *given, fg_model_options *options) {
-    FG_TRY(require_struct(given, sizeof *given, "options"));
+    FG_TRY(require_between(given->class_count, 0, FG_MAX_CLASSES, "class_count"));
     FG_TRY(require_between(given->latent_rank, 0, FG_MAX_AXES, "latent_rank"));
     FG_TRY(require_between(given->input_count, 0, FG_MAX_INPUTS, "input_count"));
     *options = (fg_model_options){.output_name = given->output_name,
                                   .latent_rank = given->latent_rank,
-                                  .input_count = given->input_count};
+                                  .input_count = given->input_count,
+                                  .class_count = (int)given->class_count};
     for (int axis = 0; axis < given->latent_rank; axis++) {
         FG_TRY(require_between(given->latent_shape[axis], 1, FG_MAX_MAP_SIZE, "latent_shape"));
         options->latent_sides[axis] = given->latent_shape[axis];
@@ -72,8 +83,10 @@ static fg_status convert_options(const facegen_model_options *given, fg_model_op
 int facegen_model_load_with(const char *path, const facegen_model_options *options, facegen_model **model) {
     FG_TRY(require(model, "model"));
     *model = NULL;
+    facegen_model_options given;
     fg_model_options converted;
-    FG_TRY(convert_options(options, &converted));
+    FG_TRY(COPY_STRUCT(facegen_model_options, input_names, options, &given));
+    FG_TRY(convert_options(&given, &converted));
     char bundled[PATH_MAX];
     if (!path)
         FG_TRY(fg_model_find_bundled(bundled, &last_error));
@@ -82,9 +95,11 @@ int facegen_model_load_with(const char *path, const facegen_model_options *optio
         return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the model");
     fg_status status = fg_model_read(path ? path : bundled, &converted, &loaded->model, &last_error);
     if (status == FG_OK)
+        status = fg_check_stated_classes(&loaded->model, converted.class_count, &last_error);
+    if (status == FG_OK)
         *model = loaded;
     else
-        free(loaded);
+        facegen_model_free(loaded);
     return status;
 }
 
@@ -167,57 +182,23 @@ const char *facegen_model_note(const facegen_model *model, int number, int *is_w
     return model->model.notes[number].text;
 }
 
-/* CUDA does not work in the child of a process that has used it. */
-static fg_status check_gpus_usable(fg_error *error) {
-    if (gpu_process == 0 || gpu_process == getpid())
-        return FG_OK;
-    return FG_FAIL(error, FG_FAILURE,
-                   "GPUs were in use before fork, so the child cannot use them (start it by exec or spawn)");
-}
-
-static fg_status start_engine(facegen_engine *handle, const facegen_engine_options *options,
-                              fg_error *error) {
-    const fg_model *model = handle->model;
-    fg_pixel_format pixels = {handle->dtype, fg_quantizer_for(FG_QUANTIZE_ROUND, model->low, model->high)};
-    fg_engine_settings settings = {.device = {.precision = (fg_precision)options->precision,
-                                              .pixels = pixels,
-                                              .batch = (size_t)options->batch,
-                                              .threads = options->threads},
-                                   .lends_no_buffers = true};
-    fg_device_list devices;
-    FG_TRY(fg_devices_parse(options->devices ? options->devices : "auto", &devices, error));
-    for (int i = 0; i < devices.count; i++) {
-        if (fg_is_cpu(devices.ids[i])) {
-            handle->uses_cpu = true;
-        } else {
-            FG_TRY(check_gpus_usable(error));
-            gpu_process = getpid();
-        }
-    }
-    FG_TRY(fg_engine_open(&devices, NULL, &handle->engine, error));
-    FG_TRY(fg_engine_reserve(handle->engine, model, &settings, error));
-    fg_engine_begin_load(handle->engine);
-    return fg_engine_await(handle->engine, error);
-}
-
 int facegen_engine_open_with(const facegen_model *model, const facegen_engine_options *options,
                              facegen_engine **engine) {
     FG_TRY(require(engine, "engine"));
     *engine = NULL;
     FG_TRY(require(model, "model"));
-    FG_TRY(require_struct(options, sizeof *options, "options"));
+    facegen_engine_options given;
+    FG_TRY(COPY_STRUCT(facegen_engine_options, threads, options, &given));
     FG_TRY(fg_model_check_image(&model->model, &last_error));
-    FG_TRY(require_between(options->precision, FACEGEN_EXACT, FACEGEN_FP32, "precision"));
-    FG_TRY(require_between(options->pixel_type, FACEGEN_UINT8, FACEGEN_FLOAT32, "pixel_type"));
-    FG_TRY(require_between(options->batch, 0, MAX_BATCH, "batch"));
-    FG_TRY(require_between(options->threads, 0, MAX_THREADS, "threads"));
+    FG_TRY(require_between(given.precision, FACEGEN_EXACT, FACEGEN_FP32, "precision"));
+    FG_TRY(require_between(given.pixel_type, FACEGEN_UINT8, FACEGEN_FLOAT32, "pixel_type"));
+    FG_TRY(require_between(given.batch, 0, MAX_BATCH, "batch"));
+    FG_TRY(require_between(given.threads, 0, MAX_THREADS, "threads"));
     facegen_engine *handle = malloc(sizeof *handle);
     if (!handle)
         return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the engine");
-    *handle =
-        (facegen_engine){.model = &model->model, .dtype = (fg_dtype)options->pixel_type, .process = getpid()};
     fg_error error; /* also filled when there merely is no GPU */
-    fg_status status = start_engine(handle, options, &error);
+    fg_status status = fg_library_start_engine(handle, &model->model, &given, &error);
     if (status == FG_OK) {
         *engine = handle;
     } else {
@@ -241,26 +222,40 @@ void facegen_engine_close(facegen_engine *engine) {
     free(engine);
 }
 
-int facegen_run(facegen_engine *engine, const facegen_request *request) {
+static fg_status accept_request(const facegen_engine *engine, const facegen_request *request,
+                                facegen_request *copy) {
     FG_TRY(require(engine, "engine"));
-    FG_TRY(require_struct(request, sizeof *request, "request"));
+    FG_TRY(COPY_STRUCT(facegen_request, stream, request, copy));
     if (engine->process != getpid())
         return FG_FAIL(&last_error, FG_FAILURE,
                        "the engine was opened before fork, and its threads are gone (open one in the child)");
-    return fg_request_run(engine, request, &last_error);
+    return FG_OK;
+}
+
+int facegen_run(facegen_engine *engine, const facegen_request *request) {
+    facegen_request given;
+    FG_TRY(accept_request(engine, request, &given));
+    return fg_request_run(engine, &given, &last_error);
+}
+
+int facegen_check(facegen_engine *engine, const facegen_request *request) {
+    facegen_request given;
+    FG_TRY(accept_request(engine, request, &given));
+    return fg_request_check(engine, &given, &last_error);
 }
 
 int facegen_latents(const facegen_model *model, const facegen_request *request, float *latents) {
+    facegen_request given;
     FG_TRY(require(model, "model"));
-    FG_TRY(require_struct(request, sizeof *request, "request"));
+    FG_TRY(COPY_STRUCT(facegen_request, stream, request, &given));
     FG_TRY(require(latents, "latents"));
-    return fg_request_latents(&model->model, request, latents, &last_error);
+    return fg_request_latents(&model->model, &given, latents, &last_error);
 }
 
 int facegen_copy_from_gpu(void *to, const void *from, size_t bytes, void *stream) {
     FG_TRY(require(to, "to"));
     FG_TRY(require(from, "from"));
-    FG_TRY(check_gpus_usable(&last_error));
+    FG_TRY(fg_library_check_gpus_usable(&last_error));
     return fg_caller_memory_fetch(to, from, bytes, stream, &last_error);
 }
 

@@ -4,7 +4,8 @@
  * leaves one line for facegen_last_error. Several engines may share a model; one thread at a time may use an
  * engine. Images are stored [count][height][width][channels], and latents [count][latent size].
  *
- * A struct that callers fill starts with its own size, so that later releases can add fields at its end. */
+ * Options and requests start with their own size, so a program keeps working with a later library. New fields
+ * come at the end, leave no padding there, and count as zero for a program that was built without them. */
 #ifndef FACEGEN_H
 #define FACEGEN_H
 
@@ -75,6 +76,8 @@ typedef struct {
     int latent_shape[FACEGEN_MAX_AXES];
     int input_count; /* further inputs, which are then not taken for the latent or a label */
     const char *const *input_names;
+    int64_t class_count; /* the labels are 0 to this less 1, and a vector of that size is one; 0: as the model
+                            says */
 } facegen_model_options;
 
 FACEGEN_API int facegen_model_load_with(const char *path, const facegen_model_options *options,
@@ -98,10 +101,11 @@ FACEGEN_API int facegen_model_channels(const facegen_model *model);
 /* Returns the number of the latent's axes after the batch, and stores their sides. */
 FACEGEN_API int facegen_model_latent_shape(const facegen_model *model, int shape[FACEGEN_MAX_AXES]);
 
-/* Stores the values that become the bytes 0 and 255, and whether they are only a guess. */
+/* Stores the values that become the bytes 0 and 255, and whether they are only a guess. An engine for bytes
+ * confirms a guess by sample images at its first request, and refuses the request if they do not fit. */
 FACEGEN_API int facegen_model_range(const facegen_model *model, float *low, float *high, int *is_guess);
 
-/* Nonzero if scaling a latent does not change its image, as in StyleGAN. */
+/* Nonzero if scaling a latent does not change its image, as in StyleGAN. `truncate` is then refused. */
 FACEGEN_API int facegen_model_normalizes_latent(const facegen_model *model);
 
 /* For `number` from 0 until NULL is returned: the name of a further input, and in `size` its values for one
@@ -184,6 +188,10 @@ static __inline__ facegen_request facegen_default_request(void) {
 
 /* After a failure, some of the images may have been written. */
 FACEGEN_API int facegen_run(facegen_engine *engine, const facegen_request *request);
+
+/* Checks a request as facegen_run does, but for the values of its latents, and makes none of its images. If
+ * you cut a request into parts, check the whole first, so that a guessed range is judged on all of it. */
+FACEGEN_API int facegen_check(facegen_engine *engine, const facegen_request *request);
 
 /* Stores the latents that the request stands for, and makes no images. */
 FACEGEN_API int facegen_latents(const facegen_model *model, const facegen_request *request, float *latents);

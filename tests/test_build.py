@@ -1,6 +1,7 @@
 """The Makefile's handling of settings, and scripts/setup.sh against stand-ins for apt-get, sudo and pip."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -51,6 +52,35 @@ def test_cuda_settings_rebuild(compiles):
     assert [compiles(CUDA_OBJECT, nvcc, f"CUDA_ARCHS={arch}") for arch in (80, 80, 90)] == [True, False, True]
 
 
+@pytest.mark.parametrize(
+    ("goal", "gpus", "setting", "expected"),
+    [
+        ("demo", [], None, []),
+        ("test", [], None, []),
+        ("demo", ["8.6", "8.9", "9.0"], None, [80, 90]),
+        ("demo", ["13.0"], None, [120]),
+        ("demo", [], "CUDA_ARCHS", [90]),
+        ("demo", ["8.0"], "CUDA_ARCHS", [90]),
+        ("test", [], "NVCC", [70, 80, 90, 100]),
+        ("all", [], None, [70, 80, 90, 100]),
+        ("all", ["12.0"], None, [70, 80, 90, 100, 120]),
+    ],
+)
+def test_which_gpus_are_built_for(tmp_path, monkeypatch, goal, gpus, setting, expected):
+    codes = "printf 'sm_%s\\n' 50 60 61 70 75 80 86 89 90 100 120"
+    nvcc = script(tmp_path / "nvcc", f'[ "$1" != --list-gpu-code ] || {codes}')
+    script(
+        tmp_path / "nvidia-smi", "".join(f"echo {gpu}; " for gpu in gpus) or "echo NVIDIA-SMI failed; exit 9"
+    )
+    for name, value in {"CUDA_ARCHS": "90", "NVCC": str(nvcc)}.items():
+        monkeypatch.setenv(name, value) if name == setting else monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    plan = make("--dry-run", goal, f"BUILD={tmp_path}/build").stdout
+    assert sorted({int(code) for code in re.findall(r"code=sm_(\d+)\b", plan)}) == expected
+    assert ("No GPU here" in plan) == (not expected)
+    assert ("compiling src/facegen.c" in plan) == (goal != "all")
+
+
 def test_install_keeps_the_settings_of_the_last_build(compiles, tmp_path):
     compiles(C_OBJECT, "CFLAGS=-DLAST='$$1'")
     plan = make("--dry-run", "install", f"BUILD={tmp_path}").stdout
@@ -86,7 +116,7 @@ def test_a_build_without_libjpeg_names_it(tmp_path):
             return status;
         }""")
     codecs = [f"src/codecs/{name}.c" for name in ("codec", "jpeg_absent", "png", "deflate")]
-    sources = [tmp_path / "main.c", *codecs, "src/base/error.c", "src/base/crc32.c"]
+    sources = [tmp_path / "main.c", *codecs, *(f"src/base/{name}.c" for name in ("error", "text", "crc32"))]
     tool("cc")("-Isrc", "-Ikernels", *sources, "-lz", "-o", tmp_path / "main")
     assert "JPEG needs libjpeg-turbo" in tool(str(tmp_path / "main"))(status=2).stdout
 

@@ -155,6 +155,12 @@ def test_bad_values_are_refused(program, echo, given, text, cause):
     assert cause in program.fails(*echo, *inputs(**given), "--count", 2, "--discard", input=text)
 
 
+def test_an_input_is_given_once(program, echo):
+    assert "'psi': is given twice" in program.fails(
+        *echo, *inputs(), "--input=psi=2", "--count", 1, "--discard"
+    )
+
+
 def test_inputs_are_protected_and_in_the_manifest(program, echo):
     assert "attrs.npy" in program.fails(*echo, *inputs(attrs="attrs.npy"), "-o", "attrs.npy")
     shards = [*echo, "--count", COUNT, "--shard-size", 6, "--resume", "-o", "a%d.npy"]
@@ -198,23 +204,12 @@ def test_noise_follows_the_seed_and_the_index_alone(rows, mpirun, tmp_path):
     assert json.loads((tmp_path / "root.npy.manifest.json").read_text())["settings"]["seed"] == "3"
 
 
-def test_truncating_a_normalised_latent_gets_a_warning(program, tmp_path):
+def test_truncating_a_normalised_latent_is_refused(program, tmp_path):
     model = [*save(tmp_path / "normalised.onnx", NORMALISED), "--count", 1, "--discard"]
-    assert "warning: --truncate has no effect" in program(*model, "--truncate", 0.7).stderr
-    assert "--truncate" not in program(*model).stderr
+    assert "truncate would have no effect" in program.fails(*model, "--truncate", 0.7, "-q")
+    program(*model, "--truncate", 1)
 
 
-def test_python_warns_of_a_guessed_range_that_does_not_fit(tmp_path, device, recwarn):
-    facegen, path = import_package(), tmp_path / "noisy.onnx"
-    save(path, NOISY)
-    facegen.Generator(path, devices=device, value_range=(-1, 1)).sample(20)
-    facegen.Generator(path, devices=device).sample(20, dtype="float32")
-    assert not recwarn
-    with pytest.warns(UserWarning, match=r"value_range=\(-1.0, 1.0\) was assumed"):
-        facegen.Generator(path, devices=device).sample(20)
-
-
-@pytest.mark.filterwarnings("ignore:.*value_range")
 def test_in_python(echo, tmp_path, device):
     facegen = import_package()
     generator = facegen.Generator(
@@ -235,8 +230,8 @@ def test_in_python(echo, tmp_path, device):
     save(tmp_path / "sides.onnx", ANY_SIDES)
     assert facegen.Generator(tmp_path / "sides.onnx", latent_shape=(2, 5, 6)).sample(1).shape == (1, 5, 6, 2)
     save(tmp_path / "normalised.onnx", NORMALISED)
-    with pytest.warns(UserWarning, match="truncate has no effect"):
-        facegen.Generator(tmp_path / "normalised.onnx").sample(1, truncate=0.7)
+    with pytest.raises(facegen.InputError, match="truncate would have no effect"):
+        facegen.Generator(tmp_path / "normalised.onnx").sample(1, truncate=0.7, dtype="float32")
 
 
 def open_once_read(pipe, process):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import textwrap
 
 import numpy as np
@@ -47,6 +48,19 @@ def npz(*arrays, save=np.savez):
     return file.getvalue()
 
 
+def safetensors(kind, *arrays):
+    header, start = {"__metadata__": {"format": "pt"}}, 0
+    for number, array in enumerate(arrays):
+        header[f"z{number}"] = {
+            "dtype": kind,
+            "shape": array.shape,
+            "data_offsets": [start, start + array.nbytes],
+        }
+        start += array.nbytes
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + b"".join(array.tobytes() for array in arrays)
+
+
 COURSE = "3\n" + table(separator=" ")
 GERMAN = table(separator=";").replace(".", ",")
 
@@ -86,6 +100,7 @@ READABLE = {
     "utf-16 big-endian": ("\ufeff" + GERMAN).encode("utf-16-be"),
     "utf-16 without a mark": COURSE.encode("utf-16-le"),
     "latin-1": ("Größe\n" + GERMAN).encode("latin-1"),
+    "safetensors": safetensors("F32", LATENTS),
     "npz": npz(LATENTS),
     "compressed npz": npz(np.float64(LATENTS), save=np.savez_compressed),
     "npy": npy(LATENTS),
@@ -131,6 +146,8 @@ REFUSED = {
     "Git LFS": ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n", "Git LFS pointer"),
     "gzip": (gzip.compress(COURSE.encode()), "gzip"),
     "npz of two arrays": (npz(LATENTS, LATENTS), "not a whole .npz of one array"),
+    "safetensors of two": (safetensors("F32", LATENTS, LATENTS), "holds 2 tensors"),
+    "safetensors of bytes": (safetensors("F8_E4M3", np.zeros((3, 100), "u1")), "F8_E4M3"),
     "npz cut short": (npz(LATENTS)[:900], "not a whole .npz"),
     "npz damaged": (npz(LATENTS).replace(LATENTS[1, :2].tobytes(), bytes(8)), "damaged"),
     "npy too wide": (npy(np.zeros((3, 128), "f4")), "shape (3, 128) (expected (N, 100)"),
@@ -216,6 +233,11 @@ def test_characters_across_the_ends_of_buffers(latents_of, encoding):
 def test_npz_longer_than_a_buffer(latents_of, save):
     latents = np.float32(np.random.default_rng(4).normal(size=(300, 100)) * (np.arange(300) < 150)[:, None])
     np.testing.assert_array_equal(latents_of(npz(latents, save=save)), latents)
+
+
+def test_bfloat16_is_exact(latents_of):
+    bits = np.tile(LATENTS, (100, 1)).view("u4") >> 16
+    np.testing.assert_array_equal(latents_of(safetensors("BF16", np.uint16(bits))), (bits << 16).view("f4"))
 
 
 def test_npy_on_standard_input(program, tmp_path):

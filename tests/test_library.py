@@ -72,15 +72,55 @@ def test_it_exports_only_its_header_and_needs_no_mpi():
     assert not [name for name in symbols("undefined") if name.startswith("MPI_")]
 
 
-def test_the_c_example(program, tmp_path):
-    (tmp_path / "example.c").write_text(example("c"))
+def run_c(source, tmp_path, headers=ROOT / "src"):
+    (tmp_path / "example.c").write_text(source)
     flags = [f"-fsanitize={name}" for name in sanitizers()] + ["-Wall", "-Wextra", "-Werror"]
-    linking = (f"-I{ROOT}/src", f"-L{BUILD}", "-lfacegen", f"-Wl,-rpath,{BUILD}")
+    linking = (f"-I{headers}", f"-L{BUILD}", "-lfacegen", f"-Wl,-rpath,{BUILD}")
     Program([os.environ.get("CC", "cc")], tmp_path)(*flags, "example.c", *linking)
-    result = Program(["./a.out"], tmp_path)()
+    return Program(["./a.out"], tmp_path)()
+
+
+@pytest.mark.parametrize(
+    "headers", ["src", "tests/released-headers/f34dc6a", "tests/released-headers/037e2f6"]
+)
+def test_the_c_example(program, tmp_path, headers):
+    result = run_c(example("c"), tmp_path, ROOT / headers)
     program("generate", "--count", 1, "--seed", 1, "-o", "a.npy")
     assert result.stdout == "first pixel: {} {} {}\n".format(*np.load(tmp_path / "a.npy")[0, 0, 0])
     assert result.stderr == ""
+
+
+def test_structs_of_an_earlier_release(program, tmp_path):
+    """Bytes of 255 follow each struct, where today's have further fields."""
+    source = """
+#include <facegen.h>
+#include <stdio.h>
+#define BEFORE_JUNK(type, name) struct { type value; char junk[64]; } name; \\
+    memset(&name, 255, sizeof name); name.value = (type){.struct_size = sizeof(type)}
+int main(void) {
+    static unsigned char image[64 * 64 * 3];
+    facegen_model *model = NULL;
+    facegen_engine *engine = NULL;
+    BEFORE_JUNK(facegen_model_options, reading);
+    BEFORE_JUNK(facegen_engine_options, opening);
+    BEFORE_JUNK(facegen_request, request);
+    request.value = facegen_default_request();
+    request.value.count = 1, request.value.first = 5;
+    request.value.images = image, request.value.images_bytes = sizeof image;
+    int failed = facegen_model_load_with(NULL, &reading.value, &model) ||
+                 facegen_engine_open_with(model, &opening.value, &engine) ||
+                 facegen_run(engine, &request.value);
+    printf("%zu %d %s", sizeof reading.value, image[6000], facegen_last_error());
+    facegen_engine_close(engine);
+    facegen_model_free(model);
+    return failed;
+}"""
+    program("generate", "--indices", 5, "-o", "a.npy")
+    (old_size, old), (size, new) = (
+        map(int, run_c(source, tmp_path, ROOT / headers).stdout.split())
+        for headers in ("tests/released-headers/037e2f6", "src")
+    )
+    assert old_size < size and old == new == np.load(tmp_path / "a.npy").flat[6000]
 
 
 @pytest.mark.usefixtures("library")
@@ -133,12 +173,20 @@ def test_bad_arguments_are_refused(library, model):
         (library.facegen_engine_open, (model, None, 3, 0, byref(handle)), b"precision: found 3"),
         (library.facegen_engine_open, (model, None, 0, 2, byref(handle)), b"pixel_type: found 2"),
         (library.facegen_engine_open_with, (model, byref(c_size_t(3)), byref(handle)), b"struct_size is 3"),
+        (library.facegen_model_load_with, (None, byref(c_size_t(800)), byref(handle)), b"struct_size is 800"),
         (library.facegen_model_load_with, (None, None, byref(handle)), b"options is NULL"),
         (library.facegen_generate, (None, None, None, c_size_t(1), None, c_size_t(0)), b"engine is NULL"),
     ]:
         assert call(*arguments) == BAD_INPUT
         assert expected in library.facegen_last_error()
     assert handle.value is None
+
+
+def test_a_range_that_is_set_too_late_is_refused(library, model, engine):
+    assert library.facegen_model_set_range(model, c_float(0), c_float(1)) == 0
+    latents, images = np.zeros((1, 100), np.float32), np.empty((1, 64, 64, 3), np.uint8)
+    assert generate(library, engine, latents, images) == BAD_INPUT
+    assert b"after the engine was opened" in library.facegen_last_error()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -253,3 +253,20 @@ except KeyboardInterrupt:
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[0] == "usable: True\n"
     (tmp_path / "sparse").unlink()
+
+
+def test_out_on_a_gpu_that_is_not_the_current_one_starts_that_gpu_alone():
+    """PyTorch refuses DLPack for such a tensor. No machine has a GPU 57, so the error shows the choice."""
+
+    class Tensor:
+        def __init__(self):
+            self.__cuda_array_interface__ = {"data": (4096, False), "shape": (1, 64, 64, 3), "typestr": "|u1"}
+
+        def __dlpack_device__(self):
+            return 2, 57
+
+        def __dlpack__(self, stream=None):
+            raise BufferError("not the current device")
+
+    with pytest.raises(facegen.Error, match="57"):
+        facegen.Generator().sample(1, out=Tensor())

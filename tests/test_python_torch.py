@@ -161,6 +161,16 @@ def test_samples_are_the_sequence_in_order(small):
         assert torch.cat(labels).tolist() == [index % 5 for index in range(first, first + 41)]
 
 
+def test_workers_may_fork_after_an_export_on_a_machine_without_a_gpu():
+    if torch.cuda.device_count():
+        pytest.skip("this machine has a GPU")
+    generator = facegen.Generator.from_torch(Small(lambda values: values), (8,))
+    samples = facegen.torch.Samples(generator, batch_size=4, count=12)
+    loader = torch.utils.data.DataLoader(samples, None, num_workers=2, multiprocessing_context="fork")
+    found = torch.cat([images for images, _ in loader]).permute(0, 2, 3, 1)
+    np.testing.assert_array_equal(found, generator.sample(12, dtype="float32"))
+
+
 def test_ranks_share_any_count_in_equally_many_batches(small):
     for ranks, batch_size, count in np.ndindex(5, 4, 45):
         shares = [facegen.torch.Samples(small, batch_size + 1, count) for _ in range(ranks + 1)]

@@ -151,7 +151,6 @@ def test_every_class_repeats_each_latent(run, conditional):
         ("--latents - --labels -", "only one input file"),
         ("--count 2 --input psi", "expected NAME=VALUE"),
         ("--count 2 --input psi=nan", "expected NAME=VALUE"),
-        ("--count 2 --input psi=1 --input psi=2", "given twice"),
         ("--count 2 --input psi=1", "psi"),
         ("--count 2 --latent-shape 4,0", "expected C,H,W"),
     ],
@@ -219,8 +218,8 @@ def test_label_files(run, conditional, tmp_path, text):
 
 def test_bad_labels(program, conditional, small, tmp_path):
     for text, cause in [
-        ("1\n5\n", "label 2: found 5"),
-        ("1\n0.5\n", "found 0.5"),
+        ("1\n5\n", "row 2: found the index 5"),
+        ("1\n0.5\n", "index 0.5"),
         ("1\n2\n3\n", "holds 3 labels"),
     ]:
         (tmp_path / "labels").write_text(text)

@@ -4,18 +4,15 @@ import copy
 import inspect
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ._library import InputError
-
-if TYPE_CHECKING:
-    from .generator import Generator
 
 CHECKED_IMAGES = 4
 
@@ -91,14 +88,10 @@ class Export:
         values: NDArray[Any] = output.numpy()
         return values
 
-    def check(self, generator: "Generator", tolerance: float) -> None:
+    def check(self, generate: Callable[..., Any], used_inputs: Collection[str], tolerance: float) -> None:
         """The images are other ones than the export saw, so that a branch which was recorded shows."""
-        if generator.class_count != self.class_count:
-            raise InputError(
-                f"class_count: found {self.class_count}, but the model has {generator.class_count}"
-            )
-        inputs = {name: example[None] for name, example in self.examples.items() if name in generator.inputs}
-        ours = generator(
+        inputs = {name: example[None] for name, example in self.examples.items() if name in used_inputs}
+        ours = generate(
             self.latents, self.labels if self.class_count else None, inputs=inputs, dtype="float32"
         )
         with torch.random.fork_rng(devices=[]):

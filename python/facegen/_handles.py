@@ -17,14 +17,18 @@ MAX_GROWTH = 16
 
 
 def load_model(
-    source: Path | bytes | None, latent_shape: Sequence[int], output: str | None, inputs: Sequence[str]
+    source: Path | bytes | None,
+    latent_shape: Sequence[int],
+    output: str | None,
+    inputs: Sequence[str],
+    class_count: int,
 ) -> c_void_p:
     """`source` is a file, a file's content, or None for the bundled network."""
     if isinstance(source, bytes):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "exported.onnx")
             path.write_bytes(source)
-            return load_model(path, latent_shape, output, inputs)
+            return load_model(path, latent_shape, output, inputs, class_count)
     if len(latent_shape) > MAX_AXES:
         raise InputError(f"latent_shape: found {len(latent_shape)} axes (expected at most {MAX_AXES})")
     options = ModelOptions(
@@ -33,6 +37,7 @@ def load_model(
         latent_shape=tuple(_arguments.whole(side, 2**31, "latent_shape") for side in latent_shape),
         input_count=len(inputs),
         input_names=(c_char_p * len(inputs))(*(name.encode() for name in inputs)),
+        class_count=_arguments.whole(class_count, 2**31, "class_count"),
     )
     model = c_void_p()
     check(library.facegen_model_load_with(os.fsencode(source) if source else None, options, model))
@@ -67,6 +72,7 @@ class Engines:
             if not engine.handle:
                 options = EngineOptions(devices=devices.encode(), pixel_type=pixel_type, **self._options)
                 check(library.facegen_engine_open_with(self._model, options, engine.handle))
+            check(library.facegen_check(engine.handle, request(0, count)))
             start = 0
             while start < count:
                 size, began = min(engine.call_size, count - start), time.perf_counter()

@@ -3,7 +3,7 @@
 import ctypes
 import importlib.util
 import os
-from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 BAD_INPUT = 2
@@ -35,6 +35,7 @@ class ModelOptions(_Sized):
         ("latent_shape", c_int * MAX_AXES),
         ("input_count", c_int),
         ("input_names", POINTER(c_char_p)),
+        ("class_count", c_int64),
     )
 
 
@@ -104,11 +105,11 @@ for _name, _result, _arguments in [
     ("model_channels", c_int, [c_void_p]),
     ("model_latent_shape", c_int, [c_void_p, POINTER(c_int)]),
     ("model_range", c_int, [c_void_p, POINTER(c_float), POINTER(c_float), POINTER(c_int)]),
-    ("model_normalizes_latent", c_int, [c_void_p]),
     ("model_input", c_char_p, [c_void_p, c_int, POINTER(c_int)]),
     ("model_note", c_char_p, [c_void_p, c_int, POINTER(c_int)]),
     ("engine_open_with", c_int, [c_void_p, POINTER(EngineOptions), POINTER(c_void_p)]),
     ("engine_close", None, [c_void_p]),
+    ("check", c_int, [c_void_p, POINTER(Request)]),
     ("run", c_int, [c_void_p, POINTER(Request)]),
     ("latents", c_int, [c_void_p, POINTER(Request), c_void_p]),
     ("copy_from_gpu", c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),

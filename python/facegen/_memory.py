@@ -116,6 +116,7 @@ def _from_cuda_interface(array: Any, name: str) -> Memory:
     if interface.get("mask") is not None:
         raise TypeError(f"{name}: is a masked array")
     address, read_only = interface["data"]
+    gpu = array.__dlpack_device__()[1] if hasattr(array, "__dlpack_device__") else None
     return Memory(
         owner=array,
         address=address,
@@ -124,6 +125,7 @@ def _from_cuda_interface(array: Any, name: str) -> Memory:
         dtype=np.dtype(interface["typestr"]),
         writable=not read_only,
         stream=interface.get("stream") or ALL_STREAMS,
+        gpu=gpu,
     )
 
 

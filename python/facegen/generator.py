@@ -1,6 +1,5 @@
 """The generator: a model, and the devices that it runs on."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -34,14 +33,14 @@ from ._library import (
 from ._memory import Memory
 
 BUNDLED_NETWORK = Path(__file__).parent / "data" / "network.bin"
-MAX_CLIPPED_SHARE, MIN_SPREAD = 0.25, 160  # of the bytes of images whose range was guessed right
 
 
 class Generator:
     """Makes images, as N x H x W x C arrays, from an ONNX file, a course network or the bundled network.
 
     The options mean what those of `facegen generate` mean. `inputs` names the model's further inputs, so that
-    none of them is taken for a label. Devices start when they are first used. Threads may share a generator,
+    none of them is taken for a label, and `class_count` is `--classes`.
+    Devices start when they are first used. Threads may share a generator,
     and it can be pickled.
     """
 
@@ -64,16 +63,17 @@ class Generator:
         latent_shape: Sequence[int] = (),
         model_output: str | None = None,
         inputs: Sequence[str] = (),
+        class_count: int = 0,
         image_shape: Sequence[int] | None = None,
         value_range: tuple[float, float] | None = None,
     ) -> None:
         self._source = model if model is None or isinstance(model, _Exported) else Path(model).absolute()
         names = [inputs] if isinstance(inputs, str) else list(inputs)
-        self._reading = tuple(latent_shape), model_output, names
+        self._reading = tuple(latent_shape), model_output, names, class_count
         self._options: dict[str, Any] = {
             "latent_shape": latent_shape, "model_output": model_output, "inputs": names,
             "devices": devices, "precision": precision, "batch": batch, "threads": threads,
-            "image_shape": image_shape, "value_range": value_range,
+            "image_shape": image_shape, "value_range": value_range, "class_count": class_count,
         }  # fmt: skip
         self.devices = ",".join(map(str, devices)) if isinstance(devices, list | tuple) else str(devices)
         engine_options = (
@@ -110,8 +110,8 @@ class Generator:
         )
         self.class_count = library.facegen_model_class_count(model)
         self.inputs = dict(self._listed(library.facegen_model_input))
-        check(library.facegen_model_range(model, low, high, is_guess := c_int()))
-        self.value_range, self._range_is_unchecked = (low.value, high.value), bool(is_guess)
+        check(library.facegen_model_range(model, low, high, c_int()))
+        self.value_range = low.value, high.value
         self.notes = []
         for text, is_warning in self._listed(library.facegen_model_note):
             self.notes.append(text)
@@ -140,12 +140,16 @@ class Generator:
 
         export = Export(module, tuple(latent_shape), class_count, one_hot, inputs or {})
         source: Any = _Exported(export.to_onnx())
-        options = {"inputs": list(export.examples), "latent_shape": latent_shape} | options
+        options = {
+            "inputs": list(export.examples),
+            "latent_shape": latent_shape,
+            "class_count": class_count,
+        } | options
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the model's warnings come once, below
             on_cpu: dict[str, Any] = options | {"devices": "cpu"}
             checked = cls(source, **on_cpu)
-        export.check(checked, tolerance)
+        export.check(checked, checked.inputs, tolerance)
         return cls(source, **options)
 
     def __call__(
@@ -211,8 +215,6 @@ class Generator:
         return values
 
     def _request(self, seed: int, first: int, distribution: str | None, truncate: float) -> Request:
-        if truncate not in (0, 1) and library.facegen_model_normalizes_latent(self._model):
-            warnings.warn("truncate has no effect, because the model normalises its latent", stacklevel=3)
         return Request(
             seed=_arguments.whole(seed, 2**64, "seed"),
             first=_arguments.whole(first, 2**63, "first"),
@@ -272,22 +274,7 @@ class Generator:
 
         devices = str(images.gpu) if self.devices == "auto" and images.gpu is not None else self.devices
         self._engines.run(PIXEL_TYPES[str(images.dtype)], devices, count, part)
-        if self._range_is_unchecked and images.dtype == np.uint8 and count > 0:
-            self._check_range(images)
         return out
-
-    def _check_range(self, images: Memory) -> None:
-        """Looks once at a few images for signs that the guessed range is wrong."""
-        self._range_is_unchecked = False
-        shape = (min(images.shape[0], 16), *self.image_shape)
-        pixels = dataclasses.replace(images, owner=None, shape=shape, strides=None).to_numpy()
-        clipped = np.mean((pixels == 0) | (pixels == 255))
-        if clipped > MAX_CLIPPED_SHARE or np.ptp(pixels) < MIN_SPREAD:
-            warnings.warn(
-                f"the model does not bound its values, so value_range={self.value_range} was assumed; the "
-                f"first images have bytes from {pixels.min()} to {pixels.max()}, with {clipped:.0%} clipped",
-                stacklevel=4,
-            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as one file, for `facegen generate --model`. Options are not part of it."""

@@ -86,7 +86,8 @@ class Samples(IterableDataset):
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         worker = get_worker_info()
-        if worker and torch.cuda._is_in_bad_fork() and self.generator.devices != "cpu":
+        may_use_gpu = self.generator.devices != "cpu"
+        if worker and may_use_gpu and torch.cuda._is_in_bad_fork() and torch.cuda.device_count() > 0:
             raise Error(
                 "a forked worker cannot use CUDA: use num_workers=0, which is fastest on a GPU, or "
                 "multiprocessing_context='spawn', or Generator(devices='cpu')"

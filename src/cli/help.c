@@ -27,11 +27,19 @@ void fg_print_help(const fg_command *command) {
         print_overview();
         return;
     }
-    printf("Usage: facegen %s\n\n%s\n\nOptions:\n", command->usage, command->summary);
-    for (const fg_option *const *table = fg_option_tables; *table; table++)
-        for (const fg_option *option = *table; option->name; option++)
-            if (option->help && (option->commands & command->bit))
-                print_option(option);
+    printf("Usage: facegen %s\n\n%s\n", command->usage, command->summary);
+    for (const fg_option *const *table = fg_option_tables; *table; table++) {
+        const char *heading = "Outputs"; /* still to be printed, or NULL */
+        for (const fg_option *option = *table; option->name; option++) {
+            heading = option->heading ? option->heading : heading;
+            if (!option->help || !(option->commands & command->bit))
+                continue;
+            if (heading)
+                printf("\n%s:\n", heading);
+            heading = NULL;
+            print_option(option);
+        }
+    }
     printf("\nExamples:\n%s", command->examples);
 }
 

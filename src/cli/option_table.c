@@ -9,7 +9,7 @@ enum {
 };
 
 static const fg_option other_options[] = {
-    {"--devices", "LIST", FG_FIELD(TEXT, job.device.names), ON_DEVICES,
+    {"--devices", "LIST", FG_FIELD(TEXT, job.device.names), ON_DEVICES, .heading = "Devices",
      .help = "auto, or a list of cpu and GPU numbers (default: auto)"},
     {"--precision", "exact|fast|fp32", FG_FIELD(CHOICE, job.device.precision), ON_DEVICES,
      .help = "fast is half precision on a GPU (default: exact)"},
@@ -20,7 +20,7 @@ static const fg_option other_options[] = {
     {"--streams", "N", FG_FIELD(INT, job.device.streams), COMPUTING, .min = 1, .max = 3,
      .help = "1 stops a GPU's copies from overlapping its kernels"},
     {"--mpi-buffers", "host|device", FG_FIELD(CHOICE, job.device.mpi_buffers), COMPUTING,
-     .help = "device needs a CUDA-aware MPI (default: host)"},
+     .heading = "Several ranks", .help = "device needs a CUDA-aware MPI (default: host)"},
     {"--no-shared-memory", NULL, FG_FIELD(FLAG, job.device.no_shared_memory), COMPUTING,
      .help = "ranks of one node exchange messages, as those of two nodes do"},
     {"--no-mpi", NULL, FG_FIELD(FLAG, no_mpi), ON_DEVICES, .help = "run alone, even under srun or mpirun"},
@@ -30,7 +30,7 @@ static const fg_option other_options[] = {
     {"--memory", "pinned|pageable|managed|prefetch", FG_FIELD(CHOICE, job.device.memory), COMPUTING,
      .help = NULL},
 
-    {"--layers", "LIST", FG_FIELD(TEXT, layers), FG_FOR_BENCH,
+    {"--layers", "LIST", FG_FIELD(TEXT, layers), FG_FOR_BENCH, .heading = "Measuring",
      .help = "a model of random weights, as in 100,4x4x512,k4:256,k4:3"},
     {"--seconds", "S", FG_FIELD(REAL, seconds), FG_FOR_BENCH, .help = "of each sustained run (default: 1)"},
     {"--check", "N", FG_FIELD(INT, check), FG_FOR_BENCH, .min = 0, .max = 1 << 16,
@@ -42,11 +42,13 @@ static const fg_option other_options[] = {
     {"--simulated-gpus", "N", FG_FIELD(INT, simulated_gpus), FG_FOR_BENCH, .min = 1, .max = FG_MAX_DEVICES,
      .help = "of each rank (default: 1)"},
 
-    {"--tolerance", "T", FG_FIELD(REAL, tolerance), FG_FOR_COMPARE,
+    {"--tolerance", "T", FG_FIELD(REAL, tolerance), FG_FOR_COMPARE, .heading = "Comparing",
      .help = "absolute or relative difference that counts (default: 1e-3)"},
 
-    {"--graph", NULL, FG_FIELD(FLAG, graph), FG_FOR_INSPECT,
+    {"--graph", NULL, FG_FIELD(FLAG, graph), FG_FOR_INSPECT, .heading = "What is printed",
      .help = "print the graph, a line for each node, and nothing else"},
+    {"--plan", "sm80|sm90", FG_FIELD(TEXT, plan), FG_FOR_INSPECT,
+     .help = "print a GPU's steps, formats, fusions and bytes, without needing one"},
     {"--trace", "FILE.json", FG_FIELD(TEXT, job.trace), JOBS, .help = "write a timeline for Perfetto"},
     {"--quiet", NULL, FG_FIELD(FLAG, quiet), COMPUTING, .short_name = "-q", .help = "print errors only"},
     {"--verbose", NULL, FG_FIELD(FLAG, verbose), COMPUTING, .short_name = "-v",

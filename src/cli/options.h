@@ -31,6 +31,7 @@ typedef struct {
 
     double simulated_rate;
     int simulated_gpus;
+    const char *plan; /* the GPU that `inspect` is to plan for */
     const char *layers;
     double seconds; /* default 1 */
     int check;      /* default 16 */
@@ -66,6 +67,7 @@ struct fg_option {
     const char *help;  /* NULL: hidden */
     uint64_t min, max;
     const char *short_name;
+    const char *heading;                          /* in the help, above this row and those that follow it */
     bool (*parse)(const char *text, void *field); /* returns whether the text is valid */
 };
 

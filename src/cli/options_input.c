@@ -1,5 +1,6 @@
 /* The options that name the model, the latents and the labels, in the order of the help. */
 #include "cli/options.h"
+#include "input/named_inputs.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -48,21 +49,23 @@ const fg_input_settings fg_input_defaults = {
     .distribution = FG_NOT_GIVEN, .label = FG_NOT_GIVEN, .truncate = 1};
 
 const fg_option fg_input_option_table[] = {
-    {"--model", "FILE", FG_FIELD(TEXT, job.input.model), FG_FOR_ANY_MODEL,
+    {"--model", "FILE", FG_FIELD(TEXT, job.input.model), FG_FOR_ANY_MODEL, .heading = "The model",
      .help = "course network or ONNX (default: the bundled network)"},
     {"--range", "LO,HI", FG_FIELD(RANGE, job.input.range), FG_FOR_ANY_MODEL,
-     .help = "the range of the model's values (default: by its last activation)"},
+     .help = "the values that become 0 and 255 (default: by the graph, or -1,1)"},
     {"--image-shape", "H,W,C", FG_FIELD(SHAPE, job.input.image_shape), FG_FOR_ANY_MODEL, .min = 1,
      .max = 1 << 16, .help = "shapes a model's flat output; C,H,W if its channels come first"},
     {"--latent-shape", "C,H,W", FG_FIELD(CUSTOM, job.input.latent_shape), FG_FOR_ANY_MODEL,
      .parse = parse_latent_shape, .help = "the latent's sides, where the model leaves them open"},
     {"--model-output", "NAME", FG_FIELD(TEXT, job.input.model_output), FG_FOR_ANY_MODEL,
      .help = "which of the model's outputs is the image (default: the first)"},
+    {"--classes", "N", FG_FIELD(INT, job.input.class_count), FG_FOR_ANY_MODEL, .min = 1,
+     .max = FG_MAX_CLASSES, .help = "the labels are 0 to N-1; also says that a vector is a one-hot label"},
     {"--input", "NAME=VALUE", FG_FIELD(CUSTOM, job.input.inputs), FG_FOR_ANY_MODEL, .parse = parse_input,
      .help = "a further input: a number, or a file of rows; may be repeated"},
 
     {"--count", "N", FG_FIELD(UINT64, job.input.count), FG_FOR_GENERATE, .min = 1, .max = FG_MAX_IMAGES,
-     .help = "how many seeded latents to use"},
+     .heading = "Which latents", .help = "how many seeded latents to use"},
     {"--first", "K", FG_FIELD(UINT64, job.input.first), FG_FOR_GENERATE, .max = FG_MAX_INDEX - 1,
      .help = "start at latent K of the seeded sequence (default: 0)"},
     {"--seed", "S", FG_FIELD(UINT64, job.input.seed), FG_FOR_GENERATE, .max = UINT64_MAX,
@@ -74,16 +77,16 @@ const fg_option fg_input_option_table[] = {
     {"--distribution", "uniform|normal|truncated", FG_FIELD(CHOICE, job.input.distribution), FG_FOR_GENERATE,
      .help = "default: uniform for course networks, normal for ONNX"},
     {"--latents", "FILE", FG_FIELD(TEXT, job.input.latents), FG_FOR_GENERATE,
-     .help = "text or npy; - is standard input"},
+     .help = "text, npy, npz or safetensors; - is standard input"},
     {"--truncate", "T", FG_FIELD(REAL, job.input.truncate), FG_FOR_GENERATE,
      .help = "scale the latents by T"},
     {"--interpolate", "STEPS", FG_FIELD(UINT64, job.input.interpolate), FG_FOR_GENERATE, .min = 2,
-     .max = 1 << 20, .help = "walk from each latent to the next in STEPS images"},
+     .max = 1 << 20, .heading = "Walks", .help = "walk from each latent to the next in STEPS images"},
     {"--interpolation", "linear|spherical", FG_FIELD(CHOICE, job.input.interpolation), FG_FOR_GENERATE,
      .help = "the path of a walk (default: linear)"},
     {"--loop", NULL, FG_FIELD(FLAG, job.input.loop), FG_FOR_GENERATE,
      .help = "also walk back to the first latent, with no image twice"},
-    {"--labels", "FILE", FG_FIELD(TEXT, job.input.labels), FG_FOR_GENERATE,
+    {"--labels", "FILE", FG_FIELD(TEXT, job.input.labels), FG_FOR_GENERATE, .heading = "Labels",
      .help = "a class for each latent (default: index modulo the classes)"},
     {"--label", "K", FG_FIELD(INT, job.input.label), FG_FOR_GENERATE, .max = INT_MAX,
      .help = "one class for all images"},
@@ -102,13 +105,8 @@ static const char *const exclusive[][2] = {
 static fg_status check_files(const fg_input_settings *input, fg_error *error) {
     int on_standard_input = 0, file_count = 0;
     const char *paths[2 + FG_MAX_INPUTS] = {input->latents, input->labels};
-    for (int i = 0; i < input->inputs.count; i++) {
-        const fg_named_input *named = input->inputs.items;
-        paths[2 + i] = named[i].path;
-        for (int earlier = 0; earlier < i; earlier++)
-            if (strcmp(named[earlier].name, named[i].name) == 0)
-                return FG_FAIL(error, FG_BAD_INPUT, "--input %s: is given twice", named[i].name);
-    }
+    for (int i = 0; i < input->inputs.count; i++)
+        paths[2 + i] = input->inputs.items[i].path;
     for (size_t i = 0; i < FG_LENGTH(paths); i++) {
         file_count += paths[i] != NULL;
         on_standard_input += paths[i] && strcmp(paths[i], "-") == 0;

@@ -1,6 +1,8 @@
 #include "input/array_file.h"
 
 #include "base/crc32.h"
+#include "base/half.h"
+#include "import/safetensors.h"
 #include "shared/portable.h"
 
 #include <string.h>
@@ -87,18 +89,53 @@ static fg_status copy_npz(const fg_input *zip, fg_input *copy, fg_npy *array, fg
     return fg_npy_read_header(copy, array, error);
 }
 
+/* Copies the tensor as it is stored, but widens bfloat16, which npy lacks. */
+static fg_status copy_tensor(const fg_input *input, const fg_safetensor *tensor, fg_input *copy,
+                             fg_npy *array, fg_error *error) {
+    bool widens = tensor->kind == 'B';
+    if (!tensor->kind || tensor->bytes == 0 || tensor->shape.rank == 0)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "%s: '%s' is empty, one number or of the type %s (expected rows of numbers)",
+                       input->name, tensor->name, tensor->type);
+    *array = (fg_npy){.shape = tensor->shape, .kind = tensor->kind, .item_bytes = tensor->item_bytes};
+    if (widens)
+        *array = (fg_npy){.shape = tensor->shape, .kind = 'f', .item_bytes = sizeof(float)};
+    for (uint64_t done = 0; done < tensor->bytes; done += PIECE_BYTES) {
+        uint16_t stored[PIECE_BYTES / 2];
+        float wide[PIECE_BYTES / 2];
+        size_t size = (size_t)FG_MIN(tensor->bytes - done, PIECE_BYTES);
+        FG_TRY(fg_input_read(input, tensor->offset + done, stored, size, error));
+        for (size_t i = 0; widens && i < size / 2; i++)
+            wide[i] = fg_float_from_bfloat16(stored[i]);
+        FG_TRY(widens ? fg_scratch_append(copy, wide, 2 * size, error)
+                      : fg_scratch_append(copy, stored, size, error));
+    }
+    return fg_input_check_unchanged(input, error);
+}
+
+static fg_status copy_safetensors(const fg_input *input, fg_input *copy, fg_npy *array, fg_error *error) {
+    fg_safetensors header;
+    FG_TRY(fg_safetensors_read_header(input, &header, error));
+    fg_status status = header.count == 1 ? copy_tensor(input, header.tensors, copy, array, error)
+                                         : FG_FAIL(error, FG_BAD_INPUT, "%s: holds %d tensors (expected one)",
+                                                   input->name, header.count);
+    fg_safetensors_free(&header);
+    return status;
+}
+
 fg_status fg_array_file_open(fg_input *input, fg_npy *array, fg_error *error) {
-    uint8_t start[9] = {0};
+    uint8_t start[4] = {0};
     *array = (fg_npy){0};
     if (fg_npy_recognise(input))
         return fg_npy_read_header(input, array, error);
     FG_TRY(fg_input_read(input, 0, start, FG_MIN(input->size, sizeof start), error));
-    if (memcmp(start, "PK\3\4", 4) != 0)
+    bool is_zip = memcmp(start, "PK\3\4", sizeof start) == 0;
+    if (!is_zip && !fg_safetensors_recognize(input))
         return FG_OK;
     fg_input copy = {0};
     fg_status status = fg_scratch_open(input->name, &copy, error);
     if (status == FG_OK)
-        status = copy_npz(input, &copy, array, error);
+        status = (is_zip ? copy_npz : copy_safetensors)(input, &copy, array, error);
     fg_input_close(input);
     *input = copy;
     return status;

@@ -71,6 +71,11 @@ bool fg_latents_are_seeded(const fg_latents *latents);
 fg_status fg_latents_fill(const fg_latents *latents, uint64_t position, size_t count, float *rows,
                           int32_t *labels, fg_error *error);
 
+/* Fills up to `*count` rows that stand for the run's inputs, and stores how many. They are spread evenly over
+ * the files, with the first latents of seed 0 where there is no file, so they do not depend on what the run
+ * selects. */
+fg_status fg_latents_sample(const fg_latents *latents, size_t *count, float *rows, fg_error *error);
+
 /* Writes all the run's latents, without further inputs, as a float32 npy file. */
 fg_status fg_latents_save(const fg_latents *latents, const fg_atomic_file *file, fg_error *error);
 

@@ -1,5 +1,6 @@
 /* Makes the rows and labels of any of a run's images. */
 #include "input/latents_state.h"
+#include "input/named_inputs.h"
 #include "input/seeded.h"
 #include "shared/portable.h"
 
@@ -192,6 +193,29 @@ fg_status fg_latents_fill(const fg_latents *latents, uint64_t position, size_t c
     for (int i = 0; rows && i < latents->model->input_count; i++)
         if (latents->inputs[i].match == FG_FOR_EACH_IMAGE)
             FG_TRY(read_input(latents, i, (fg_range){position, count}, rows, error));
+    return FG_OK;
+}
+
+fg_status fg_latents_sample(const fg_latents *latents, size_t *count, float *rows, fg_error *error) {
+    const fg_model *model = latents->model;
+    fg_seeding fixed = {0, latents->options.seeding.distribution, 1};
+    if (latents->options.path)
+        *count = (size_t)FG_MIN(*count, latents->file.row_count);
+    for (size_t i = 0; i < *count; i++) {
+        float *row = rows + i * (size_t)model->row_size;
+        memcpy(row, latents->common_row, (size_t)model->row_size * sizeof *row);
+        if (latents->options.path)
+            FG_TRY(fill_latents(
+                latents, (fg_range){fg_sample_position(i, *count, latents->file.row_count), 1}, row, error));
+        else
+            fg_seeded_latents(fixed, i, 1, (size_t)model->latent_size, row);
+        for (int input = 0; input < model->input_count; input++) {
+            uint64_t total = latents->inputs[input].table.row_count;
+            if (total > 1)
+                FG_TRY(read_input(latents, input, (fg_range){fg_sample_position(i, *count, total), 1}, row,
+                                  error));
+        }
+    }
     return FG_OK;
 }
 

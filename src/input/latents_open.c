@@ -1,6 +1,7 @@
 /* Opens and checks a run's input files, selects its source latents, and describes them for a manifest. */
+#include "base/allocate.h"
 #include "input/latents_state.h"
-#include "input/whole.h"
+#include "input/named_inputs.h"
 #include "shared/portable.h"
 
 #include <inttypes.h>
@@ -26,20 +27,22 @@ void fg_latents_peek_sides(const char *path, int *rank, int sides[FG_MAX_AXES]) 
     fg_input_close(&input);
 }
 
-/* `*row` is from 1, and 0 if all values are whole numbers from `min` to `max`. */
-static fg_status find_not_whole(const fg_table *table, int min, int max, uint64_t *row, float *value,
-                                fg_error *error) {
-    size_t width = (size_t)fg_npy_width(&table->array), capacity = FG_CEIL_DIV(CHECKED_VALUES, width);
-    float *values = malloc(capacity * width * sizeof *values);
-    fg_status status = values ? FG_OK : FG_FAIL(error, FG_FAILURE, "%s: out of memory", table->input.name);
-    *row = 0;
-    for (uint64_t first = 0; first < table->row_count && status == FG_OK && !*row; first += capacity) {
-        size_t count = (size_t)FG_MIN(capacity, table->row_count - first);
+/* Opening a table has shown that its values are finite, so only whole numbers need more. */
+static fg_status check_values(const fg_table *table, const fg_model_input *input, fg_error *error) {
+    size_t width = (size_t)input->size, capacity = FG_CEIL_DIV(CHECKED_VALUES, width);
+    if (!input->integer && !input->index_limit)
+        return FG_OK;
+    float *values;
+    FG_TRY(FG_ALLOCATE(values, capacity * width, table->input.name, error));
+    fg_status status = FG_OK;
+    for (uint64_t first = 0; first < table->row_count && status == FG_OK; first += capacity) {
+        size_t count = (size_t)FG_MIN(capacity, table->row_count - first), bad;
         status = fg_table_read(table, first, count, values, error);
-        for (size_t i = 0; i < count * width && status == FG_OK && !*row; i++) {
-            *value = values[i];
-            *row = fg_is_whole(*value, min, max) ? 0 : first + i / width + 1;
-        }
+        if (status != FG_OK)
+            break;
+        status = fg_check_input_values(input, values, count * width, &bad, error);
+        if (status != FG_OK)
+            fg_error_prefix(error, "%s: row %" PRIu64, table->input.name, first + bad / width + 1);
     }
     free(values);
     return status;
@@ -47,48 +50,38 @@ static fg_status find_not_whole(const fg_table *table, int min, int max, uint64_
 
 static fg_status open_latent_file(fg_latents *latents, fg_error *error) {
     const fg_model *model = latents->model;
-    fg_table_spec spec = {.kind = FG_TABLE_LATENTS, .width = (size_t)model->latent_size};
+    fg_model_input input = fg_latent_input(model);
+    fg_table_spec spec = {
+        .kind = FG_TABLE_LATENTS, .width = (size_t)model->latent_size, .integer = input.integer};
     for (; spec.sides.rank < model->latent_rank; spec.sides.rank++)
         spec.sides.sizes[spec.sides.rank] = (uint64_t)model->latent_sides[spec.sides.rank];
-    return fg_table_open(latents->options.path, &spec, &latents->file, error);
+    FG_TRY(fg_table_open(latents->options.path, &spec, &latents->file, error));
+    return check_values(&latents->file, &input, error);
 }
 
 static fg_status open_labels(fg_latents *latents, fg_error *error) {
     fg_table *table = &latents->labels.table;
-    int last_class = latents->model->class_count - 1;
-    uint64_t row;
-    float value;
+    fg_model_input label = {.name = "label", .size = 1, .index_limit = latents->model->class_count};
     FG_TRY(fg_table_open(latents->options.labels_path, &(fg_table_spec){.kind = FG_TABLE_LABELS, .width = 1},
                          table, error));
-    FG_TRY(find_not_whole(table, 0, last_class, &row, &value, error));
-    if (row)
-        return FG_FAIL(error, FG_BAD_INPUT, "%s: label %" PRIu64 ": found %g (expected a class from 0 to %d)",
-                       table->input.name, row, (double)value, last_class);
-    return FG_OK;
+    return check_values(table, &label, error);
 }
 
 static fg_status open_input(fg_latents *latents, int number, fg_error *error) {
     const fg_model_input *input = &latents->model->inputs[number];
     const fg_named_input *given = &latents->options.inputs[number];
     fg_table *table = &latents->inputs[number].table;
-    float *common = latents->common_row + input->offset, value = given->value;
-    uint64_t row = !given->path && input->integer && !fg_is_whole(value, -FG_MAX_WHOLE, FG_MAX_WHOLE);
-    for (int i = 0; i < input->size; i++)
-        common[i] = value;
-    if (given->path) {
-        fg_table_spec spec = {.kind = FG_TABLE_INPUT, .width = (size_t)input->size, .name = input->name};
-        FG_TRY(fg_table_open(given->path, &spec, table, error));
-        FG_TRY(fg_table_read(table, 0, 1, common, error));
-        if (input->integer)
-            FG_TRY(find_not_whole(table, -FG_MAX_WHOLE, FG_MAX_WHOLE, &row, &value, error));
+    float *common = latents->common_row + input->offset;
+    if (!given->path) {
+        size_t bad;
+        for (int i = 0; i < input->size; i++)
+            common[i] = given->value;
+        return fg_check_input_values(input, common, 1, &bad, error);
     }
-    if (!row)
-        return FG_OK;
-    fg_error_set(error, "found %.9g (input '%s' takes whole numbers of at most %d in size)", (double)value,
-                 input->name, FG_MAX_WHOLE);
-    if (given->path)
-        fg_error_prefix(error, "%s: row %" PRIu64, table->input.name, row);
-    return FG_BAD_INPUT;
+    fg_table_spec spec = {.kind = FG_TABLE_INPUT, .width = (size_t)input->size, .name = input->name};
+    FG_TRY(fg_table_open(given->path, &spec, table, error));
+    FG_TRY(fg_table_read(table, 0, 1, common, error));
+    return check_values(table, input, error);
 }
 
 /* Where no count is given, the first file that has a row for each latent tells it. */
@@ -169,6 +162,10 @@ static fg_status match_rows(fg_latents *latents, fg_error *error) {
 }
 
 static fg_status prepare(fg_latents *latents, fg_error *error) {
+    const fg_latent_options *options = &latents->options;
+    FG_TRY(fg_check_latent_source(latents->model, options->path != NULL, options->seeding.scale, error));
+    if (latents->model->latent_is_integer && options->walk.steps)
+        return FG_FAIL(error, FG_BAD_INPUT, "a latent of whole numbers cannot be interpolated");
     if (latents->options.path)
         FG_TRY(open_latent_file(latents, error));
     if (latents->options.labels_path)

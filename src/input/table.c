@@ -42,7 +42,7 @@ static fg_status check_shape(fg_table *table, const fg_table_spec *spec, fg_erro
     fg_npy_shape *shape = &table->array.shape;
     const char *name = table->input.name;
     size_t width = spec->width;
-    if (spec->kind == FG_TABLE_LATENTS && table->array.kind != 'f')
+    if (spec->kind == FG_TABLE_LATENTS && !spec->integer && table->array.kind != 'f')
         return FG_FAIL(error, FG_BAD_INPUT, "%s: holds integers (expected float16, float32 or float64)",
                        name);
     if (!holds_row(*shape, 1, spec) && holds_row(*shape, 0, spec) && shape->rank < FG_NPY_MAX_RANK &&

@@ -16,6 +16,7 @@ typedef enum {
 typedef struct {
     fg_table_kind kind;
     size_t width;       /* values in a row */
+    bool integer;       /* the latent is whole numbers, such as codes */
     const char *name;   /* of the further input */
     fg_npy_shape sides; /* of a latent that is a map rather than a vector; otherwise rank 0 */
 } fg_table_spec;

@@ -19,6 +19,7 @@ typedef struct {
     int image_shape[3];
     int latent_shape[FG_MAX_AXES]; /* up to the first 0 */
     const char *model_output;
+    int class_count;
     fg_named_inputs inputs;
     bool wants_fingerprint; /* not the user's: fg_inputs_open sets it for a job with manifests */
 
@@ -52,7 +53,7 @@ enum {
 /* The files that the job reads, which no output may replace. Unused places are NULL. */
 void fg_inputs_list_files(const fg_job *job, const char *paths[FG_MAX_INPUT_FILES]);
 
-/* On rank 0: reads job->model, and opens the latents and labels. */
+/* On rank 0: reads job->model, opens the latents and labels, and confirms a range that is only a guess. */
 fg_status fg_inputs_open(fg_job *job, fg_error *error);
 
 /* On the other ranks, once they have job->model without its parameters. They read no files. */

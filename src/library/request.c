@@ -1,9 +1,11 @@
 #include "library/request.h"
 
 #include "backend/caller_memory.h"
+#include "base/allocate.h"
+#include "input/named_inputs.h"
 #include "input/seeded.h"
-#include "input/whole.h"
 #include "runtime/pipeline.h"
+#include "runtime/range_check.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -49,36 +51,36 @@ static fg_status check_labels(const fg_model *model, const facegen_request *requ
 
 static fg_status check_input(const fg_model_input *input, const facegen_input *given, size_t count,
                              fg_error *error) {
-    if (!given || !given->values)
-        return FG_FAIL(error, FG_BAD_INPUT, "the model's input '%s' has no value", input->name);
+    size_t bad;
+    if (!given->values)
+        return FG_FAIL(error, FG_BAD_INPUT, "input '%s': its values are NULL", input->name);
     if (given->row_count != 1 && given->row_count != count)
         return FG_FAIL(error, FG_BAD_INPUT, "input '%s': found %zu rows (expected 1 or %zu)", input->name,
                        given->row_count, count);
-    for (size_t i = 0; i < given->row_count * (size_t)input->size; i++)
-        if (input->integer ? !fg_is_whole(given->values[i], -FG_MAX_WHOLE, FG_MAX_WHOLE)
-                           : !isfinite(given->values[i]))
-            return FG_FAIL(error, FG_BAD_INPUT, "input '%s': found %g (expected a %s)", input->name,
-                           (double)given->values[i],
-                           input->integer ? "whole number below 2^24" : "finite number");
-    return FG_OK;
+    fg_status status =
+        fg_check_input_values(input, given->values, given->row_count * (size_t)input->size, &bad, error);
+    if (status != FG_OK)
+        fg_error_prefix(error, "row %zu", bad / (size_t)input->size);
+    return status;
 }
 
 static fg_status match_inputs(checked_request *call, fg_error *error) {
-    const fg_model *model = call->model;
     const facegen_request *request = call->request;
+    const char *names[FG_MAX_INPUTS];
+    int positions[FG_MAX_INPUTS];
+    if (request->input_count < 0 || request->input_count > FG_MAX_INPUTS)
+        return FG_FAIL(error, FG_BAD_INPUT, "input_count: found %d (expected 0 to %d)", request->input_count,
+                       FG_MAX_INPUTS);
     for (int i = 0; i < request->input_count; i++) {
-        const char *name = request->inputs ? request->inputs[i].name : NULL;
-        int place = 0;
-        while (name && place < model->input_count && strcmp(model->inputs[place].name, name) != 0)
-            place++;
-        if (!name || place == model->input_count || call->inputs[place])
-            return FG_FAIL(error, FG_BAD_INPUT,
-                           "input '%s': is not a further input of the model, or is given twice",
-                           name ? name : "(NULL)");
-        call->inputs[place] = &request->inputs[i];
+        names[i] = request->inputs ? request->inputs[i].name : NULL;
+        if (!names[i])
+            return FG_FAIL(error, FG_BAD_INPUT, "an input's name is NULL");
     }
-    for (int i = 0; i < model->input_count; i++)
-        FG_TRY(check_input(&model->inputs[i], call->inputs[i], request->count, error));
+    FG_TRY(fg_match_inputs(call->model, names, request->input_count, "among the inputs", positions, error));
+    for (int i = 0; i < call->model->input_count; i++) {
+        call->inputs[i] = &request->inputs[positions[i]];
+        FG_TRY(check_input(&call->model->inputs[i], call->inputs[i], request->count, error));
+    }
     return FG_OK;
 }
 
@@ -108,12 +110,13 @@ static fg_status copy_latents(const checked_request *call, size_t position, size
         FG_TRY(fg_caller_memory_fetch(latents, given, count * size * sizeof *given, request->stream, error));
     else
         memcpy(latents, given, count * size * sizeof *given);
-    for (size_t i = 0; i < count * size; i++)
-        if (!isfinite(latents[i]))
-            return FG_FAIL(error, FG_BAD_INPUT,
-                           "latent %" PRIu64 ", value %zu: found %g (expected a finite number)",
-                           request->first + position + i / size, i % size, (double)latents[i]);
-    return FG_OK;
+    fg_model_input input = fg_latent_input(call->model);
+    size_t bad;
+    fg_status status = fg_check_input_values(&input, latents, count * size, &bad, error);
+    if (status != FG_OK)
+        fg_error_prefix(error, "latent %" PRIu64 ", value %zu", request->first + position + bad / size,
+                        bad % size);
+    return status;
 }
 
 static fg_status make_latents(const checked_request *call, size_t position, size_t count, float *latents,
@@ -167,15 +170,74 @@ static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
     return FG_OK;
 }
 
-fg_status fg_request_run(const facegen_engine *engine, const facegen_request *request, fg_error *error) {
-    checked_request call = {
+/* The caller's latents and further inputs are taken evenly from the request. Seeded latents are always the
+ * same ones, as in the program. */
+static fg_status fill_sample(const checked_request *call, size_t count, float *rows, fg_error *error) {
+    fg_seeding fixed = {0, call->seeding.distribution, 1};
+    for (size_t i = 0; i < count; i++) {
+        float *row = rows + i * (size_t)call->model->row_size;
+        size_t position = fg_sample_position(i, count, call->request->count);
+        if (call->request->latents)
+            FG_TRY(make_latents(call, position, 1, row, error));
+        else
+            fg_seeded_latents(fixed, i, 1, (size_t)call->model->latent_size, row);
+        add_inputs(call, position, 1, row);
+    }
+    return FG_OK;
+}
+
+static fg_status check_range(facegen_engine *engine, const checked_request *call, fg_error *error) {
+    const fg_model *model = engine->model;
+    const facegen_request *request = call->request;
+    if (engine->dtype != FG_DTYPE_UINT8)
+        return FG_OK;
+    if (engine->low != model->low || engine->high != model->high)
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "the model's range was set after the engine was opened (open another)");
+    size_t count = fg_range_sample_count(model);
+    if (count == 0 || engine->range_is_checked)
+        return FG_OK;
+    count = request->latents ? FG_MIN(count, request->count) : count;
+    float *rows;
+    FG_TRY(FG_ALLOCATE(rows, count * (size_t)model->row_size, "sample latents", error));
+    fg_range_sample sample = {rows,
+                              count,
+                              request->latents != NULL,
+                              fg_engine_device(engine->engine, 0),
+                              engine->threads,
+                              "value_range in Python, or facegen_model_set_range"};
+    fg_status status = fill_sample(call, count, rows, error);
+    if (status == FG_OK)
+        status = fg_check_range(model, &sample, error);
+    free(rows);
+    engine->range_is_checked = status == FG_OK;
+    return status;
+}
+
+static fg_status check_request(facegen_engine *engine, const facegen_request *request, checked_request *call,
+                               fg_error *error) {
+    *call = (checked_request){
         .model = engine->model, .request = request, .image_bytes = fg_engine_image_bytes(engine->engine)};
-    FG_TRY(check_source(&call, error));
+    FG_TRY(check_source(call, error));
     if (request->count == 0)
         return FG_OK;
+    FG_TRY(fg_check_latent_source(engine->model, request->latents != NULL, request->truncate, error));
     FG_TRY(check_images(engine, request, error));
     FG_TRY(check_labels(engine->model, request, error));
-    FG_TRY(match_inputs(&call, error));
+    FG_TRY(match_inputs(call, error));
+    return check_range(engine, call, error);
+}
+
+fg_status fg_request_check(facegen_engine *engine, const facegen_request *request, fg_error *error) {
+    checked_request call;
+    return check_request(engine, request, &call, error);
+}
+
+fg_status fg_request_run(facegen_engine *engine, const facegen_request *request, fg_error *error) {
+    checked_request call;
+    FG_TRY(check_request(engine, request, &call, error));
+    if (request->count == 0)
+        return FG_OK;
     fg_workload workload = {.context = &call, .count = request->count, .fill = fill_slot};
     fg_pipeline_result result;
     return fg_pipeline_run(engine->engine, NULL, &workload, &result, error);
@@ -185,5 +247,6 @@ fg_status fg_request_latents(const fg_model *model, const facegen_request *reque
                              fg_error *error) {
     checked_request call = {.model = model, .request = request};
     FG_TRY(check_source(&call, error));
+    FG_TRY(fg_check_latent_source(model, request->latents != NULL, 1, error));
     return make_latents(&call, 0, request->count, latents, error);
 }

@@ -1,10 +1,32 @@
 /* The choice of a job's arithmetic, from descriptions of devices that stand in for the real ones. */
 #include "check.h"
-#include "cluster/arithmetic.h"
+#include "library/devices.h"
 
 #include <string.h>
 
+/* GPUs 0 and 1 are H100s, and GPU 2 is an A100. */
+static fg_status describe_gpu(int ordinal, fg_device_info *info, fg_error *error) {
+    (void)error;
+    *info = (fg_device_info){.family = ordinal < 2 ? "sm90" : "mma", .architecture = ordinal < 2 ? 90 : 80};
+    return FG_OK;
+}
+
+static void test_the_librarys_choice(void) {
+    const fg_backend gpus = {.info = describe_gpu};
+    fg_device_list devices = {2, {{&gpus, 0, NULL}, {&gpus, 1, NULL}, {&gpus, 2, NULL}}};
+    fg_arithmetic arithmetic;
+    fg_device_options options = {.precision = FG_PRECISION_EXACT};
+    fg_error error;
+    CHECK(fg_library_choose_kernels(&devices, &arithmetic, &options, &error) == FG_OK && !options.kernels,
+          "like GPUs keep their kernels");
+    devices.count = 3;
+    CHECK(fg_library_choose_kernels(&devices, &arithmetic, &options, &error) == FG_OK && options.kernels &&
+              strcmp(options.kernels, "fp32") == 0,
+          "unlike GPUs are held to float32");
+}
+
 int main(void) {
+    test_the_librarys_choice();
     const fg_device_info v100 = {.family = "fp32", .architecture = 70};
     const fg_device_info a100 = {.family = "mma", .architecture = 80};
     const fg_device_info l40 = {.family = "mma", .architecture = 89};

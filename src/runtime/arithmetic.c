@@ -1,4 +1,4 @@
-#include "cluster/arithmetic.h"
+#include "runtime/arithmetic.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -32,6 +32,17 @@ fg_device_arithmetic fg_arithmetic_of(const fg_device_info *info, bool is_gpu, f
                                                   : FG_MIN(level, CPU_FMA),
                                   .generation = is_gpu ? info->architecture / 10 : 0,
                                   .user_has_chosen = allowed != INT_MAX};
+}
+
+fg_status fg_arithmetic_describe(const fg_device_list *devices, fg_precision precision, const char *kernels,
+                                 fg_device_arithmetic *described, fg_error *error) {
+    for (int i = 0; i < devices->count; i++) {
+        fg_device_id id = devices->ids[i];
+        fg_device_info info;
+        FG_TRY(id.backend->info(id.ordinal, &info, error));
+        described[i] = fg_arithmetic_of(&info, !fg_is_cpu(id), precision, kernels);
+    }
+    return FG_OK;
 }
 
 /* What the devices of one kind have in common. */
@@ -82,4 +93,9 @@ fg_arithmetic fg_arithmetic_choose(const fg_device_arithmetic *devices, int coun
     if (gpus.count > 0)
         choose_for_gpus(gpus, &chosen, chosen.name + length, sizeof chosen.name - length);
     return chosen;
+}
+
+const char *fg_arithmetic_kernels(const fg_arithmetic *arithmetic, bool has_gpus, const char *allowed) {
+    const char *family = has_gpus ? arithmetic->gpu_family : arithmetic->cpu_family;
+    return family[0] ? family : allowed;
 }

@@ -1,0 +1,34 @@
+/* Starts the devices of one of the library's engines. */
+#ifndef FG_LIBRARY_DEVICES_H
+#define FG_LIBRARY_DEVICES_H
+
+#include "facegen.h"
+#include "runtime/arithmetic.h"
+#include "runtime/engine.h"
+
+struct facegen_engine {
+    fg_engine *engine;
+    const fg_model *model;
+    fg_arithmetic arithmetic;
+    fg_dtype dtype;
+    int threads;
+    bool uses_cpu;
+    int process; /* the id of the one that has the engine's threads */
+
+    float low, high;       /* the model's range when the engine was opened */
+    bool range_is_checked; /* sample images have confirmed it */
+};
+
+/* Fills the handle. Its `engine` must be closed afterwards, also on failure. */
+fg_status fg_library_start_engine(facegen_engine *handle, const fg_model *model,
+                                  const facegen_engine_options *options, fg_error *error);
+
+/* Holds unlike devices to the arithmetic that they have in common. `options` then points into `arithmetic`.
+ */
+fg_status fg_library_choose_kernels(const fg_device_list *devices, fg_arithmetic *arithmetic,
+                                    fg_device_options *options, fg_error *error);
+
+/* CUDA does not work in the child of a process that has used it. */
+fg_status fg_library_check_gpus_usable(fg_error *error);
+
+#endif
