@@ -8,7 +8,8 @@ import pytest
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-TOLERANCE = 3e-4
+TOLERANCE = 3e-4  # the promise of a GPU's default precision
+CPU_TOLERANCE = 2e-5
 
 
 class Graph:
@@ -72,9 +73,9 @@ class Graph:
     def model(self):
         output = onnx.helper.make_empty_tensor_value_info(self.last)
         graph = onnx.helper.make_graph(self.nodes, "generator", self.inputs, [output], self.constants)
-        return onnx.helper.make_model(
-            graph, opset_imports=[onnx.helper.make_opsetid("", self.opset)], ir_version=8
-        )
+        domains = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in domains.items()]
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
     def save(self, folder, **settings):
         onnx.save(self.model(), folder / "model.onnx", **settings)
@@ -125,7 +126,7 @@ def check(program, graph, device="cpu", channels_first=True):
     """Holds the program to ONNX Runtime on this graph. Returns the file."""
     path = graph.save(program.folder)
     latents = graph.latents()
-    assert_close(
-        generate(program, path, latents, device=device), runtime_output(path, z=latents), channels_first
-    )
+    images = generate(program, path, latents, device=device)
+    tolerance = CPU_TOLERANCE if device == "cpu" else TOLERANCE
+    assert_close(images, runtime_output(path, z=latents), channels_first, tolerance)
     return path

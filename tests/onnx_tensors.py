@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnx_models import Graph, generate, onnx, runtime_output
+from onnx_models import CPU_TOLERANCE, Graph, generate, onnx, runtime_output
 
 END = 1 << 62  # of a slice
 
@@ -91,6 +91,10 @@ class Expressions(Graph):
     def tensor(self, values):
         return onnx.numpy_helper.from_array(np.asarray(values, self.dtype))
 
+    def exactly(self, values):
+        """A constant that keeps its own type."""
+        return self.call("Constant", value=onnx.numpy_helper.from_array(np.asarray(values)))
+
     def further(self, name, dtype, *shape):
         return Tensor(self, self.input(name, dtype, *shape))
 
@@ -102,7 +106,7 @@ class Expressions(Graph):
         return runtime_output(self.ending_in(tensor).model().SerializeToString(), **inputs)
 
 
-def check_results(program, graph, results, device="cpu", tolerance=2e-5, options=()):
+def check_results(program, graph, results, device="cpu", tolerance=CPU_TOLERANCE, options=()):
     """Holds each of the named tensors, whose first axis is the batch, to ONNX Runtime.
 
     They are joined into an image of one row. The tolerance is relative to a tensor's largest value.

@@ -150,11 +150,12 @@ def test_block_meets_onnx_runtime(program, case):
 
 
 @pytest.mark.parametrize("case", [case for case in BLOCKS if case[0] is self_attention], ids=name_of)
-def test_keys_and_values_share_a_convolution(program, case):
-    depth, columns, _, *rectified = case[4:]
+def test_projections_of_one_map_share_a_convolution(program, case):
+    depth, columns, pools, *rectified = case[4:]
     onnx.save(build(*case).model(), program.folder / "model.onnx")
     graph = program("inspect", "--graph", "--model", "model.onnx").stdout
-    assert graph.count(f"x{depth + columns} conv 1x1") == (0 if rectified else 1)
+    channels = depth + columns + (0 if pools else depth)  # queries are never pooled
+    assert graph.count(f"x{channels} conv 1x1") == (0 if rectified else 1)
 
 
 @pytest.mark.gpu

@@ -256,7 +256,7 @@ def test_flat_output_needs_a_shape_that_fits(program):
 def test_bytes_span_the_range_and_floats_are_the_models_own(program, ending, options, low, high):
     graph = ending(Graph(6).dense(6, 1, 9, 9))
     path, latents = graph.save(program.folder), graph.latents()
-    values = generate(program, path, latents, *options)
+    values = generate(program, path, latents)
     assert_close(values, runtime_output(path, z=latents))
     program("generate", "--model", path, "--latents", "latents.npy", "-o", "bytes.npy", *options)
     levels = np.clip((values - low) / (high - low) * 255, 0, 255)

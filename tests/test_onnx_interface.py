@@ -193,7 +193,7 @@ def test_wide_clip_keeps_small_values(program, device):
     check_results(program, graph, {"after a convolution": small, "magnified": tiny * 1e3}, device, 1e-5)
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 255), (-1, 1), (-3, 0.5)])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 255), (-1, 1), (-0.75, 0.5)])
 def test_final_clip_gives_the_range(program, low, high):
     graph = Expressions(6)
     graph.ending_in((small_map(graph) * (high - low)).Clip(float(low), float(high)))

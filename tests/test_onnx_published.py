@@ -11,7 +11,7 @@ MODELS = {
     "mnist-cwgan-dynamo": (True, ["dense", "tconv", "tconv", "conv"]),
     "mnist-dcgan-dynamo": (True, ["dense", "tconv", "tconv", "tconv"]),
     "mnist-dcgan-legacy": (True, ["dense", "tconv", "tconv", "tconv"]),
-    "omori-convt": (True, ["dense", *["instance_norm", "tconv"] * 3]),
+    "omori-convt": (True, ["dense", *["group_norm", "tconv"] * 3]),
 }
 
 

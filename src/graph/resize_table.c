@@ -73,7 +73,7 @@ static bool fits_stride(const fg_resize_table *table, fg_upsampling *form) {
         for (int i = 0; i < table->out * table->taps; i++) {
             fg_table_tap tap = table->data[i];
             int64_t offset = i / table->taps - (int64_t)tap.position * form->stride;
-            if (tap.position < 0)
+            if (tap.position < 0 || tap.weight == 0) /* two weights on one input may have cancelled */
                 continue;
             first = FG_MIN(first, offset);
             last = FG_MAX(last, offset);

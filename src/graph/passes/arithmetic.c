@@ -1,60 +1,16 @@
-/* Finds what general elementwise nodes mean: an activation that was written as several of them, or one step
- * of an epilogue. A step becomes an AFFINE node, which epilogue.c then fuses. */
-#include "graph/access.h"
+/* Finds the elementwise nodes that are one step of an epilogue. Each becomes an AFFINE node, which epilogue.c
+ * then fuses. */
+#include "graph/passes/formula.h"
 #include "graph/passes/passes.h"
 
+#include <stdlib.h>
+
 static bool reads_whole(const fg_builder *builder, const fg_node *node, fg_operand_slot slot) {
-    fg_operand operand = node->operands[slot];
-    return operand.value && operand.offset == 0 && fg_access_is_contiguous(&node->accesses[slot]) &&
-           (size_t)builder->graph.values[operand.value].size == fg_shape_size(node->out);
+    return fg_view_is_whole(&builder->graph, fg_view_of(node, slot));
 }
 
-/* The elementwise node of this function whose whole output the operand is, or NULL. */
-static const fg_node *result_of(const fg_builder *builder, const fg_node *node, fg_operand_slot slot,
-                                fg_function_kind kind) {
-    const fg_node *producer = fg_operand_from(builder, node, slot, FG_OP_ELEMENTWISE);
-    return producer && producer->function.kind == kind && reads_whole(builder, node, slot) ? producer : NULL;
-}
-
-static bool is_number(const fg_builder *builder, const fg_node *node, fg_operand_slot slot, double *number) {
-    fg_operand operand = node->operands[slot];
-    if (!operand.value || !fg_value_is_constant(&builder->graph, operand.value) ||
-        !fg_access_is_uniform(&node->accesses[slot]))
-        return false;
-    *number = fg_array_at(fg_builder_array(builder, operand), 0);
-    return true;
-}
-
-static void replace_function(fg_builder *builder, int index, const fg_node *inner, fg_function_kind kind) {
-    fg_node node = *inner;
-    node.function.kind = kind;
-    node.out = builder->graph.nodes[index].out;
-    fg_replace_node(builder, index, node);
-}
-
-/* x sigmoid(x) is SiLU, and 1 / sqrt(x) is one function too. */
-void fg_match_activation(fg_builder *builder, int index) {
-    const fg_node *node = &builder->graph.nodes[index];
-    fg_function_kind kind = node->op == FG_OP_ELEMENTWISE ? node->function.kind : FG_FUNCTION_NONE;
-    double number = 0;
-    const fg_node *root = NULL;
-    if (kind == FG_FUNCTION_RECIPROCAL)
-        root = result_of(builder, node, FG_OPERAND_A, FG_FUNCTION_SQRT);
-    if (kind == FG_FUNCTION_DIV && is_number(builder, node, FG_OPERAND_A, &number) && number == 1)
-        root = result_of(builder, node, FG_OPERAND_B, FG_FUNCTION_SQRT);
-    if (root)
-        replace_function(builder, index, root, FG_FUNCTION_RSQRT);
-    for (int slot = 0; kind == FG_FUNCTION_MUL && slot < 2; slot++) {
-        const fg_node *gate = result_of(builder, node, (fg_operand_slot)slot, FG_FUNCTION_SIGMOID);
-        if (gate && memcmp(&gate->operands[FG_OPERAND_A], &node->operands[!slot], sizeof(fg_operand)) == 0 &&
-            fg_access_equal(&gate->accesses[FG_OPERAND_A], &node->accesses[!slot])) {
-            replace_function(builder, index, gate, FG_FUNCTION_SILU);
-            return;
-        }
-    }
-}
-
-/* How well the operand's producer could take the node into its epilogue; 0 if the operand is no whole map. */
+/* How well the operand's producer could take the node into its epilogue: 0 if the operand is no whole map, 1
+ * if the node would stay alone, 2 if the producer may have no room for it, and 3 otherwise. */
 static int fitness(const fg_builder *builder, const fg_node *node, fg_operand_slot slot) {
     const fg_node *producer = fg_value_producer(&builder->graph, node->operands[slot].value);
     if (!producer || !reads_whole(builder, node, slot))
@@ -126,9 +82,11 @@ static bool take_binary(fg_builder *builder, const fg_node *node, fg_operand_slo
     fg_function_kind kind = node->function.kind;
     fg_operand_slot other = map == FG_OPERAND_A ? FG_OPERAND_B : FG_OPERAND_A;
     double number = 0;
-    if ((kind == FG_FUNCTION_DIV || kind == FG_FUNCTION_SUB) && map != FG_OPERAND_A)
+    bool commutes = kind == FG_FUNCTION_ADD || kind == FG_FUNCTION_MUL;
+    if (!commutes && !((kind == FG_FUNCTION_DIV || kind == FG_FUNCTION_SUB) && map == FG_OPERAND_A))
         return false;
-    if ((kind == FG_FUNCTION_MUL || kind == FG_FUNCTION_DIV) && is_number(builder, node, other, &number)) {
+    if ((kind == FG_FUNCTION_MUL || kind == FG_FUNCTION_DIV) &&
+        fg_view_number(builder, fg_view_of(node, other), &number)) {
         step->epilogue.gain = (float)(kind == FG_FUNCTION_MUL ? number : 1 / number);
         return isfinite(step->epilogue.gain);
     }
@@ -141,9 +99,9 @@ static bool take_binary(fg_builder *builder, const fg_node *node, fg_operand_slo
     return false;
 }
 
-void fg_match_epilogue_step(fg_builder *builder, int index) {
+static void match_step(fg_builder *builder, int index) {
     const fg_node node = builder->graph.nodes[index];
-    /* Single numbers stay as they are: they may be labels, on which x / 3 must not become x * 0.33333334. */
+    /* A single number is no map, and nothing would be saved on it. */
     if (node.op != FG_OP_ELEMENTWISE || fg_shape_size(node.out) == 1)
         return;
     fg_operand_slot map = fitness(builder, &node, FG_OPERAND_B) > fitness(builder, &node, FG_OPERAND_A)
@@ -162,10 +120,16 @@ void fg_match_epilogue_step(fg_builder *builder, int index) {
         step.epilogue.high = node.function.b;
     } else if (kind == FG_FUNCTION_NEG) {
         step.epilogue.gain = -1;
-    } else if ((kind != FG_FUNCTION_ADD && kind != FG_FUNCTION_SUB && kind != FG_FUNCTION_MUL &&
-                kind != FG_FUNCTION_DIV) ||
-               !take_binary(builder, &node, map, &step)) {
+    } else if (!take_binary(builder, &node, map, &step)) {
         return;
     }
     fg_replace_node(builder, index, step);
+}
+
+void fg_match_epilogue_steps(fg_builder *builder) {
+    bool *exact = fg_find_exact_arithmetic(builder);
+    for (int index = 0; index < builder->graph.node_count && builder->status == FG_OK; index++)
+        if (!exact[builder->graph.nodes[index].output])
+            match_step(builder, index);
+    free(exact);
 }

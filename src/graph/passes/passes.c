@@ -1,13 +1,22 @@
 #include "graph/passes/passes.h"
 
 #define PASS(function)                                                                                       \
-    { #function, function }
+    { .name = #function, .for_each_node = (function) }
 
 static const struct {
     const char *name;
-    fg_pass *run;
+    fg_pass *for_each_node;
+    void (*for_graph)(fg_builder *builder);
 } passes[] = {
-    /* Layouts and geometry come first, while the nodes still have no epilogues. */
+    /* Functions that were written out come first, while their nodes are as the file has them. */
+    PASS(fg_match_layer_norm),
+    PASS(fg_match_activation),
+    PASS(fg_match_gated_activation),
+    PASS(fg_match_reciprocal_root),
+    PASS(fg_match_attention),
+    PASS(fg_interleave_heads),
+
+    /* Layouts and geometry are next, while the nodes still have no epilogues. */
     PASS(fg_make_dense),
     PASS(fg_match_resize),
     PASS(fg_crop_convolution),
@@ -15,8 +24,7 @@ static const struct {
     PASS(fg_convolve_before_resize),
     PASS(fg_merge_upsampling),
 
-    PASS(fg_match_activation),
-    PASS(fg_match_epilogue_step),
+    {.name = "fg_match_epilogue_steps", .for_graph = fg_match_epilogue_steps},
     PASS(fg_fuse_epilogue),
 
     /* A dense layer that has taken its activation can take the permutation after it, and then what follows
@@ -26,12 +34,12 @@ static const struct {
     PASS(fg_fold_into_dense),
     PASS(fg_shape_dense_output),
 
+    PASS(fg_keep_map_sides),
     PASS(fg_enlarge_residual),
-    PASS(fg_match_attention),
     PASS(fg_match_fir),
     PASS(fg_match_pairs),
     PASS(fg_merge_filter),
-    PASS(fg_join_keys_and_values),
+    PASS(fg_join_projections),
 };
 
 static void add_readers(fg_graph *graph, const fg_node *node, int change) {
@@ -81,9 +89,11 @@ static void shape_output(fg_builder *builder, fg_shape image) {
 void fg_run_passes(fg_builder *builder, fg_shape image) {
     tidy_and_verify(builder, "reading");
     for (size_t i = 0; i < FG_LENGTH(passes); i++) {
-        for (int index = 0, count = builder->graph.node_count; index < count && builder->status == FG_OK;
-             index++)
-            passes[i].run(builder, index);
+        int count = passes[i].for_each_node ? builder->graph.node_count : 0;
+        for (int index = 0; index < count && builder->status == FG_OK; index++)
+            passes[i].for_each_node(builder, index);
+        if (passes[i].for_graph && builder->status == FG_OK)
+            passes[i].for_graph(builder);
         tidy_and_verify(builder, passes[i].name);
     }
     if (builder->status == FG_OK)

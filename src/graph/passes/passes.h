@@ -5,7 +5,7 @@
 #ifndef FG_GRAPH_PASSES_PASSES_H
 #define FG_GRAPH_PASSES_PASSES_H
 
-#include "graph/builder.h"
+#include "graph/view.h"
 
 /* Runs all passes, and the verifier after each. The last node's output then has the shape `image`. */
 void fg_run_passes(fg_builder *builder, fg_shape image);
@@ -16,8 +16,12 @@ void fg_shape_flat_output(fg_builder *builder, fg_shape image);
 
 typedef void fg_pass(fg_builder *builder, int index);
 
-/* arithmetic.c */
-fg_pass fg_match_activation, fg_match_epilogue_step;
+/* layer_norm.c */
+fg_pass fg_match_layer_norm;
+/* activation.c */
+fg_pass fg_match_activation, fg_match_gated_activation, fg_match_reciprocal_root;
+/* arithmetic.c: called once, for the whole graph. */
+void fg_match_epilogue_steps(fg_builder *builder);
 /* epilogue.c */
 fg_pass fg_fuse_epilogue, fg_enlarge_residual;
 /* dense.c */
@@ -27,7 +31,17 @@ fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir, fg_match_pairs;
 /* upsampling.c */
 fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling, fg_merge_filter;
 /* attention.c */
-fg_pass fg_match_attention, fg_join_keys_and_values;
+fg_pass fg_match_attention, fg_interleave_heads, fg_keep_map_sides;
+/* projections.c */
+fg_pass fg_join_projections;
+
+/* rounding.c: for each value, whether the elementwise node that makes it must stay as the file has it. The
+ * caller frees the array. */
+bool *fg_find_exact_arithmetic(fg_builder *builder);
+
+static inline bool fg_is_gated_activation(fg_function_kind kind) {
+    return kind == FG_FUNCTION_GEGLU || kind == FG_FUNCTION_GEGLU_TANH || kind == FG_FUNCTION_SWIGLU;
+}
 
 /* Puts `node` in the place of node `index`, whose value it then makes. */
 void fg_replace_node(fg_builder *builder, int index, fg_node node);

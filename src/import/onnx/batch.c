@@ -80,6 +80,21 @@ void fg_call_align(fg_call *call, int count, const fg_traced **values) {
     }
 }
 
+fg_traced fg_call_binary(fg_call *call, fg_function_kind kind, fg_traced a, fg_traced b) {
+    const fg_traced *values[2] = {&a, &b};
+    fg_call_align(call, 2, values);
+    return (fg_traced){.tensor = fg_tensor_binary(call->tracer, kind, values[0]->tensor, values[1]->tensor),
+                       .batch = call->batch};
+}
+
+fg_traced fg_call_transposed(fg_call *call, fg_traced value, fg_list order) {
+    if (fg_tracer_failed(call->tracer))
+        return value;
+    value.tensor = fg_tensor_transpose(call->tracer, value.tensor, order);
+    value.batch.axis = (int)fg_list_inverse(order).at[value.batch.axis];
+    return value;
+}
+
 fg_tensor fg_call_reshape(fg_call *call, const fg_traced *value, fg_list full_shape) {
     fg_list before = value->tensor.shape, shape = full_shape;
     int64_t images = call->import->batch;

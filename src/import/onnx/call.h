@@ -24,6 +24,7 @@ typedef struct fg_traced {
     fg_batch_axis batch;
     struct fg_traced *items; /* of a sequence; otherwise NULL */
     int item_count;
+    bool is_left_out; /* an output that the operator does not make, before one that it does */
 } fg_traced;
 
 /* What lasts for the whole file. */
@@ -39,6 +40,7 @@ typedef struct {
     int node_count, noise_count; /* that have been run */
     int class_count;             /* the rows of the smallest table that the label picks from */
     int norm_count, untrained_norm_count;
+    fg_model *model;
 } fg_import;
 
 typedef struct fg_call fg_call;
@@ -46,14 +48,15 @@ typedef struct fg_call fg_call;
 /* Returns the first output, whose batch axis it leaves in the call. */
 typedef fg_tensor fg_operator_function(fg_call *call);
 
-/* A set of inputs has a bit for each of the first 31, and the last bit for all others. */
+/* A row of the table of operators. */
 typedef struct {
     const char *name;
     fg_operator_function *function;
-    int required;           /* leading inputs that must be present */
-    unsigned variable;      /* the inputs that may differ between images; the others must be constants */
-    bool broadcasts;        /* those inputs line up from their last axes, and so must their batches */
-    bool finite;            /* NaN or infinity in a constant input is refused */
+    int required; /* leading inputs that must be present */
+    unsigned
+        variable;    /* a bit for each input that may be no constant; bit 31 stands for all later ones too */
+    bool broadcasts; /* those inputs line up from their last axes, and so must their batches */
+    bool finite;     /* NaN or infinity in a constant input is refused */
     const char *attributes; /* those that it understands, each followed by a space */
     int variant;            /* tells apart the operators that share a function */
     struct {
@@ -126,6 +129,12 @@ fg_tensor fg_call_one_image(const fg_call *call, const fg_traced *value, fg_batc
 
 /* Lines up values from their last axes, makes each one image's part, and sets the result's batch. */
 void fg_call_align(fg_call *call, int count, const fg_traced **values);
+
+/* The same for two values, and then a function of both. */
+fg_traced fg_call_binary(fg_call *call, fg_function_kind kind, fg_traced a, fg_traced b);
+
+/* Moves the value's batch along. */
+fg_traced fg_call_transposed(fg_call *call, fg_traced value, fg_list order);
 
 /* Reshapes to a shape of the whole batch, and moves the result's batch along. */
 fg_tensor fg_call_reshape(fg_call *call, const fg_traced *value, fg_list full_shape);

@@ -55,12 +55,12 @@ fg_symbol *fg_scope_find(const fg_scope *scope, fg_wire name) {
     return symbol;
 }
 
-static void define(const fg_scope *scope, fg_storage *storage, fg_wire name, fg_wire initializer) {
-    fg_symbol **slot = find_slot(scope, name);
+static void define(const fg_scope *scope, fg_storage *storage, fg_symbol symbol) {
+    fg_symbol **slot = find_slot(scope, symbol.name);
     if (*slot)
-        fg_tracer_refuse(storage->tracer, "the graph defines '%.*s' twice", FG_WIRE_TEXT(name));
-    else if (name.size && (*slot = fg_storage_allocate(storage, 1, sizeof **slot)))
-        **slot = (fg_symbol){.name = name, .initializer = initializer};
+        fg_tracer_refuse(storage->tracer, "the graph defines '%.*s' twice", FG_WIRE_TEXT(symbol.name));
+    else if (symbol.name.size && (*slot = fg_storage_allocate(storage, 1, sizeof **slot)))
+        **slot = symbol;
 }
 
 void fg_scope_open(fg_scope *scope, fg_storage *storage, fg_wire body, bool is_function) {
@@ -79,56 +79,25 @@ void fg_scope_open(fg_scope *scope, fg_storage *storage, fg_wire body, bool is_f
         fg_tracer_refuse(storage->tracer, "%zu nodes and tensors (expected at most %d)", names, MAX_NAMES);
     scope->slot_count = 2 * names + 1;
     scope->slots = fg_storage_allocate(storage, scope->slot_count, sizeof(void *));
-    if (!scope->slots)
+    fg_scope_node *nodes = fg_storage_allocate(storage, index, sizeof *nodes);
+    if (!scope->slots || !nodes)
         return;
     while (fg_wire_next(&initializers, FG_GRAPH_INITIALIZER, &field))
-        define(scope, storage, fg_wire_field(field.bytes, TENSOR_NAME).bytes, field.bytes);
+        define(
+            scope, storage,
+            (fg_symbol){.name = fg_wire_field(field.bytes, TENSOR_NAME).bytes, .initializer = field.bytes});
     for (fg_wire rest = body; fg_wire_next(&rest, input_field, &field);) {
         fg_wire name = is_function ? field.bytes : fg_wire_field(field.bytes, FG_VALUE_NAME).bytes;
         if (!*find_slot(scope, name)) /* old files list their initializers as inputs too */
-            define(scope, storage, name, (fg_wire){0});
+            define(scope, storage, (fg_symbol){.name = name});
     }
-    for (fg_wire rest = body; fg_wire_next(&rest, node_field, &field);)
+    for (fg_wire rest = body; fg_wire_next(&rest, node_field, &field); scope->node_count++) {
+        fg_scope_node *node = &nodes[scope->node_count];
+        *node = (fg_scope_node){.message = field.bytes, .index = scope->node_count};
         while (fg_wire_next(&field.bytes, FG_NODE_OUTPUT, &output))
-            define(scope, storage, output.bytes, (fg_wire){0});
-}
-
-static void mark(const fg_scope *scope, fg_wire name) {
-    fg_symbol *symbol = fg_scope_find(scope, name);
-    if (symbol)
-        symbol->needed = true;
-}
-
-/* The branches of a node read names too. */
-static void mark_inputs(const fg_scope *scope, fg_wire node, int depth) {
-    fg_field field, inner;
-    for (fg_wire rest = node; fg_wire_next(&rest, FG_NODE_INPUT, &field);)
-        mark(scope, field.bytes);
-    while (depth < FG_MAX_NESTING && fg_wire_next(&node, FG_NODE_ATTRIBUTE, &field)) {
-        fg_wire branch = fg_wire_field(field.bytes, FG_ATTRIBUTE_GRAPH).bytes;
-        for (fg_wire rest = branch; fg_wire_next(&rest, FG_GRAPH_NODE, &inner);)
-            mark_inputs(scope, inner.bytes, depth + 1);
-        while (fg_wire_next(&branch, FG_GRAPH_OUTPUT, &inner))
-            mark(scope, fg_wire_field(inner.bytes, FG_VALUE_NAME).bytes);
+            define(scope, storage, (fg_symbol){.name = output.bytes, .producer = node});
     }
-}
-
-void fg_scope_mark_needed(const fg_scope *scope, fg_storage *storage, fg_wire graph, fg_symbol *output) {
-    size_t count = 0;
-    fg_field field;
-    fg_wire *nodes = fg_storage_allocate(storage, fg_wire_count(graph, FG_GRAPH_NODE), sizeof *nodes);
-    while (nodes && fg_wire_next(&graph, FG_GRAPH_NODE, &field))
-        nodes[count++] = field.bytes;
-    output->needed = true;
-    while (count-- > 0) {
-        bool needed = false;
-        for (fg_wire rest = nodes[count]; fg_wire_next(&rest, FG_NODE_OUTPUT, &field);) {
-            const fg_symbol *symbol = fg_scope_find(scope, field.bytes);
-            needed |= symbol && symbol->needed;
-        }
-        if (needed)
-            mark_inputs(scope, nodes[count], 0);
-    }
+    fg_scope_sort(scope, storage, nodes);
 }
 
 int64_t fg_model_opset(fg_wire model) {

@@ -37,19 +37,29 @@ enum {
     FG_MAX_NESTING = 24, /* of functions and branches */
 };
 
+typedef struct {
+    fg_wire message;
+    size_t index;               /* in the file's order */
+    bool is_reached, is_sorted; /* while the nodes are sorted */
+    bool is_needed;             /* the image depends on it; only marked in the main graph */
+} fg_scope_node;
+
 /* A name that a graph or a function defines. */
 typedef struct {
     fg_wire name;
     fg_wire initializer;     /* its TensorProto, if it has one */
+    fg_scope_node *producer; /* NULL for an initializer or an input */
     bool needed;             /* the image depends on it; only marked in the main graph */
     struct fg_traced *value; /* NULL until it is computed */
 } fg_symbol;
 
-/* The names of one graph or of one call of a function, as a hash table. */
+/* One graph or one call of a function: its names as a hash table, and its nodes. */
 typedef struct fg_scope {
     const struct fg_scope *outer; /* whose names a branch sees */
     fg_symbol **slots;
     size_t slot_count;
+    fg_scope_node **nodes; /* each after those that it reads */
+    size_t node_count;
 } fg_scope;
 
 /* Defines the initializers, the inputs and the nodes' outputs of a GraphProto or a FunctionProto. */
@@ -58,8 +68,11 @@ void fg_scope_open(fg_scope *scope, fg_storage *storage, fg_wire body, bool is_f
 /* NULL if no scope defines it. */
 fg_symbol *fg_scope_find(const fg_scope *scope, fg_wire name);
 
-/* Marks what the symbol depends on in a graph. */
-void fg_scope_mark_needed(const fg_scope *scope, fg_storage *storage, fg_wire graph, fg_symbol *output);
+/* order.c: sets the scope's nodes from those in the file's order, which stays where it is valid. */
+void fg_scope_sort(fg_scope *scope, fg_storage *storage, fg_scope_node *nodes);
+
+/* order.c: marks what the symbol depends on. */
+void fg_scope_mark_needed(const fg_scope *scope, fg_symbol *output);
 
 /* The version of the standard operators; 0 if the model names none. */
 int64_t fg_model_opset(fg_wire model);

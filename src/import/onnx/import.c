@@ -2,6 +2,7 @@
 #include "graph/passes/passes.h"
 #include "import/analysis.h"
 #include "import/label_tables.h"
+#include "import/onnx/index_limits.h"
 #include "import/onnx/inputs.h"
 #include "import/onnx/nodes.h"
 #include "import/onnx/onnx.h"
@@ -13,16 +14,12 @@ enum {
 };
 
 static fg_symbol *find_output(fg_import *import, const fg_scope *scope, fg_wire graph,
-                              const fg_model_options *options, fg_model *model) {
+                              const fg_model_options *options) {
     fg_field output;
     for (fg_wire rest = graph; fg_wire_next(&rest, FG_GRAPH_OUTPUT, &output);) {
         fg_wire name = fg_wire_field(output.bytes, FG_VALUE_NAME).bytes;
         if (options->output_name && !fg_wire_is(name, options->output_name))
             continue;
-        if (!options->output_name && fg_wire_count(graph, FG_GRAPH_OUTPUT) > 1)
-            fg_model_add_note(model, false,
-                              "the model has the outputs %s, and the first is taken for the image",
-                              fg_list_names(scope, graph, FG_GRAPH_OUTPUT).message);
         fg_symbol *symbol = fg_scope_find(scope, name);
         if (!symbol)
             fg_tracer_refuse(&import->tracer, "nothing makes the output '%.*s'", FG_WIRE_TEXT(name));
@@ -35,7 +32,8 @@ static fg_symbol *find_output(fg_import *import, const fg_scope *scope, fg_wire 
     return NULL;
 }
 
-/* Where both ends are short enough to be the channels, the layers know: channels lie side by side. */
+/* Where both the first and the last side are short enough to be the channels, the last layer decides, since
+ * it stores its channels side by side. */
 static bool has_channels_first(const fg_tracer *tracer, const fg_tensor *image) {
     const int64_t *sides = image->shape.at;
     if (sides[0] > FG_MAX_IMAGE_CHANNELS || sides[2] > FG_MAX_IMAGE_CHANNELS)
@@ -57,6 +55,8 @@ static fg_tensor shape_image(fg_import *import, const fg_traced *output) {
         sides = fg_list_remove(sides, output->batch.axis);
     while (sides.count > 3 && sides.at[0] == 1)
         sides = fg_list_remove(sides, 0);
+    if (sides.count == 4 && sides.at[1] == 1) /* a video of one frame: channels, frames, height, width */
+        sides = fg_list_remove(sides, 1);
     if (sides.count > 3)
         return fg_tracer_refuse(tracer,
                                 "one image's output has shape %s (expected at most 3 axes after the batch)",
@@ -75,11 +75,29 @@ static fg_tensor shape_image(fg_import *import, const fg_traced *output) {
     return image;
 }
 
+/* The first output is the image unless the user names one. That would be wrong where it is only a latent or a
+ * preview, which shows in another output that is a larger image. */
+static void check_other_outputs(fg_import *import, const fg_scope *scope, fg_wire graph,
+                                const fg_tensor *image) {
+    fg_field field;
+    fg_wire rest = graph;
+    fg_wire_next(&rest, FG_GRAPH_OUTPUT, &field);
+    while (fg_wire_next(&rest, FG_GRAPH_OUTPUT, &field)) {
+        fg_list shape = fg_declared_input_of(scope, field.bytes).shape;
+        if (shape.count == 4 && FG_MIN(shape.at[1], shape.at[3]) <= FG_MAX_IMAGE_CHANNELS &&
+            (double)shape.at[1] * (double)shape.at[2] * (double)shape.at[3] > (double)fg_tensor_size(image))
+            fg_tracer_refuse(
+                &import->tracer,
+                "of its outputs %s, the first is not the largest image; choose one with --model-output",
+                fg_list_names(scope, graph, FG_GRAPH_OUTPUT).message);
+    }
+}
+
 static void build_model(fg_import *import, fg_tensor image, fg_model *model) {
     fg_builder *builder = &import->tracer.builder;
     fg_shape shape = {(int)image.shape.at[0], (int)image.shape.at[1], (int)image.shape.at[2]};
     builder->graph.output = fg_tensor_map(&import->tracer, image, shape).value;
-    model->class_count = import->class_count;
+
     fg_builder_tidy(builder);
     fg_analyze_graph(builder, model);
     if (image.numbers == FG_NUMBERS_BYTE) {
@@ -110,13 +128,13 @@ static bool follow_graph(fg_import *import, const fg_model_options *options, fg_
         fg_tracer_refuse(tracer, "opset %lld (expected %d or later)%s", (long long)import->opset,
                          OLDEST_OPSET, import->opset ? "" : "; is the file truncated?");
     fg_scope_open(&scope, &import->storage, graph, false);
-    fg_symbol *output = find_output(import, &scope, graph, options, model);
+    fg_symbol *output = find_output(import, &scope, graph, options);
     if (fg_tracer_failed(tracer))
         return true;
-    fg_scope_mark_needed(&scope, &import->storage, graph, output);
-    fg_check_operators(import, &scope, graph);
+    fg_scope_mark_needed(&scope, output);
+    fg_check_operators(import, &scope);
     fg_start_inputs(import, &scope, graph, options, assumed, model);
-    fg_run_nodes(import, &scope, graph);
+    fg_run_nodes(import, &scope);
     fg_tensor image =
         fg_tracer_failed(tracer) ? (fg_tensor){0} : shape_image(import, fg_symbol_value(import, output));
 
@@ -127,8 +145,12 @@ static bool follow_graph(fg_import *import, const fg_model_options *options, fg_
     /* Many files call their batch symbolic, and then have a 1 in their shapes all the same. */
     if (tracer->builder.status == FG_BAD_INPUT && assumed->any_batch && !import->mixes_images)
         return assumed->any_batch = false;
-    if (!fg_tracer_failed(tracer) && assumed->has_label && import->class_count == 0)
+    if (!fg_tracer_failed(tracer) && assumed->has_label && import->class_count == 0 &&
+        options->class_count == 0)
         return assumed->has_label = false;
+    if (!options->output_name)
+        check_other_outputs(import, &scope, graph, &image);
+    model->class_count = fg_count_classes(import, options->class_count, assumed->has_label);
     if (!fg_tracer_failed(tracer))
         build_model(import, image, model);
     return true;
@@ -140,7 +162,8 @@ fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *
     uint32_t crc = model->source_crc32;
     for (;;) {
         *model = (fg_model){.distribution = FG_DISTRIBUTION_NORMAL};
-        fg_import import = {.tracer.builder = fg_builder_start(error), .file = {file.data, file.size}};
+        fg_import import = {
+            .tracer.builder = fg_builder_start(error), .file = {file.data, file.size}, .model = model};
         import.opset = fg_model_opset(import.file);
         import.storage = fg_storage_open(path, file.size, &import.tracer);
         bool done = follow_graph(&import, options, &assumed, model);

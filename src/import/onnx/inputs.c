@@ -27,14 +27,21 @@ fg_error fg_list_names(const fg_scope *scope, fg_wire graph, uint64_t field) {
     return names;
 }
 
-static bool is_named_as_label(fg_wire name) {
-    static const char *const words[] = {"label", "class", "cond", "hot"};
-    char text[64];
-    snprintf(text, sizeof text, "%.*s", FG_WIRE_TEXT(name));
-    for (size_t i = 0; i < FG_LENGTH(words); i++)
-        if (strcasestr(text, words[i]))
-            return true;
-    return strcmp(text, "y") == 0 || strcmp(text, "c") == 0;
+static bool has_word(const graph_input *input, const char *word) {
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", FG_WIRE_TEXT(input->declared.symbol->name));
+    return strcasestr(name, word) != NULL;
+}
+
+static bool is_named_as_label(const graph_input *input) {
+    return has_word(input, "label") || has_word(input, "class") ||
+           (has_word(input, "hot") && !has_word(input, "photo")) ||
+           fg_wire_is(input->declared.symbol->name, "y");
+}
+
+/* Such a name is given to labels, but also to attributes and embeddings. */
+static bool is_named_as_condition(const graph_input *input) {
+    return has_word(input, "cond") || fg_wire_is(input->declared.symbol->name, "c");
 }
 
 /* The axes after the first whose size is not 1. */
@@ -45,15 +52,17 @@ static int long_axes(const graph_input *input) {
     return count;
 }
 
+/* What makes an input more likely to be the label than the latent, from the weakest sign to the strongest. */
 enum {
-    NAMED_AS_LABEL = 1,
-    SINGLE = 2,
-    WHOLE_NUMBER = 4,
+    NAMED_AS_CONDITION = 1,
+    NAMED_AS_LABEL = 2,
+    SINGLE = 4,
+    WHOLE_NUMBER = 8,
 };
 
 static int label_likeness(const graph_input *input) {
-    return WHOLE_NUMBER * (input->numbers != FG_NUMBERS_REAL) + SINGLE * (long_axes(input) == 0) +
-           NAMED_AS_LABEL * is_named_as_label(input->declared.symbol->name);
+    return WHOLE_NUMBER * fg_numbers_are_whole(input->numbers) + SINGLE * (long_axes(input) == 0) +
+           NAMED_AS_LABEL * is_named_as_label(input) + NAMED_AS_CONDITION * is_named_as_condition(input);
 }
 
 static int list_inputs(fg_import *import, const fg_scope *scope, fg_wire graph,
@@ -94,21 +103,32 @@ static const graph_input *find_latent(const graph_input *inputs, int count) {
     for (const graph_input *input = inputs; input < inputs + count; input++)
         if (!input->named_by_user && (!latent || label_likeness(input) < label_likeness(latent)))
             latent = input;
-    return latent && latent->numbers == FG_NUMBERS_REAL ? latent : NULL;
+    /* Whole numbers may be the codes of a VQ decoder, but a label is no latent. */
+    bool is_label = latent && fg_numbers_are_whole(latent->numbers) &&
+                    (long_axes(latent) == 0 || is_named_as_label(latent));
+    return is_label ? NULL : latent;
 }
 
-/* Beside the latent alone, any number or vector is taken for a label. Among several, its name or type must
- * say so. */
-static const graph_input *find_label(const graph_input *inputs, int count, const graph_input *latent) {
+/* A single number is tried as a class, which holds only if it picks a row of a table. Nothing in a graph
+ * shows that a vector is one-hot, so its name or the stated classes must say so. */
+static bool may_be_label(const graph_input *input, int input_count, int stated_classes) {
+    const fg_list *shape = &input->declared.shape;
+    if (long_axes(input) == 0)
+        return input_count == 2 || label_likeness(input) != SINGLE;
+    int64_t length = 0;
+    for (int axis = 1; axis < shape->count; axis++)
+        length = FG_MAX(length, shape->at[axis]);
+    return long_axes(input) == 1 &&
+           (is_named_as_label(input) || (stated_classes > 0 && length == stated_classes));
+}
+
+static const graph_input *find_label(const graph_input *inputs, int count, const graph_input *latent,
+                                     int stated_classes) {
     const graph_input *label = NULL;
-    for (const graph_input *input = inputs; input < inputs + count; input++) {
-        int likeness = label_likeness(input);
-        bool plausible = long_axes(input) <= 1 &&
-                         (count == 2 || likeness & NAMED_AS_LABEL || likeness >= WHOLE_NUMBER + SINGLE);
-        if (input != latent && !input->named_by_user && plausible &&
-            (!label || likeness > label_likeness(label)))
+    for (const graph_input *input = inputs; input < inputs + count; input++)
+        if (input != latent && !input->named_by_user && may_be_label(input, count, stated_classes) &&
+            (!label || label_likeness(input) > label_likeness(label)))
             label = input;
-    }
     return label;
 }
 
@@ -125,7 +145,7 @@ static fg_traced shape_input(fg_import *import, const graph_input *input, fg_lis
         fg_tracer_refuse(&import->tracer,
                          "input '%.*s' has shape %s (expected fixed sizes after the batch%s)",
                          FG_WIRE_TEXT(input->declared.symbol->name), input->declared.shape_text.text,
-                         is_latent ? ", or a stated latent shape" : "");
+                         is_latent ? ", or --latent-shape" : "");
     return (fg_traced){.tensor = {.numbers = input->numbers,
                                   .shape = fg_tracer_failed(&import->tracer) ? (fg_list){0} : shape},
                        .batch = {0, batched && import->batch > 1}};
@@ -170,7 +190,7 @@ static int start_row_input(fg_import *import, const graph_input *input, fg_trace
 }
 
 /* A label is a class number, or a vector that is 1 at that class. */
-static void start_label(fg_import *import, const graph_input *label, fg_model *model) {
+static void start_label(fg_import *import, const graph_input *label) {
     fg_tracer *tracer = &import->tracer;
     fg_traced value = shape_input(import, label, label->declared.shape, false);
     int64_t size = fg_tensor_size(&value.tensor);
@@ -179,11 +199,6 @@ static void start_label(fg_import *import, const graph_input *label, fg_model *m
     if (size > 1) {
         fg_note_table(import, &number, size);
         number = fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, number, fg_tensor_range(tracer, size));
-        if (!is_named_as_label(label->declared.symbol->name))
-            fg_model_add_note(model, false,
-                              "input '%.*s' is taken for a one-hot label of %lld classes; if it is none, "
-                              "give its values as a further input",
-                              FG_WIRE_TEXT(label->declared.symbol->name), (long long)size);
     }
     value.tensor = fg_tensor_reshape(tracer, number, value.tensor.shape);
     value.tensor.numbers = label->numbers;
@@ -201,7 +216,8 @@ void fg_start_inputs(fg_import *import, const fg_scope *scope, fg_wire graph, co
                          "the output depends on no floating-point input (expected a latent)");
         return;
     }
-    const graph_input *label = assumed->has_label ? find_label(inputs, count, latent) : NULL;
+    const graph_input *label =
+        assumed->has_label ? find_label(inputs, count, latent, options->class_count) : NULL;
     fg_list shape = latent_shape(import, latent, options);
     assumed->has_label = label != NULL;
     assumed->any_batch &= shape.count > 1 && shape.at[0] == 0;
@@ -214,11 +230,12 @@ void fg_start_inputs(fg_import *import, const fg_scope *scope, fg_wire graph, co
 
     fg_traced value = shape_input(import, latent, shape, true);
     model->latent_size = start_row_input(import, latent, value, FG_OP_LATENT, model);
+    model->latent_is_integer = fg_numbers_are_whole(latent->numbers);
     for (int axis = value.tensor.shape.count > 1; axis < value.tensor.shape.count; axis++)
         model->latent_sides[model->latent_rank++] = (int)value.tensor.shape.at[axis];
     for (const graph_input *input = inputs; input < inputs + count; input++) {
         if (input == label)
-            start_label(import, label, model);
+            start_label(import, label);
         if (input == label || input == latent)
             continue;
         fg_model_input *described = &model->inputs[model->input_count++];
@@ -226,7 +243,7 @@ void fg_start_inputs(fg_import *import, const fg_scope *scope, fg_wire graph, co
         fg_error_set(&name, "%.*s", FG_WIRE_TEXT(input->declared.symbol->name));
         memcpy(described->name, name.message, strlen(name.message));
         described->offset = model->row_size;
-        described->integer = input->numbers != FG_NUMBERS_REAL;
+        described->integer = fg_numbers_are_whole(input->numbers);
         described->size = start_row_input(
             import, input, shape_input(import, input, input->declared.shape, false), FG_OP_INPUT, model);
     }

@@ -17,15 +17,6 @@ typedef struct frame {
     fg_wire call, function;     /* the node that called that function, and the function */
 } frame;
 
-static bool is_needed(const fg_scope *scope, fg_wire node) {
-    for (fg_field output; fg_wire_next(&node, FG_NODE_OUTPUT, &output);) {
-        const fg_symbol *symbol = fg_scope_find(scope, output.bytes);
-        if (symbol && symbol->needed)
-            return true;
-    }
-    return false;
-}
-
 static void name_node(fg_error *error, size_t index, fg_wire node) {
     fg_wire name = fg_wire_field(node, FG_NODE_NAME).bytes;
     name = name.size ? name : fg_wire_field(node, FG_NODE_OUTPUT).bytes;
@@ -34,9 +25,8 @@ static void name_node(fg_error *error, size_t index, fg_wire node) {
 }
 
 static const fg_operator *operator_of(fg_wire node) {
-    return fg_is_standard_domain(fg_wire_field(node, FG_NODE_DOMAIN).bytes)
-               ? fg_operator_named(fg_wire_field(node, FG_NODE_OPERATOR).bytes)
-               : NULL;
+    return fg_operator_named(fg_wire_field(node, FG_NODE_DOMAIN).bytes,
+                             fg_wire_field(node, FG_NODE_OPERATOR).bytes);
 }
 
 static bool is_branch(fg_wire node) {
@@ -79,12 +69,23 @@ static void list_unsupported(unsupported_list *list, fg_wire node, size_t index,
     list->operators[at].uses++;
 }
 
-void fg_check_operators(fg_import *import, const fg_scope *scope, fg_wire graph) {
+/* What to do about unsupported operators. */
+static const char *advice(const unsupported_list *list) {
+
+    for (int i = 0; i < FG_MIN(list->count, MAX_LISTED); i++) {
+        fg_wire domain = list->operators[i].domain;
+        if (fg_wire_is(domain, "com.microsoft") || fg_wire_is(domain, "com.microsoft.nchwc") ||
+            fg_wire_is(domain, "com.ms.internal.nhwc"))
+            return "ONNX Runtime has optimised this file for itself, so use the file from before that";
+    }
+    return "docs/your-model.md lists those that facegen runs";
+}
+
+void fg_check_operators(fg_import *import, const fg_scope *scope) {
     unsupported_list list = {.import = import};
-    size_t index = 0;
-    for (fg_field node; fg_wire_next(&graph, FG_GRAPH_NODE, &node); index++)
-        if (is_needed(scope, node.bytes))
-            list_unsupported(&list, node.bytes, index, 0);
+    for (size_t i = 0; i < scope->node_count; i++)
+        if (scope->nodes[i]->is_needed)
+            list_unsupported(&list, scope->nodes[i]->message, scope->nodes[i]->index, 0);
     char text[768] = "";
     for (int i = 0; i < FG_MIN(list.count, MAX_LISTED); i++) {
         size_t used = strlen(text);
@@ -96,9 +97,8 @@ void fg_check_operators(fg_import *import, const fg_scope *scope, fg_wire graph)
                  FG_WIRE_TEXT(list.operators[i].name), list.operators[i].first, others);
     }
     if (list.count > 0)
-        fg_tracer_refuse(&import->tracer,
-                         "unsupported operator%s: %s%s; docs/your-model.md lists those that facegen runs",
-                         list.count > 1 ? "s" : "", text, list.count > MAX_LISTED ? " and others" : "");
+        fg_tracer_refuse(&import->tracer, "unsupported operator%s: %s%s; %s", list.count > 1 ? "s" : "", text,
+                         list.count > MAX_LISTED ? " and others" : "", advice(&list));
 }
 
 const fg_traced *fg_symbol_value(fg_import *import, fg_symbol *symbol) {
@@ -222,7 +222,7 @@ static void run_operator(fg_call *call, const frame *in, fg_wire node) {
             output->batch = (fg_batch_axis){0};
 }
 
-static void run_body(fg_import *import, const frame *in, fg_wire body, uint64_t node_field);
+static void run_body(fg_import *import, const frame *in);
 
 /* Runs a function with the call's inputs, or a branch within the caller's scope. */
 static void run_inner(fg_call *call, frame inner, fg_wire body, bool is_function) {
@@ -238,7 +238,7 @@ static void run_inner(fg_call *call, frame inner, fg_wire body, bool is_function
         if (symbol)
             symbol->value = (fg_traced *)call->inputs[i];
     }
-    run_body(call->import, &inner, body, is_function ? FG_FUNCTION_FIELD_NODE : FG_GRAPH_NODE);
+    run_body(call->import, &inner);
     for (int i = 0; i < call->output_count && !fg_tracer_failed(call->tracer); i++) {
         const fg_traced *value = NULL;
         if (fg_wire_next(&body, is_function ? FG_FUNCTION_FIELD_OUTPUT : FG_GRAPH_OUTPUT, &name))
@@ -291,28 +291,28 @@ static void run_node(fg_call *call, const frame *in, fg_wire node) {
         FG_REFUSE(call, "the operator is unsupported; docs/your-model.md lists those that facegen runs");
     for (int i = 0; fg_wire_next(&node, FG_NODE_OUTPUT, &name); i++) {
         fg_symbol *symbol = fg_scope_find(in->scope, name.bytes);
-        if (symbol && i < call->output_count)
+        bool is_made = i < call->output_count && !call->outputs[i].is_left_out;
+        if (symbol && is_made)
             symbol->value = &call->outputs[i];
         else if (symbol && symbol->needed)
             FG_REFUSE(call, "its output %d is used (expected only the first)", i);
     }
 }
 
-static void run_body(fg_import *import, const frame *in, fg_wire body, uint64_t node_field) {
+static void run_body(fg_import *import, const frame *in) {
     fg_call *call = fg_builder_allocate(&import->tracer.builder, 1, sizeof *call);
-    size_t index = 0;
-    for (fg_field node; !fg_tracer_failed(&import->tracer) && fg_wire_next(&body, node_field, &node);
-         index++) {
-        if (in->depth == 0 && !is_needed(in->scope, node.bytes))
+    for (size_t i = 0; i < in->scope->node_count && !fg_tracer_failed(&import->tracer); i++) {
+        const fg_scope_node *node = in->scope->nodes[i];
+        if (in->depth == 0 && !node->is_needed)
             continue;
         *call = (fg_call){.import = import, .tracer = &import->tracer};
-        run_node(call, in, node.bytes);
+        run_node(call, in, node->message);
         if (fg_tracer_failed(&import->tracer))
-            name_node(import->tracer.builder.error, index, node.bytes);
+            name_node(import->tracer.builder.error, node->index, node->message);
     }
     free(call);
 }
 
-void fg_run_nodes(fg_import *import, const fg_scope *scope, fg_wire graph) {
-    run_body(import, &(frame){.scope = scope}, graph, FG_GRAPH_NODE);
+void fg_run_nodes(fg_import *import, const fg_scope *scope) {
+    run_body(import, &(frame){.scope = scope});
 }

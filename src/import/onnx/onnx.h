@@ -1,9 +1,9 @@
 /* Reads a generator from an ONNX file. docs/your-model.md lists what it accepts.
  *
- *     wire, storage, file     the file as it is written
- *     inputs, import          which input is the latent and which the label; the output as an image
- *     nodes, call, batch      run the nodes for one image, through the table of operators
- *     operators/              each operator, in the tensor operations of import/trace */
+ *     wire, storage, file, order   the file as it is written, and the order of its nodes
+ *     inputs, index_limits, import which input is the latent and which the label; the output as an image
+ *     nodes, call, batch           run the nodes for one image, through the table of operators
+ *     operators/                   each operator, in the tensor operations of import/trace */
 #ifndef FG_IMPORT_ONNX_ONNX_H
 #define FG_IMPORT_ONNX_ONNX_H
 

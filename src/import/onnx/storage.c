@@ -49,12 +49,12 @@ static const struct {
     fg_numbers numbers;
 } types[] = {
     {"undefined", 0, FG_NUMBERS_REAL},      {"float", 4, FG_NUMBERS_REAL},
-    {"uint8", 1, FG_NUMBERS_BYTE},          {"int8", 1, FG_NUMBERS_INTEGER},
-    {"uint16", 2, FG_NUMBERS_INTEGER},      {"int16", 2, FG_NUMBERS_INTEGER},
-    {"int32", 4, FG_NUMBERS_INTEGER},       {"int64", 8, FG_NUMBERS_INTEGER},
+    {"uint8", 1, FG_NUMBERS_BYTE},          {"int8", 1, FG_NUMBERS_INT8},
+    {"uint16", 2, FG_NUMBERS_UINT16},       {"int16", 2, FG_NUMBERS_INT16},
+    {"int32", 4, FG_NUMBERS_INT32},         {"int64", 8, FG_NUMBERS_INTEGER},
     {"string", 0, FG_NUMBERS_REAL},         {"bool", 1, FG_NUMBERS_BOOLEAN},
-    {"float16", 2, FG_NUMBERS_REAL},        {"double", 8, FG_NUMBERS_REAL},
-    {"uint32", 4, FG_NUMBERS_INTEGER},      {"uint64", 8, FG_NUMBERS_INTEGER},
+    {"float16", 2, FG_NUMBERS_REAL},        {"double", 8, FG_NUMBERS_FLOAT64},
+    {"uint32", 4, FG_NUMBERS_UINT32},       {"uint64", 8, FG_NUMBERS_INTEGER},
     {"complex64", 0, FG_NUMBERS_REAL},      {"complex128", 0, FG_NUMBERS_REAL},
     {"bfloat16", 2, FG_NUMBERS_REAL},       {"float8e4m3fn", 0, FG_NUMBERS_REAL},
     {"float8e4m3fnuz", 0, FG_NUMBERS_REAL}, {"float8e5m2", 0, FG_NUMBERS_REAL},
@@ -210,12 +210,12 @@ static double decode(fg_type type, const uint8_t *bytes) {
 /* Floating-point numbers are used where they lie. */
 static fg_tensor tensor_from_bytes(fg_tracer *tracer, fg_type type, fg_list shape, const uint8_t *bytes) {
     size_t size = (size_t)fg_list_product(shape, 0, shape.count);
-    if (types[type].numbers == FG_NUMBERS_REAL) {
+    if (!fg_numbers_are_whole(types[type].numbers)) {
         fg_array array = {bytes, type == FG_TYPE_DOUBLE     ? FG_FLOAT64
                                  : type == FG_TYPE_FLOAT16  ? FG_FLOAT16
                                  : type == FG_TYPE_BFLOAT16 ? FG_BFLOAT16
                                                             : FG_FLOAT32};
-        return fg_tensor_of(fg_builder_borrow_constant(&tracer->builder, array, size), FG_NUMBERS_REAL,
+        return fg_tensor_of(fg_builder_borrow_constant(&tracer->builder, array, size), types[type].numbers,
                             shape);
     }
     int value = 0;

@@ -129,14 +129,22 @@ static void note_factors(const fg_tracer *tracer, fg_function_kind kind, const f
     }
 }
 
-static bool is_number(const fg_tracer *tracer, const fg_tensor *tensor, double number) {
-    return fg_tensor_is_constant(tracer, tensor) && fg_access_is_uniform(&tensor->view.access) &&
-           fg_tensor_at(tracer, tensor, 0) == number;
+/* Whether the tensor is a constant with this number everywhere, such as a mask that masks nothing. */
+static bool is_number(fg_tracer *tracer, const fg_tensor *tensor, double number) {
+    if (!fg_tensor_is_constant(tracer, tensor))
+        return false;
+    int64_t first, last;
+    fg_access_bounds(&tensor->view.access, &first, &last);
+    fg_array values = fg_builder_array(&tracer->builder, tensor->view.start);
+    int64_t at = first;
+    while (at <= last && fg_array_at(values, at) == number)
+        at++;
+    return fg_tracer_spend(tracer, (double)(at - first)) && at > last;
 }
 
-/* Gives a function of two operands a simpler form where there is one. NONE returns the first operand. */
-static fg_function_kind simplified(const fg_tracer *tracer, fg_function_kind kind,
-                                   const fg_tensor *operands) {
+/* A function of two operands as one of the first alone, where there is one. NONE returns that operand, which
+ * for 0 + x and 1 x is first set to x. */
+static fg_function_kind simplified(fg_tracer *tracer, fg_function_kind kind, fg_tensor *operands) {
     static const struct {
         fg_function_kind kind;
         double second;
@@ -148,6 +156,11 @@ static fg_function_kind simplified(const fg_tracer *tracer, fg_function_kind kin
         {FG_FUNCTION_POW, 0.5, FG_FUNCTION_SQRT}, {FG_FUNCTION_POW, -0.5, FG_FUNCTION_RSQRT},
         {FG_FUNCTION_MAX, 0, FG_FUNCTION_RELU},
     };
+    if ((kind == FG_FUNCTION_ADD && is_number(tracer, operands, 0)) ||
+        (kind == FG_FUNCTION_MUL && is_number(tracer, operands, 1))) {
+        operands[0] = operands[1];
+        return FG_FUNCTION_NONE;
+    }
     for (size_t i = 0; i < FG_LENGTH(forms); i++)
         if (forms[i].kind == kind && is_number(tracer, &operands[1], forms[i].second))
             return forms[i].simpler;
@@ -165,8 +178,12 @@ fg_tensor fg_tensor_apply(fg_tracer *tracer, fg_function function, int count, co
         operands[i] = fg_tensor_broadcast(tracer, store_if_cropped(tracer, given[i]), shape);
         uniform &= fg_access_is_uniform(&operands[i].view.access);
     }
-    if (fg_tracer_failed(tracer) || fg_tensor_size(operands) == 0)
-        return operands[0];
+    bool chooses = function.kind == FG_FUNCTION_WHERE;
+    if (fg_tracer_failed(tracer) || fg_tensor_size(operands) == 0 ||
+        (chooses && is_number(tracer, operands, 1)))
+        return operands[chooses];
+    if (chooses && is_number(tracer, operands, 0))
+        return operands[FG_OPERAND_C];
     fg_function_kind simpler = count == 2 ? simplified(tracer, function.kind, operands) : function.kind;
     count = simpler == function.kind ? count : 1;
     function.kind = simpler;
@@ -197,6 +214,14 @@ fg_tensor fg_tensor_where(fg_tracer *tracer, fg_tensor condition, fg_tensor chos
     return fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3, operands);
 }
 
+/* A node that does nothing marks the place. The passes drop it. */
+fg_tensor fg_tensor_round_to_float(fg_tracer *tracer, fg_tensor x) {
+    x.numbers = FG_NUMBERS_REAL;
+    return fg_tracer_failed(tracer) || fg_tensor_size(&x) == 0
+               ? x
+               : add_elementwise(tracer, (fg_function){FG_FUNCTION_NONE, 0, 0}, 1, &x);
+}
+
 fg_tensor fg_tensor_reduce(fg_tracer *tracer, fg_function_kind kind, fg_tensor tensor, unsigned axes) {
     fg_tensor sum;
     if (kind == FG_FUNCTION_ADD && fg_tensor_sum_modulated(tracer, &tensor, axes, &sum))
@@ -214,8 +239,9 @@ fg_tensor fg_tensor_reduce(fg_tracer *tracer, fg_function_kind kind, fg_tensor t
         return tensor;
     fg_tensor result = fg_tensor_transpose(tracer, tensor, order);
     if (length == 0) {
-        double neutral = kind == FG_FUNCTION_MAX   ? -INFINITY
-                         : kind == FG_FUNCTION_MIN ? INFINITY
+        fg_number_range range = fg_numbers_range(tensor.numbers);
+        double neutral = kind == FG_FUNCTION_MAX   ? range.lowest
+                         : kind == FG_FUNCTION_MIN ? range.highest
                                                    : (double)(kind == FG_FUNCTION_MUL);
         result = fg_tensor_broadcast(tracer, fg_tensor_number(tracer, tensor.numbers, neutral), shape);
     } else {
@@ -233,5 +259,5 @@ fg_tensor fg_tensor_mean(fg_tracer *tracer, fg_tensor tensor, unsigned axes) {
     fg_tensor sum = fg_tensor_reduce(tracer, FG_FUNCTION_ADD, tensor, axes);
     double count = (double)fg_tensor_size(&tensor) / (double)FG_MAX(fg_tensor_size(&sum), 1);
     return fg_tensor_with_number(
-        tracer, tensor.numbers == FG_NUMBERS_REAL ? FG_FUNCTION_DIV : FG_FUNCTION_INTEGER_DIV, sum, count);
+        tracer, fg_numbers_are_whole(tensor.numbers) ? FG_FUNCTION_INTEGER_DIV : FG_FUNCTION_DIV, sum, count);
 }

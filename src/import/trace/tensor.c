@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 enum {
-    RECENT_NODES = 256, /* that are searched for a node's double */
+    RECENT_NODES = 256, /* that are searched for a copy which exists already */
 };
 
 struct fg_packed_constant {

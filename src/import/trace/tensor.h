@@ -9,23 +9,10 @@
 #ifndef FG_IMPORT_TRACE_TENSOR_H
 #define FG_IMPORT_TRACE_TENSOR_H
 
-#include "graph/access.h"
 #include "graph/resize_table.h"
+#include "graph/view.h"
 #include "import/trace/list.h"
-
-/* What the numbers of a tensor are. The graph computes all of them as floats. */
-typedef enum {
-    FG_NUMBERS_REAL,
-    FG_NUMBERS_INTEGER,
-    FG_NUMBERS_BYTE,
-    FG_NUMBERS_BOOLEAN,
-} fg_numbers;
-
-/* The access visits a tensor's elements in row-major order. */
-typedef struct {
-    fg_operand start;
-    fg_access access;
-} fg_view;
+#include "import/trace/numbers.h"
 
 enum {
     FG_MAX_FACTORS = 3,
@@ -34,10 +21,11 @@ enum {
 typedef struct {
     fg_numbers numbers;
     fg_list shape;
-    fg_view view;
+    fg_view view; /* visits the elements in row-major order */
 
     /* Modulated weights: the tensor is the product of these views, or the square of that. The first is
-     * constant, and the others are small. What knows this needs no weights for each image. */
+     * constant, and the others are small. A convolution then scales its input and its output, and so needs no
+     * weights for each image. */
     int factor_count;
     bool squared;
     fg_view factors[FG_MAX_FACTORS];
@@ -137,9 +125,29 @@ fg_tensor fg_tensor_binary(fg_tracer *tracer, fg_function_kind kind, fg_tensor x
 fg_tensor fg_tensor_with_number(fg_tracer *tracer, fg_function_kind kind, fg_tensor x, double y);
 fg_tensor fg_tensor_where(fg_tracer *tracer, fg_tensor condition, fg_tensor chosen, double otherwise);
 
+/* The same values, but those that the reader computes are rounded to float32. */
+fg_tensor fg_tensor_round_to_float(fg_tracer *tracer, fg_tensor x);
+
 /* `axes` has a bit for each axis, which keeps a size of 1. `kind` is ADD, MUL, MAX or MIN. */
 fg_tensor fg_tensor_reduce(fg_tracer *tracer, fg_function_kind kind, fg_tensor tensor, unsigned axes);
 fg_tensor fg_tensor_mean(fg_tracer *tracer, fg_tensor tensor, unsigned axes);
+
+/* ---- numbers.c ---- */
+
+/* A cast. Real numbers become whole ones by truncation, and whole ones wrap around. */
+fg_tensor fg_tensor_convert(fg_tracer *tracer, fg_tensor x, fg_numbers to);
+
+/* Brings whole numbers that have left the range of their type back into it, as an overflow does. */
+fg_tensor fg_tensor_wrap(fg_tracer *tracer, fg_tensor x);
+
+/* ---- transformer.c ---- */
+
+/* Without weights. `axes` has a bit for each axis that is normalised. */
+fg_tensor fg_tensor_layer_norm(fg_tracer *tracer, fg_tensor x, unsigned axes, bool is_rms, double epsilon);
+
+/* Each tensor, and the result, has any leading axes, then tokens, then the size of a head. */
+fg_tensor fg_tensor_attention(fg_tracer *tracer, fg_tensor query, fg_tensor key, fg_tensor value,
+                              double scale);
 
 /* ---- along_axis.c ---- */
 

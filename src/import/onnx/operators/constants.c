@@ -46,7 +46,9 @@ fg_tensor fg_onnx_size(fg_call *call) {
 
 fg_tensor fg_onnx_range(fg_call *call) {
     double start = fg_call_number(call, 0, "", NAN), limit = fg_call_number(call, 1, "", NAN);
-    double step = fg_call_number(call, 2, "", NAN), count = ceil((limit - start) / step);
+    bool is_float32 = fg_call_input(call, 0).numbers == FG_NUMBERS_REAL;
+    double step = fg_call_number(call, 2, "", NAN);
+    double count = ceil((is_float32 ? (float)(limit - start) : limit - start) / step);
     if (!(count <= MAX_FILLED_SIZE))
         return FG_REFUSE(call, "%g to %g in steps of %g passes the limit of %d values", start, limit, step,
                          MAX_FILLED_SIZE);
@@ -54,7 +56,7 @@ fg_tensor fg_onnx_range(fg_call *call) {
     double *values = fg_tensor_create(call->tracer, fg_call_input(call, 0).numbers,
                                       (fg_list){1, {(int64_t)fmax(count, 0)}}, &result);
     for (int64_t i = 0; values && i < result.shape.at[0]; i++)
-        values[i] = start + (double)i * step;
+        values[i] = is_float32 ? (float)(start + (double)i * step) : start + (double)i * step;
     return result;
 }
 

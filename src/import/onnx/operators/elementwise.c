@@ -3,6 +3,11 @@
 
 #include <float.h>
 
+static bool may_overflow(fg_function_kind kind) {
+    return kind == FG_FUNCTION_ADD || kind == FG_FUNCTION_SUB || kind == FG_FUNCTION_MUL ||
+           kind == FG_FUNCTION_POW || kind == FG_FUNCTION_NEG || kind == FG_FUNCTION_ABS;
+}
+
 fg_tensor fg_onnx_elementwise(fg_call *call) {
     fg_function function = {(fg_function_kind)call->entry->variant, fg_call_parameter(call, 0),
                             fg_call_parameter(call, 1)};
@@ -11,9 +16,17 @@ fg_tensor fg_onnx_elementwise(fg_call *call) {
         return FG_REFUSE(call, "%d inputs (expected %d)", call->input_count, call->entry->required);
     for (int i = 0; i < call->input_count; i++)
         operands[i] = fg_call_input(call, i);
-    if (function.kind == FG_FUNCTION_DIV && operands[0].numbers != FG_NUMBERS_REAL)
+    bool whole = fg_numbers_are_whole(operands[0].numbers);
+    if (function.kind == FG_FUNCTION_DIV && whole)
         function.kind = FG_FUNCTION_INTEGER_DIV;
-    return fg_tensor_apply(call->tracer, function, call->input_count, operands);
+    fg_tensor result = fg_tensor_apply(call->tracer, function, call->input_count, operands);
+    /* A whole power is rounded, since pow may give 124.99999. A negative one, at most a half, then becomes 0.
+     */
+    if (function.kind == FG_FUNCTION_POW && whole)
+        result = fg_tensor_unary(
+            call->tracer,
+            fg_numbers_are_whole(operands[1].numbers) ? FG_FUNCTION_ROUND : FG_FUNCTION_TRUNCATE, result);
+    return may_overflow(function.kind) ? fg_tensor_wrap(call->tracer, result) : result;
 }
 
 fg_tensor fg_onnx_compare(fg_call *call) {
@@ -50,11 +63,18 @@ fg_tensor fg_onnx_gelu(fg_call *call) {
                            fg_call_input(call, 0));
 }
 
+/* Before opset 7, a vector of slopes has one for each channel. */
 fg_tensor fg_onnx_prelu(fg_call *call) {
-    fg_tensor x = fg_call_input(call, 0), slope = fg_call_input(call, 1);
-    if (fg_tensor_size(&slope) != 1 || !fg_tensor_is_constant(call->tracer, &slope))
-        return fg_tensor_binary(call->tracer, FG_FUNCTION_PRELU, x, slope);
-    x = fg_tensor_broadcast(call->tracer, x, slope.shape);
+    fg_tensor x = fg_call_input(call, 0);
+    fg_traced slopes = *call->inputs[1];
+    fg_list *shape = &slopes.tensor.shape;
+    for (bool by_channel = call->import->opset < 7 && shape->count == 1;
+         by_channel && shape->count < x.shape.count - 1;)
+        shape->at[shape->count++] = 1;
+    if (fg_tensor_size(&slopes.tensor) != 1 || !fg_tensor_is_constant(call->tracer, &slopes.tensor))
+        return fg_call_binary(call, FG_FUNCTION_PRELU, *call->inputs[0], slopes).tensor;
+    call->batch.axis += FG_MAX(shape->count - x.shape.count, 0);
+    x = fg_tensor_broadcast(call->tracer, x, *shape);
     return fg_tensor_apply(
         call->tracer, (fg_function){FG_FUNCTION_LEAKY_RELU, (float)fg_call_number(call, 1, "", 0), 0}, 1, &x);
 }
@@ -63,7 +83,8 @@ fg_tensor fg_onnx_clip(fg_call *call) {
     fg_tensor x = fg_call_input(call, 0);
     const fg_tensor *bounds[2] = {fg_call_tensor(call, 1, "min"), fg_call_tensor(call, 2, "max")};
     float limits[2] = {-INFINITY, INFINITY};
-    bool numbers = x.numbers == FG_NUMBERS_REAL;
+    bool numbers = x.numbers == FG_NUMBERS_REAL ||
+                   (x.numbers == FG_NUMBERS_FLOAT64 && !fg_tensor_is_constant(call->tracer, &x));
     for (int i = 0; i < 2; i++) {
         numbers &=
             !bounds[i] || (fg_tensor_size(bounds[i]) == 1 && fg_tensor_is_constant(call->tracer, bounds[i]));
@@ -83,19 +104,10 @@ fg_tensor fg_onnx_clip(fg_call *call) {
     return x;
 }
 
-/* The graph computes in float32 whatever the file asks for, so a cast between floats changes nothing. */
 fg_tensor fg_onnx_cast(fg_call *call) {
-    fg_tensor x = fg_call_input(call, 0);
     fg_numbers numbers = call->inputs[1] ? fg_call_input(call, 1).numbers
                                          : fg_type_numbers(call->tracer, fg_call_integer(call, "to", 0));
-    if (numbers == FG_NUMBERS_BOOLEAN && x.numbers != FG_NUMBERS_BOOLEAN) {
-        x = fg_tensor_unary(call->tracer, FG_FUNCTION_NOT, fg_tensor_unary(call->tracer, FG_FUNCTION_NOT, x));
-    } else if (numbers != FG_NUMBERS_REAL && x.numbers == FG_NUMBERS_REAL) {
-        x.numbers = numbers;
-        x = fg_tensor_unary(call->tracer, FG_FUNCTION_TRUNCATE, x);
-    }
-    x.numbers = numbers;
-    return x;
+    return fg_tensor_convert(call->tracer, fg_call_input(call, 0), numbers);
 }
 
 fg_tensor fg_onnx_trilu(fg_call *call) {

@@ -58,10 +58,16 @@ typedef struct {
  * neighbours are moved one by one. */
 static fg_tensor pixel_coordinate(fg_tracer *tracer, fg_tensor unit, grid_axis axis) {
     bool moved = axis.padding != ZEROS && axis.taps != CUBIC_TAPS;
-    if (moved && axis.padding == REFLECTION)
-        unit = reflected(tracer, unit, 1);
-    fg_tensor x = fg_tensor_with_number(tracer, FG_FUNCTION_MUL, unit, axis.span / 2);
-    x = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, x, (axis.side - 1) / 2);
+    if (moved && axis.padding == REFLECTION) {
+        fg_tensor inside = fg_tensor_with_number(tracer, FG_FUNCTION_LESS_EQUAL,
+                                                 fg_tensor_unary(tracer, FG_FUNCTION_ABS, unit), 1);
+        unit = fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_WHERE, 0, 0}, 3,
+                               (fg_tensor[]){inside, unit, reflected(tracer, unit, 1)});
+    }
+    /* The roundings of this order decide a nearest pixel's ties as in PyTorch and ONNX Runtime. */
+    fg_tensor x = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, unit, 1);
+    x = fg_tensor_with_number(tracer, FG_FUNCTION_MUL, x, axis.span / 2);
+    x = fg_tensor_with_number(tracer, FG_FUNCTION_SUB, x, (axis.span - axis.side + 1) / 2);
     return moved ? clipped(tracer, x, axis.side - 1) : x;
 }
 

@@ -1,44 +1,47 @@
 /* Operators that read or write the elements that a tensor of indices names. */
 #include "import/onnx/operators/operators.h"
 
-enum {
-    MAX_LABEL_STEPS = 16, /* of arithmetic between the label and a table */
-};
-
-static bool comes_from_label(const fg_graph *graph, int value, int *steps_left) {
-    const fg_node *node = fg_value_producer(graph, value);
-    if (!node || (node->op != FG_OP_ELEMENTWISE && node->op != FG_OP_GATHER) || --*steps_left < 0)
-        return node && node->op == FG_OP_LABEL;
-    for (int slot = FG_OPERAND_A; slot <= FG_OPERAND_C; slot++)
-        if (comes_from_label(graph, node->operands[slot].value, steps_left))
-            return true;
-    return false;
-}
-
-void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows) {
-    int steps_left = MAX_LABEL_STEPS;
-    if (!fg_tracer_failed(&import->tracer) &&
-        comes_from_label(&import->tracer.builder.graph, indices->view.start.value, &steps_left))
-        import->class_count =
-            (int)FG_MIN(rows, import->class_count ? import->class_count : FG_MAX_EXACT_INTEGER);
+/* Whether constant indices pick only the first image of the batch, as x[0] does. */
+static bool picks_first_image(const fg_call *call, int axis, const fg_tensor *indices) {
+    return call->batch.inner && call->batch.axis == axis && fg_tensor_size(indices) == 1 &&
+           fg_tensor_is_constant(call->tracer, indices) && fg_tensor_integer(call->tracer, indices, 0) == 0;
 }
 
 /* `indices` stands for the second input. */
 static fg_tensor take(fg_call *call, fg_tensor table, int axis, fg_tensor indices) {
     fg_batch_axis of_indices = call->inputs[1]->batch;
+    if (picks_first_image(call, axis, &indices))
+        return fg_call_refuse_batch_size(call);
     if (axis < 0 || !fg_call_spares_batch(call, of_indices.inner ? ~0u : 1u << axis))
         return table;
     if (of_indices.inner)
         call->batch = (fg_batch_axis){axis + of_indices.axis, of_indices.inner};
     else if (call->batch.axis > axis)
         call->batch.axis += indices.shape.count - 1;
-    fg_note_table(call->import, &indices, table.shape.at[axis]);
+    fg_note_lookup(call->import, &indices, table.shape.at[axis]);
     return fg_tensor_take(call->tracer, table, axis, indices);
 }
 
 fg_tensor fg_onnx_gather(fg_call *call) {
     return take(call, fg_call_input(call, 0), fg_call_axis(call, 0, fg_call_input(call, 0).shape.count),
                 fg_call_input(call, 1));
+}
+
+static void check_index(fg_call *call, int64_t index, int64_t side) {
+    if (index < -side || index >= side)
+        FG_REFUSE(call, "index %lld is outside an axis of length %lld", (long long)index, (long long)side);
+}
+
+/* Indices into an axis, with the negative ones counted from its start. A constant one outside the axis is
+ * refused, and a computed one becomes NaN, so that neither picks from the next row. */
+static fg_tensor from_start(fg_call *call, fg_tensor indices, int64_t side) {
+    fg_tracer *tracer = call->tracer;
+    if (!fg_tensor_is_constant(tracer, &indices))
+        return fg_tensor_take(tracer, fg_tensor_range(tracer, side), 0, indices);
+    fg_tracer_spend(tracer, (double)fg_tensor_size(&indices));
+    for (int64_t i = 0; i < fg_tensor_size(&indices) && !fg_tracer_failed(tracer); i++)
+        check_index(call, fg_tensor_integer(tracer, &indices, i), side);
+    return fg_tensor_with_number(tracer, FG_FUNCTION_MOD, indices, (double)side);
 }
 
 /* Input 1 gives positions along the attribute's axis, and on the other axes an element keeps its own. Returns
@@ -55,11 +58,11 @@ static fg_tensor element_indices(fg_call *call) {
         return FG_REFUSE(
             call, "indices of shape %s do not fit shape %s, or that passes the limit of %d values",
             fg_list_format(indices.shape).text, fg_list_format(x.shape).text, FG_MAX_EXACT_INTEGER);
-    fg_note_table(call->import, &indices, x.shape.at[axis]);
+    fg_note_lookup(call->import, &indices, x.shape.at[axis]);
     fg_tensor flat = fg_tensor_number(tracer, FG_NUMBERS_INTEGER, 0);
     for (int i = 0; i < x.shape.count; i++) {
         double side = (double)x.shape.at[i];
-        fg_tensor position = i == axis ? fg_tensor_with_number(tracer, FG_FUNCTION_MOD, indices, side)
+        fg_tensor position = i == axis ? from_start(call, indices, x.shape.at[i])
                                        : fg_tensor_positions(tracer, indices.shape, i);
         flat = fg_tensor_binary(tracer, FG_FUNCTION_ADD, position,
                                 fg_tensor_with_number(tracer, FG_FUNCTION_MUL, flat, side));
@@ -98,7 +101,7 @@ static fg_tensor flat_indices(fg_call *call, fg_tensor *rows, fg_tensor indices)
         flat = axis == 0 ? part
                          : fg_tensor_binary(tracer, FG_FUNCTION_ADD,
                                             fg_tensor_with_number(tracer, FG_FUNCTION_MUL, flat, size),
-                                            fg_tensor_with_number(tracer, FG_FUNCTION_MOD, part, size));
+                                            from_start(call, part, shape.at[axis]));
     }
     for (int axis = 1; axis < depth; axis++, call->batch.axis--) {
         shape.at[0] *= shape.at[1];
@@ -168,9 +171,9 @@ static fg_tensor replace_rows(fg_call *call, fg_tensor rows, fg_tensor indices, 
         source[i] = (double)i;
     for (int64_t i = 0; source && i < given; i++) {
         int64_t index = fg_tensor_integer(tracer, &indices, i), own = i % shape.at[0];
-        if (index < -all || index >= all)
-            return FG_REFUSE(call, "index %lld is outside an axis of length %lld", (long long)index,
-                             (long long)all);
+        check_index(call, index, all);
+        if (fg_tracer_failed(tracer))
+            return rows;
         int64_t row = (fg_tensor_integer(tracer, &indices, own) + all) % count;
         if ((index + all) % all != i / shape.at[0] * count + row)
             return fg_call_refuse_batch_size(call);
@@ -232,7 +235,7 @@ fg_tensor fg_onnx_one_hot(fg_call *call) {
     fg_note_table(call->import, &indices, along.at[0]);
     call->batch.axis += axis <= call->batch.axis;
     indices = fg_tensor_reshape(tracer, indices, fg_list_insert(indices.shape, axis, 1));
-    if (indices.numbers == FG_NUMBERS_REAL)
+    if (!fg_numbers_are_whole(indices.numbers))
         indices = fg_tensor_unary(tracer, FG_FUNCTION_TRUNCATE, indices);
     fg_tensor choices = fg_tensor_reshape(tracer, fg_tensor_range(tracer, along.at[0]), along);
     fg_tensor from_end = fg_tensor_with_number(tracer, FG_FUNCTION_SUB, choices, (double)along.at[0]);

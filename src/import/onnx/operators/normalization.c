@@ -20,7 +20,8 @@ static fg_tensor for_channels(fg_call *call, int index, int64_t count, int rank)
 }
 
 static float epsilon_of(const fg_call *call) {
-    float epsilon = (float)fg_call_number(call, -1, "epsilon", 1e-5f);
+    float epsilon = call->entry->parameters[0].name ? fg_call_parameter(call, 0)
+                                                    : (float)fg_call_number(call, -1, "epsilon", 1e-5f);
     if (!(epsilon >= 0 && epsilon <= FLT_MAX))
         FG_REFUSE(call, "attribute epsilon is %g (expected 0 or more)", (double)epsilon);
     return epsilon;
@@ -77,8 +78,8 @@ fg_tensor fg_onnx_group_norm(fg_call *call) {
     fg_tracer *tracer = call->tracer;
     fg_tensor x = fg_call_input(call, 0);
     fg_list shape = x.shape;
-    bool grouped = fg_call_tensor(call, -1, "num_groups") != NULL;
-    int64_t groups = fg_call_integer(call, "num_groups", shape.at[1]);
+    bool grouped = fg_call_tensor(call, -1, "num_groups") || fg_call_tensor(call, -1, "groups");
+    int64_t groups = fg_call_integer(call, "num_groups", fg_call_integer(call, "groups", shape.at[1]));
     if (shape.count < 2 || fg_tensor_size(&x) == 0 || groups < 1 || shape.at[1] % groups)
         return FG_REFUSE(call, "%lld groups for shape %s (expected a divisor of its channels)",
                          (long long)groups, fg_list_format(shape).text);
@@ -105,12 +106,9 @@ fg_tensor fg_onnx_layer_norm(fg_call *call) {
     int axis = fg_call_axis(call, -1, x.shape.count);
     if (axis < 0 || !fg_call_spares_batch(call, ~0u << axis))
         return x;
-    if (call->entry->variant == FG_REDUCE_MEAN)
-        x = fg_tensor_binary(tracer, FG_FUNCTION_SUB, x, fg_tensor_mean(tracer, x, ~0u << axis));
-    fg_tensor variance = fg_tensor_mean(tracer, fg_tensor_unary(tracer, FG_FUNCTION_SQUARE, x), ~0u << axis);
-    variance = fg_tensor_with_number(tracer, FG_FUNCTION_ADD, variance, epsilon_of(call));
-    x = fg_tensor_binary(tracer, FG_FUNCTION_MUL, x, fg_tensor_unary(tracer, FG_FUNCTION_RSQRT, variance));
+    x = fg_tensor_layer_norm(tracer, x, ~0u << axis, call->entry->variant != FG_REDUCE_MEAN,
+                             epsilon_of(call));
     const fg_tensor *shift = fg_call_tensor(call, 2, "");
     return scale_and_shift(tracer, x, fg_call_input(call, 1),
-                           shift ? *shift : fg_tensor_number(tracer, FG_NUMBERS_REAL, 0));
+                           shift ? *shift : fg_tensor_number(tracer, x.numbers, 0));
 }

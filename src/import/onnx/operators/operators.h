@@ -3,9 +3,10 @@
 #define FG_IMPORT_ONNX_OPERATORS_OPERATORS_H
 
 #include "import/onnx/call.h"
+#include "import/onnx/index_limits.h"
 
-/* table.c: the standard operator of this name, or NULL. */
-const fg_operator *fg_operator_named(fg_wire name);
+/* table.c: the operator of this domain and name, or NULL. */
+const fg_operator *fg_operator_named(fg_wire domain, fg_wire name);
 
 /* constants.c */
 fg_operator_function fg_onnx_constant, fg_onnx_constant_of_shape, fg_onnx_shape, fg_onnx_size, fg_onnx_range,
@@ -46,9 +47,6 @@ fg_operator_function fg_onnx_slice, fg_onnx_split, fg_onnx_concat, fg_onnx_seque
 fg_operator_function fg_onnx_gather, fg_onnx_gather_elements, fg_onnx_gather_nd, fg_onnx_scatter_elements,
     fg_onnx_scatter_nd, fg_onnx_one_hot;
 
-/* Notes that indices pick from `rows` rows. If they come from the label, the model has no more classes. */
-void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows);
-
 /* products.c */
 fg_operator_function fg_onnx_gemm, fg_onnx_matmul, fg_onnx_einsum, fg_onnx_attention;
 
@@ -57,6 +55,11 @@ fg_operator_function fg_onnx_convolution, fg_onnx_pool, fg_onnx_norm_pool, fg_on
 
 /* grids.c */
 fg_operator_function fg_onnx_affine_grid, fg_onnx_grid_sample;
+
+/* fused.c */
+fg_operator_function fg_onnx_fused_convolution, fg_onnx_fused_gemm, fg_onnx_fused_matmul,
+    fg_onnx_channels_last_convolution, fg_onnx_fused_group_norm, fg_onnx_skip_layer_norm,
+    fg_onnx_biased_activation, fg_onnx_quick_gelu, fg_onnx_split_gelu;
 
 /* resampling.c */
 fg_operator_function fg_onnx_resize, fg_onnx_pad;

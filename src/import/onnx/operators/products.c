@@ -25,21 +25,6 @@ static fg_traced multiply(fg_call *call, fg_traced a, fg_traced b) {
                        .batch = call->batch};
 }
 
-static fg_traced combine(fg_call *call, fg_function_kind kind, fg_traced a, fg_traced b) {
-    const fg_traced *values[2] = {&a, &b};
-    fg_call_align(call, 2, values);
-    return (fg_traced){.tensor = fg_tensor_binary(call->tracer, kind, values[0]->tensor, values[1]->tensor),
-                       .batch = call->batch};
-}
-
-static fg_traced transposed(fg_call *call, fg_traced value, fg_list order) {
-    if (fg_tracer_failed(call->tracer))
-        return value;
-    value.tensor = fg_tensor_transpose(call->tracer, value.tensor, order);
-    value.batch.axis = (int)fg_list_inverse(order).at[value.batch.axis];
-    return value;
-}
-
 static fg_traced scaled(fg_call *call, fg_traced value, double factor) {
     value.tensor = fg_tensor_with_number(call->tracer, FG_FUNCTION_MUL, value.tensor, factor);
     return value;
@@ -52,14 +37,14 @@ fg_tensor fg_onnx_gemm(fg_call *call) {
             return FG_REFUSE(call, "input %d has shape %s (expected a matrix)", i,
                              fg_list_format(matrices[i].tensor.shape).text);
         if (fg_call_integer(call, i ? "transB" : "transA", 0))
-            matrices[i] = transposed(call, matrices[i], (fg_list){2, {1, 0}});
+            matrices[i] = fg_call_transposed(call, matrices[i], (fg_list){2, {1, 0}});
     }
     fg_traced product =
         scaled(call, multiply(call, matrices[0], matrices[1]), fg_call_number(call, -1, "alpha", 1));
     if (!fg_call_tensor(call, 2, ""))
         return product.tensor;
-    return combine(call, FG_FUNCTION_ADD, product,
-                   scaled(call, *call->inputs[2], fg_call_number(call, -1, "beta", 1)))
+    return fg_call_binary(call, FG_FUNCTION_ADD, product,
+                          scaled(call, *call->inputs[2], fg_call_number(call, -1, "beta", 1)))
         .tensor;
 }
 
@@ -239,7 +224,7 @@ static fg_traced with_heads(fg_call *call, int index, int64_t heads) {
     if (shape.count == 3) {
         value.tensor = fg_tensor_reshape(tracer, value.tensor,
                                          (fg_list){4, {shape.at[0], shape.at[1], own, shape.at[2] / own}});
-        value = transposed(call, value, (fg_list){4, {0, 2, 1, 3}});
+        value = fg_call_transposed(call, value, (fg_list){4, {0, 2, 1, 3}});
         shape = value.tensor.shape;
     }
     value.tensor = fg_tensor_reshape(tracer, value.tensor, fg_list_insert(shape, 2, 1));
@@ -261,8 +246,8 @@ static fg_traced added_mask(fg_call *call, int64_t queries, int64_t keys) {
         return mask;
     fg_tensor rows = fg_tensor_reshape(tracer, fg_tensor_range(tracer, queries), (fg_list){2, {queries, 1}});
     fg_tensor earlier = fg_tensor_binary(tracer, FG_FUNCTION_LESS_EQUAL, fg_tensor_range(tracer, keys), rows);
-    return combine(call, FG_FUNCTION_ADD, mask,
-                   (fg_traced){.tensor = fg_tensor_where(tracer, earlier, zero, -INFINITY)});
+    return fg_call_binary(call, FG_FUNCTION_ADD, mask,
+                          (fg_traced){.tensor = fg_tensor_where(tracer, earlier, zero, -INFINITY)});
 }
 
 static fg_traced attend(fg_call *call, fg_traced scores, fg_traced value) {
@@ -281,11 +266,11 @@ static fg_traced attend_with_mask(fg_call *call, fg_traced scores, fg_traced val
     if (fg_tensor_is_constant(tracer, &has_keys.tensor)) {
         fg_tensor all = fg_tensor_reduce(tracer, FG_FUNCTION_MIN, has_keys.tensor, ~0u);
         if (fg_tracer_failed(tracer) || fg_tensor_at(tracer, &all, 0) != 0)
-            return attend(call, combine(call, FG_FUNCTION_ADD, scores, mask), value);
+            return attend(call, fg_call_binary(call, FG_FUNCTION_ADD, scores, mask), value);
     }
     mask.tensor = fg_tensor_where(tracer, has_keys.tensor, mask.tensor, 0);
-    fg_traced result = attend(call, combine(call, FG_FUNCTION_ADD, scores, mask), value);
-    return combine(call, FG_FUNCTION_MUL, result, has_keys);
+    fg_traced result = attend(call, fg_call_binary(call, FG_FUNCTION_ADD, scores, mask), value);
+    return fg_call_binary(call, FG_FUNCTION_MUL, result, has_keys);
 }
 
 fg_tensor fg_onnx_attention(fg_call *call) {
@@ -295,7 +280,7 @@ fg_tensor fg_onnx_attention(fg_call *call) {
     fg_traced query = with_heads(call, 0, 0);
     fg_traced key = with_heads(call, 1, query.tensor.shape.at[1]),
               value = with_heads(call, 2, query.tensor.shape.at[1]);
-    fg_traced scores = multiply(call, query, transposed(call, key, (fg_list){4, {0, 1, 3, 2}}));
+    fg_traced scores = multiply(call, query, fg_call_transposed(call, key, (fg_list){4, {0, 1, 3, 2}}));
     if (fg_tracer_failed(tracer))
         return scores.tensor;
     scores =
@@ -310,6 +295,6 @@ fg_tensor fg_onnx_attention(fg_call *call) {
     if (fg_call_input(call, 0).shape.count == 4 || result.tensor.shape.count != 4)
         return result.tensor;
     fg_list shape = result.tensor.shape;
-    return fg_tensor_reshape(tracer, transposed(call, result, (fg_list){4, {0, 2, 1, 3}}).tensor,
+    return fg_tensor_reshape(tracer, fg_call_transposed(call, result, (fg_list){4, {0, 2, 1, 3}}).tensor,
                              (fg_list){3, {shape.at[0], shape.at[2], shape.at[1] * shape.at[3]}});
 }

@@ -1,6 +1,8 @@
 /* Operators that combine the elements along some axes. */
 #include "import/onnx/operators/operators.h"
 
+#include <float.h>
+
 /* The reduced axes stay, with a size of 1. */
 static fg_tensor reduce(fg_call *call, fg_reduction reduction, fg_tensor x, unsigned axes) {
     static const struct {
@@ -21,16 +23,20 @@ static fg_tensor reduce(fg_call *call, fg_reduction reduction, fg_tensor x, unsi
         return x;
     if (reduction == FG_REDUCE_MEAN)
         return fg_tensor_mean(tracer, x, axes);
-    /* The exponential of the largest value could overflow, so that value is taken out first. */
-    fg_tensor largest = reduction == FG_REDUCE_LOG_SUM_EXP
-                            ? fg_tensor_reduce(tracer, FG_FUNCTION_MAX, x, axes)
-                            : fg_tensor_number(tracer, x.numbers, 0);
-    if (reduction == FG_REDUCE_LOG_SUM_EXP)
+    /* The exponential of the largest value could overflow, so that value is taken out first. It is kept
+     * finite, since infinity less itself is NaN. */
+    fg_tensor largest = fg_tensor_number(tracer, x.numbers, 0);
+    if (reduction == FG_REDUCE_LOG_SUM_EXP) {
+        largest = fg_tensor_reduce(tracer, FG_FUNCTION_MAX, x, axes);
+        largest = fg_tensor_apply(tracer, (fg_function){FG_FUNCTION_CLIP, -FLT_MAX, FLT_MAX}, 1, &largest);
         x = fg_tensor_binary(tracer, FG_FUNCTION_SUB, x, largest);
+    }
     x = fg_tensor_reduce(tracer, steps[reduction].combine,
                          fg_tensor_unary(tracer, steps[reduction].before, x), axes);
-    return fg_tensor_binary(tracer, FG_FUNCTION_ADD, fg_tensor_unary(tracer, steps[reduction].after, x),
-                            largest);
+    x = fg_tensor_binary(tracer, FG_FUNCTION_ADD, fg_tensor_unary(tracer, steps[reduction].after, x),
+                         largest);
+    bool leaves_fraction = fg_numbers_are_whole(x.numbers) && steps[reduction].after != FG_FUNCTION_NONE;
+    return leaves_fraction ? fg_tensor_unary(tracer, FG_FUNCTION_TRUNCATE, x) : x;
 }
 
 static fg_tensor drop_unless_kept(fg_call *call, fg_tensor reduced, unsigned axes) {
@@ -96,16 +102,22 @@ fg_tensor fg_onnx_softmax(fg_call *call) {
                              x.shape);
 }
 
-/* A row of zeros stays zeros. */
+/* A divisor of 0 gives 0, since it comes only with a row of zeros. */
+static fg_tensor divided(fg_tracer *tracer, fg_tensor x, fg_tensor divisor) {
+    return fg_tensor_binary(tracer, FG_FUNCTION_DIV, x,
+                            fg_tensor_with_number(tracer, FG_FUNCTION_MAX, divisor, FLT_MIN));
+}
+
+/* Each row is first divided by its largest value, so that its squares neither overflow nor vanish. */
 fg_tensor fg_onnx_lp_normalization(fg_call *call) {
     fg_tensor x = fg_call_input(call, 0);
     int axis = fg_call_axis(call, -1, x.shape.count);
     int64_t p = fg_call_integer(call, "p", 2);
     if (axis < 0 || (p != 1 && p != 2))
         return FG_REFUSE(call, "attribute p is %lld (expected 1 or 2)", (long long)p);
-    fg_tensor norm = reduce(call, p == 1 ? FG_REDUCE_L1 : FG_REDUCE_L2, x, 1u << axis);
-    return fg_tensor_binary(call->tracer, FG_FUNCTION_DIV, x,
-                            fg_tensor_with_number(call->tracer, FG_FUNCTION_MAX, norm, 0x1p-126));
+    fg_tensor sizes = fg_tensor_unary(call->tracer, FG_FUNCTION_ABS, x);
+    x = divided(call->tracer, x, reduce(call, FG_REDUCE_MAX, sizes, 1u << axis));
+    return divided(call->tracer, x, reduce(call, p == 1 ? FG_REDUCE_L1 : FG_REDUCE_L2, x, 1u << axis));
 }
 
 fg_tensor fg_onnx_cumulative_sum(fg_call *call) {

@@ -5,6 +5,7 @@
 #define FIRST 1u
 #define FIRST_TWO 3u
 #define FIRST_THREE 7u
+#define FIRST_FIVE 31u
 #define ALL (~0u)
 
 /* `...` may name the attributes and the parameters. */
@@ -28,6 +29,12 @@
     {                                                                                                        \
         .name = (text), .function = fg_onnx_reduce, .required = 1, .variable = FIRST,                        \
         .attributes = "axes keepdims noop_with_empty_axes ", .variant = FG_REDUCE_##kind                     \
+    }
+
+#define BIASED(text, kind)                                                                                   \
+    {                                                                                                        \
+        .name = (text), .function = fg_onnx_biased_activation, .required = 1, .variable = FIRST_THREE,       \
+        .variant = FG_FUNCTION_##kind                                                                        \
     }
 
 #define WINDOW "auto_pad dilations kernel_shape pads strides "
@@ -67,8 +74,7 @@ static const fg_operator operators[] = {
     {.name = "Mod", .function = fg_onnx_mod, .required = 2, .variable = ALL, .broadcasts = true,
      .attributes = "fmod "},
     {.name = "Gelu", .function = fg_onnx_gelu, .required = 1, .variable = FIRST, .attributes = "approximate "},
-    {.name = "PRelu", .function = fg_onnx_prelu, .required = 2, .variable = ALL, .broadcasts = true,
-     .finite = true},
+    {.name = "PRelu", .function = fg_onnx_prelu, .required = 2, .variable = ALL, .finite = true},
     {.name = "Clip", .function = fg_onnx_clip, .required = 1, .variable = FIRST_THREE, .broadcasts = true,
      .attributes = "max min "},
     {.name = "Cast", .function = fg_onnx_cast, .required = 1, .variable = FIRST,
@@ -192,12 +198,42 @@ static const fg_operator operators[] = {
      .parameters = {{"low", 0}, {"high", 1}}},
     {.name = "RandomUniformLike", .function = fg_onnx_random, .required = 1, .variable = FIRST,
      .attributes = "dtype seed ", .variant = true, .parameters = {{"low", 0}, {"high", 1}}},
+    /* ONNX Runtime writes RMS normalisation under this name, and in the standard domain. */
+    {.name = "SimplifiedLayerNormalization", .function = fg_onnx_layer_norm, .required = 2, .variable = FIRST_TWO,
+     .broadcasts = true, .finite = true, .attributes = "axis epsilon stash_type "},
+};
+
+/* The domain com.microsoft, in which ONNX Runtime's optimisers write. */
+static const fg_operator runtime_operators[] = {
+    {.name = "FusedConv", .function = fg_onnx_fused_convolution, .required = 2, .variable = FIRST_FIVE,
+     .finite = true, .attributes = WINDOW "activation activation_params group ", .variant = FG_OP_CONV},
+    {.name = "NhwcConv", .function = fg_onnx_channels_last_convolution, .required = 2, .variable = FIRST_THREE,
+     .finite = true, .attributes = WINDOW "group ", .variant = FG_OP_CONV},
+    {.name = "FusedGemm", .function = fg_onnx_fused_gemm, .required = 2, .variable = FIRST_THREE, .finite = true,
+     .attributes = "activation activation_alpha activation_beta activation_gamma alpha beta transA transB "},
+    {.name = "FusedMatMul", .function = fg_onnx_fused_matmul, .required = 2, .variable = FIRST_TWO, .finite = true,
+     .attributes = "alpha transA transB transBatchA transBatchB "},
+    {.name = "GroupNorm", .function = fg_onnx_fused_group_norm, .required = 3, .variable = FIRST_THREE,
+     .finite = true, .attributes = "activation channels_last epsilon groups "},
+    {.name = "SkipGroupNorm", .function = fg_onnx_fused_group_norm, .required = 4, .variable = FIRST_FIVE,
+     .finite = true, .attributes = "activation channels_last epsilon groups "},
+    {.name = "SkipLayerNormalization", .function = fg_onnx_skip_layer_norm, .required = 3, .variable = FIRST_TWO,
+     .finite = true, .variant = FG_REDUCE_MEAN, .parameters = {{"epsilon", 1e-12f}}},
+    {.name = "SkipSimplifiedLayerNormalization", .function = fg_onnx_skip_layer_norm, .required = 3,
+     .variable = FIRST_TWO, .finite = true, .parameters = {{"epsilon", 1e-12f}}},
+    {.name = "QuickGelu", .function = fg_onnx_quick_gelu, .required = 1, .variable = FIRST,
+     .parameters = {{"alpha", 1.702f}}},
+    {.name = "BiasSplitGelu", .function = fg_onnx_split_gelu, .required = 2, .variable = FIRST_TWO},
+    BIASED("Gelu", GELU), BIASED("BiasGelu", GELU), BIASED("FastGelu", GELU_TANH), BIASED("BiasAdd", NONE),
 };
 /* clang-format on */
 
-const fg_operator *fg_operator_named(fg_wire name) {
-    for (size_t i = 0; i < FG_LENGTH(operators); i++)
-        if (fg_wire_is(name, operators[i].name))
-            return &operators[i];
+const fg_operator *fg_operator_named(fg_wire domain, fg_wire name) {
+    bool is_standard = fg_is_standard_domain(domain);
+    const fg_operator *table = is_standard ? operators : runtime_operators;
+    size_t count = is_standard ? FG_LENGTH(operators) : FG_LENGTH(runtime_operators);
+    for (size_t i = 0; i < count && (is_standard || fg_wire_is(domain, "com.microsoft")); i++)
+        if (fg_wire_is(name, table[i].name))
+            return &table[i];
     return NULL;
 }

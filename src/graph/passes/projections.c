@@ -1,0 +1,117 @@
+/* Joins the linear layers that one node reads, if they have the same input: the queries, keys and values of
+ * attention, or the two halves of a gated activation. One wider product then reads that input once. */
+#include "graph/passes/passes.h"
+
+enum {
+    MAX_PROJECTIONS = FG_OPERAND_C + 1,
+};
+
+/* A 1x1 convolution that only one operand reads, perhaps after taking the largest of 2 x 2 pixels. */
+typedef struct {
+    fg_operand_slot slot;
+    fg_node conv, last;
+} projection;
+
+static bool find_projection(const fg_builder *builder, const fg_node *reader, fg_operand_slot slot,
+                            projection *found) {
+    const fg_node *last = fg_value_producer(&builder->graph, reader->operands[slot].value);
+    bool pools = last && last->op == FG_OP_MAX_POOL && last->resize.takes_pairs;
+    const fg_node *conv = pools ? fg_operand_from(builder, last, FG_OPERAND_A, FG_OP_CONV) : last;
+    if (!conv || conv->op != FG_OP_CONV || conv->y.kernel != 1 || conv->x.kernel != 1 || conv->groups != 1 ||
+        !fg_has_constant_weights(builder, conv) || !fg_has_linear_epilogue(conv) ||
+        !fg_has_one_reader(builder, conv) || !fg_has_one_reader(builder, last) ||
+        (pools && !fg_shape_equal(conv->out, last->in)))
+        return false;
+    *found = (projection){slot, *conv, *last};
+    return true;
+}
+
+static bool differ_only_in_channels(const projection *a, const projection *b) {
+    return memcmp(a->conv.operands, b->conv.operands, sizeof(fg_operand)) == 0 &&
+           fg_shape_equal(a->conv.in, b->conv.in) && memcmp(&a->conv.y, &b->conv.y, sizeof(fg_window)) == 0 &&
+           memcmp(&a->conv.x, &b->conv.x, sizeof(fg_window)) == 0 && a->last.op == b->last.op &&
+           a->last.out.height == b->last.out.height && a->last.out.width == b->last.out.width;
+}
+
+/* Lists the first projection that has partners, and those. Returns how many there are, or less than 2. */
+static int find_partners(const fg_builder *builder, const fg_node *reader, projection *parts) {
+    int count = 0;
+    for (fg_operand_slot first = FG_OPERAND_A; first < FG_OPERAND_C && count < 2; first++) {
+        count = find_projection(builder, reader, first, &parts[0]);
+        for (fg_operand_slot slot = first + 1; count > 0 && slot <= FG_OPERAND_C; slot++)
+            count += find_projection(builder, reader, slot, &parts[count]) &&
+                     differ_only_in_channels(&parts[0], &parts[count]);
+    }
+    return count;
+}
+
+/* Makes an operand read the same channels of a wider map, where they begin at `first`. False unless each axis
+ * runs either over pixels or within one. */
+static bool read_from_wider(fg_node *reader, fg_operand_slot slot, int channels, int first, int wider) {
+    int *offset = &reader->operands[slot].offset, last_channel = *offset % channels;
+    fg_access *access = &reader->accesses[slot];
+    if (fg_access_is_contiguous(access) && fg_access_size(access) % channels == 0)
+        *access = (fg_access){2, {(int)fg_access_size(access) / channels, channels}, {channels, 1}};
+    for (int axis = 0; axis < access->rank; axis++) {
+        int *stride = &access->strides[axis];
+        if (*stride % channels == 0)
+            *stride = *stride / channels * wider;
+        else if (*stride < 0 || (last_channel += *stride * (access->sizes[axis] - 1)) >= channels)
+            return false;
+    }
+    *offset = *offset / channels * wider + first + *offset % channels;
+    return true;
+}
+
+/* The weights or the biases of all parts, side by side. A missing bias is zeros. Weights of 16 bits stay so.
+ */
+static fg_operand join_columns(fg_builder *builder, const projection *parts, int count, fg_operand_slot slot,
+                               fg_shape matrix) {
+    fg_element_type type = fg_builder_array(builder, parts[0].conv.operands[slot]).type;
+    for (int i = 0; i < count; i++)
+        if (slot != FG_OPERAND_B || fg_builder_array(builder, parts[i].conv.operands[slot]).type != type)
+            type = FG_FLOAT32;
+    fg_operand joined = {0};
+    fg_array to = {fg_builder_add_constant(builder, fg_shape_size(matrix), type, &joined.value), type};
+    for (int i = 0; to.data && i < count * matrix.width; i++) {
+        const fg_node *conv = &parts[i % count].conv;
+        fg_access row = fg_access_run(conv->out.channels, 1);
+        fg_operand from = conv->operands[slot];
+        from.offset += i / count * conv->out.channels;
+        if (from.value)
+            fg_array_gather(fg_builder_array(builder, from), &row, type, (void *)to.data);
+        to = fg_array_from(to, conv->out.channels);
+    }
+    return joined;
+}
+
+void fg_join_projections(fg_builder *builder, int index) {
+    fg_node node = builder->graph.nodes[index];
+    projection parts[MAX_PROJECTIONS];
+    bool is_gated = node.op == FG_OP_ELEMENTWISE && fg_is_gated_activation(node.function.kind);
+    int count = node.op == FG_OP_ATTENTION || is_gated ? find_partners(builder, &node, parts) : 0;
+    if (count < 2)
+        return;
+    int64_t wider = 0;
+    for (int i = 0; i < count; i++)
+        wider += parts[i].conv.out.channels;
+    fg_node conv = parts[0].conv, pool = parts[0].last;
+    conv.out.channels = pool.in.channels = pool.out.channels = (int)FG_MIN(wider, INT32_MAX);
+    fg_conv sizes = fg_node_conv(&conv);
+    fg_error ignored;
+    if (fg_conv_check(&sizes, &ignored) != FG_OK)
+        return;
+    for (int i = 0, first = 0; i < count; first += parts[i++].conv.out.channels)
+        if (!read_from_wider(&node, parts[i].slot, parts[i].conv.out.channels, first, conv.out.channels))
+            return;
+    conv.operands[FG_OPERAND_B] =
+        join_columns(builder, parts, count, FG_OPERAND_B, (fg_shape){1, conv.in.channels, conv.out.channels});
+    conv.operands[FG_OPERAND_BIAS] =
+        join_columns(builder, parts, count, FG_OPERAND_BIAS, (fg_shape){1, 1, conv.out.channels});
+    int value = pool.operands[FG_OPERAND_A].value = fg_builder_add_node(builder, conv);
+    if (pool.op == FG_OP_MAX_POOL)
+        value = fg_builder_add_node(builder, pool);
+    for (int i = 0; i < count; i++)
+        node.operands[parts[i].slot].value = value;
+    fg_replace_node(builder, index, node);
+}
