@@ -17,7 +17,7 @@ class BuildWithMake(build_ext):
     def build_extension(self, extension: Extension) -> None:
         library = f"{BUILD}/libfacegen.so.1"
         jobs = os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0))
-        subprocess.run(["make", f"--jobs={jobs}", f"BUILD={BUILD}", "JPEG_LIBS=", library], check=True)
+        subprocess.run(["make", f"--jobs={jobs}", f"BUILD={BUILD}", library], check=True)
         target = Path(self.get_ext_fullpath(extension.name))
         target.parent.mkdir(parents=True, exist_ok=True)
         self.copy_file(library, str(target))

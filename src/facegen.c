@@ -4,6 +4,7 @@
 #include "import/open.h"
 #include "input/named_inputs.h"
 #include "library/request.h"
+#include "library/write.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -250,6 +251,13 @@ int facegen_latents(const facegen_model *model, const facegen_request *request, 
     FG_TRY(COPY_STRUCT(facegen_request, stream, request, &given));
     FG_TRY(require(latents, "latents"));
     return fg_request_latents(&model->model, &given, latents, &last_error);
+}
+
+int facegen_write(const char *path, const facegen_images *images) {
+    facegen_images given;
+    FG_TRY(require(path, "path"));
+    FG_TRY(COPY_STRUCT(facegen_images, first, images, &given));
+    return fg_library_write(path, &given, &last_error);
 }
 
 int facegen_copy_from_gpu(void *to, const void *from, size_t bytes, void *stream) {

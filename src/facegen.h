@@ -196,6 +196,21 @@ FACEGEN_API int facegen_check(facegen_engine *engine, const facegen_request *req
 /* Stores the latents that the request stands for, and makes no images. */
 FACEGEN_API int facegen_latents(const facegen_model *model, const facegen_request *request, float *latents);
 
+/* Images in the host's memory. */
+typedef struct {
+    size_t struct_size; /* sizeof(facegen_images) */
+    const void *pixels; /* [count][height][width][channels] */
+    size_t count;
+    int pixel_type, height, width, channels;
+    const int32_t *labels; /* NULL: there are none */
+    int class_count;
+    uint64_t first; /* numbers the files of a folder or an archive */
+} facegen_images;
+
+/* Writes them as `facegen generate -o path` does. Arrays take either type of pixels, .txt takes float32, and
+ * the other formats take bytes. */
+FACEGEN_API int facegen_write(const char *path, const facegen_images *images);
+
 /* Copies GPU memory to the host after the stream's work, for labels and further inputs that lie there. */
 FACEGEN_API int facegen_copy_from_gpu(void *to, const void *from, size_t bytes, void *stream);
 

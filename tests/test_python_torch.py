@@ -96,6 +96,13 @@ def test_an_export_that_differs_says_where():
         facegen.Generator.from_torch(module.state_dict(), latent_shape=(8,))
 
 
+def test_a_module_that_cannot_be_exported_is_told_what_to_change():
+    with pytest.raises(facegen.InputError, match=r"forward\(torch.float32 \(1, 9\)\) fails .* latent_shape"):
+        facegen.Generator.from_torch(Small(lambda values: values), latent_shape=(9,))
+    with pytest.raises(facegen.InputError, match=r"cannot export .*torch\.where"):
+        facegen.Generator.from_torch(Small(lambda values: values if values.sum() > 0 else -values), (8,))
+
+
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
 def test_tensors_of_any_type_and_layout(small, request, place, dtype):

@@ -11,8 +11,9 @@ from types import ModuleType
 
 from ._library import Error, InputError, library
 from .generator import Generator
+from .images import Images
 
-__all__ = ["Error", "Generator", "InputError"]
+__all__ = ["Error", "Generator", "Images", "InputError"]
 __version__: str = library.facegen_version().decode()
 
 

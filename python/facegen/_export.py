@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ._library import InputError
+from ._library import Error, InputError
 
 CHECKED_IMAGES = 4
 
@@ -38,6 +38,13 @@ def _copy_for_inference(module: Any) -> Any:
 def _example(value: Any) -> Any:
     tensor = torch.as_tensor(value).detach().cpu()
     return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _first_line(error: BaseException) -> str:
+    """Of the deepest cause, since the exporter wraps it in general advice."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def _as_images(output: NDArray[Any], shape: tuple[int, ...]) -> list[NDArray[Any]]:
@@ -70,6 +77,18 @@ class Export:
         further = [example.expand(len(latents), *example.shape).clone() for example in self.examples.values()]
         return (latents.clone(), *([labels] if self.class_count else []), *further)
 
+    def _try_forward(self) -> None:
+        arguments = self._arguments(slice(1))
+        try:
+            with torch.no_grad():
+                self.module(*arguments)
+        except Exception as error:
+            given = ", ".join(f"{value.dtype} {tuple(value.shape)}" for value in arguments)
+            raise InputError(
+                f"forward({given}) fails on the CPU: {_first_line(error)}. Check latent_shape, class_count, "
+                "one_hot and inputs, or wrap the module in one that passes its other arguments"
+            ) from error
+
     def to_onnx(self) -> bytes:
         names = ["latent", *(["label"] if self.class_count else []), *self.examples]
         options = {"input_names": names, "verbose": False, "external_data": False}
@@ -77,7 +96,17 @@ class Export:
         with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]):
             path = Path(folder, "exported.onnx")
             chosen = {name: value for name, value in options.items() if name in known}
-            torch.onnx.export(self.module, self._arguments(slice(1)), str(path), **chosen)
+            self._try_forward()
+            try:
+                torch.onnx.export(self.module, self._arguments(slice(1)), str(path), **chosen)
+            except ImportError as error:
+                raise Error(f"{error}: exporting needs `pip install onnx onnxscript`") from error
+            except Exception as error:
+                raise InputError(
+                    f"PyTorch cannot export the module: {_first_line(error)}. forward() must work on tensors "
+                    "alone: replace an `if` on their values by torch.where, and .item(), NumPy and compiled "
+                    "extensions by PyTorch's own operators"
+                ) from error
             return path.read_bytes()
 
     def _run_module(self) -> NDArray[Any]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import _arguments
 from ._library import MAX_AXES, EngineOptions, InputError, ModelOptions, Request, check, library
+from ._progress import Progress
 
 CALL_SECONDS = 0.25  # Python handles a signal only between two calls of the library.
 MAX_GROWTH = 16
@@ -49,6 +50,17 @@ class _Engine:
     handle: c_void_p
     call_size: int = 1  # images that it makes in about CALL_SECONDS, as far as is known
 
+    def run(self, count: int, request: Callable[[int, int], Request], progress: Progress) -> None:
+        start = 0
+        while start < count:
+            size, began = min(self.call_size, count - start), time.perf_counter()
+            check(library.facegen_run(self.handle, request(start, start + size)))
+            fitting = int(size * min(MAX_GROWTH, CALL_SECONDS / (time.perf_counter() - began)))
+            if size == self.call_size or fitting > self.call_size:
+                self.call_size = max(1, fitting)
+            start += size
+            progress.update(start)
+
 
 class Engines:
     """One for each type of pixels and list of devices, opened at first use and again after a fork."""
@@ -73,14 +85,8 @@ class Engines:
                 options = EngineOptions(devices=devices.encode(), pixel_type=pixel_type, **self._options)
                 check(library.facegen_engine_open_with(self._model, options, engine.handle))
             check(library.facegen_check(engine.handle, request(0, count)))
-            start = 0
-            while start < count:
-                size, began = min(engine.call_size, count - start), time.perf_counter()
-                check(library.facegen_run(engine.handle, request(start, start + size)))
-                fitting = int(size * min(MAX_GROWTH, CALL_SECONDS / (time.perf_counter() - began)))
-                if size == engine.call_size or fitting > engine.call_size:
-                    engine.call_size = max(1, fitting)
-                start += size
+            with Progress(count) as progress:
+                engine.run(count, request, progress)
 
     def close(self) -> None:
         with self._locked():

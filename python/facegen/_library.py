@@ -75,6 +75,21 @@ class Request(_Sized):
     )
 
 
+class ImagesToWrite(_Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("pixels", c_void_p),
+        ("count", c_size_t),
+        ("pixel_type", c_int),
+        ("height", c_int),
+        ("width", c_int),
+        ("channels", c_int),
+        ("labels", c_void_p),
+        ("class_count", c_int),
+        ("first", c_uint64),
+    )
+
+
 def check(status: int) -> None:
     if status != 0:
         message = library.facegen_last_error().decode(errors="replace")
@@ -112,6 +127,7 @@ for _name, _result, _arguments in [
     ("check", c_int, [c_void_p, POINTER(Request)]),
     ("run", c_int, [c_void_p, POINTER(Request)]),
     ("latents", c_int, [c_void_p, POINTER(Request), c_void_p]),
+    ("write", c_int, [c_char_p, POINTER(ImagesToWrite)]),
     ("copy_from_gpu", c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),
 ]:
     _function = getattr(library, f"facegen_{_name}")

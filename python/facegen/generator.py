@@ -31,6 +31,7 @@ from ._library import (
     library,
 )
 from ._memory import Memory
+from .images import with_labels
 
 BUNDLED_NETWORK = Path(__file__).parent / "data" / "network.bin"
 
@@ -140,11 +141,8 @@ class Generator:
 
         export = Export(module, tuple(latent_shape), class_count, one_hot, inputs or {})
         source: Any = _Exported(export.to_onnx())
-        options = {
-            "inputs": list(export.examples),
-            "latent_shape": latent_shape,
-            "class_count": class_count,
-        } | options
+        options = {"inputs": list(export.examples), "latent_shape": latent_shape} | options
+        options["class_count"] = class_count
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the model's warnings come once, below
             on_cpu: dict[str, Any] = options | {"devices": "cpu"}
@@ -164,7 +162,7 @@ class Generator:
         dtype: Any = None,
         out: Any = None,
     ) -> Any:
-        """An image for each latent, as a NumPy array, or in `out`, which is then returned.
+        """An image for each latent, as the NumPy array `Images`, or in `out`, which is then returned.
 
         Arrays may be of any library, type and layout, on the CPU or a GPU. `labels` is one class, or one for
         each image; by default an image's index, which counts from `first`, modulo the classes. Each of the
@@ -233,6 +231,16 @@ class Generator:
             for name, values in given.items()
         }
 
+    def _labels(
+        self, given: NDArray[np.uint32] | None, seeds: NDArray[np.uint32] | None, first: int, count: int
+    ) -> NDArray[np.int64] | None:
+        if self.class_count == 0:
+            return None
+        if given is not None:
+            return given.astype(np.int64)
+        indices = np.arange(count) + first % self.class_count if seeds is None else seeds
+        return (indices % self.class_count).astype(np.int64)
+
     def _run(
         self,
         request: Request,
@@ -249,7 +257,8 @@ class Generator:
         wanted = None if dtype is None else _arguments.dtype_name(dtype)
         _arguments.choice(wanted or "uint8", PIXEL_TYPES, "dtype")
         if out is None:
-            out = np.empty((count, *self.image_shape), wanted or "uint8")
+            made = self._labels(classes, seeds, request.first, count)
+            out = with_labels(np.empty((count, *self.image_shape), wanted or "uint8"), made, self.class_count)
         images = _arguments.out(out, (count, *self.image_shape), wanted)
         image_bytes = math.prod(self.image_shape) * images.dtype.itemsize
         streams = {memory.stream for memory in (latents, images) if memory and memory.on_gpu}

@@ -21,6 +21,11 @@ typedef struct {
     uint64_t start, end; /* of the stored data */
 } zip_entry;
 
+typedef struct {
+    z_stream stream;
+    uint8_t packed[PIECE_BYTES], plain[PIECE_BYTES];
+} inflater;
+
 static uint64_t little(const uint8_t *bytes, size_t size) {
     uint64_t value = 0;
     memcpy(&value, bytes, size);
@@ -50,24 +55,25 @@ static fg_status read_only_entry(const fg_input *zip, zip_entry *entry, fg_error
     return FG_OK;
 }
 
-static fg_status unpack(const fg_input *zip, zip_entry entry, z_stream *stream, fg_input *copy,
+static fg_status unpack(const fg_input *zip, zip_entry entry, inflater *state, fg_input *copy,
                         fg_error *error) {
-    uint8_t packed[PIECE_BYTES], plain[PIECE_BYTES];
+    z_stream *stream = &state->stream;
+    uint8_t *packed = state->packed, *plain = state->plain;
     uint32_t crc = 0;
     for (int result = Z_OK; result == Z_OK && copy->size <= FG_MAX_TABLE_BYTES;) {
         if (stream->avail_in == 0 || !entry.deflated) {
             stream->next_in = packed;
-            stream->avail_in = (uInt)FG_MIN(entry.end - entry.start, sizeof packed);
+            stream->avail_in = (uInt)FG_MIN(entry.end - entry.start, PIECE_BYTES);
             FG_TRY(fg_input_read(zip, entry.start, packed, stream->avail_in, error));
             entry.start += stream->avail_in;
         }
         stream->next_out = plain;
-        stream->avail_out = sizeof plain;
+        stream->avail_out = PIECE_BYTES;
         result = entry.deflated             ? inflate(stream, Z_NO_FLUSH)
                  : entry.start == entry.end ? Z_STREAM_END
                                             : Z_OK;
         const uint8_t *data = entry.deflated ? plain : packed;
-        size_t size = entry.deflated ? sizeof plain - stream->avail_out : stream->avail_in;
+        size_t size = entry.deflated ? PIECE_BYTES - stream->avail_out : stream->avail_in;
         crc = fg_crc32(crc, data, size);
         FG_TRY(fg_scratch_append(copy, data, size, error));
     }
@@ -80,11 +86,11 @@ static fg_status unpack(const fg_input *zip, zip_entry entry, z_stream *stream, 
 static fg_status copy_npz(const fg_input *zip, fg_input *copy, fg_npy *array, fg_error *error) {
     zip_entry entry;
     FG_TRY(read_only_entry(zip, &entry, error));
-    z_stream stream = {0};
-    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK)
+    inflater state = {0};
+    if (inflateInit2(&state.stream, -MAX_WBITS) != Z_OK)
         return FG_FAIL(error, FG_FAILURE, "%s: out of memory", zip->name);
-    fg_status status = unpack(zip, entry, &stream, copy, error);
-    inflateEnd(&stream);
+    fg_status status = unpack(zip, entry, &state, copy, error);
+    inflateEnd(&state.stream);
     FG_TRY(status);
     return fg_npy_read_header(copy, array, error);
 }
