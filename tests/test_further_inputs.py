@@ -279,3 +279,52 @@ def test_a_file_that_changes_in_mid_run_is_an_error(program, mpirun, echo, tmp_p
     np.save(tmp_path / changed, files[changed])
     program(*arguments, *inputs(attrs="attrs.npy"))
     assert check_listed_shards() == count // size
+
+
+CODES = """
+codes (int64[n, 2, 3] codes) => (float[n, 2, 3, 1] image) <float[5, 1] book = {-1, -0.5, 0, 0.5, 1}> {
+    image = Gather(book, codes)
+}"""
+ONE_HOT = """
+hot (float[n, 3] z, float[n, 3] cond) => (float[n, 1, 2, 3] image) <int64[4] shape = {-1, 1, 2, 3}> {
+    row = Concat<axis = 1>(z, cond)
+    image = Reshape(row, shape)
+}"""
+
+
+def test_codes_are_latents_and_a_bad_index_is_named(program, rows, tmp_path):
+    model, codes = save(tmp_path / "codes.onnx", CODES), np.random.default_rng(0).integers(0, 5, (4, 2, 3))
+    np.save(tmp_path / "codes.npy", codes)
+    np.testing.assert_array_equal(rows(*model, "--latents", "codes.npy"), codes.reshape(4, 6) / 2 - 1)
+    for options, cause in [
+        ("--count 2", "--latents"),
+        ("--latents codes.npy --truncate 0.5", "cannot scale"),
+        ("--latents codes.npy --interpolate 3", "cannot be interpolated"),
+    ]:
+        assert cause in program.fails(*model, *options.split(), "--discard")
+    for bad in 5, -1, 0.5:
+        text = table([1, 4, 0, 0, 2, 2], [0, 0, bad, 0, 0, 0])
+        line = program.fails(*model, "--latents", "-", "--discard", input=text)
+        assert f"row 2: found the index {bad} " in line and "0 to 4" in line
+
+    facegen = import_package()
+    generator = facegen.Generator(tmp_path / "codes.onnx")
+    np.testing.assert_array_equal(generator(codes, dtype="float32")[..., 0], codes / 2 - 1)
+    with pytest.raises(facegen.InputError, match="found the index 5"):
+        generator(codes + 1, dtype="float32")
+    with pytest.raises(facegen.InputError, match="no seed gives"):
+        generator.sample(1, dtype="float32")
+
+
+def test_a_named_index_is_checked(program, echo):
+    assert "index 5 (input 'label'" in program.fails(*echo, *inputs(label=5), "--count", 1, "--discard")
+
+
+def test_classes_say_that_a_vector_is_a_label(program, rows, tmp_path):
+    model = [*save(tmp_path / "hot.onnx", ONE_HOT), "--count", 4]
+    assert "--classes 3" in program.fails(*model, "--discard")
+    expected = np.eye(3)[[0, 1, 2, 0]]
+    np.testing.assert_array_equal(rows(*model, "--classes", 3)[:, 3:], expected)
+    generator = import_package().Generator(tmp_path / "hot.onnx", class_count=3)
+    np.testing.assert_array_equal(generator.sample(4, dtype="float32").reshape(4, 6)[:, 3:], expected)
+    assert "takes no labels" in program.fails("generate", "--classes", 3, "--count", 1, "--discard")
