@@ -22,12 +22,21 @@ export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring} # With Slurm 22.05's default, 
 # Status 75 alone does not tell why a task stopped: srun also signals the others when one has failed. So a
 # task that was stopped by SIGUSR1 says so in a line, and ends as if it had succeeded.
 readonly time_is_up="facegen stopped for the time limit"
+# Slurm may signal only the task's shell (it does with proctrack/cgroup), so the shell passes signals on. A
+# signal also ends its `wait`, which is then repeated.
 # shellcheck disable=SC2016 # The task's shell expands these.
 readonly task='
-    trap "warned=yes" USR1
-    trap : TERM
-    "$@"
-    status=$?
+    forward() { interrupted=yes; kill -s "$1" "${child-}" 2>/dev/null; }
+    trap "warned=yes; forward USR1" USR1
+    for name in TERM INT HUP USR2 XCPU; do trap "forward $name" "$name"; done
+    "$@" <&0 &
+    child=$!
+    interrupted=yes
+    while [[ $interrupted ]]; do
+        interrupted=
+        wait "$child"
+        status=$?
+    done
     [[ $status == 75 && ${warned-} ]] || exit "$status"
     echo "$0"'
 

@@ -1,6 +1,8 @@
 /* Preloaded by tests. Unless $LOCAL_DISK is set, every folder behaves as on NFS: no unnamed files, no locks
  * on folders, no extended attributes. No file can be given the name in $REFUSED_NAME, and giving one the name
- * in $KILLING_NAME kills the process. Renames and flushes are added to the file $EVENT_LOG. */
+ * in $KILLING_NAME kills the process. With $NO_LOCKS no file can be locked either. Renames and flushes are
+ * added to the file $EVENT_LOG and flushes are not done; with $FAILING_FLUSH, that of any file but a manifest
+ * fails. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -39,11 +41,21 @@ static void log_event(const char *kind, const char *subject) {
     close(descriptor);
 }
 
+static bool is_manifest_or_its_folder(const char *link) {
+    char path[4096] = "";
+    struct stat file;
+    if (readlink(link, path, sizeof path - 1) < 0 || stat(link, &file) != 0)
+        return false;
+    return S_ISDIR(file.st_mode) ? !strstr(path, ".facegen-") : strstr(path, "manifest") != NULL;
+}
+
 /* The log names a file by its inode. The file is kept open, so that no later one gets that number. */
 static int log_flush(int descriptor) {
     struct stat file;
     char inode[32], self[32];
     snprintf(self, sizeof self, "/proc/self/fd/%d", descriptor);
+    if (getenv("FAILING_FLUSH") && !is_manifest_or_its_folder(self))
+        return fail_with(EIO);
     if (fstat(descriptor, &file) != 0 || (getenv("EVENT_LOG") && openat(AT_FDCWD, self, O_PATH) < 0))
         return -1;
     snprintf(inode, sizeof inode, "%lu", (unsigned long)file.st_ino);
@@ -61,6 +73,16 @@ int open(const char *path, int flags, ...) {
     mode_t mode = unnamed || flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
     return openat(AT_FDCWD, path, flags, mode);
+}
+
+int fcntl(int descriptor, int command, ...) {
+    if (getenv("NO_LOCKS") && (command == F_OFD_SETLK || command == F_OFD_GETLK))
+        return fail_with(ENOSYS);
+    va_list arguments;
+    va_start(arguments, command);
+    void *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    return (int)syscall(SYS_fcntl, descriptor, command, argument);
 }
 
 int fstatfs(int descriptor, struct statfs *system) {

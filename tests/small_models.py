@@ -50,6 +50,10 @@ def decode_pngs(contents):
     return np.stack([read_picture(io.BytesIO(content)) for content in contents])
 
 
+def visible(tree):
+    return {name: content for name, content in tree.items() if "/." not in f"/{name}"}
+
+
 def read_tree(folder):
     """Every file under the folder, hidden ones too, and None for each folder."""
     return {

@@ -139,12 +139,11 @@ def test_an_output_that_drops_the_labels_says_so(program, labelled, outputs, sub
 
 
 @pytest.mark.parametrize("kind", ["npy", "tar", "raw"])
-def test_standard_output_gets_the_files_bytes(program, mpirun, tmp_path, labelled, kind):
+def test_standard_output_gets_the_files_bytes(program, tmp_path, labelled, kind):
     run = [*labelled, "--count", 700, "--batch", 30]
     program(*run, "-o", f"a.{kind}", "-o", "b.npy")
-    for launcher in [program, mpirun(2)]:
-        streamed = launcher(*run, "-o", "-", "--format", kind, text=False).stdout
-        assert streamed == (tmp_path / f"a.{kind}").read_bytes()
+    streamed = program(*run, "-o", "-", "--format", kind, text=False).stdout
+    assert streamed == (tmp_path / f"a.{kind}").read_bytes()
     assert kind != "raw" or streamed == np.load(tmp_path / "b.npy").tobytes()
 
 
@@ -155,6 +154,18 @@ def test_a_fifo_gets_the_files_bytes(program, tmp_path, labelled, ending):
         streamed = (tmp_path / f"pipe{ending}").read_bytes()
         assert job.wait(60) == 0
     assert streamed == (tmp_path / f"a{ending}").read_bytes() and (tmp_path / f"pipe{ending}").is_fifo()
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_under_a_launcher_a_fifo_replaces_standard_output(program, mpirun, tmp_path, labelled, ranks):
+    run = [*labelled, "--count", 700, "--format", "npy"]
+    assert "a FIFO" in mpirun(ranks).fails(*run, "-o", "-")
+    assert "/dev/stdout" in mpirun(ranks).fails(*run, "-o", "/dev/stdout")
+    os.mkfifo(tmp_path / "pipe")
+    with running(mpirun(ranks).start(*run, "-o", "pipe")) as job:
+        streamed = (tmp_path / "pipe").read_bytes()
+        assert job.wait(60) == 0
+    assert streamed == program(*run, "-o", "-", text=False).stdout
 
 
 def test_standard_output_may_be_non_blocking(program, labelled):
@@ -210,6 +221,7 @@ def test_dev_null_and_new_parent_folders(program, tmp_path, labelled):
      "--scale 2 -o a.npy", "--fps 5 -o a.png", "--fps 0 -o a.apng", "--mix-arithmetic -o a.npy",
      "--dtype float32 -o a/", "--dtype float32 -o a.tar -o a.png", "--dtype uint8 -o a.txt",
      "--quantize truncate --dtype float32 -o a.npy", "--quantize truncate -o a.txt", "--rgb --discard",
+     "--no-flush --discard", "--flush --no-flush -o a.npy",
      "--shard-size 2 --discard", "--resume --shard-size 2 --discard -o %d.npy",
      "--write ranks --shard-size 2 --discard -o %d.npy"],
 )  # fmt: skip

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from conftest import ROOT
 from small_models import decode_pngs, read_picture, read_tar, read_tree, save_model
 
 EVERY_FORMAT = [word for name in ["a.txt", "a.npy", "a.npz", "a.tar", "a/", "a.png"] for word in ("-o", name)]
@@ -130,7 +131,7 @@ def test_npz_above_4_gib(program, tmp_path):
     ("arguments", "advice"),
     [
         ("--count 4 -o a.gif", "use .png, .bmp"),
-        ("--count 400000 -o a.bmp", "use .npy, .npz, .tar"),
+        ("--count 349282 -o a.bmp", "use .npy, .npz, .tar"),
         ("--count 100000000 -o a.png", "use .npy, .npz, .tar"),
         ("--count 1000000000000 -o a.npy", "not enough disk space"),
         ("--count 1000000000000 --shard-size 10000000 -o out/deep/%d.tar", "not enough disk space"),
@@ -199,3 +200,12 @@ def test_links_modes_and_neighbours_are_kept(program, tmp_path, small):
 def test_other_outputs_may_lie_in_a_new_folder(program, tmp_path, small):
     program(*small, "--count", 1, "-o", "out/sheet.png", "-o", "out/", "--save-latents", "out/z.npy")
     assert sorted(read_tree(tmp_path)) == ["out", "out/000000000.png", "out/sheet.png", "out/z.npy"]
+
+
+@pytest.mark.parametrize("ending", ["png", "bmp"])
+def test_the_largest_sheet_of_faces_is_the_stated_one(program, ending):
+    """The second output, which cannot be written, ends the run once the sheet has been accepted."""
+    assert "349,281 faces" in (ROOT / "docs/formats.md").read_text()
+    outputs = ["-o", f"a.{ending}", "-o", "/dev/null/a.npy"]
+    assert "Not a directory" in program.fails("generate", "--count", 349_281, *outputs)
+    assert "past the limit" in program.fails("generate", "--count", 349_282, *outputs)

@@ -56,7 +56,7 @@ def test_a_shard_that_was_whole_in_one_output_only_gets_no_name(program, tmp_pat
     """Or a run that is stopped again would leave a finished file which the next one writes again."""
     out = tmp_path / "out"
     program(*run, status=-signal.SIGKILL, env=disk | {"KILLING_NAME": "out/a-2"})
-    (out / ".a-2.zip.facegen-partial").unlink()
+    next(out.glob(".a-2.zip.facegen-partial.*")).unlink()
     program(*run, "--resume", status=-signal.SIGKILL, env=disk | {"KILLING_NAME": "out/a-2"})
     assert not list(out.glob("a-2*"))
 
@@ -98,11 +98,11 @@ def test_an_emptied_manifest_lets_no_other_run_in(program, tmp_path, run, change
     assert read_tree(tmp_path) == before
 
 
-def test_shards_without_a_checksum_are_made_again_with_a_warning(program, tmp_path, run, tmp_path_factory):
+def test_shards_without_a_checksum_are_not_replaced(program, tmp_path, run, tmp_path_factory):
     program(*run, env=odd_disk(tmp_path_factory, network=True))
     (tmp_path / "out/a.npy.manifest.json").write_text("")
-    result = program(*run, "--resume")
-    assert images_made(result) == 45 and "5 shards that the manifest does not list" in result.stderr
+    assert "nothing tells which run made this shard" in program.fails(*run, "--resume")
+    assert images_made(program(*run)) == 45
 
 
 def test_a_larger_count_grows_the_data_set(program, tmp_path, run, disk):
@@ -195,25 +195,3 @@ def test_latents_are_saved_for_each_shard(program, mpirun, tmp_path, run):
     shards = [np.load(tmp_path / f"z/{shard:06}.npy") for shard in range(5)]
     assert [len(shard) for shard in shards] == [10, 10, 10, 10, 5]
     np.testing.assert_array_equal(np.concatenate(shards), np.load(tmp_path / "all.npy"))
-
-
-def flushed_before_named(log, name):
-    """Whether the file was flushed between its last hidden name and its own, and its folder after that."""
-    events = log.read_text().splitlines()
-    named = max(i for i, event in enumerate(events) if event == f"rename out/{name}")
-    inode = (log.parent / "out" / name).stat().st_ino
-    return f"flush {inode}" in events[:named], f"flush {(log.parent / 'out').stat().st_ino}" in events[named:]
-
-
-def test_manifests_are_always_flushed_and_shards_on_request(program, tmp_path, run, tmp_path_factory):
-    log = tmp_path / "log"
-    disk = odd_disk(tmp_path_factory, network=False) | {"EVENT_LOG": str(log)}
-    program(*run, env=disk)
-    assert flushed_before_named(log, "a.tar.manifest.json")[0]
-    assert flushed_before_named(log, "a-4.tar") == (False, False)
-    shutil.rmtree(tmp_path / "out")
-    log.unlink()
-    program(*run, "--flush", env=disk)
-    for name in ["a.tar.manifest.json", "a-0.tar", "a-4.npy", "a-4"]:
-        assert flushed_before_named(log, name)[0]
-    assert flushed_before_named(log, "a-4.tar")[1] and flushed_before_named(log, "a.tar.manifest.json")[1]

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -193,7 +194,10 @@ def test_second_run_is_refused_and_a_killed_one_frees_the_name(program, tmp_path
         assert "out/a.npy: is in use" in program.fails(*small, "--count", 1, "-o", "out/a.npy", env=disk)
         program(*small, "--count", 1, "-o", "out/b.npy", env=disk)
     hidden = [".a.npy.facegen-lock", ".a.npy.facegen-partial"] if disk else []
-    assert set(os.listdir(tmp_path / "out")) == {*hidden, "b.npy"}
+    assert {re.sub(r"\.[0-9a-f]{8}$", "", name) for name in os.listdir(tmp_path / "out")} == {
+        *hidden,
+        "b.npy",
+    }
     program(*small, "--count", 1, "-o", "out/a.npy", env=disk)
     assert set(os.listdir(tmp_path / "out")) == {"a.npy", "b.npy"}
 

@@ -272,10 +272,17 @@ def test_a_killed_rank_ends_the_step(slurm, executable, tmp_path):
         assert step.wait(10) not in (0, 75)
 
 
-def test_a_requeued_job_finishes(slurm, program, tmp_path):
-    job = submit(slurm, "requeue.sbatch", *LONG, *SLOWLY, "--write", "ranks")
+@pytest.mark.parametrize("signalled", ["every process", "the tasks"])
+def test_a_requeued_job_finishes(slurm, program, executable, tmp_path, signalled):
+    """This cluster's proctrack/linuxproc signals every process. proctrack/cgroup signals only the tasks."""
+    noting = script(tmp_path / "noting", f'echo $PPID >task$SLURM_PROCID; exec {executable} "$@"')
+    job = submit(slurm, "requeue.sbatch", *LONG, *SLOWLY, "--write", "ranks", env={"FACEGEN": str(noting)})
     wait_until((tmp_path / "out/1.npy").exists)
-    slurm("scancel", "--signal=USR1", job)
+    if signalled == "every process":
+        slurm("scancel", "--signal=USR1", job)
+    else:
+        for task in tmp_path.glob("task*"):
+            os.kill(int(task.read_text()), signal.SIGUSR1)
     wait_until(lambda: job_field(slurm, job, "JobState") in ("PENDING", "FAILED", "COMPLETED"))
     assert job_field(slurm, job, "Restarts") == "1", (tmp_path / "log").read_text()
     # Slurm would hold it for two minutes. Restarted within a second, it is hit by the end of its first run.

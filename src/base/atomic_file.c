@@ -1,7 +1,5 @@
 #include "base/atomic_file.h"
 
-#include "base/crc32.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -12,33 +10,14 @@
 #include <unistd.h>
 
 enum {
-    MAX_PLAIN_NAME = 200, /* leaves room below NAME_MAX for a role */
-    PATH_ROOM = 64,       /* what a hidden name may add to a path */
+    PATH_ROOM = 64, /* what a hidden name may add to a path */
+    WRITEBACK_BYTES = 4 << 20,
 };
 
-void fg_path_hidden(const char *path, const char *role, char hidden[PATH_MAX]) {
-    const char *name = fg_path_name(path);
-    char hash[16] = "";
-    if (strlen(name) > MAX_PLAIN_NAME)
-        snprintf(hash, sizeof hash, "-%08x", (unsigned)fg_crc32(0, name, strlen(name)));
-    snprintf(hidden, PATH_MAX, "%.*s.%.*s%s.facegen-%s", (int)(name - path), path, MAX_PLAIN_NAME, name, hash,
-             role);
-}
-
-void fg_path_folder(const char *path, char folder[PATH_MAX]) {
-    int length = (int)(fg_path_name(path) - path);
-    snprintf(folder, PATH_MAX, "%.*s", length > 1 ? length - 1 : 1, length ? path : ".");
-}
-
-void fg_remove_hidden(const char *path, const char *role) {
+static void remove_private(const fg_atomic_file *file, const char *role) {
     char hidden[PATH_MAX];
-    fg_path_hidden(path, role, hidden);
+    fg_path_private(file->path, role, hidden);
     unlink(hidden);
-}
-
-void fg_atomic_file_remove_leftovers(const char *path) {
-    fg_remove_hidden(path, "partial");
-    fg_remove_hidden(path, "earlier");
 }
 
 static fg_status open_device(fg_atomic_file *file, const struct stat *existing, fg_error *error) {
@@ -55,12 +34,11 @@ static fg_status open_device(fg_atomic_file *file, const struct stat *existing, 
 
 static fg_status create(fg_atomic_file *file, fg_error *error) {
     char path[PATH_MAX];
-    fg_atomic_file_remove_leftovers(file->path);
     fg_path_folder(file->path, path);
     bool can_name_later = access("/proc/self/fd", X_OK) == 0;
     file->descriptor = can_name_later ? open(path, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
     if (file->descriptor < 0) {
-        fg_path_hidden(file->path, "partial", path);
+        fg_path_private(file->path, "partial", path);
         file->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (file->descriptor < 0)
             return fg_cannot_write(file->path, errno, errno == ENOSPC ? FG_FAILURE : FG_BAD_INPUT, error);
@@ -118,10 +96,21 @@ static int write_stream(int descriptor, const uint8_t *data, size_t size) {
     return 0;
 }
 
+/* Sends each stretch of WRITEBACK_BYTES to the disk once a write has reached its end, without waiting for
+ * it, so that little is left for the flush. Only the flush is relied on, and it reports any failure. */
+static void start_writeback(int descriptor, uint64_t offset, size_t size) {
+    uint64_t begin = offset - offset % WRITEBACK_BYTES,
+             end = offset + size - (offset + size) % WRITEBACK_BYTES;
+    if (end > begin)
+        (void)sync_file_range(descriptor, (off_t)begin, (off_t)(end - begin), SYNC_FILE_RANGE_WRITE);
+}
+
 fg_status fg_atomic_file_write(const fg_atomic_file *file, uint64_t offset, const void *data, size_t size,
                                fg_error *error) {
     int cause = file->is_stream ? write_stream(file->descriptor, data, size)
                                 : fg_write_at(file->descriptor, offset, data, size);
+    if (!cause && file->flush && !file->defers_flush && !file->in_place)
+        start_writeback(file->descriptor, offset, size);
     return cause ? fg_cannot_write(file->path, cause, FG_FAILURE, error) : FG_OK;
 }
 
@@ -142,19 +131,31 @@ static bool free_unused_blocks(int descriptor) {
     return fstat(descriptor, &file) == 0 && ftruncate(descriptor, file.st_size) == 0;
 }
 
-/* A file system that cannot flush says EINVAL. */
-static bool flush(int descriptor) {
-    return fsync(descriptor) == 0 || errno == EINVAL;
+/* A pipe, a device and a file system that cannot flush say EINVAL. */
+static int flush_file(int descriptor) {
+    return fsync(descriptor) == 0 || errno == EINVAL ? 0 : -1;
 }
 
-fg_status fg_flush_name(const char *path, fg_error *error) {
+static fg_status flush_folder_of(const char *path, int (*flush)(int descriptor), fg_error *error) {
     char folder[PATH_MAX];
     fg_path_folder(path, folder);
     int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int cause = descriptor >= 0 && flush(descriptor) ? 0 : errno;
+    if (descriptor < 0 && errno == EACCES) { /* a folder that may only be written to cannot be opened */
+        sync();
+        return FG_OK;
+    }
+    int cause = descriptor >= 0 && flush(descriptor) == 0 ? 0 : errno;
     if (descriptor >= 0)
         close(descriptor);
     return cause ? fg_cannot_write(path, cause, FG_FAILURE, error) : FG_OK;
+}
+
+fg_status fg_flush_name(const char *path, fg_error *error) {
+    return flush_folder_of(path, flush_file, error);
+}
+
+fg_status fg_flush_file_system(const char *path, fg_error *error) {
+    return flush_folder_of(path, syncfs, error);
 }
 
 int fg_write_and_close(int descriptor, const void *data, size_t size) {
@@ -169,16 +170,24 @@ fg_status fg_atomic_file_seal(fg_atomic_file *file, fg_error *error) {
     if (!file->hidden_name && !file->in_place) {
         char self[64], hidden[PATH_MAX];
         snprintf(self, sizeof self, "/proc/self/fd/%d", file->descriptor);
-        fg_path_hidden(file->path, "partial", hidden);
+        fg_path_private(file->path, "partial", hidden);
         if (linkat(AT_FDCWD, self, AT_FDCWD, hidden, AT_SYMLINK_FOLLOW) != 0)
             return fg_cannot_write(file->path, errno, FG_FAILURE, error);
         file->hidden_name = true;
     }
     if ((file->reserved_ahead && !free_unused_blocks(file->descriptor)) ||
-        (file->flush && !file->in_place && !flush(file->descriptor)))
+        (file->flush && flush_file(file->descriptor) != 0))
         return fg_cannot_write(file->path, errno, FG_FAILURE, error);
     file->open = false;
     return close(file->descriptor) == 0 ? FG_OK : fg_cannot_write(file->path, errno, FG_FAILURE, error);
+}
+
+fg_status fg_cannot_publish(const char *path, int cause, fg_error *error) {
+    if (cause != ENOENT && cause != ESTALE)
+        return fg_cannot_write(path, cause, FG_FAILURE, error);
+    return FG_FAIL(error, FG_FAILURE,
+                   "%s: cannot write: its unfinished data was removed, as by another run on the same output",
+                   path);
 }
 
 static fg_status publish(fg_atomic_file *file, bool may_be_undone, fg_error *error) {
@@ -186,20 +195,20 @@ static fg_status publish(fg_atomic_file *file, bool may_be_undone, fg_error *err
     if (file->in_place)
         return FG_OK;
     if (may_be_undone) {
-        fg_path_hidden(file->path, "earlier", hidden);
+        fg_path_private(file->path, "earlier", hidden);
         file->replaces = access(file->path, F_OK) == 0;
         file->backed_up = file->replaces && link(file->path, hidden) == 0;
     }
-    fg_path_hidden(file->path, "partial", hidden);
+    fg_path_private(file->path, "partial", hidden);
     if (rename(hidden, file->path) != 0)
-        return fg_cannot_write(file->path, errno, FG_FAILURE, error);
+        return fg_cannot_publish(file->path, errno, error);
     file->hidden_name = false;
     return FG_OK;
 }
 
 static void undo(fg_atomic_file *file) {
     char earlier[PATH_MAX];
-    fg_path_hidden(file->path, "earlier", earlier);
+    fg_path_private(file->path, "earlier", earlier);
     if (file->backed_up)
         (void)rename(earlier, file->path); /* if even that fails, the hidden name keeps the file */
     else if (!file->replaces && !file->in_place)
@@ -217,6 +226,9 @@ fg_status fg_atomic_files_commit(fg_atomic_file *const *files, size_t count, fg_
             return FG_FAILURE;
         }
     }
+    for (size_t i = 0; i < count; i++)
+        if (files[i]->flush && !files[i]->in_place)
+            FG_TRY(fg_flush_name(files[i]->path, error));
     return FG_OK;
 }
 
@@ -224,17 +236,17 @@ void fg_atomic_file_close(fg_atomic_file *file) {
     if (file->open)
         close(file->descriptor);
     if (file->hidden_name)
-        fg_remove_hidden(file->path, "partial");
+        remove_private(file, "partial");
     if (file->backed_up)
-        fg_remove_hidden(file->path, "earlier");
+        remove_private(file, "earlier");
     file->open = file->hidden_name = file->backed_up = false;
 }
 
-fg_status fg_file_write(const char *path, const void *data, size_t size, fg_error *error) {
+fg_status fg_file_write(const char *path, const void *data, size_t size, bool flush, fg_error *error) {
     fg_atomic_file file;
     fg_atomic_file *files[] = {&file};
     FG_TRY(fg_atomic_file_open(path, &file, error));
-    file.flush = true;
+    file.flush = flush;
     fg_status status = fg_atomic_file_write(&file, 0, data, size, error);
     if (status == FG_OK)
         status = fg_atomic_files_commit(files, 1, error);

@@ -1,13 +1,13 @@
 /* A file that gets its name only when it is whole.
  *
  * Where the file system allows, it has no name at all while it is written, so even SIGKILL leaves nothing
- * behind. Elsewhere (NFS, Lustre) it is the hidden file .NAME.facegen-partial, which the next run replaces.
- * That guards against failed runs. Against power cuts, set `flush` and call fg_flush_name after the commit.
- */
+ * behind. Elsewhere (NFS, Lustre) it has the private name of the role "partial" (base/hidden_names.h). With
+ * `flush`, the data is on the disk before the file has its name, and the name before the commit returns. */
 #ifndef FG_BASE_ATOMIC_FILE_H
 #define FG_BASE_ATOMIC_FILE_H
 
 #include "base/files.h"
+#include "base/hidden_names.h"
 
 #include <limits.h>
 #include <string.h>
@@ -18,12 +18,13 @@ typedef struct {
     int descriptor;
     uint64_t reserved_ahead; /* the end of the blocks that fg_atomic_file_reserve_ahead allocated */
     bool open;
-    bool hidden_name; /* exists as .NAME.facegen-partial */
-    bool in_place;    /* the path is a device, such as /dev/null */
-    bool is_stream;   /* a pipe or standard output: it is written in place and in order */
-    bool flush;       /* for the caller to set: sealing waits until the data is on the disk */
-    bool backed_up;   /* during a commit: the earlier file has a second name */
-    bool replaces;    /* during a commit: there was an earlier file */
+    bool hidden_name;  /* exists under its private name */
+    bool in_place;     /* the path is a device, such as /dev/null */
+    bool is_stream;    /* a pipe or standard output: it is written in place and in order */
+    bool flush;        /* for the caller to set before it writes */
+    bool defers_flush; /* for the caller to set: the disk is left idle until the file is sealed */
+    bool backed_up;    /* during a commit: the earlier file has a second name */
+    bool replaces;     /* during a commit: there was an earlier file */
 } fg_atomic_file;
 
 /* FG_BAD_INPUT where the path cannot be written. */
@@ -59,18 +60,14 @@ fg_status fg_flush_name(const char *path, fg_error *error);
 /* Writes a new file's whole content, and closes it. Returns 0 or an errno. */
 int fg_write_and_close(int descriptor, const void *data, size_t size);
 
-/* Open, write, flush, commit and close in one. */
-fg_status fg_file_write(const char *path, const void *data, size_t size, fg_error *error);
+/* Open, write, commit and close in one. */
+fg_status fg_file_write(const char *path, const void *data, size_t size, bool flush, fg_error *error);
 
-/* Removes what a killed process may have left of an unfinished file of this path. */
-void fg_atomic_file_remove_leftovers(const char *path);
+/* Waits until all that was written to the path's file system is on the disk. */
+fg_status fg_flush_file_system(const char *path, fg_error *error);
 
-/* FOLDER/.NAME.facegen-ROLE for FOLDER/NAME. A long name is cut, and ends in a hash instead. */
-void fg_path_hidden(const char *path, const char *role, char hidden[PATH_MAX]);
-void fg_remove_hidden(const char *path, const char *role);
-
-/* The folder that holds the path: "." for a bare name. */
-void fg_path_folder(const char *path, char folder[PATH_MAX]);
+/* The failure of a rename from a private name; `cause` is an errno. */
+fg_status fg_cannot_publish(const char *path, int cause, fg_error *error);
 
 /* `cause` is an errno. */
 static inline fg_status fg_cannot_write(const char *path, int cause, fg_status status, fg_error *error) {

@@ -1,5 +1,8 @@
 #include "base/files.h"
 
+#include "base/allocate.h"
+#include "base/opened_files.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -100,6 +103,7 @@ static fg_status prepare(fg_input *input, bool standard, uint64_t limit_bytes, f
     struct stat info;
     if (fstat(input->descriptor, &info) != 0)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: cannot read: %s", input->name, strerror(errno));
+    FG_TRY(fg_opened_files_add(input->name, &info, error));
     if (standard || S_ISFIFO(info.st_mode)) {
         FG_TRY(replace_by_copy(input, limit_bytes, error));
     } else if (S_ISREG(info.st_mode)) {
@@ -169,9 +173,8 @@ static fg_status load(const fg_input *input, fg_bytes *bytes, fg_error *error) {
             return FG_OK;
         }
     }
-    uint8_t *data = malloc(size ? size : 1);
-    if (!data)
-        return FG_FAIL(error, FG_FAILURE, "%s: out of memory for its %zu bytes", input->name, size);
+    uint8_t *data;
+    FG_TRY(FG_ALLOCATE(data, size, input->name, error));
     *bytes = (fg_bytes){data, size, false};
     FG_TRY(fg_input_read(input, 0, data, size, error));
     return fg_input_check_unchanged(input, error);
@@ -204,4 +207,18 @@ bool fg_path_ends_with(const char *path, const char *ending) {
 const char *fg_path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+void fg_path_folder(const char *path, char folder[PATH_MAX]) {
+    int length = (int)(fg_path_name(path) - path);
+    snprintf(folder, PATH_MAX, "%.*s", length > 1 ? length - 1 : 1, length ? path : ".");
+}
+
+void fg_path_beside(const char *path, const char *name, char sibling[PATH_MAX]) {
+    snprintf(sibling, PATH_MAX, "%.*s%s", (int)(fg_path_name(path) - path), path, name);
+}
+
+bool fg_path_is_same(const char *one, const char *other) {
+    struct stat found[2];
+    return stat(one, &found[0]) == 0 && stat(other, &found[1]) == 0 && fg_is_same_file(&found[0], &found[1]);
 }

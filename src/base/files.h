@@ -4,9 +4,11 @@
 
 #include "base/error.h"
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 /* A file that can be read at any offset, by several threads at once. All zero is closed. */
 typedef struct {
@@ -46,5 +48,18 @@ bool fg_path_ends_with(const char *path, const char *ending);
 
 /* The part after the last slash. */
 const char *fg_path_name(const char *path);
+
+/* The folder that holds the path: "." for a bare name. */
+void fg_path_folder(const char *path, char folder[PATH_MAX]);
+
+/* The path of `name` in the folder that holds `path`. */
+void fg_path_beside(const char *path, const char *name, char sibling[PATH_MAX]);
+
+static inline bool fg_is_same_file(const struct stat *one, const struct stat *other) {
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
+/* Whether both paths lead to one existing file or folder. */
+bool fg_path_is_same(const char *one, const char *other);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static void write_quoted(FILE *stream, const char *value) {
     fputc('"', stream);
@@ -94,4 +95,10 @@ void fg_json_number(fg_json *json, const char *key, double value) {
 void fg_json_boolean(fg_json *json, const char *key, bool value) {
     start_value(json, key);
     fputs(value ? "true" : "false", json->stream);
+}
+
+void fg_json_verbatim(fg_json *json, const char *key, const char *value) {
+    start_value(json, key);
+    size_t length = strlen(value);
+    fwrite(value, 1, length - (length > 0 && value[length - 1] == '\n'), json->stream);
 }

@@ -30,5 +30,6 @@ void fg_json_string(fg_json *json, const char *key, const char *value);
 void fg_json_integer(fg_json *json, const char *key, uint64_t value);
 void fg_json_number(fg_json *json, const char *key, double value); /* NaN and infinity become null */
 void fg_json_boolean(fg_json *json, const char *key, bool value);
+void fg_json_verbatim(fg_json *json, const char *key, const char *value); /* `value` is JSON already */
 
 #endif

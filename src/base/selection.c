@@ -1,5 +1,7 @@
 #include "base/selection.h"
 
+#include "base/allocate.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,9 +58,8 @@ static fg_status append_list(fg_selection *selection, const char *list, fg_error
 }
 
 fg_status fg_selection_make(const char *list, fg_range range, fg_selection *selection, fg_error *error) {
-    *selection = (fg_selection){.parts = calloc(list ? strlen(list) / 2 + 1 : 1, sizeof(fg_selection_part))};
-    if (!selection->parts)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the indices");
+    *selection = (fg_selection){0};
+    FG_TRY(FG_ALLOCATE(selection->parts, list ? strlen(list) / 2 + 1 : 1, "the indices", error));
     fg_status status = list ? append_list(selection, list, error) : append(selection, range, error);
     if (status != FG_OK)
         fg_selection_free(selection);
@@ -84,6 +85,14 @@ fg_range fg_selection_at(const fg_selection *selection, uint64_t position) {
     return (fg_range){part.indices.first + skipped, part.indices.count - skipped};
 }
 
+fg_range fg_selection_span(const fg_selection *selection) {
+    uint64_t smallest = selection->largest;
+    for (size_t i = 0; i < selection->part_count; i++)
+        if (selection->parts[i].indices.first < smallest)
+            smallest = selection->parts[i].indices.first;
+    return (fg_range){smallest, selection->largest - smallest + 1};
+}
+
 static int by_first_index(const void *left, const void *right) {
     const fg_selection_part *a = left, *b = right;
     return (a->indices.first > b->indices.first) - (a->indices.first < b->indices.first);
@@ -91,9 +100,8 @@ static int by_first_index(const void *left, const void *right) {
 
 fg_status fg_selection_find_repeat(const fg_selection *selection, bool *found, uint64_t *index,
                                    fg_error *error) {
-    fg_selection_part *sorted = malloc(selection->part_count * sizeof *sorted);
-    if (!sorted)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the indices");
+    fg_selection_part *sorted;
+    FG_TRY(FG_ALLOCATE(sorted, selection->part_count, "the indices", error));
     memcpy(sorted, selection->parts, selection->part_count * sizeof *sorted);
     qsort(sorted, selection->part_count, sizeof *sorted, by_first_index);
     *found = false;

@@ -34,6 +34,9 @@ void fg_selection_free(fg_selection *selection); /* safe on all zero */
 /* The index at `position`, and how many consecutive indices start there. */
 fg_range fg_selection_at(const fg_selection *selection, uint64_t position);
 
+/* From the smallest index to the largest. */
+fg_range fg_selection_span(const fg_selection *selection);
+
 /* Looks for an index that is chosen twice. */
 fg_status fg_selection_find_repeat(const fg_selection *selection, bool *found, uint64_t *index,
                                    fg_error *error);

@@ -2,16 +2,18 @@
 #ifndef FG_BASE_SETTINGS_H
 #define FG_BASE_SETTINGS_H
 
+#include "base/error.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum {
-    FG_MAX_SETTINGS = 64,
+    FG_MAX_SETTINGS = 128,
 };
 
 typedef struct {
-    char name[32]; /* where there is an option, its name without the dashes */
+    char name[48]; /* where there is an option, its name without the dashes */
     char value[96];
 } fg_setting;
 
@@ -23,6 +25,14 @@ typedef struct {
 /* Values are short and plain ASCII: a checksum stands for anything long. */
 void fg_settings_add(fg_settings *settings, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Settings that another part of the program states as one JSON object, such as a sampler's. */
+typedef struct {
+    const char *name, *json; /* both NULL: unused */
+} fg_settings_object;
+
+/* Adds each member as the setting NAME.KEY, so that a difference can be named. */
+fg_status fg_settings_add_object(fg_settings *settings, fg_settings_object object, fg_error *error);
 
 /* Changes the value of a setting that is there. The arguments may include its old value. */
 void fg_settings_set(fg_settings *settings, const char *name, const char *format, ...)

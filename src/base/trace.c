@@ -1,5 +1,6 @@
 /* Records spans in one fixed array. */
 #include "base/trace.h"
+#include "base/allocate.h"
 #include "base/clock.h"
 #include "base/nvtx.h"
 
@@ -13,8 +14,7 @@ struct fg_trace {
 };
 
 fg_status fg_trace_create(fg_trace **trace, fg_error *error) {
-    *trace = calloc(1, sizeof **trace);
-    return *trace ? FG_OK : FG_FAIL(error, FG_FAILURE, "out of memory for the trace");
+    return FG_ALLOCATE(*trace, 1, "the trace", error);
 }
 
 void fg_trace_free(fg_trace *trace) {

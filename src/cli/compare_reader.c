@@ -1,5 +1,6 @@
 #include "cli/compare_reader.h"
 
+#include "base/allocate.h"
 #include "graph/model.h"
 
 #include <inttypes.h>
@@ -90,8 +91,7 @@ fg_status fg_result_open(const char *path, fg_result *result, fg_error *error) {
         return FG_FAIL(error, FG_BAD_INPUT, "%s: has images of %" PRIu64 " values (expected 1 to %d)",
                        result->input.name, size, FG_MAX_MAP_SIZE);
     result->image_size = (size_t)size;
-    result->image = calloc(result->image_size, sizeof *result->image);
-    return result->image ? FG_OK : FG_FAIL(error, FG_FAILURE, "%s: out of memory", result->input.name);
+    return FG_ALLOCATE(result->image, result->image_size, "an image", error);
 }
 
 fg_status fg_result_next(fg_result *result, fg_error *error) {

@@ -11,6 +11,7 @@ fg_status fg_command_course(const fg_options *options, fg_error *error) {
     course.job.output.names = (fg_words){2, {files[2], files[3]}};
     course.job.output.endings[0] = ".txt";
     course.job.output.endings[1] = ".bmp";
+    course.job.output.is_timed = true;
     course.job.output.quantize = FG_QUANTIZE_TRUNCATE;
     return fg_run_job(&course, error);
 }

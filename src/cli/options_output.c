@@ -54,7 +54,9 @@ const fg_option fg_output_option_table[] = {
     {"--resume", NULL, OUTPUT(FLAG, resume), .help = "make only the missing or damaged shards"},
     {"--mix-arithmetic", NULL, OUTPUT(FLAG, mix_arithmetic),
      .help = "resume although this device rounds differently from the earlier one"},
-    {"--flush", NULL, OUTPUT(FLAG, flush), .help = "wait until each file is on the disk before naming it"},
+    {"--flush", NULL, OUTPUT(FLAG, insists_on_flush),
+     .help = "wait until each file is on the disk before naming it (default)"},
+    {"--no-flush", NULL, OUTPUT(FLAG, no_flush), .help = "do not wait for the disk, as on scratch space"},
     {"--write", "root|ranks", OUTPUT(CHOICE, write), .help = "who writes shards (default: root)"},
     {"--discard", NULL, OUTPUT(FLAG, discard), .help = "compute and gather, write nothing"},
     {.name = NULL},
@@ -83,13 +85,12 @@ static fg_status check_shard_options(const fg_output_options *output, fg_error *
     return FG_OK;
 }
 
-/* A launcher gives its ranks a terminal that it only passes on. */
 static fg_status check_standard_output(const fg_options *options, fg_error *error) {
     if (!options->job.output.default_ending)
         return FG_FAIL(error, FG_BAD_INPUT, "-o - needs --format npy, tar or raw");
     if (options->json)
         return FG_FAIL(error, FG_BAD_INPUT, "-o - and --json would both write to standard output");
-    if (isatty(STDOUT_FILENO) && !fg_cluster_was_launched())
+    if (isatty(STDOUT_FILENO) && !fg_cluster_was_launched()) /* which fg_job_check_outputs refuses */
         return FG_FAIL(error, FG_BAD_INPUT,
                        "-o -: standard output is a terminal (expected a pipe or a file)");
     return FG_OK;
@@ -117,6 +118,7 @@ static fg_status check_options_apply(const fg_options *options, fg_error *error)
         {"--quantize", named ? needs.quantizes : output->dtype == FG_DTYPE_UINT8, "an output of bytes"},
         {"--rgb", named, "an output"},
         {"--shard-size", named, "an output"},
+        {"--no-flush", !output->discard || output->save_latents, written},
         {"--resume", !output->discard, written},
         {"--write", !output->discard, written},
         {"--encoding", traits & FG_FORMAT_HAS_FILES, "a .tar, a .zip or a folder"},
@@ -142,6 +144,8 @@ fg_status fg_check_output_options(const fg_options *options, fg_error *error) {
         (output->frames_per_second < 0.01 || output->frames_per_second > 1000))
         return FG_FAIL(error, FG_BAD_INPUT, "--fps: found %g (expected 0.01 to 1000)",
                        output->frames_per_second);
+    if (output->no_flush && output->insists_on_flush)
+        return FG_FAIL(error, FG_BAD_INPUT, "--flush cannot be used with --no-flush");
     FG_TRY(check_shard_options(output, error));
     for (int i = 0; i < output->names.count; i++)
         if (strcmp(output->names.words[i], "-") == 0)

@@ -1,4 +1,5 @@
 /* Opens a job's outputs, so that whatever is wrong with them shows before the long work. */
+#include "cluster/cluster.h"
 #include "facegen.h"
 #include "job/job.h"
 #include "job/log.h"
@@ -6,6 +7,24 @@
 #include "job/signals.h"
 
 #include <inttypes.h>
+#include <unistd.h>
+
+/* A launcher passes standard output on, and reports no failure to write it. */
+static fg_status check_not_through_launcher(const fg_output_options *options, fg_error *error) {
+    for (int i = 0; i < options->names.count && fg_cluster_was_launched() && !options->discard; i++) {
+        const char *name = options->names.words[i];
+        struct stat named, standard;
+        bool is_standard = stat(name, &named) == 0 && S_ISFIFO(named.st_mode) &&
+                           fstat(STDOUT_FILENO, &standard) == 0 && fg_is_same_file(&named, &standard);
+        if (is_standard || strcmp(name, "-") == 0)
+            return FG_FAIL(
+                error, FG_BAD_INPUT,
+                "-o %s: mpirun and srun can lose standard output without an error, as on a full disk (name a "
+                "file, or a FIFO that mkfifo has made and your reader opens)",
+                name);
+    }
+    return FG_OK;
+}
 
 fg_status fg_job_check_outputs(fg_job *job, fg_error *error) {
     fg_job_outputs *outputs = &job->outputs;
@@ -14,6 +33,9 @@ fg_status fg_job_check_outputs(fg_job *job, fg_error *error) {
     options->note = fg_log_note;
     options->warn = fg_log_warning;
     FG_TRY(fg_output_check(options, &outputs->needs, error));
+    FG_TRY(check_not_through_launcher(options, error));
+    if (fg_cluster_rank() == 0)
+        fg_opened_files_begin();
     outputs->pixels.dtype = outputs->needs.dtype;
     if (options->discard) {
         options->names.count = 0;
@@ -55,15 +77,18 @@ static fg_status make_images(void *job, uint64_t position, size_t count, float *
     return fg_job_sample_images(job, position, count, values, error);
 }
 
-static void describe_run(const fg_job *job, fg_output_owner *owner) {
+static fg_status describe_run(const fg_job *job, fg_output_owner *owner, fg_error *error) {
     static const char *const precisions[] = {"exact", "fast", "fp32"};
     int gpus = job->resources.job_gpus;
     owner->device = gpus == 0 ? "cpu" : gpus == job->resources.job_devices ? "gpu" : "mixed";
-    owner->arithmetic = job->resources.arithmetic.name;
     fg_settings_add(&owner->settings, "model", "of %" PRIu64 " bytes, crc32 %08" PRIx32,
                     job->model.source_bytes, job->model.source_crc32);
     fg_settings_add(&owner->settings, "precision", "%s", precisions[job->settings->device.precision]);
     fg_inputs_describe(job, &owner->settings);
+    if (!job->model.recipe[0])
+        return FG_OK;
+    owner->objects[0] = (fg_settings_object){"sampler", job->model.recipe};
+    return fg_settings_add_object(&owner->settings, owner->objects[0], error);
 }
 
 /* With one label, or every class for each latent, the user knows the labels without being told. */
@@ -85,20 +110,22 @@ static void note_dropped_labels(const fg_job *job) {
 
 fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
     fg_job_outputs *outputs = &job->outputs;
-    const char *inputs[FG_MAX_INPUT_FILES];
-    fg_inputs_list_files(job, inputs);
+    fg_opened_file *inputs = fg_opened_files_take();
     fg_output_owner owner = {.fast_source = job->resources.job_gpus > 0,
                              .inputs = inputs,
-                             .input_count = FG_LENGTH(inputs),
                              .others = &job->settings->trace,
                              .other_count = 1,
                              .version = facegen_version(),
+                             .arithmetic = job->resources.arithmetic.name,
                              .context = job,
+                             .image_flops = fg_model_flops(&job->model),
                              .find_label = find_label,
                              .make_images = make_images};
-    if (outputs->options.shard_size > 0)
-        describe_run(job, &owner);
-    FG_TRY(fg_outputs_open(&outputs->options, &owner, &outputs->files, error));
+    fg_status status = outputs->needs.records_settings ? describe_run(job, &owner, error) : FG_OK;
+    if (status == FG_OK)
+        status = fg_outputs_open(&outputs->options, &owner, &outputs->files, error);
+    fg_opened_files_free(inputs);
+    FG_TRY(status);
     fg_signals_defer();
     for (int i = 0; i < outputs->options.names.count; i++)
         if (outputs->needs.traits[i] & FG_FORMAT_IS_FOLDER)

@@ -98,6 +98,7 @@ fg_status fg_job_write_trace(fg_job *job, fg_error *error) {
     bool written = stream != NULL;
     if (stream) {
         fg_json_end_array(&file.json);
+        fg_json_boolean(&file.json, "truncated", file.cut_short);
         fg_json_end_object(&file.json);
         written = !ferror(stream);
         written &= fclose(stream) == 0;
@@ -107,5 +108,6 @@ fg_status fg_job_write_trace(fg_job *job, fg_error *error) {
     if (file.cut_short)
         fg_log_warning("the trace holds only the first %d spans of each rank", FG_MAX_TRACE_EVENTS);
     fg_atomic_file *finished = &job->trace_file;
+    finished->flush = !job->outputs.options.no_flush;
     return fg_atomic_files_commit(&finished, 1, error);
 }

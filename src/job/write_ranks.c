@@ -1,7 +1,10 @@
 /* A job in which the ranks write: each runs a pipeline of its own over the shards that rank 0 gives it. */
+#include "base/allocate.h"
 #include "cluster/cluster.h"
 #include "cluster/shard_queue.h"
+#include "cluster/stalls.h"
 #include "job/stages.h"
+#include "output/shared_folders.h"
 
 #include <stdlib.h>
 
@@ -23,6 +26,7 @@ typedef struct {
     fg_shard_queue queue;
     size_t taken; /* on rank 0: shards of the plan */
     fg_writer *writer;
+    uint32_t token;              /* rank 0's */
     assignment *oldest, *newest; /* the writer's thread frees the first, the main thread adds to the last */
     finished_shard *_Atomic finished; /* from the writer's thread to the main one, which alone may use MPI */
 } writing_rank;
@@ -54,9 +58,8 @@ static size_t wanted_shards(const fg_job *job) {
 
 static fg_status add_assignment(void *context, uint64_t *count, fg_error *error) {
     writing_rank *rank = context;
-    assignment *added = calloc(1, sizeof *added);
-    if (!added)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for a list of shards");
+    assignment *added;
+    FG_TRY(FG_ALLOCATE(added, 1, "a list of shards", error));
     fg_status status = fg_shard_queue_take(&rank->queue, wanted_shards(rank->job), &added->list, error);
     added->plan = fg_plan_for(rank->job->plan, added->list.shards, added->list.count);
     *count = added->list.count > 0 ? fg_plan_steps(&added->plan) : 0;
@@ -100,9 +103,8 @@ static fg_status write_slot(void *context, const fg_slot *slot, bool deferred_re
 
 static fg_status note_finished(void *context, const fg_shard_record *record, fg_error *error) {
     writing_rank *rank = context;
-    finished_shard *shard = malloc(sizeof *shard);
-    if (!shard)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for a shard's record");
+    finished_shard *shard;
+    FG_TRY(FG_ALLOCATE(shard, 1, "a shard's record", error));
     *shard = (finished_shard){*record, rank->finished};
     while (!atomic_compare_exchange_weak(&rank->finished, &shard->next, shard)) {
     }
@@ -126,6 +128,47 @@ static fg_status report(void *context, uint64_t written, fg_error *error) {
     return fg_job_report(rank->job, rank->queue.delivered, error);
 }
 
+/* Rank 0 marks its folders, and the others look for the marks. */
+static fg_status visit_folders(void *context, fg_error *error) {
+    const writing_rank *rank = context;
+    const fg_output_config *config = fg_writer_config(rank->writer);
+    return fg_cluster_rank() == 0 ? fg_shared_folders_mark(config, rank->token, error)
+                                  : fg_shared_folders_check(config, rank->token, error);
+}
+
+static fg_status open_writer(writing_rank *rank, fg_error *error) {
+    static const char activity[] = "opening the files";
+    bool is_root = fg_cluster_rank() == 0;
+    rank->token = fg_process_token();
+    fg_cluster_broadcast(&rank->token, sizeof rank->token);
+    fg_status status = FG_ALLOCATE(rank->oldest, 1, "a list of shards", error); /* an empty one to add to */
+    rank->newest = rank->oldest;
+    if (status == FG_OK)
+        status = fg_writer_open(&rank->job->outputs.options, note_finished, rank, &rank->writer, error);
+    if (status == FG_OK && is_root)
+        status = fg_stalls_run(activity, visit_folders, rank, error);
+    status = fg_cluster_agree(status, error);
+    if (status == FG_OK)
+        status =
+            fg_cluster_agree(is_root ? FG_OK : fg_stalls_run(activity, visit_folders, rank, error), error);
+    if (is_root && rank->writer)
+        fg_shared_folders_unmark(fg_writer_config(rank->writer), rank->token);
+    return status;
+}
+
+static fg_status finish_shards(void *writer, fg_error *error) {
+    return fg_writer_finish(writer, error);
+}
+
+/* Shards that are written are committed even when the job is stopping. */
+static fg_status write_shards(writing_rank *rank, const fg_workload *work, fg_error *error) {
+    fg_status status = fg_shard_queue_run(&rank->queue, rank->job->engine, work, &rank->job->result, error);
+    fg_error later;
+    fg_status finished =
+        fg_stalls_run("finishing the files", finish_shards, rank->writer, status == FG_OK ? error : &later);
+    return status == FG_OK ? finished : status;
+}
+
 fg_status fg_job_write_on_ranks(fg_job *job, fg_error *error) {
     writing_rank rank = {.job = job};
     rank.queue = (fg_shard_queue){.services = {&rank, take_shards, fill_from_files, record_shard},
@@ -136,15 +179,13 @@ fg_status fg_job_write_on_ranks(fg_job *job, fg_error *error) {
                         .deliver = write_slot,
                         .report = report,
                         .trace = job->trace};
-    rank.oldest = rank.newest = calloc(1, sizeof *rank.oldest); /* an empty one to add to */
-    fg_status status = rank.oldest
-                           ? fg_writer_open(&job->outputs.options, note_finished, &rank, &rank.writer, error)
-                           : FG_FAIL(error, FG_FAILURE, "out of memory for a list of shards");
-    if (status == FG_OK)
-        status = fg_shard_queue_run(&rank.queue, job->engine, &work, &job->result, error);
+    fg_status status = open_writer(&rank, error);
+    bool opened = status == FG_OK;
+    if (opened)
+        status = write_shards(&rank, &work, error);
     fg_writer_close(rank.writer);
     report_finished(&rank);
     while (rank.oldest)
         drop_oldest(&rank);
-    return fg_shard_queue_leave(&rank.queue, &work, status, error);
+    return opened ? fg_shard_queue_leave(&rank.queue, &work, status, error) : status;
 }

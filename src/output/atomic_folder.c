@@ -13,9 +13,7 @@ enum {
     NO_FOLDER = -1,
 };
 
-/* An existing folder may be a mount point, or lie in one that is read-only, so the hidden one is inside it.
- */
-static void hidden_path(const char *path, uint64_t run_number, bool inside, char hidden[PATH_MAX]) {
+void fg_atomic_folder_hidden(const char *path, uint64_t run_number, bool inside, char hidden[PATH_MAX]) {
     char role[32] = "partial";
     if (run_number)
         snprintf(role, sizeof role, "partial-%" PRIu64, run_number);
@@ -53,7 +51,7 @@ static int empty_folder(int parent, const char *name, int destination) {
     DIR *folder = fdopendir(descriptor);
     int cause = folder ? 0 : errno;
     for (struct dirent *entry; folder && !cause && (entry = readdir(folder));)
-        if (entry->d_name[0] != '.')
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             cause = move_entry(descriptor, entry->d_name, destination);
     if (folder)
         closedir(folder);
@@ -62,20 +60,16 @@ static int empty_folder(int parent, const char *name, int destination) {
     return cause || unlinkat(parent, name, AT_REMOVEDIR) == 0 ? cause : errno;
 }
 
-void fg_atomic_folder_remove_leftovers(const char *path, uint64_t run_number) {
-    for (int inside = 0; inside < 2; inside++) {
-        char hidden[PATH_MAX];
-        hidden_path(path, run_number, inside, hidden);
-        empty_folder(AT_FDCWD, hidden, NO_FOLDER);
-    }
+void fg_atomic_folder_remove(const char *hidden) {
+    empty_folder(AT_FDCWD, hidden, NO_FOLDER);
 }
 
 fg_status fg_atomic_folder_open(const char *path, uint64_t run_number, fg_atomic_folder *folder,
                                 fg_error *error) {
     *folder = (fg_atomic_folder){.merges = access(path, F_OK) == 0};
     snprintf(folder->path, sizeof folder->path, "%s", path);
-    fg_atomic_folder_remove_leftovers(path, run_number);
-    hidden_path(path, run_number, folder->merges, folder->hidden);
+    fg_atomic_folder_hidden(path, run_number, folder->merges, folder->hidden);
+    fg_path_add_token(folder->hidden, fg_process_token());
     if (mkdir(folder->hidden, 0777) != 0)
         return fg_cannot_write(path, errno, errno == ENOSPC ? FG_FAILURE : FG_BAD_INPUT, error);
     folder->open = true;
@@ -101,34 +95,47 @@ fg_status fg_atomic_folder_write(const fg_atomic_folder *folder, const char *nam
                  : FG_OK;
 }
 
-/* Another run may have made the folder since this one began. */
-static int rename_or_merge(const fg_atomic_folder *folder) {
-    if (access(folder->path, F_OK) != 0) {
-        if (rename(folder->hidden, folder->path) == 0)
-            return 0;
-        if (errno != ENOTEMPTY && errno != EEXIST)
-            return errno;
-    }
+/* Flushing the whole file system is much quicker than flushing each small file. */
+fg_status fg_atomic_folder_flush(const fg_atomic_folder *folder, fg_error *error) {
+    return syncfs(folder->descriptor) == 0 ? FG_OK : fg_cannot_write(folder->path, errno, FG_FAILURE, error);
+}
+
+/* Returns 0 or an errno. */
+static int merge(const fg_atomic_folder *folder, const fg_run_record *record) {
     int existing = open(folder->path, FOLDER_FLAGS);
     if (existing < 0)
         return errno;
-    int cause = empty_folder(AT_FDCWD, folder->hidden, existing);
+    int cause = record ? fg_run_record_add(folder->path, *record) : 0;
+    if (!cause)
+        cause = empty_folder(AT_FDCWD, folder->hidden, existing);
     close(existing);
     return cause;
 }
 
-/* Flushing the whole file system is much quicker than flushing each small file. */
-fg_status fg_atomic_folder_commit(fg_atomic_folder *folder, bool flush, fg_error *error) {
-    int cause = flush && syncfs(folder->descriptor) != 0 ? errno : rename_or_merge(folder);
-    if (!cause && flush && syncfs(folder->descriptor) != 0)
-        cause = errno;
-    return cause ? fg_cannot_write(folder->path, cause, FG_FAILURE, error) : FG_OK;
+fg_status fg_atomic_folder_commit(fg_atomic_folder *folder, const fg_run_record *record, bool flush,
+                                  fg_error *error) {
+    int cause = record ? fg_run_record_add(folder->hidden, *record) : 0;
+    if (cause)
+        return fg_cannot_publish(folder->path, cause, error);
+    if (flush)
+        FG_TRY(fg_atomic_folder_flush(folder, error));
+    /* Another run may make the folder at any time. */
+    if (access(folder->path, F_OK) != 0) {
+        if (rename(folder->hidden, folder->path) == 0)
+            return flush ? fg_flush_name(folder->path, error) : FG_OK;
+        if (errno != ENOTEMPTY && errno != EEXIST)
+            return fg_cannot_publish(folder->path, errno, error);
+    }
+    cause = merge(folder, record);
+    if (cause)
+        return fg_cannot_publish(folder->path, cause, error);
+    return flush ? fg_atomic_folder_flush(folder, error) : FG_OK;
 }
 
 void fg_atomic_folder_close(fg_atomic_folder *folder) {
     if (folder->open && folder->descriptor >= 0)
         close(folder->descriptor);
     if (folder->open)
-        empty_folder(AT_FDCWD, folder->hidden, NO_FOLDER);
+        fg_atomic_folder_remove(folder->hidden);
     folder->open = false;
 }

@@ -4,6 +4,7 @@
 #define FG_OUTPUT_ATOMIC_FOLDER_H
 
 #include "base/atomic_file.h"
+#include "output/run_record.h"
 
 /* All zero is closed. */
 typedef struct {
@@ -21,13 +22,22 @@ fg_status fg_atomic_folder_open(const char *path, uint64_t run_number, fg_atomic
 fg_status fg_atomic_folder_write(const fg_atomic_folder *folder, const char *name, const void *data,
                                  size_t size, fg_error *error);
 
-/* A new folder appears at once. An existing one gets the files one by one, and keeps its others. */
-fg_status fg_atomic_folder_commit(fg_atomic_folder *folder, bool flush, fg_error *error);
+/* Waits until the files written so far are on the disk. Other threads may go on writing. */
+fg_status fg_atomic_folder_flush(const fg_atomic_folder *folder, fg_error *error);
+
+/* A new folder appears at once. An existing one gets the files one by one, and keeps its others. `record`,
+ * which may be NULL, is added to the folder before any file is. */
+fg_status fg_atomic_folder_commit(fg_atomic_folder *folder, const fg_run_record *record, bool flush,
+                                  fg_error *error);
 
 /* Throws away what was not committed. */
 void fg_atomic_folder_close(fg_atomic_folder *folder);
 
-/* Removes what a killed run of this number may have left. */
-void fg_atomic_folder_remove_leftovers(const char *path, uint64_t run_number);
+/* The hidden folder's path without a process's token. It lies inside a folder that exists, which may be a
+ * mount point or lie in one that is read-only, and beside a new one. */
+void fg_atomic_folder_hidden(const char *path, uint64_t run_number, bool inside, char hidden[PATH_MAX]);
+
+/* Removes a hidden folder with all that it holds, as far as it can. */
+void fg_atomic_folder_remove(const char *hidden);
 
 #endif

@@ -27,6 +27,11 @@ static inline size_t fg_output_arriving_bytes(const fg_output_config *config) {
     return fg_shape_size(config->options.image) * fg_dtype_bytes(config->needs.dtype);
 }
 
+/* Tells apart the runs that fill one folder at the same time. */
+static inline uint64_t fg_output_run_number(const fg_output_config *config) {
+    return config->options.shard_size ? 0 : fg_selection_at(&config->numbers, 0).first;
+}
+
 /* The digits in the names of a run whose largest number is this. */
 int fg_output_name_digits(uint64_t largest_number);
 

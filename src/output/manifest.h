@@ -8,19 +8,37 @@
 
 enum {
     FG_MANIFEST_VERSION = 2,
+    FG_STORED_NAME_BYTES = 3 * NAME_MAX + 1, /* a byte that is not UTF-8 is stored as three */
+    FG_MAX_RELEASES = 64,
+    FG_MAX_SETTINGS_OBJECTS = 4,
 };
 
 #define FG_MANIFEST_FORMAT "facegen-manifest"
 
+/* The releases that made a manifest's shards, in the order in which they came. */
+typedef struct {
+    size_t count;
+    char names[FG_MAX_RELEASES][FG_RELEASE_BYTES];
+} fg_releases;
+
+bool fg_releases_has(const fg_releases *releases, const char *name);
+
+/* Lists a name only once. False if there is no room for it. */
+bool fg_releases_add(fg_releases *releases, const char *name);
+
 /* This run's manifest for one output. */
 typedef struct {
     fg_settings settings;
+    fg_settings_object objects[FG_MAX_SETTINGS_OBJECTS];
+    fg_releases releases;
     fg_checksum *shards; /* from calloc; a shard that is not finished has no bytes */
     uint64_t shard_count;
 } fg_manifest;
 
+/* `*written` is the checksum of what this run last wrote there, at first all zero. If the file holds
+ * something else by now, another run has taken the output over, and this one fails. */
 fg_status fg_manifest_write(const fg_manifest *manifest, const fg_target *target, const fg_plan *plan,
-                            const char *program_version, fg_error *error);
+                            bool flush, fg_checksum *written, fg_error *error);
 
 typedef struct {
     uint64_t shard, image_count;
@@ -31,8 +49,9 @@ typedef struct {
 /* A manifest as an earlier run left it. */
 typedef struct {
     uint64_t version, shard_count;
-    char pattern[NAME_MAX + 1]; /* of the shards' names; empty in version 1 */
+    char pattern[FG_STORED_NAME_BYTES]; /* of the shards' names; empty in version 1 */
     fg_settings settings;
+    fg_releases releases;
     fg_manifest_entry *entries;
     size_t entry_count;
 } fg_stored_manifest;

@@ -1,5 +1,6 @@
 /* Reads a manifest as any JSON tool may have saved it: keys in any order, and unknown ones skipped. */
 #include "base/json_reader.h"
+#include "base/text.h"
 #include "output/manifest.h"
 
 #include <inttypes.h>
@@ -11,14 +12,15 @@ enum {
 
 typedef struct {
     fg_stored_manifest *manifest;
-    char format[32];
+    char format[32], writer[FG_RELEASE_BYTES];
+    bool lists_releases;
     size_t entry_capacity;
     bool out_of_memory;
 } manifest_parser;
 
 typedef struct {
     fg_manifest_entry entry;
-    char crc[16], file[NAME_MAX + 1];
+    char crc[16], file[FG_STORED_NAME_BYTES];
 } entry_parser;
 
 static bool read_setting(fg_json_reader *json, const char *key, void *context) {
@@ -76,6 +78,13 @@ static bool read_entry(fg_json_reader *json, const char *key, void *context) {
     return !parser->out_of_memory;
 }
 
+static bool read_release(fg_json_reader *json, const char *key, void *releases) {
+    (void)key;
+    char name[FG_RELEASE_BYTES];
+    return fg_json_read_string(json, name, sizeof name) &&
+           (fg_releases_add(releases, name) || fg_json_expected(json, "fewer versions"));
+}
+
 static bool read_member(fg_json_reader *json, const char *key, void *context) {
     manifest_parser *parser = context;
     fg_stored_manifest *manifest = parser->manifest;
@@ -83,6 +92,12 @@ static bool read_member(fg_json_reader *json, const char *key, void *context) {
         return fg_json_read_string(json, parser->format, sizeof parser->format);
     if (strcmp(key, "version") == 0)
         return fg_json_read_integer(json, UINT32_MAX, &manifest->version);
+    if (strcmp(key, "program_version") == 0)
+        return fg_json_read_string(json, parser->writer, sizeof parser->writer);
+    if (strcmp(key, "shard_versions") == 0) {
+        parser->lists_releases = true;
+        return fg_json_read_array(json, read_release, &manifest->releases);
+    }
     if (strcmp(key, "pattern") == 0)
         return fg_json_read_string(json, manifest->pattern, sizeof manifest->pattern);
     if (strcmp(key, "settings") == 0)
@@ -101,10 +116,27 @@ static size_t line_number(fg_bytes file, const uint8_t *place) {
     return line;
 }
 
+/* JSON holds U+FFFD for each byte of a name that is not UTF-8. The manifest's own name has the same bytes in
+ * the same order, so they are taken from there. */
+static void restore_bytes(char *stored, const char *manifest_name) {
+    static const char replacement[] = "\xef\xbf\xbd";
+    for (const char *at = manifest_name; *at && (stored = strstr(stored, replacement));) {
+        uint32_t code;
+        int length = fg_utf8_decode(at, &code);
+        if (length == 0) {
+            *stored++ = *at;
+            memmove(stored, stored + 2, strlen(stored + 2) + 1);
+        } else if (code == 0xfffd) {
+            stored += length;
+        }
+        at += FG_MAX(length, 1);
+    }
+}
+
 static fg_status parse(const char *path, fg_bytes file, fg_stored_manifest *manifest, fg_error *error) {
     static const char advice[] =
         "delete the manifest: a resumed run then keeps the shards that it can verify";
-    manifest_parser parser = {.manifest = manifest};
+    manifest_parser parser = {.manifest = manifest, .writer = FG_FIRST_RELEASE};
     fg_json_reader json = {.at = file.data, .end = file.data + file.size};
     bool valid = fg_json_read_object(&json, read_member, &parser) && fg_json_read_end(&json);
     bool ours = strcmp(parser.format, FG_MANIFEST_FORMAT) == 0;
@@ -125,6 +157,11 @@ static fg_status parse(const char *path, fg_bytes file, fg_stored_manifest *mani
         if (manifest->entries[i].shard >= manifest->shard_count)
             return FG_FAIL(error, FG_BAD_INPUT, "%s: entry %zu: expected a shard below shard_count (%s)",
                            path, i + 1, advice);
+    if (!parser.lists_releases)
+        fg_releases_add(&manifest->releases, parser.writer);
+    restore_bytes(manifest->pattern, fg_path_name(path));
+    for (size_t i = 0; i < manifest->entry_count; i++)
+        restore_bytes(manifest->entries[i].file, fg_path_name(path));
     return FG_OK;
 }
 

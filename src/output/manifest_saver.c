@@ -1,5 +1,6 @@
 #include "output/manifest_saver.h"
 
+#include "base/allocate.h"
 #include "base/clock.h"
 #include "output/shard_metadata.h"
 #include "output/thread_pool.h"
@@ -11,7 +12,6 @@ struct fg_manifest_saver {
     const fg_output_config *config;
     const fg_plan *plan;
     const fg_manifest *manifests;
-    const char *version;
     fg_task_queue queue;
     double opened_at;
     bool *is_noted; /* for each shard: it is new since the manifests were last copied */
@@ -20,33 +20,33 @@ struct fg_manifest_saver {
     /* While `is_saving`, the rest belongs to the saving thread. */
     atomic_bool is_saving;
     fg_manifest copies[FG_MAX_TARGETS];
+    fg_checksum written[FG_MAX_TARGETS];
     bool *is_unsaved; /* for each shard: it is in the copies, but not yet in the files */
     bool copies_are_saved;
     double saving_seconds;
 };
 
+static fg_status prepare(fg_manifest_saver *saver, fg_error *error) {
+    static const char what[] = "the manifests";
+    uint64_t shard_count = fg_plan_total_shards(saver->plan);
+    FG_TRY(FG_ALLOCATE(saver->is_noted, shard_count, what, error));
+    FG_TRY(FG_ALLOCATE(saver->is_unsaved, shard_count, what, error));
+    for (size_t i = 0; i < saver->config->target_count; i++) {
+        saver->copies[i] = saver->manifests[i];
+        FG_TRY(FG_ALLOCATE(saver->copies[i].shards, shard_count, what, error));
+    }
+    return fg_thread_pool_open(1, &saver->queue.pool, error);
+}
+
 fg_status fg_manifest_saver_open(const fg_output_config *config, const fg_plan *plan,
-                                 const fg_manifest *manifests, const char *program_version,
-                                 fg_manifest_saver **opened, fg_error *error) {
-    fg_manifest_saver *saver = *opened = calloc(1, sizeof *saver);
-    if (!saver)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the manifests");
-    uint64_t shard_count = fg_plan_total_shards(plan);
+                                 const fg_manifest *manifests, fg_manifest_saver **opened, fg_error *error) {
+    FG_TRY(FG_ALLOCATE(*opened, 1, "the manifests", error));
+    fg_manifest_saver *saver = *opened;
     saver->config = config;
     saver->plan = plan;
     saver->manifests = manifests;
-    saver->version = program_version;
     saver->opened_at = fg_clock_seconds();
-    saver->is_noted = calloc(shard_count, sizeof(bool));
-    saver->is_unsaved = calloc(shard_count, sizeof(bool));
-    bool allocated = saver->is_noted && saver->is_unsaved;
-    for (size_t i = 0; i < config->target_count; i++) {
-        saver->copies[i] =
-            (fg_manifest){manifests[i].settings, calloc(shard_count, sizeof(fg_checksum)), shard_count};
-        allocated &= saver->copies[i].shards != NULL;
-    }
-    fg_status status = allocated ? fg_thread_pool_open(1, &saver->queue.pool, error)
-                                 : FG_FAIL(error, FG_FAILURE, "out of memory for the manifests");
+    fg_status status = prepare(saver, error);
     if (status != FG_OK) {
         fg_manifest_saver_close(saver);
         *opened = NULL;
@@ -71,7 +71,8 @@ static void copy_manifests(fg_manifest_saver *saver) {
 static fg_status write_copies(fg_manifest_saver *saver, fg_error *error) {
     const fg_output_config *config = saver->config;
     for (size_t i = 0; i < config->target_count; i++)
-        FG_TRY(fg_manifest_write(&saver->copies[i], &config->targets[i], saver->plan, saver->version, error));
+        FG_TRY(fg_manifest_write(&saver->copies[i], &config->targets[i], saver->plan,
+                                 !config->options.no_flush, &saver->written[i], error));
     for (uint64_t shard = 0; shard < saver->copies[0].shard_count; shard++) {
         for (size_t i = 0; i < config->target_count && saver->is_unsaved[shard]; i++) {
             char path[PATH_MAX];

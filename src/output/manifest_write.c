@@ -4,6 +4,19 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+bool fg_releases_has(const fg_releases *releases, const char *name) {
+    for (size_t i = 0; i < releases->count; i++)
+        if (strcmp(releases->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+bool fg_releases_add(fg_releases *releases, const char *name) {
+    if (!fg_releases_has(releases, name) && releases->count < FG_MAX_RELEASES)
+        snprintf(releases->names[releases->count++], FG_RELEASE_BYTES, "%s", name);
+    return fg_releases_has(releases, name);
+}
+
 static void write_shards(fg_json *json, const fg_manifest *manifest, const fg_target *target,
                          const fg_plan *plan) {
     bool complete = true;
@@ -31,12 +44,16 @@ static void write_shards(fg_json *json, const fg_manifest *manifest, const fg_ta
 }
 
 static void write_json(FILE *stream, const fg_manifest *manifest, const fg_target *target,
-                       const fg_plan *plan, const char *program_version) {
+                       const fg_plan *plan) {
     fg_json json = {.stream = stream, .indented_depth = 2};
     fg_json_begin_object(&json, NULL);
     fg_json_string(&json, "format", FG_MANIFEST_FORMAT);
     fg_json_integer(&json, "version", FG_MANIFEST_VERSION);
-    fg_json_string(&json, "program_version", program_version);
+    fg_json_string(&json, "program_version", plan->provenance.release);
+    fg_json_begin_array(&json, "shard_versions");
+    for (size_t i = 0; i < manifest->releases.count; i++)
+        fg_json_string(&json, NULL, manifest->releases.names[i]);
+    fg_json_end_array(&json);
     char pattern[PATH_MAX];
     fg_target_pattern(target, pattern);
     fg_json_string(&json, "pattern", pattern);
@@ -44,26 +61,46 @@ static void write_json(FILE *stream, const fg_manifest *manifest, const fg_targe
     for (size_t i = 0; i < manifest->settings.count; i++)
         fg_json_string(&json, manifest->settings.items[i].name, manifest->settings.items[i].value);
     fg_json_end_object(&json);
+    for (size_t i = 0; i < FG_MAX_SETTINGS_OBJECTS; i++)
+        if (manifest->objects[i].name)
+            fg_json_verbatim(&json, manifest->objects[i].name, manifest->objects[i].json);
     fg_json_integer(&json, "image_count", plan->image_count);
     fg_json_integer(&json, "shard_count", manifest->shard_count);
     write_shards(&json, manifest, target, plan);
     fg_json_end_object(&json);
 }
 
+/* Where locks do not work, this is how a run learns of a second one. A deleted manifest is written again. */
+static fg_status check_still_own(const char *path, fg_checksum written, fg_error *error) {
+    fg_bytes file;
+    fg_error ignored;
+    if (written.bytes == 0 || fg_file_read(path, INT64_MAX, &file, &ignored) != FG_OK)
+        return FG_OK;
+    fg_checksum found = fg_checksum_of(file.data, file.size);
+    fg_bytes_free(&file);
+    if (found.bytes == written.bytes && found.crc == written.crc)
+        return FG_OK;
+    return FG_FAIL(error, FG_FAILURE, "%s: was changed by another run while this one was writing its shards",
+                   path);
+}
+
 fg_status fg_manifest_write(const fg_manifest *manifest, const fg_target *target, const fg_plan *plan,
-                            const char *program_version, fg_error *error) {
+                            bool flush, fg_checksum *written, fg_error *error) {
     char path[PATH_MAX], *text = NULL;
     size_t size = 0;
     fg_target_manifest_path(target, path);
+    FG_TRY(check_still_own(path, *written, error));
     FILE *stream = open_memstream(&text, &size);
     bool whole = false;
     if (stream) {
-        write_json(stream, manifest, target, plan, program_version);
+        write_json(stream, manifest, target, plan);
         whole = !ferror(stream);
         whole &= fclose(stream) == 0;
     }
-    fg_status status = whole ? fg_file_write(path, text, size, error)
+    fg_status status = whole ? fg_file_write(path, text, size, flush, error)
                              : FG_FAIL(error, FG_FAILURE, "%s: out of memory", path);
+    if (status == FG_OK)
+        *written = fg_checksum_of(text, size);
     free(text);
     return status;
 }

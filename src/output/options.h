@@ -44,9 +44,11 @@ typedef struct {
     uint64_t shard_size; /* 0: not sharded */
     fg_write_mode write;
     bool resume;
-    bool mix_arithmetic; /* a resumed run may keep shards that were made with other arithmetic */
-    bool flush;          /* a file is on the disk before it gets its name */
-    bool discard;        /* images are made as for these outputs, but the job writes none */
+    bool mix_arithmetic;   /* a resumed run may keep shards that were made with other arithmetic */
+    bool no_flush;         /* files may get their names before they are on the disk */
+    bool insists_on_flush; /* the user named the default, which contradicts `no_flush` */
+    bool is_timed; /* the course's timer runs while images are written, so flushing waits for the end */
+    bool discard;  /* images are made as for these outputs, but the job writes none */
 
     /* The rest comes from the model and the latents. */
     fg_shape image;

@@ -1,10 +1,13 @@
 #include "output/outputs.h"
 
+#include "base/allocate.h"
+#include "output/leftovers.h"
 #include "output/manifest_saver.h"
 #include "output/other_runs.h"
 #include "output/preflight.h"
 #include "output/resume.h"
 #include "output/space.h"
+#include "output/stale_images.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,6 +21,7 @@ enum {
 struct fg_outputs {
     fg_writer *writer;
     const fg_output_config *config; /* the writer's */
+    fg_output_owner owner;
     fg_preflight preflight;
     fg_plan plan;
     uint64_t *planned_shards;
@@ -55,20 +59,34 @@ static bool is_finished(const fg_outputs *outputs, uint64_t shard) {
     return true;
 }
 
-/* Without resuming, only a manifest of version 1 needs its shards read: they prove the model. */
-static fg_status check_earlier_run(fg_outputs *outputs, fg_resume *resumes, fg_error *error) {
+/* Nothing here changes a file. */
+static fg_status check_other_runs(const fg_outputs *outputs, fg_error *error) {
+    const fg_output_config *config = outputs->config;
+    for (const fg_target *target = config->targets; target < config->targets + config->target_count;
+         target++) {
+        FG_TRY(target->digits ? fg_check_other_shards(target, fg_plan_total_shards(&outputs->plan), error)
+                              : fg_check_not_in_a_manifest(target->before, error));
+        if (fg_target_is(target, FG_FORMAT_IS_FOLDER))
+            FG_TRY(fg_check_stale_images(config, &outputs->owner, &outputs->plan, target, false, error));
+    }
+    for (size_t i = 0; i < outputs->owner.other_count; i++)
+        FG_TRY(fg_check_not_in_a_manifest(outputs->owner.others[i], error));
+    return fg_check_not_in_a_manifest(fg_output_latents_file(&config->options), error);
+}
+
+static bool lists_a_shard(const fg_manifest *manifest) {
+    for (uint64_t shard = 0; shard < manifest->shard_count; shard++)
+        if (manifest->shards[shard].bytes)
+            return true;
+    return false;
+}
+
+/* The earlier run may not have flushed its shards, and this one is about to list them. */
+static fg_status keep_shards(fg_outputs *outputs, const fg_resume *resumes, fg_error *error) {
     const fg_output_config *config = outputs->config;
     for (size_t i = 0; i < config->target_count; i++)
-        FG_TRY(fg_resume_read_manifest(&resumes[i], error));
-    uint64_t damaged = 0;
-    for (size_t i = 0; i < config->target_count; i++)
-        if (outputs->config->options.resume || resumes[i].earlier == FG_MANIFEST_OF_VERSION_1)
-            FG_TRY(fg_resume_verify_shards(&resumes[i], fg_writer_pool(outputs->writer), &damaged, error));
-    if (!outputs->config->options.resume)
-        return FG_OK;
-    if (damaged)
-        config->options.warn("%" PRIu64 " finished %s missing or damaged, and will be made again", damaged,
-                             damaged == 1 ? "shard is" : "shards are");
+        if (!config->options.no_flush && lists_a_shard(&outputs->manifests[i]))
+            FG_TRY(fg_flush_file_system(config->targets[i].before, error));
     for (uint64_t shard = 0; shard < fg_plan_total_shards(&outputs->plan); shard++) {
         bool finished = is_finished(outputs, shard);
         for (size_t i = 0; i < config->target_count; i++)
@@ -77,27 +95,45 @@ static fg_status check_earlier_run(fg_outputs *outputs, fg_resume *resumes, fg_e
     return FG_OK;
 }
 
-static fg_status take_over_shards(fg_outputs *outputs, const fg_output_owner *owner, fg_error *error) {
+static fg_status check_earlier_run(fg_outputs *outputs, fg_resume *resumes, fg_error *error) {
     const fg_output_config *config = outputs->config;
-    fg_provenance *provenance = &outputs->plan.provenance;
-    provenance->settings_crc = fg_settings_crc32(0, &owner->settings);
-    snprintf(provenance->arithmetic, sizeof provenance->arithmetic, "%s", owner->arithmetic);
+    for (size_t i = 0; i < config->target_count; i++)
+        FG_TRY(fg_resume_read_manifest(&resumes[i], error));
+    FG_TRY(check_other_runs(outputs, error));
+    uint64_t damaged = 0;
+    for (size_t i = 0; i < config->target_count; i++) {
+        /* Without resuming, the shards of a manifest of version 1 are read only to prove the model. */
+        bool only_proves = !config->options.resume && resumes[i].earlier == FG_MANIFEST_OF_VERSION_1;
+        if (config->options.resume || only_proves)
+            FG_TRY(fg_resume_verify_shards(&resumes[i], fg_writer_pool(outputs->writer), &damaged, error));
+        if (only_proves)
+            memset(outputs->manifests[i].shards, 0, outputs->manifests[i].shard_count * sizeof(fg_checksum));
+    }
+    if (!config->options.resume)
+        return FG_OK;
+    if (damaged)
+        config->options.warn("%" PRIu64 " finished %s missing or damaged, and will be made again", damaged,
+                             damaged == 1 ? "shard is" : "shards are");
+    return keep_shards(outputs, resumes, error);
+}
+
+static fg_status take_over_shards(fg_outputs *outputs, fg_error *error) {
+    const fg_output_config *config = outputs->config;
     fg_resume resumes[FG_MAX_TARGETS] = {{0}};
     for (size_t i = 0; i < config->target_count; i++)
-        resumes[i] = (fg_resume){config, owner, &outputs->plan, &config->targets[i],
+        resumes[i] = (fg_resume){config, &outputs->owner, &outputs->plan, &config->targets[i],
                                  .manifest = &outputs->manifests[i]};
     fg_status status = check_earlier_run(outputs, resumes, error);
-    for (size_t i = 0; i < FG_MAX_TARGETS; i++)
-        free(resumes[i].is_hidden);
+    for (size_t i = 0; i < config->target_count; i++)
+        fg_resume_free(&resumes[i]);
     return status;
 }
 
 static fg_status plan_shards(fg_outputs *outputs, const fg_output_owner *owner, fg_error *error) {
     fg_plan *plan = &outputs->plan;
     uint64_t shard_count = fg_plan_total_shards(plan);
-    plan->shards = outputs->planned_shards = calloc(shard_count, sizeof *plan->shards);
-    if (!plan->shards)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for %" PRIu64 " shards", shard_count);
+    FG_TRY(FG_ALLOCATE(outputs->planned_shards, shard_count, "the list of shards", error));
+    plan->shards = outputs->planned_shards;
     bool resumes = outputs->config->options.resume && outputs->config->options.shard_size;
     for (uint64_t shard = 0; shard < shard_count; shard++)
         if (!resumes || !is_finished(outputs, shard))
@@ -120,42 +156,77 @@ static fg_status check_paths(fg_outputs *outputs, const fg_output_owner *owner, 
                        outputs->plan.shard_size, shard_count, FG_MAX_SHARDS);
     FG_TRY(fg_space_check_formats(config, &outputs->plan, error));
     FG_TRY(fg_preflight_run(config, owner, shard_count, &outputs->preflight, error));
-    if (config->options.shard_size)
-        FG_TRY(take_over_shards(outputs, owner, error));
+    FG_TRY(config->options.shard_size ? take_over_shards(outputs, error) : check_other_runs(outputs, error));
     for (size_t i = 0; i < config->target_count; i++)
-        FG_TRY(fg_check_other_runs(config, owner, &config->targets[i], shard_count, error));
+        fg_leftovers_remove_of_target(config, &config->targets[i], shard_count);
+    for (size_t i = 0; i < owner->other_count; i++)
+        fg_leftovers_remove_of_file(owner->others[i]);
+    fg_leftovers_remove_of_file(fg_output_latents_file(&config->options));
     return FG_OK;
 }
 
-static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, const fg_output_owner *owner,
-                         fg_error *error) {
-    FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
-    outputs->config = fg_writer_config(outputs->writer);
-    const char *latents_path = fg_output_latents_file(options);
-    uint64_t shard_size = outputs->config->options.shard_size;
-    outputs->plan.image_count = options->image_count;
-    outputs->plan.shard_size = shard_size ? FG_MIN(shard_size, options->image_count) : options->image_count;
-    FG_TRY(check_paths(outputs, owner, error));
-    FG_TRY(plan_shards(outputs, owner, error));
-    FG_TRY(fg_space_check_disks(outputs->config, latents_path, &outputs->plan, error));
-    if (latents_path)
-        FG_TRY(fg_atomic_file_open(latents_path, &outputs->latents, error));
-    outputs->latents.flush = options->flush;
-    if (!shard_size)
-        return fg_writer_open_unsharded(outputs->writer, &outputs->plan, error);
-    FG_TRY(fg_manifest_saver_open(outputs->config, &outputs->plan, outputs->manifests, owner->version,
-                                  &outputs->saver, error));
+/* The jobs of an array differ in which images they make, and perhaps in their labels. */
+static uint32_t checksum_for_folders(const fg_settings *settings) {
+    static const char *const varying[] = {"first", "indices", "seeds", "label", "labels"};
+    fg_settings common = {0};
+    for (const fg_setting *each = settings->items; each < settings->items + settings->count; each++) {
+        bool varies = false;
+        for (size_t i = 0; i < FG_LENGTH(varying); i++)
+            varies |= strcmp(each->name, varying[i]) == 0;
+        if (!varies)
+            common.items[common.count++] = *each;
+    }
+    return fg_settings_crc32(0, &common);
+}
+
+static fg_provenance provenance_of(const fg_output_owner *owner, bool sharded) {
+    fg_provenance provenance = {.settings_crc = sharded ? fg_settings_crc32(0, &owner->settings)
+                                                        : checksum_for_folders(&owner->settings)};
+    snprintf(provenance.arithmetic, sizeof provenance.arithmetic, "%s", owner->arithmetic);
+    snprintf(provenance.release, sizeof provenance.release, "%s", owner->version);
+    return provenance;
+}
+
+static fg_status start_manifests(fg_outputs *outputs, fg_error *error) {
+    for (size_t i = 0; i < outputs->config->target_count; i++) {
+        fg_releases *releases = &outputs->manifests[i].releases;
+        if (!lists_a_shard(&outputs->manifests[i]))
+            releases->count = 0;
+        if (outputs->plan.shard_count > 0 && !fg_releases_add(releases, outputs->owner.version))
+            return FG_FAIL(error, FG_BAD_INPUT, "%s: its manifest lists %d versions, which is the limit",
+                           outputs->config->targets[i].name, FG_MAX_RELEASES);
+    }
+    FG_TRY(
+        fg_manifest_saver_open(outputs->config, &outputs->plan, outputs->manifests, &outputs->saver, error));
     for (uint64_t shard = 0; shard < fg_plan_total_shards(&outputs->plan); shard++)
         if (is_finished(outputs, shard))
             fg_manifest_saver_note_shard(outputs->saver, shard);
     return fg_manifest_saver_save(outputs->saver, error);
 }
 
+static fg_status prepare(fg_outputs *outputs, const fg_output_options *options, const fg_output_owner *owner,
+                         fg_error *error) {
+    outputs->owner = *owner;
+    FG_TRY(fg_writer_open(options, note_shard, outputs, &outputs->writer, error));
+    outputs->config = fg_writer_config(outputs->writer);
+    const char *latents_path = fg_output_latents_file(options);
+    uint64_t shard_size = outputs->config->options.shard_size;
+    outputs->plan.image_count = options->image_count;
+    outputs->plan.shard_size = shard_size ? FG_MIN(shard_size, options->image_count) : options->image_count;
+    outputs->plan.provenance = provenance_of(owner, shard_size > 0);
+    FG_TRY(check_paths(outputs, owner, error));
+    FG_TRY(plan_shards(outputs, owner, error));
+    FG_TRY(fg_space_check_disks(outputs->config, latents_path, &outputs->plan, error));
+    if (latents_path)
+        FG_TRY(fg_atomic_file_open(latents_path, &outputs->latents, error));
+    outputs->latents.flush = !options->no_flush;
+    return shard_size ? start_manifests(outputs, error)
+                      : fg_writer_open_unsharded(outputs->writer, &outputs->plan, error);
+}
+
 fg_status fg_outputs_open(const fg_output_options *options, const fg_output_owner *owner,
                           fg_outputs **outputs, fg_error *error) {
-    *outputs = calloc(1, sizeof **outputs);
-    if (!*outputs)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
+    FG_TRY(FG_ALLOCATE(*outputs, 1, "the outputs", error));
     fg_status status = prepare(*outputs, options, owner, error);
     if (status != FG_OK) {
         fg_outputs_close(*outputs);
@@ -184,28 +255,27 @@ fg_status fg_outputs_write(fg_outputs *outputs, const fg_chunk *chunk, fg_error 
     return status;
 }
 
-static fg_status flush_manifest_names(const fg_output_config *config, fg_error *error) {
-    for (size_t i = 0; config->options.flush && i < config->target_count; i++)
-        FG_TRY(fg_flush_name(config->targets[i].before, error));
-    return FG_OK;
+/* A folder is checked again, as another run may have added images to it since this one began. */
+static fg_status commit_unsharded(fg_outputs *outputs, fg_atomic_file *latents, fg_error *error) {
+    const fg_output_config *config = outputs->config;
+    for (const fg_target *target = config->targets; target < config->targets + config->target_count; target++)
+        if (fg_target_is(target, FG_FORMAT_IS_FOLDER))
+            FG_TRY(fg_check_stale_images(config, &outputs->owner, &outputs->plan, target, true, error));
+    return fg_writer_commit_unsharded(outputs->writer, latents, error);
 }
 
 fg_status fg_outputs_commit(fg_outputs *outputs, fg_error *error) {
-    const fg_output_options *options = &outputs->config->options;
     fg_atomic_file *latents = outputs->latents.open ? &outputs->latents : NULL;
-    if (!options->shard_size)
-        return fg_writer_commit_unsharded(outputs->writer, latents, error);
+    if (!outputs->config->options.shard_size)
+        return commit_unsharded(outputs, latents, error);
+    FG_TRY(fg_writer_finish(outputs->writer, error));
     for (size_t i = 0; i < outputs->plan.shard_count; i++)
         if (!is_finished(outputs, outputs->plan.shards[i]))
             return FG_FAIL(error, FG_FAILURE, "shard %" PRIu64 " was never finished",
                            outputs->plan.shards[i]);
     if (fg_manifest_saver_save(outputs->saver, error) != FG_OK)
         return FG_FAILURE;
-    FG_TRY(flush_manifest_names(outputs->config, error));
-    if (!latents)
-        return FG_OK;
-    FG_TRY(fg_atomic_files_commit(&latents, 1, error));
-    return options->flush ? fg_flush_name(latents->path, error) : FG_OK;
+    return latents ? fg_atomic_files_commit(&latents, 1, error) : FG_OK;
 }
 
 /* Unfinished files go first: on a full disk that frees room for the manifests. */

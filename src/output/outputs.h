@@ -7,32 +7,37 @@
 #define FG_OUTPUT_OUTPUTS_H
 
 #include "base/atomic_file.h"
+#include "base/opened_files.h"
 #include "base/settings.h"
+#include "output/manifest.h"
 #include "output/writer.h"
 
 /* What the process that owns the outputs knows about the run. */
 typedef struct {
-    bool fast_source;          /* images come faster than one file takes them: there is a GPU */
-    const char *const *inputs; /* never to be replaced; NULL entries are skipped */
-    size_t input_count;
-    const char *const *others; /* written by the caller, such as the trace: only checked; NULL as above */
+    bool fast_source;             /* images come faster than one file takes them: there is a GPU */
+    const fg_opened_file *inputs; /* never to be replaced */
+    const char *const *others; /* written by the caller, such as the trace: only checked; NULL is skipped */
     size_t other_count;
 
-    /* For manifests. */
-    const char *version;    /* of the program */
-    fg_settings settings;   /* the model's checksum, the precision, and what decides the latents */
-    const char *device;     /* "cpu", "gpu" or "mixed" */
-    const char *arithmetic; /* names the kernels, which decide how values are rounded */
+    /* For manifests, and for the records of folders. */
+    const char *version;  /* of the program */
+    fg_settings settings; /* the model's checksum, the precision, and what decides the latents */
+    fg_settings_object
+        objects[FG_MAX_SETTINGS_OBJECTS]; /* in `settings` too; a manifest also has them whole */
+    const char *device;                   /* "cpu", "gpu" or "mixed" */
+    const char *arithmetic;               /* names the kernels, which decide how values are rounded */
 
     /* To check the files of an earlier run. Any thread may ask for a label. */
     void *context;
+    double image_flops;
     fg_status (*find_label)(void *context, uint64_t position, int32_t *label, fg_error *error);
     fg_status (*make_images)(void *context, uint64_t position, size_t count, float *values, fg_error *error);
 } fg_output_owner;
 
 typedef struct fg_outputs fg_outputs;
 
-/* Refuses what cannot work, locks the outputs and, to resume, verifies the finished shards. */
+/* Refuses what cannot work, locks the outputs and, to resume, verifies the finished shards. The owner is
+ * copied, and its context and objects must outlive the outputs. */
 fg_status fg_outputs_open(const fg_output_options *options, const fg_output_owner *owner,
                           fg_outputs **outputs, fg_error *error);
 

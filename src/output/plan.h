@@ -11,12 +11,16 @@
 
 enum {
     FG_MAX_OPEN_SHARDS = 32,
+    FG_RELEASE_BYTES = 24,
 };
+
+#define FG_FIRST_RELEASE "1.0.0"
 
 /* What decides a run's bytes, in brief. Each shard keeps a copy. */
 typedef struct {
     uint32_t settings_crc;
     char arithmetic[100];
+    char release[FG_RELEASE_BYTES];
 } fg_provenance;
 
 /* Plain data but for `shards`. A run without shards is one shard. */

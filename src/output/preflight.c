@@ -1,5 +1,7 @@
 #include "output/preflight.h"
 
+#include "base/allocate.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +17,8 @@ typedef struct {
     size_t path_count;
 } path_checker;
 
-static fg_status make_parents(fg_preflight *preflight, const char *path, fg_error *error) {
+static fg_status make_parents(const path_checker *checker, const char *path, fg_error *error) {
+    fg_preflight *preflight = checker->preflight;
     fg_made_folders *made = &preflight->made[preflight->made_count++];
     for (const char *slash = path && *path ? strchr(path + 1, '/') : NULL; slash;
          slash = strchr(slash + 1, '/')) {
@@ -27,35 +30,27 @@ static fg_status make_parents(fg_preflight *preflight, const char *path, fg_erro
             return fg_cannot_write(folder, errno, FG_BAD_INPUT, error);
         memcpy(made->deepest, folder, sizeof folder);
         made->count++;
+        if (!checker->config->options.no_flush)
+            FG_TRY(fg_flush_name(folder, error));
     }
     return FG_OK;
-}
-
-/* "-" stands for the descriptor `standard`. */
-static bool find_file(const char *path, int standard, struct stat *file) {
-    return (strcmp(path, "-") == 0 ? fstat(standard, file) : stat(path, file)) == 0;
-}
-
-static bool is_same_file(const struct stat *one, const struct stat *other) {
-    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
 }
 
 /* Checks what already lies at the path. */
 static fg_status check_existing(const path_checker *checker, const char *path, bool folder, fg_error *error) {
     struct stat output, other;
-    if (!find_file(path, STDOUT_FILENO, &output))
+    if ((strcmp(path, "-") == 0 ? fstat(STDOUT_FILENO, &output) : stat(path, &output)) != 0)
         return errno == ENOENT ? FG_OK : fg_cannot_write(path, errno, FG_BAD_INPUT, error);
     if (S_ISDIR(output.st_mode) != folder)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: is a %s", path,
                        folder ? "file (expected a directory)" : "directory (expected a file name)");
-    for (size_t i = 0; i < checker->owner->input_count && S_ISREG(output.st_mode); i++) {
-        const char *name = checker->owner->inputs[i];
-        if (name && find_file(name, STDIN_FILENO, &other) && is_same_file(&other, &output))
-            return FG_FAIL(error, FG_BAD_INPUT, "%s: would replace the input %s (choose another name)", path,
-                           name);
-    }
+    const char *input =
+        S_ISREG(output.st_mode) ? fg_opened_files_find(checker->owner->inputs, &output) : NULL;
+    if (input)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: would replace the input %s (choose another name)", path,
+                       input);
     bool is_log =
-        !S_ISCHR(output.st_mode) && fstat(STDERR_FILENO, &other) == 0 && is_same_file(&other, &output);
+        !S_ISCHR(output.st_mode) && fstat(STDERR_FILENO, &other) == 0 && fg_is_same_file(&other, &output);
     if (is_log)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: is also standard error, so messages would damage it", path);
     bool writable = strcmp(path, "-") == 0 || access(path, W_OK) == 0;
@@ -78,25 +73,13 @@ static fg_status find_real_path(const char *path, char real[PATH_MAX], fg_error 
     return FG_OK;
 }
 
-static bool have_same_folder(const char *one, const char *other) {
-    char folders[2][PATH_MAX];
-    struct stat found[2];
-    fg_path_folder(one, folders[0]);
-    fg_path_folder(other, folders[1]);
-    return stat(folders[0], &found[0]) == 0 && stat(folders[1], &found[1]) == 0 &&
-           is_same_file(found, found + 1);
-}
-
 /* Refuses a path that is also a shard of one of the first `target_count` outputs. */
 static fg_status check_not_a_shard(const path_checker *checker, const char *path, size_t target_count,
                                    fg_error *error) {
     for (const fg_target *other = checker->config->targets; other < checker->config->targets + target_count;
-         other++) {
-        bool is_shard;
-        if (other->digits && fg_target_matches(other, fg_path_name(path), checker->shard_count, &is_shard) &&
-            is_shard && have_same_folder(path, other->before))
+         other++)
+        if (fg_target_has_shard(other, path, checker->shard_count))
             return FG_FAIL(error, FG_BAD_INPUT, "%s: is named as an output twice", path);
-    }
     return FG_OK;
 }
 
@@ -112,13 +95,6 @@ static fg_status check_path(path_checker *checker, const char *path, bool folder
     return check_not_a_shard(checker, path, checker->config->target_count, error);
 }
 
-static fg_range image_numbers(const fg_selection *numbers) {
-    uint64_t smallest = numbers->largest;
-    for (size_t i = 0; i < numbers->part_count; i++)
-        smallest = FG_MIN(smallest, numbers->parts[i].indices.first);
-    return (fg_range){smallest, numbers->largest - smallest + 1};
-}
-
 /* A folder is locked only for this run's images, so that the jobs of an array can fill it together. */
 static fg_status check_and_lock(path_checker *checker, const char *path, const char *name, bool folder,
                                 fg_error *error) {
@@ -126,7 +102,7 @@ static fg_status check_and_lock(path_checker *checker, const char *path, const c
     FG_TRY(check_path(checker, path, folder, error));
     if (!*real || fg_path_is_stream(path))
         return FG_OK;
-    fg_range numbers = folder ? image_numbers(&checker->config->numbers) : (fg_range){0, 1};
+    fg_range numbers = folder ? fg_selection_span(&checker->config->numbers) : (fg_range){0, 1};
     return fg_lock_take(real, name, numbers, &checker->preflight->locks[checker->preflight->lock_count++],
                         error);
 }
@@ -160,10 +136,10 @@ static fg_status check_all(path_checker *checker, fg_error *error) {
     const fg_output_owner *owner = checker->owner;
     const char *latents_path = fg_output_latents_file(&config->options);
     for (size_t i = 0; i < config->target_count; i++)
-        FG_TRY(make_parents(checker->preflight, config->targets[i].before, error));
-    FG_TRY(make_parents(checker->preflight, latents_path, error));
+        FG_TRY(make_parents(checker, config->targets[i].before, error));
+    FG_TRY(make_parents(checker, latents_path, error));
     for (size_t i = 0; i < owner->other_count; i++)
-        FG_TRY(make_parents(checker->preflight, owner->others[i], error));
+        FG_TRY(make_parents(checker, owner->others[i], error));
 
     for (size_t i = 0; i < config->target_count; i++)
         FG_TRY(check_target(checker, i, error));
@@ -178,11 +154,10 @@ static fg_status check_all(path_checker *checker, fg_error *error) {
 fg_status fg_preflight_run(const fg_output_config *config, const fg_output_owner *owner, uint64_t shard_count,
                            fg_preflight *preflight, fg_error *error) {
     size_t path_count = config->target_count + 1 + owner->other_count;
-    path_checker checker = {config, owner, shard_count, preflight, calloc(path_count, PATH_MAX), 0};
-    preflight->made = calloc(path_count, sizeof *preflight->made);
-    fg_status status = checker.real_paths && preflight->made
-                           ? check_all(&checker, error)
-                           : FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
+    path_checker checker = {config, owner, shard_count, preflight, NULL, 0};
+    FG_TRY(FG_ALLOCATE(preflight->made, path_count, "the outputs' paths", error));
+    FG_TRY(FG_ALLOCATE(checker.real_paths, path_count, "the outputs' paths", error));
+    fg_status status = check_all(&checker, error);
     free(checker.real_paths);
     return status;
 }

@@ -13,8 +13,8 @@ typedef enum {
     FG_MANIFEST_CURRENT,
 } fg_earlier_manifest;
 
-/* One output of the run. The caller sets the first five. Afterwards, also on failure, it frees `is_hidden`
- * and the manifest's `shards`. */
+/* One output of the run. The caller sets the first five. Afterwards, also on failure, it calls fg_resume_free
+ * and frees the manifest's `shards`. */
 typedef struct {
     const fg_output_config *config;
     const fg_output_owner *owner;
@@ -22,8 +22,12 @@ typedef struct {
     const fg_target *target;
     fg_manifest *manifest; /* this run's */
     fg_earlier_manifest earlier;
-    bool *is_hidden; /* for each shard: it is whole, but the run was killed before it got its name */
+    bool needs_comparing; /* it keeps shards of the first release, and no later one has checked them */
+    char *
+        *hidden_paths; /* for each shard: where it lies whole, if its run was killed before it got its name */
 } fg_resume;
+
+void fg_resume_free(fg_resume *resume);
 
 /* Makes this run's manifest. An earlier one must have the same settings, and its finished shards are taken
  * over. It changes no file. */
@@ -31,11 +35,11 @@ fg_status fg_resume_read_manifest(fg_resume *resume, fg_error *error);
 
 /* Reads each finished shard, listed or not, and leaves those in the manifest that are intact. Adds the listed
  * ones that are not to `*damaged_count`. It changes no file either. */
-fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool, uint64_t *damaged_count,
+fg_status fg_resume_verify_shards(fg_resume *resume, fg_thread_pool *pool, uint64_t *damaged_count,
                                   fg_error *error);
 
-/* Once all outputs are verified: names the shard's file if that is still hidden, and removes what else a
- * killed run left of it. A shard that another output lacks stays hidden, as it will be made again. */
+/* Once all outputs are verified: names the shard's file if that is still hidden. A shard that another output
+ * lacks stays hidden, as it will be made again. */
 fg_status fg_resume_settle_shard(const fg_resume *resume, uint64_t shard, bool is_in_every_output,
                                  fg_error *error);
 

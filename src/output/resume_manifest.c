@@ -1,4 +1,5 @@
 /* Compares an earlier run's manifest with this run. */
+#include "base/allocate.h"
 #include "output/resume.h"
 
 #include <inttypes.h>
@@ -37,21 +38,47 @@ static bool count_fits(const fg_resume *resume, const fg_settings *earlier) {
            fg_output_name_digits(config->numbers.largest - (is - was)) == config->name_digits;
 }
 
-static fg_status compare_settings(const fg_resume *resume, const char *path, const fg_settings *earlier,
+static fg_status compare_settings(const fg_resume *resume, const char *path, const fg_stored_manifest *stored,
                                   fg_error *error) {
-    const fg_settings *own = &resume->manifest->settings;
-    const char *name = first_difference(resume, own, earlier), *advice = "resuming needs the same";
+    const fg_settings *own = &resume->manifest->settings, *earlier = &stored->settings;
+    const char *name = first_difference(resume, own, earlier);
     name = name ? name : first_difference(resume, earlier, own);
-    if (!name && !count_fits(resume, earlier)) {
-        name = "count";
-        advice = "resuming needs the same, or more images whose names have as many digits";
-    }
-    if (!name)
+    if (!name && count_fits(resume, earlier))
         return FG_OK;
+    fg_error advice;
+    if (!resume->config->options.resume)
+        fg_error_set(&advice, "delete its shards and manifest, or choose another name");
+    else if (!name)
+        fg_error_set(&advice, "resuming needs the same, or more images whose names have as many digits");
+    else if (strcmp(name, "range") == 0 && fg_releases_has(&stored->releases, FG_FIRST_RELEASE))
+        fg_error_set(
+            &advice,
+            "release " FG_FIRST_RELEASE " took a wrong range from some models, which has since been "
+            "corrected: delete the shards and their manifest to make them all again, or give --range %s to "
+            "go on as before",
+            value_of(earlier, name));
+    else
+        fg_error_set(&advice, "resuming needs the same");
+    name = name ? name : "count";
     return FG_FAIL(error, FG_BAD_INPUT, "%s: the earlier run had %s %s, and this one has %s (%s)", path, name,
-                   value_of(earlier, name), value_of(own, name),
-                   resume->config->options.resume ? advice
-                                                  : "delete its shards and manifest, or choose another name");
+                   value_of(earlier, name), value_of(own, name), advice.message);
+}
+
+/* Names such as a-%d.npy, a-%06d.npy and a_%d.npy have the same manifest. */
+static fg_status compare_names(const fg_resume *resume, const char *path, const fg_stored_manifest *earlier,
+                               fg_error *error) {
+    for (size_t i = 0; i < earlier->entry_count; i++) {
+        char own[PATH_MAX], listed[PATH_MAX];
+        fg_target_path(resume->target, earlier->entries[i].shard, own);
+        fg_path_beside(path, earlier->entries[i].file, listed);
+        if (strcmp(own, listed) != 0 && access(listed, F_OK) == 0)
+            return FG_FAIL(
+                error, FG_BAD_INPUT,
+                "%s: lists %s, which would stay beside this run's %s (name the shards as before, or delete "
+                "them and their manifest)",
+                path, earlier->entries[i].file, fg_path_name(own));
+    }
+    return FG_OK;
 }
 
 static fg_status refuse_mixing(const char *path, const char *name, const char *was, const char *is,
@@ -99,19 +126,25 @@ static fg_status compare_arithmetic(const fg_resume *resume, const char *path, c
                : refuse_mixing(path, "device", device, owner->device, error);
 }
 
-static fg_status take_over(const fg_resume *resume, const char *path, const fg_stored_manifest *earlier,
+static fg_status take_over(fg_resume *resume, const char *path, const fg_stored_manifest *earlier,
                            fg_error *error) {
     const fg_output_owner *owner = resume->owner;
-    if (!resume->config->options.resume && earlier->entry_count == 0)
+    bool resumes = resume->config->options.resume;
+    if (!resumes && earlier->entry_count == 0)
         return FG_OK;
-    FG_TRY(compare_settings(resume, path, &earlier->settings, error));
-    if (earlier->entry_count > 0 &&
-        (resume->config->options.resume || resume->earlier == FG_MANIFEST_OF_VERSION_1))
+    FG_TRY(compare_settings(resume, path, earlier, error));
+    FG_TRY(compare_names(resume, path, earlier, error));
+    if (earlier->entry_count > 0 && (resumes || resume->earlier == FG_MANIFEST_OF_VERSION_1))
         FG_TRY(compare_arithmetic(resume, path, &earlier->settings, error));
+    const fg_releases *releases = &earlier->releases;
+    bool rounds_alike = fg_settings_has(&earlier->settings, "arithmetic", owner->arithmetic) &&
+                        releases->count == 1 && fg_releases_has(releases, owner->version);
     /* Every shard will be made again, so the new manifest must not list those that round differently. */
-    if (!resume->config->options.resume && resume->earlier == FG_MANIFEST_CURRENT &&
-        !fg_settings_has(&earlier->settings, "arithmetic", owner->arithmetic))
+    if (!resumes && resume->earlier == FG_MANIFEST_CURRENT && !rounds_alike)
         return FG_OK;
+    resume->manifest->releases = *releases;
+    resume->needs_comparing = resume->earlier == FG_MANIFEST_OF_VERSION_1 ||
+                              (releases->count == 1 && fg_releases_has(releases, FG_FIRST_RELEASE));
     /* A last shard that was short is made again when the run grows. */
     for (const fg_manifest_entry *entry = earlier->entries;
          entry && entry < earlier->entries + earlier->entry_count; entry++)
@@ -125,15 +158,20 @@ static fg_status make_manifest(fg_resume *resume, fg_error *error) {
     const fg_output_owner *owner = resume->owner;
     uint64_t shard_count = fg_plan_total_shards(resume->plan);
     fg_manifest *manifest = resume->manifest;
-    *manifest = (fg_manifest){owner->settings, calloc(shard_count, sizeof(fg_checksum)), shard_count};
+    *manifest = (fg_manifest){owner->settings, .shard_count = shard_count};
+    memcpy(manifest->objects, owner->objects, sizeof manifest->objects);
     fg_settings_add(&manifest->settings, "device", "%s", owner->device);
     fg_settings_add(&manifest->settings, "arithmetic", "%s", owner->arithmetic);
     fg_settings_add(&manifest->settings, "count", "%" PRIu64, resume->plan->image_count);
     fg_output_describe(resume->config, resume->target, &manifest->settings);
-    resume->is_hidden = calloc(shard_count, sizeof(bool));
-    return manifest->shards && resume->is_hidden
-               ? FG_OK
-               : FG_FAIL(error, FG_FAILURE, "%s: out of memory", resume->target->name);
+    FG_TRY(FG_ALLOCATE(manifest->shards, shard_count, "the manifests", error));
+    return FG_ALLOCATE(resume->hidden_paths, shard_count, "the manifests", error);
+}
+
+void fg_resume_free(fg_resume *resume) {
+    for (uint64_t shard = 0; resume->hidden_paths && shard < resume->manifest->shard_count; shard++)
+        free(resume->hidden_paths[shard]);
+    free(resume->hidden_paths);
 }
 
 fg_status fg_resume_read_manifest(fg_resume *resume, fg_error *error) {

@@ -1,8 +1,9 @@
 /* Checks the shards that an earlier run left, a task for each. */
-#include "output/atomic_folder.h"
-#include "output/manifest_v1.h"
-#include "output/other_runs.h"
+#include "base/allocate.h"
+#include "output/first_release.h"
+#include "output/leftovers.h"
 #include "output/shard_metadata.h"
+#include "output/stale_images.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -15,15 +16,16 @@ enum {
 };
 
 typedef struct {
-    const fg_resume *resume;
+    fg_resume *resume;
     fg_provenance provenance;
-    _Atomic uint64_t damaged_count, unverifiable_count;
+    fg_leftovers leftovers;
+    _Atomic uint64_t damaged_count;
 } shard_checker;
 
 /* What a task's first step found, for its second. */
 typedef struct {
-    bool is_unlisted; /* and intact */
-    bool is_hidden;
+    bool is_unlisted;      /* and intact */
+    char hidden[PATH_MAX]; /* empty if the shard has its name */
     fg_shard_metadata metadata;
 } finding;
 
@@ -59,25 +61,31 @@ static fg_status check_content(const fg_resume *resume, uint64_t shard, const ch
     return FG_OK;
 }
 
-/* With its manifest emptied, a shard's own settings are all that can tell the user of a mistaken command. */
-static fg_status check_unlisted(shard_checker *checker, uint64_t shard, const char *path, const char *place,
-                                uint8_t *buffer, finding *found, fg_error *error) {
+/* A manifest that is there has the settings of this run, so whatever else has a shard's name may be replaced.
+ * Without one, only the shard itself can tell that it is not the work of another run. */
+static fg_status refuse_unless_planned(const fg_resume *resume, const char *path, const char *place,
+                                       const char *cause, fg_error *error) {
+    bool has_manifest = resume->earlier != FG_MANIFEST_MISSING && resume->earlier != FG_MANIFEST_EMPTIED;
+    if (has_manifest || place != path || access(path, F_OK) != 0)
+        return FG_OK;
+    return FG_FAIL(error, FG_BAD_INPUT,
+                   "%s: %s, and its manifest is %s (to replace the shards, run without --resume)", path,
+                   cause, resume->earlier == FG_MANIFEST_MISSING ? "missing" : "empty");
+}
+
+/* `place` is `path` itself, or a hidden name for it. */
+static fg_status check_unlisted(const shard_checker *checker, uint64_t shard, const char *path,
+                                const char *place, uint8_t *buffer, finding *found, fg_error *error) {
     const fg_resume *resume = checker->resume;
     fg_shard_metadata *metadata = &found->metadata;
-    if (!fg_shard_metadata_read(path, place, metadata)) {
-        checker->unverifiable_count += place == path && access(path, F_OK) == 0;
-        return FG_OK;
-    }
     fg_range positions = fg_plan_shard(resume->plan, shard);
-    bool same_settings = metadata->provenance.settings_crc == checker->provenance.settings_crc;
-    if (!same_settings && resume->earlier == FG_MANIFEST_EMPTIED)
-        return FG_FAIL(
-            error, FG_BAD_INPUT,
-            "%s: the earlier run had other settings, and its manifest is empty (resuming needs the "
-            "same; to start again, delete the manifest)",
-            path);
-    if (!same_settings || metadata->positions.first != positions.first ||
-        metadata->positions.count != positions.count)
+    if (!fg_shard_metadata_read(path, place, metadata))
+        return refuse_unless_planned(resume, path, place, "nothing tells which run made this shard", error);
+    if (metadata->provenance.settings_crc != checker->provenance.settings_crc)
+        return refuse_unless_planned(resume, path, place, "the earlier run had other settings", error);
+    if (metadata->positions.first != positions.first || metadata->positions.count > positions.count)
+        return refuse_unless_planned(resume, path, place, "the earlier run had more images", error);
+    if (metadata->positions.count < positions.count)
         return FG_OK;
     return check_content(resume, shard, place, metadata->sum, buffer, &found->is_unlisted, error);
 }
@@ -100,20 +108,28 @@ static fg_status read_shard(const fg_task *task, fg_task_buffers *buffers, fg_er
         return FG_OK;
     }
     FG_TRY(check_unlisted(checker, task->index, path, path, buffers->work.data, found, error));
-    found->is_hidden = !found->is_unlisted;
     fg_path_hidden(path, "partial", hidden);
-    return found->is_hidden
-               ? check_unlisted(checker, task->index, path, hidden, buffers->work.data, found, error)
-               : FG_OK;
+    for (int cursor = 0;
+         !found->is_unlisted && fg_leftovers_next(&checker->leftovers, hidden, &cursor, found->hidden);)
+        FG_TRY(check_unlisted(checker, task->index, path, found->hidden, buffers->work.data, found, error));
+    return FG_OK;
 }
 
 static fg_status keep_shard(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
-    const fg_resume *resume = ((const shard_checker *)task->context)->resume;
+    fg_resume *resume = ((const shard_checker *)task->context)->resume;
     const finding *found = (const finding *)buffers->details.data;
     if (!found->is_unlisted)
         return FG_OK;
     resume->manifest->shards[task->index] = found->metadata.sum;
-    resume->is_hidden[task->index] = found->is_hidden;
+    const char *release = found->metadata.provenance.release;
+    fg_releases *releases = &resume->manifest->releases;
+    resume->needs_comparing |= strcmp(release, FG_FIRST_RELEASE) == 0;
+    fg_releases_add(releases, release);
+    if (found->hidden[0]) {
+        size_t size = strlen(found->hidden) + 1;
+        FG_TRY(FG_ALLOCATE(resume->hidden_paths[task->index], size, "a shard's name", error));
+        memcpy(resume->hidden_paths[task->index], found->hidden, size);
+    }
     char path[PATH_MAX];
     fg_target_path(resume->target, task->index, path);
     const char *arithmetic = found->metadata.provenance.arithmetic;
@@ -124,40 +140,32 @@ static fg_status keep_shard(const fg_task *task, fg_task_buffers *buffers, fg_er
 
 fg_status fg_resume_settle_shard(const fg_resume *resume, uint64_t shard, bool is_in_every_output,
                                  fg_error *error) {
-    if (!is_in_every_output) {
-        if (resume->is_hidden[shard])
-            resume->manifest->shards[shard] = (fg_checksum){0};
+    const char *hidden = resume->hidden_paths[shard];
+    if (hidden && !is_in_every_output)
+        resume->manifest->shards[shard] = (fg_checksum){0};
+    if (!hidden || !is_in_every_output)
         return FG_OK;
-    }
-    char path[PATH_MAX], hidden[PATH_MAX];
+    char path[PATH_MAX];
     fg_target_path(resume->target, shard, path);
-    fg_path_hidden(path, "partial", hidden);
-    if (resume->is_hidden[shard] && rename(hidden, path) != 0)
-        return fg_cannot_write(path, errno, FG_FAILURE, error);
-    if (fg_target_is(resume->target, FG_FORMAT_IS_FOLDER))
-        fg_atomic_folder_remove_leftovers(path, 0);
-    else
-        fg_atomic_file_remove_leftovers(path);
-    return FG_OK;
+    return rename(hidden, path) == 0 ? FG_OK : fg_cannot_write(path, errno, FG_FAILURE, error);
 }
 
-fg_status fg_resume_verify_shards(const fg_resume *resume, fg_thread_pool *pool, uint64_t *damaged_count,
-                                  fg_error *error) {
-    shard_checker checker = {
-        resume, fg_shard_provenance(resume->config, resume->target, resume->plan->provenance), 0, 0};
+static fg_status read_shards(shard_checker *checker, fg_thread_pool *pool, fg_error *error) {
+    const fg_resume *resume = checker->resume;
     fg_task_queue queue = {.pool = pool};
     for (size_t shard = 0; shard < resume->manifest->shard_count; shard++)
         if (resume->config->options.resume || resume->manifest->shards[shard].bytes)
-            FG_TRY(
-                fg_task_submit(&queue, (fg_task){read_shard, keep_shard, &checker, .index = shard}, error));
-    FG_TRY(fg_thread_pool_wait_for_all(pool, error));
-    if (resume->earlier == FG_MANIFEST_OF_VERSION_1)
-        FG_TRY(fg_manifest_v1_check_model(resume, error));
+            FG_TRY(fg_task_submit(&queue, (fg_task){read_shard, keep_shard, checker, .index = shard}, error));
+    return fg_thread_pool_wait_for_all(pool, error);
+}
+
+fg_status fg_resume_verify_shards(fg_resume *resume, fg_thread_pool *pool, uint64_t *damaged_count,
+                                  fg_error *error) {
+    shard_checker checker = {resume,
+                             fg_shard_provenance(resume->config, resume->target, resume->plan->provenance),
+                             fg_leftovers_list(resume->target->before), 0};
+    fg_status status = read_shards(&checker, pool, error);
+    fg_leftovers_free(&checker.leftovers);
     *damaged_count += checker.damaged_count;
-    bool has_no_manifest = resume->earlier == FG_MANIFEST_MISSING || resume->earlier == FG_MANIFEST_EMPTIED;
-    if (checker.unverifiable_count && has_no_manifest)
-        resume->config->options.warn(
-            "%s: %" PRIu64 " shards that the manifest does not list have no checksum, and will be made again",
-            resume->target->name, (uint64_t)checker.unverifiable_count);
-    return FG_OK;
+    return status == FG_OK && resume->needs_comparing ? fg_first_release_compare(resume, error) : status;
 }

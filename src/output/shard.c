@@ -1,20 +1,24 @@
 #include "output/shard.h"
 
+#include "base/allocate.h"
 #include "output/shard_metadata.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+enum {
+    FOLDER_PARTS = 4, /* a large folder is flushed after each, so that only the last is waited for */
+    MIN_PART_IMAGES = 2048,
+};
 
 fg_status fg_shard_open(const fg_output_config *config, const fg_plan *plan, uint64_t number,
                         fg_task_queue *queue, fg_shard *shard, fg_error *error) {
     *shard = (fg_shard){.config = config,
                         .queue = queue,
                         .provenance = plan->provenance,
-                        .sinks = calloc(config->target_count + 1, sizeof(fg_sink)),
                         .unwritten = fg_plan_shard(plan, number),
                         .record.shard = number};
-    if (!shard->sinks)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
+    FG_TRY(FG_ALLOCATE(shard->sinks, config->target_count, "the outputs", error));
     for (size_t i = 0; i < config->target_count; i++)
         FG_TRY(fg_sink_open(config, &config->targets[i], number, shard->unwritten, queue,
                             &shard->sinks[shard->sink_count++], error));
@@ -38,12 +42,11 @@ static fg_status seal(const fg_shard *shard, fg_sink *sink, fg_error *error) {
     const fg_output_options *options = &shard->config->options;
     if (sink->target->format->finish)
         FG_TRY(sink->target->format->finish(sink, error));
-    sink->file.flush = options->flush;
     FG_TRY(fg_atomic_file_seal(&sink->file, error));
     if (!options->shard_size || sink->file.in_place)
         return FG_OK;
     char hidden[PATH_MAX];
-    fg_path_hidden(sink->folder.open ? sink->path : sink->file.path, "partial", hidden);
+    fg_path_private(sink->folder.open ? sink->path : sink->file.path, "partial", hidden);
     fg_shard_metadata metadata = {fg_shard_provenance(shard->config, sink->target, shard->provenance),
                                   sink->positions, sink->sum};
     return fg_shard_metadata_write(sink->path, sink->folder.merges ? sink->path : hidden, &metadata, error);
@@ -51,22 +54,21 @@ static fg_status seal(const fg_shard *shard, fg_sink *sink, fg_error *error) {
 
 /* Folders cannot be taken back, so they get their names once no file can run out of space any more. */
 static fg_status name_outputs(fg_shard *shard, fg_error *error) {
-    bool flush = shard->config->options.flush;
+    const fg_output_config *config = shard->config;
     fg_atomic_file *files[FG_MAX_TARGETS + 1] = {shard->also};
     size_t file_count = shard->also != NULL;
     if (shard->also)
         FG_TRY(fg_atomic_file_seal(shard->also, error));
     for (fg_sink *sink = shard->sinks; sink < shard->sinks + shard->sink_count; sink++) {
-        if (sink->folder.open)
-            FG_TRY(fg_atomic_folder_commit(&sink->folder, flush, error));
-        else
+        if (!sink->folder.open) {
             files[file_count++] = &sink->file;
+            continue;
+        }
+        fg_run_record record = fg_folder_record(config, sink->target, shard->provenance);
+        FG_TRY(fg_atomic_folder_commit(&sink->folder, config->options.shard_size ? NULL : &record,
+                                       !config->options.no_flush, error));
     }
-    FG_TRY(fg_atomic_files_commit(files, file_count, error));
-    for (size_t i = 0; flush && i < file_count; i++)
-        if (!files[i]->in_place)
-            FG_TRY(fg_flush_name(files[i]->path, error));
-    return FG_OK;
+    return fg_atomic_files_commit(files, file_count, error);
 }
 
 static fg_status commit(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
@@ -83,16 +85,47 @@ static fg_status commit(const fg_task *task, fg_task_buffers *buffers, fg_error 
         fg_shard_metadata_remove_file(shard->sinks[i].path);
     FG_TRY(status);
     fg_shard_close(shard);
-    shard->is_committed = true;
+    shard->state = FG_SHARD_COMMITTED;
     return FG_OK;
 }
 
-fg_status fg_shard_commit(fg_shard *shard, fg_atomic_file *also, fg_error *error) {
+static fg_status mark_written(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
+    (void)buffers;
+    (void)error;
+    ((fg_shard *)task->context)->state = FG_SHARD_WRITTEN;
+    return FG_OK;
+}
+
+fg_status fg_shard_end(fg_shard *shard, fg_error *error) {
     if (shard->sink_count && shard->unwritten.count)
         return FG_FAIL(error, FG_FAILURE, "%" PRIu64 " images never reached the writer",
                        shard->unwritten.count);
-    shard->also = also;
-    return fg_task_submit(shard->queue, (fg_task){.append = commit, .context = shard}, error);
+    return fg_task_submit(shard->queue, (fg_task){.append = mark_written, .context = shard}, error);
+}
+
+static fg_status flush_folders(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {
+    (void)buffers;
+    const fg_shard *shard = task->context;
+    for (size_t i = 0; i < shard->sink_count; i++)
+        if (shard->sinks[i].folder.open)
+            FG_TRY(fg_atomic_folder_flush(&shard->sinks[i].folder, error));
+    return FG_OK;
+}
+
+fg_status fg_shard_advance(fg_shard *shard, fg_task_queue *disk_queue, fg_error *error) {
+    if (shard->state == FG_SHARD_WRITTEN) {
+        shard->state = FG_SHARD_COMMITTING;
+        return fg_task_submit(disk_queue, (fg_task){.append = commit, .context = shard}, error);
+    }
+    if (shard->unwritten.count == 0 || shard->sink_count == 0 || shard->config->options.no_flush)
+        return FG_OK;
+    uint64_t count = shard->sinks[0].positions.count,
+             part = FG_MAX(FG_CEIL_DIV(count, FOLDER_PARTS), MIN_PART_IMAGES);
+    int parts = (int)((count - shard->unwritten.count) / part);
+    if (parts == shard->flushed_parts)
+        return FG_OK;
+    shard->flushed_parts = parts;
+    return fg_task_submit(disk_queue, (fg_task){.append = flush_folders, .context = shard}, error);
 }
 
 void fg_shard_close(fg_shard *shard) {

@@ -7,9 +7,18 @@
 
 static const char attribute[] = "user.facegen.shard";
 
-/* The struct is stored as it lies in memory. Another layout needs another name for the attribute and the
- * file. */
-_Static_assert(sizeof(fg_shard_metadata) == 136, "stored shards depend on this layout");
+/* Stored as it lies in memory, so fields can only be added at its end. */
+typedef struct {
+    uint32_t settings_crc;
+    char arithmetic[100];
+    fg_range positions;
+    uint64_t bytes;
+    uint32_t crc, unused;
+    char release[FG_RELEASE_BYTES]; /* the first release stored none */
+} stored_metadata;
+
+_Static_assert(offsetof(stored_metadata, release) == 136 && sizeof(stored_metadata) == 160,
+               "stored shards depend on this layout");
 
 fg_provenance fg_shard_provenance(const fg_output_config *config, const fg_target *target,
                                   fg_provenance run) {
@@ -19,14 +28,18 @@ fg_provenance fg_shard_provenance(const fg_output_config *config, const fg_targe
     return run;
 }
 
+fg_run_record fg_folder_record(const fg_output_config *config, const fg_target *target, fg_provenance run) {
+    return (fg_run_record){fg_shard_provenance(config, target, run).settings_crc,
+                           fg_selection_span(&config->numbers), config->numbers.count};
+}
+
 fg_status fg_shard_metadata_write(const char *path, const char *place, const fg_shard_metadata *metadata,
                                   fg_error *error) {
-    fg_shard_metadata stored;
-    memset(&stored, 0, sizeof stored); /* the padding too */
-    stored.provenance = metadata->provenance;
-    stored.positions = metadata->positions;
-    stored.sum.bytes = metadata->sum.bytes;
-    stored.sum.crc = metadata->sum.crc;
+    const fg_provenance *provenance = &metadata->provenance;
+    stored_metadata stored = {provenance->settings_crc, .positions = metadata->positions,
+                              .bytes = metadata->sum.bytes, .crc = metadata->sum.crc};
+    memcpy(stored.arithmetic, provenance->arithmetic, sizeof stored.arithmetic);
+    memcpy(stored.release, provenance->release, sizeof stored.release);
     if (setxattr(place, attribute, &stored, sizeof stored, 0) == 0)
         return FG_OK;
     char hidden[PATH_MAX];
@@ -37,20 +50,26 @@ fg_status fg_shard_metadata_write(const char *path, const char *place, const fg_
 }
 
 bool fg_shard_metadata_read(const char *path, const char *place, fg_shard_metadata *metadata) {
-    ssize_t size = getxattr(place, attribute, metadata, sizeof *metadata);
+    stored_metadata stored = {.release = FG_FIRST_RELEASE};
+    ssize_t size = getxattr(place, attribute, &stored, sizeof stored);
     if (size < 0 && errno != ENOENT) {
         char hidden[PATH_MAX];
         fg_path_hidden(path, "metadata", hidden);
         int descriptor = open(hidden, O_RDONLY | O_CLOEXEC);
         if (descriptor < 0)
             return false;
-        size = read(descriptor, metadata, sizeof *metadata);
+        size = read(descriptor, &stored, sizeof stored);
         close(descriptor);
     }
-    return size == sizeof *metadata &&
-           memchr(metadata->provenance.arithmetic, 0, sizeof metadata->provenance.arithmetic);
+    *metadata = (fg_shard_metadata){
+        {.settings_crc = stored.settings_crc}, stored.positions, {stored.bytes, stored.crc}};
+    memcpy(metadata->provenance.arithmetic, stored.arithmetic, sizeof stored.arithmetic - 1);
+    memcpy(metadata->provenance.release, stored.release, sizeof stored.release - 1);
+    return size == sizeof stored || size == offsetof(stored_metadata, release);
 }
 
 void fg_shard_metadata_remove_file(const char *path) {
-    fg_remove_hidden(path, "metadata");
+    char hidden[PATH_MAX];
+    fg_path_hidden(path, "metadata", hidden);
+    unlink(hidden);
 }

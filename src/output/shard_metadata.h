@@ -10,6 +10,7 @@
 #include "base/crc32.h"
 #include "output/config.h"
 #include "output/plan.h"
+#include "output/run_record.h"
 
 typedef struct {
     fg_provenance provenance;
@@ -19,6 +20,9 @@ typedef struct {
 
 /* Extends the run's provenance by what decides one output's bytes. */
 fg_provenance fg_shard_provenance(const fg_output_config *config, const fg_target *target, fg_provenance run);
+
+/* The like for a folder that is not sharded. */
+fg_run_record fg_folder_record(const fg_output_config *config, const fg_target *target, fg_provenance run);
 
 /* `path` is the shard's final name, and `place` where it lies now. */
 fg_status fg_shard_metadata_write(const char *path, const char *place, const fg_shard_metadata *metadata,

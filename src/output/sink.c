@@ -1,5 +1,7 @@
 #include "output/sink.h"
 
+#include "base/allocate.h"
+
 #include <stdlib.h>
 
 enum {
@@ -43,6 +45,8 @@ static fg_status open_file(const fg_task *task, fg_task_buffers *buffers, fg_err
     fg_sink *sink = task->context;
     FG_TRY(fg_path_is_stream(sink->path) ? fg_atomic_file_open_stream(sink->path, &sink->file, error)
                                          : fg_atomic_file_open(sink->path, &sink->file, error));
+    sink->file.flush = !sink->config->options.no_flush;
+    sink->file.defers_flush = sink->config->options.is_timed;
     return sink->target->format->begin ? sink->target->format->begin(sink, error) : FG_OK;
 }
 
@@ -51,13 +55,12 @@ fg_status fg_sink_open(const fg_output_config *config, const fg_target *target, 
                        fg_range positions, fg_task_queue *queue, fg_sink *sink, fg_error *error) {
     *sink = (fg_sink){.config = config, .target = target, .queue = queue, .positions = positions};
     fg_target_path(target, shard, sink->path);
-    sink->state = calloc(1, FG_MAX(target->format->state_bytes, 1));
+    sink->state = fg_allocate(1, target->format->state_bytes, "an output", error);
     if (!sink->state)
-        return FG_FAIL(error, FG_FAILURE, "%s: out of memory", sink->path);
+        return FG_FAILURE;
     if (!fg_target_is(target, FG_FORMAT_IS_FOLDER))
         return fg_task_submit(queue, (fg_task){.append = open_file, .context = sink}, error);
-    uint64_t run_number = target->digits ? 0 : fg_selection_at(&config->numbers, 0).first;
-    return fg_atomic_folder_open(sink->path, run_number, &sink->folder, error);
+    return fg_atomic_folder_open(sink->path, fg_output_run_number(config), &sink->folder, error);
 }
 
 static fg_dtype stored_dtype(const fg_sink *sink) {

@@ -107,3 +107,14 @@ bool fg_target_matches(const fg_target *target, const char *file_name, uint64_t 
     *is_shard = shard < shard_count && (digits == width || (digits > width && file_name[start] != '0'));
     return true;
 }
+
+bool fg_target_has_shard(const fg_target *target, const char *path, uint64_t shard_count) {
+    bool is_shard;
+    if (!target->digits || !fg_target_matches(target, fg_path_name(path), shard_count, &is_shard) ||
+        !is_shard)
+        return false;
+    char folder[PATH_MAX], own_folder[PATH_MAX];
+    fg_path_folder(path, folder);
+    fg_path_folder(target->before, own_folder);
+    return fg_path_is_same(folder, own_folder);
+}

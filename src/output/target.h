@@ -22,7 +22,7 @@ static inline bool fg_target_is(const fg_target *target, unsigned trait) {
 
 void fg_target_path(const fg_target *target, uint64_t shard, char path[PATH_MAX]);
 
-/* The next three are for sharded outputs. */
+/* The rest are for sharded outputs. */
 
 /* out/faces.tar.manifest.json for out/faces-%06d.tar. */
 void fg_target_manifest_path(const fg_target *target, char path[PATH_MAX]);
@@ -33,5 +33,8 @@ void fg_target_pattern(const fg_target *target, char pattern[PATH_MAX]);
 /* Whether a file's name has the form of the shards' names, with any number of digits. If so, `*is_shard`
  * tells whether one of the first `shard_count` shards has that very name. */
 bool fg_target_matches(const fg_target *target, const char *file_name, uint64_t shard_count, bool *is_shard);
+
+/* Whether the path, however it is spelled, is one of the first `shard_count` shards. */
+bool fg_target_has_shard(const fg_target *target, const char *path, uint64_t shard_count);
 
 #endif

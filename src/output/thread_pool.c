@@ -1,5 +1,6 @@
 #include "output/thread_pool.h"
 
+#include "base/allocate.h"
 #include "base/threads.h"
 
 #include <stdlib.h>
@@ -133,20 +134,20 @@ static fg_status add_worker(fg_thread_pool *pool, fg_error *error) {
 }
 
 fg_status fg_thread_pool_open(int thread_count, fg_thread_pool **opened, fg_error *error) {
-    fg_thread_pool *pool = calloc(1, sizeof *pool);
-    if (!pool)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the writing threads");
+    static const char what[] = "the writing threads";
+    fg_thread_pool *pool;
+    FG_TRY(FG_ALLOCATE(pool, 1, what, error));
     size_t buffer_count = BUFFERS_PER_THREAD * (size_t)thread_count;
     pool->max_workers = thread_count;
-    pool->workers = calloc((size_t)thread_count, sizeof *pool->workers);
-    pool->buffers = calloc(buffer_count, sizeof *pool->buffers);
-    pool->free_buffers = calloc(buffer_count, sizeof(fg_task_buffers *));
+    pool->workers = fg_allocate((size_t)thread_count, sizeof *pool->workers, what, error);
+    pool->buffers = fg_allocate(buffer_count, sizeof *pool->buffers, what, error);
+    pool->free_buffers = fg_allocate(buffer_count, sizeof(fg_task_buffers *), what, error);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wakes_worker, NULL);
     pthread_cond_init(&pool->wakes_submitter, NULL);
     if (!pool->workers || !pool->buffers || !pool->free_buffers) {
         fg_thread_pool_close(pool);
-        return FG_FAIL(error, FG_FAILURE, "out of memory for %d writing threads", thread_count);
+        return FG_FAILURE;
     }
     pool->buffer_count = pool->free_buffer_count = (int)buffer_count;
     for (size_t i = 0; i < buffer_count; i++)

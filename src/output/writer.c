@@ -1,20 +1,32 @@
+/* Two pools of threads work for the writer. One encodes and writes. The other flushes and names the shards
+ * that are written, so that no chunk has to wait for the disk before its buffer is used again. */
 #include "output/writer.h"
 
+#include "base/allocate.h"
 #include "output/shard.h"
 
 #include <stdlib.h>
 
 enum {
-    MANY_FILES = 1000, /* removing fewer takes no time worth a message */
+    MANY_FILES = 1000,         /* removing fewer takes no time worth a message */
+    MAX_COMMITTING_FILES = 64, /* each keeps a descriptor open */
+    MAX_SHARDS = FG_MAX_OPEN_SHARDS + MAX_COMMITTING_FILES,
+    MAX_DISK_THREADS = 16,
 };
+
+typedef struct {
+    fg_shard shard;
+    fg_task_queue queue, disk_queue;
+} shard_slot;
 
 struct fg_writer {
     fg_output_config config;
-    fg_thread_pool *pool;
+    fg_thread_pool *pool, *disk_pool;
     fg_shard_done done;
     void *context;
-    fg_shard shards[FG_MAX_OPEN_SHARDS];
-    fg_task_queue queues[FG_MAX_OPEN_SHARDS]; /* one for each of those */
+    shard_slot slots[MAX_SHARDS];
+    size_t slot_count;
+    uint64_t awaited_disk_tasks;
 };
 
 /* A thread that loses its core holds up a whole chunk. While arrays are written the GPUs are never idle, so
@@ -29,14 +41,16 @@ static int thread_count(const fg_output_config *config) {
 
 fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, void *context,
                          fg_writer **opened, fg_error *error) {
-    fg_writer *writer = *opened = calloc(1, sizeof *writer);
-    if (!writer)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the outputs");
+    FG_TRY(FG_ALLOCATE(*opened, 1, "the outputs", error));
+    fg_writer *writer = *opened;
     writer->done = done;
     writer->context = context;
     fg_status status = fg_output_config_make(options, &writer->config, error);
     if (status == FG_OK)
         status = fg_thread_pool_open(thread_count(&writer->config), &writer->pool, error);
+    if (status == FG_OK)
+        status = fg_thread_pool_open(FG_MIN(options->threads, MAX_DISK_THREADS), &writer->disk_pool, error);
+    writer->slot_count = FG_MAX_OPEN_SHARDS + MAX_COMMITTING_FILES / FG_MAX(writer->config.target_count, 1);
     if (status != FG_OK) {
         fg_writer_close(writer);
         *opened = NULL;
@@ -52,51 +66,68 @@ fg_thread_pool *fg_writer_pool(const fg_writer *writer) {
     return writer->pool;
 }
 
-/* Waits for the first `task_count` tasks, and reports the shards that are finished. Those that finished
- * beside a failure are reported too. */
-static fg_status collect_shards(fg_writer *writer, uint64_t task_count, fg_error *error) {
+/* Keeps the first failure of several steps that must all be taken. */
+static void keep_first(fg_status *status, fg_error *error, fg_status later, const fg_error *cause) {
+    if (*status == FG_OK && later != FG_OK) {
+        *status = later;
+        *error = *cause;
+    }
+}
+
+/* Waits for the first `task_count` writing tasks, hands the written shards to the disk's threads, waits for
+ * the first `disk_task_count` tasks of those, and reports the committed shards. A failure stops none of these
+ * steps, so the shards that were finished beside it are kept. */
+static fg_status collect_shards(fg_writer *writer, uint64_t task_count, uint64_t disk_task_count,
+                                fg_error *error) {
+    fg_error cause;
+    shard_slot *end = writer->slots + writer->slot_count;
     fg_status status = fg_thread_pool_wait(writer->pool, task_count, error);
-    for (fg_shard *shard = writer->shards; shard < writer->shards + FG_MAX_OPEN_SHARDS; shard++) {
-        if (!shard->is_committed)
+    for (shard_slot *slot = writer->slots; slot < end; slot++)
+        if (slot->shard.config)
+            keep_first(&status, error, fg_shard_advance(&slot->shard, &slot->disk_queue, &cause), &cause);
+    disk_task_count = FG_MIN(disk_task_count, fg_thread_pool_submitted(writer->disk_pool));
+    keep_first(&status, error, fg_thread_pool_wait(writer->disk_pool, disk_task_count, &cause), &cause);
+    for (shard_slot *slot = writer->slots; slot < end; slot++) {
+        if (slot->shard.state != FG_SHARD_COMMITTED)
             continue;
-        fg_error later;
-        fg_status reported = writer->done(writer->context, &shard->record, status == FG_OK ? error : &later);
-        status = status == FG_OK ? reported : status;
-        *shard = (fg_shard){0};
+        keep_first(&status, error, writer->done(writer->context, &slot->shard.record, &cause), &cause);
+        slot->shard = (fg_shard){0};
     }
     return status;
 }
 
-static fg_status collect_all_shards(fg_writer *writer, fg_error *error) {
-    return collect_shards(writer, fg_thread_pool_submitted(writer->pool), error);
+fg_status fg_writer_finish(fg_writer *writer, fg_error *error) {
+    return collect_shards(writer, fg_thread_pool_submitted(writer->pool), UINT64_MAX, error);
 }
 
-/* The shard of this number if it is open, else an unused one, else NULL. */
-static fg_shard *find_shard(fg_writer *writer, uint64_t number) {
-    fg_shard *unused = NULL;
-    for (fg_shard *shard = writer->shards; shard < writer->shards + FG_MAX_OPEN_SHARDS; shard++) {
-        if (shard->config && shard->record.shard == number)
-            return shard;
-        if (!shard->config && !unused)
-            unused = shard;
+/* The slot of this shard if it is open, else an unused one, else NULL. */
+static shard_slot *find_slot(fg_writer *writer, uint64_t number) {
+    shard_slot *unused = NULL;
+    for (shard_slot *slot = writer->slots; slot < writer->slots + writer->slot_count; slot++) {
+        if (slot->shard.config && slot->shard.record.shard == number)
+            return slot;
+        if (!slot->shard.config && !unused)
+            unused = slot;
     }
     return unused;
 }
 
+/* When the disk is the limit, this waits for the oldest commit. */
 static fg_status open_shard(fg_writer *writer, const fg_plan *plan, uint64_t number, fg_shard **shard,
                             fg_error *error) {
-    *shard = find_shard(writer, number);
-    if (!*shard) {
-        FG_TRY(collect_all_shards(writer, error));
-        *shard = find_shard(writer, number);
+    shard_slot *slot;
+    while (!(slot = find_slot(writer, number))) {
+        FG_TRY(collect_shards(writer, fg_thread_pool_submitted(writer->pool), ++writer->awaited_disk_tasks,
+                              error));
+        if (writer->awaited_disk_tasks > fg_thread_pool_submitted(writer->disk_pool))
+            return FG_FAIL(error, FG_FAILURE, "more than %d shards were begun at once", FG_MAX_OPEN_SHARDS);
     }
-    if (!*shard)
-        return FG_FAIL(error, FG_FAILURE, "more than %d shards were begun at once", FG_MAX_OPEN_SHARDS);
-    if ((*shard)->config)
+    *shard = &slot->shard;
+    if (slot->shard.config)
         return FG_OK;
-    fg_task_queue *queue = &writer->queues[*shard - writer->shards];
-    queue->pool = writer->pool;
-    return fg_shard_open(&writer->config, plan, number, queue, *shard, error);
+    slot->queue.pool = writer->pool;
+    slot->disk_queue.pool = writer->disk_pool;
+    return fg_shard_open(&writer->config, plan, number, &slot->queue, *shard, error);
 }
 
 static fg_status submit_chunk(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk,
@@ -111,7 +142,7 @@ static fg_status submit_chunk(fg_writer *writer, const fg_plan *plan, const fg_c
         FG_TRY(open_shard(writer, plan, positions.first / plan->shard_size, &shard, error));
         FG_TRY(fg_shard_write(shard, images, error));
         if (config->options.shard_size && shard->unwritten.count == 0)
-            FG_TRY(fg_shard_commit(shard, NULL, error));
+            FG_TRY(fg_shard_end(shard, error));
         done += images.count;
     }
     return FG_OK;
@@ -121,8 +152,9 @@ fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk
     uint64_t earlier_tasks = fg_thread_pool_submitted(writer->pool);
     fg_status status = submit_chunk(writer, plan, chunk, error);
     if (status == FG_OK)
-        status = chunk->deferred_release ? collect_shards(writer, earlier_tasks, error)
-                                         : collect_all_shards(writer, error);
+        status = collect_shards(
+            writer, chunk->deferred_release ? earlier_tasks : fg_thread_pool_submitted(writer->pool), 0,
+            error);
     if (status == FG_OK)
         return FG_OK;
     fg_writer_give_up(writer);
@@ -131,25 +163,28 @@ fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk
 
 void fg_writer_give_up(fg_writer *writer) {
     fg_error later;
-    (void)collect_all_shards(writer, &later);
+    (void)fg_writer_finish(writer, &later);
 }
 
 fg_status fg_writer_open_unsharded(fg_writer *writer, const fg_plan *plan, fg_error *error) {
     fg_shard *shard;
     FG_TRY(open_shard(writer, plan, 0, &shard, error));
-    return collect_all_shards(writer, error);
+    return fg_writer_finish(writer, error);
 }
 
 fg_status fg_writer_commit_unsharded(fg_writer *writer, fg_atomic_file *also, fg_error *error) {
-    FG_TRY(fg_shard_commit(find_shard(writer, 0), also, error));
-    return collect_all_shards(writer, error);
+    fg_shard *shard = &find_slot(writer, 0)->shard;
+    shard->also = also;
+    FG_TRY(fg_shard_end(shard, error));
+    return fg_writer_finish(writer, error);
 }
 
 /* A stopped job has only seconds to end, and may be killed while it removes a large folder. */
 static void warn_of_unfinished_folders(const fg_writer *writer) {
     const char *example = NULL;
     uint64_t files = 0;
-    for (const fg_shard *shard = writer->shards; shard < writer->shards + FG_MAX_OPEN_SHARDS; shard++) {
+    for (size_t i = 0; i < writer->slot_count; i++) {
+        const fg_shard *shard = &writer->slots[i].shard;
         for (const fg_sink *sink = shard->sinks; sink && sink < shard->sinks + shard->sink_count; sink++) {
             if (!sink->folder.open)
                 continue;
@@ -164,11 +199,14 @@ static void warn_of_unfinished_folders(const fg_writer *writer) {
 }
 
 void fg_writer_drop_unfinished(fg_writer *writer) {
+    if (writer->disk_pool)
+        fg_writer_give_up(writer);
     fg_thread_pool_close(writer->pool);
-    writer->pool = NULL;
+    fg_thread_pool_close(writer->disk_pool);
+    writer->pool = writer->disk_pool = NULL;
     warn_of_unfinished_folders(writer);
-    for (size_t i = 0; i < FG_MAX_OPEN_SHARDS; i++)
-        fg_shard_close(&writer->shards[i]);
+    for (size_t i = 0; i < writer->slot_count; i++)
+        fg_shard_close(&writer->slots[i].shard);
 }
 
 void fg_writer_close(fg_writer *writer) {

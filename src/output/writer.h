@@ -39,15 +39,19 @@ fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, v
 /* Once all steps of one plan are written, another may follow. After a failure no chunk is in use. */
 fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk, fg_error *error);
 
+/* After the last chunk: returns once every written shard is on the disk, named and reported. */
+fg_status fg_writer_finish(fg_writer *writer, fg_error *error);
+
 /* After a failure elsewhere: returns once no chunk is in use. */
 void fg_writer_give_up(fg_writer *writer);
 
-/* Drops unfinished shards. Safe on NULL. */
+/* Commits and reports the shards that are written, and drops the others. Safe on NULL. */
 void fg_writer_close(fg_writer *writer);
+
+const struct fg_output_config *fg_writer_config(const fg_writer *writer);
 
 /* The rest is for outputs.c. */
 
-const struct fg_output_config *fg_writer_config(const fg_writer *writer);
 struct fg_thread_pool *fg_writer_pool(const fg_writer *writer);
 
 /* Ends all writing, and leaves only the configuration to be used. */

@@ -99,6 +99,7 @@ static void check_same_bytes(uint64_t shard_size) {
                                            {"a%d.txt", "a%d.png", "a%d.bmp", "a%d.npy", "a%d.npz", "a%d.tar",
                                             "a%d.zip", "a%d.apng", "a%d.raw", "a%d/"}},
                                  .frames_per_second = 1,
+                                 .no_flush = true,
                                  .shard_size = shard_size,
                                  .image = {45, 47, 3},
                                  .class_count = 11,
@@ -201,6 +202,41 @@ static void check_text_is_printf(void) {
     consume_files();
 }
 
+static fg_status open_with_sampler(const char *json) {
+    fg_output_options options = {.names = {1, {"a%d.npy"}},
+                                 .shard_size = 1,
+                                 .resume = true,
+                                 .image = {1, 1, 1},
+                                 .image_count = 1,
+                                 .threads = 1};
+    fg_output_owner owner = {
+        .version = "1", .device = "cpu", .arithmetic = "none", .objects = {{"sampler", json}}};
+    SUCCEED(fg_settings_add_object(&owner.settings, owner.objects[0], &error));
+    fg_outputs *outputs;
+    fg_status status = fg_outputs_open(&options, &owner, &outputs, &error);
+    fg_outputs_close(outputs);
+    return status;
+}
+
+static void check_a_samplers_settings_are_compared(void) {
+    static const char json[] = "{\"solver\": \"ddim\", \"steps\": 50, \"times\": [3,\n2]}";
+    SUCCEED(open_with_sampler(json));
+    SUCCEED(open_with_sampler(json));
+    fg_bytes file;
+    SUCCEED(fg_file_read("a.npy.manifest.json", UINT32_MAX, &file, &error));
+    CHECK(memmem(file.data, file.size, json, strlen(json)), "the manifest has the whole object");
+    fg_bytes_free(&file);
+    static const char *const changes[][2] = {
+        {"{\"solver\": \"heun\", \"steps\": 50, \"times\": [3,\n2]}",
+         "had sampler.solver ddim, and this one has heun"},
+        {"{\"solver\": \"ddim\", \"steps\": 50, \"times\": [3,\n1]}", "had sampler.times crc32"},
+        {"{\"solver\": \"ddim\", \"times\": [3,\n2]}", "had sampler.steps 50, and this one has none"}};
+    for (size_t i = 0; i < FG_LENGTH(changes); i++)
+        CHECK(open_with_sampler(changes[i][0]) == FG_BAD_INPUT && strstr(error.message, changes[i][1]), "%s",
+              error.message);
+    consume_files();
+}
+
 int main(void) {
     char folder[] = "/tmp/facegen-test-XXXXXX";
     CHECK(mkdtemp(folder) && chdir(folder) == 0, "a scratch folder");
@@ -211,5 +247,6 @@ int main(void) {
     check_same_bytes(1000);
     check_encoded_chunks();
     check_text_is_printf();
+    check_a_samplers_settings_are_compared();
     return rmdir(folder);
 }

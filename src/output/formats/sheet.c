@@ -1,5 +1,7 @@
 #include "output/formats/sheet.h"
 
+#include "base/allocate.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -40,6 +42,17 @@ static sheet_grid choose_grid(const fg_output_config *config, uint64_t count) {
 fg_shape fg_sheet_shape(const fg_output_config *config, uint64_t count) {
     sheet_grid grid = choose_grid(config, count);
     return (fg_shape){(int)grid.height, (int)grid.width, config->image.channels};
+}
+
+static fg_tile_place place_in(const sheet_grid *grid, uint64_t index) {
+    return (fg_tile_place){grid->padding + index / grid->columns * (grid->tile_height + grid->padding),
+                           grid->padding + index % grid->columns * (grid->tile_width + grid->padding),
+                           grid->scale};
+}
+
+fg_tile_place fg_sheet_tile(const fg_output_config *config, uint64_t count, uint64_t index) {
+    sheet_grid grid = choose_grid(config, count);
+    return place_in(&grid, index);
 }
 
 fg_status fg_sheet_measure(const fg_output_config *config, uint64_t count, int pixel_bytes, double *bytes,
@@ -87,9 +100,9 @@ static fg_status begin_band(fg_sink *sink, const sheet_grid *grid, fg_error *err
         band = sheet->bands;
     }
     if (!band) {
-        band = calloc(1, sizeof *band + (1 + height + grid->padding) * size);
+        band = fg_allocate(1, sizeof *band + (1 + height + grid->padding) * size, "a row of tiles", error);
         if (!band)
-            return FG_FAIL(error, FG_FAILURE, "%s: out of memory for a row of tiles", sink->path);
+            return FG_FAILURE;
         band->sink = sink;
         band->next = sheet->bands;
         sheet->bands = band;
@@ -116,7 +129,7 @@ static void place_tile(const fg_sink *sink, const sheet_grid *grid, const fg_ima
     const fg_sheet *sheet = sink->state;
     fg_shape image = sink->config->image;
     size_t width = (size_t)image.width, channels = (size_t)image.channels, size = row_bytes(sink, grid);
-    size_t left = grid->padding + sheet->tile_count % grid->columns * (grid->tile_width + grid->padding);
+    size_t left = place_in(grid, sheet->tile_count).left;
     uint8_t *row = sheet->current->rows + (1 + grid->padding) * size + left * channels;
     for (size_t y = 0; y < grid->tile_height; y++, row += size) {
         if (index >= images->count) {

@@ -32,6 +32,13 @@ typedef struct {
 /* Of a sheet of so many images, which fg_sheet_measure has accepted. */
 fg_shape fg_sheet_shape(const fg_output_config *config, uint64_t count);
 
+/* Where an image lies in a sheet of `count` images, in pixels. */
+typedef struct {
+    size_t top, left, scale;
+} fg_tile_place;
+
+fg_tile_place fg_sheet_tile(const fg_output_config *config, uint64_t count, uint64_t index);
+
 /* Refuses a sheet past the limits. `*bytes` gets the size of its pixels, at `pixel_bytes` each. */
 fg_status fg_sheet_measure(const fg_output_config *config, uint64_t count, int pixel_bytes, double *bytes,
                            fg_error *error);
