@@ -16,6 +16,12 @@ def huge_constant():
     return graph.add("Add", graph.node("ConstantOfShape", [1 << 14, 1 << 14]))
 
 
+def large_weights_with_infinity():
+    weights = np.zeros((300, 300))
+    weights[299, 298] = np.inf
+    return Graph(300).add("MatMul", weights).add("Reshape", [-1, 3, 10, 10])
+
+
 def filter_of_many_channels():
     graph = Graph(6).dense(6, 1, 1, 1).add("Expand", [1, 1 << 26, 1, 1])
     return graph.add("Reshape", [-1, 1, 1, 1]).add("Conv", np.ones((1, 1, 4, 4)), pads=[2, 2, 1, 1])
@@ -63,6 +69,7 @@ REFUSALS = {
     ),
     "reshape": (lambda: feature_map().add("Reshape", [-1, 7, 7]), ["Reshape", "100 values"]),
     "nan": (lambda: feature_map().add("Mul", [np.nan]), ["Mul", "nan", "finite"]),
+    "infinity in large weights": (large_weights_with_infinity, ["weights"]),
     "overflow": (lambda: feature_map().add("Mul", [1e30]).add("Mul", [1e30]), ["overflow"]),
     "cast": (lambda: feature_map().add("Cast", to=onnx.TensorProto.STRING), ["Cast", "string"]),
     "many channels": (lambda: Graph(6).dense(6, 5, 5, 5), ["1 to 4 channels"]),

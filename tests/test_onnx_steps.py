@@ -100,7 +100,7 @@ class Chains(Expressions):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_chains_with_steps(program, seed):
+def test_chains_with_steps(program, device, seed):
     graph = Chains(seed)
     joined = graph.call("Concat", *(graph.chain().Flatten() for _ in range(CHAINS)), axis=1)
     latents = (
@@ -108,7 +108,12 @@ def test_chains_with_steps(program, seed):
     ).astype("f4")
     expected = graph.evaluate(joined, z=latents)
     found = generate(
-        program, graph.save(program.folder), latents, "--image-shape", f"1,{expected.shape[1]},1"
+        program,
+        graph.save(program.folder),
+        latents,
+        "--image-shape",
+        f"1,{expected.shape[1]},1",
+        device=device,
     )
     wrong = (found.reshape(expected.shape) != expected).reshape(len(latents), CHAINS, -1).any(axis=(0, 2))
     assert np.flatnonzero(wrong).tolist() == []

@@ -216,6 +216,49 @@ def test_norms_of_queries_and_keys(program, device):
     assert layers == ["conv", "layer_norm", "layer_norm", "attention", "conv"]
 
 
+def turned_halves(x, angles):
+    first, second = x.split(2, axis=3, num_outputs=2)
+    angles = np.tile(angles, 2)
+    return x * np.cos(angles) + second.Neg().Concat(first, axis=3) * np.sin(angles)
+
+
+def turned_neighbours(x, angles):
+    first, second = x.Reshape([0, 0, 0, -1, 2]).split(2, axis=4, num_outputs=2)
+    angles = angles.repeat(2, axis=1)
+    return x * np.cos(angles) + second.Neg().Concat(first, axis=4).Reshape(x.Shape()) * np.sin(angles)
+
+
+ROTARY = {
+    "halves": turned_halves,
+    "neighbours": turned_neighbours,
+    "operator": lambda x, angles: x.RotaryEmbedding(np.cos(angles)[None], np.sin(angles)[None]),
+    "interleaved operator": lambda x, angles: x.RotaryEmbedding(
+        np.cos(angles), np.sin(angles), np.arange(TOKENS)[None, ::-1], interleaved=1
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROTARY)
+def test_rotary_embedding_copies_nothing(program, device, name):
+    def block(g, x):
+        q, k, v = one_layer(x)
+        angles = 3 * g.normal(TOKENS, SIZE // 2)
+        return linear(joined_heads(exported(ROTARY[name](q, angles), ROTARY[name](k, angles), v, 0.0)))
+
+    turning = ["elementwise", "elementwise", "affine"]
+    assert layers_of(program, device, block, batch=1) == ["conv", *turning * 2, "attention", "conv"]
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding_of_part_of_each_head_at_computed_positions(program, interleaved):
+    def block(g, x):
+        positions = x.ArgMax(axis=2, keepdims=0)
+        settings = {"num_heads": HEADS, "rotary_embedding_dim": 6, "interleaved": interleaved}
+        return x.RotaryEmbedding(g.normal(WIDTH, 3), g.normal(WIDTH, 3), positions, **settings)
+
+    assert "embedding" in layers_of(program, "cpu", block)
+
+
 @pytest.mark.parametrize("batch", ["N", 1, 2])
 def test_block_of_a_diffusion_transformer_is_seven_nodes(program, device, batch):
     def block(g, x):

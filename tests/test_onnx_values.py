@@ -134,6 +134,18 @@ def test_filter_whose_taps_cancel_at_the_edge(program, device):
     assert_close(images, runtime_output(path, z=latents), tolerance=1e-6)
 
 
+@pytest.mark.parametrize("counts_padding", [0, 1])
+@pytest.mark.parametrize("kernel", [3, 7])
+def test_mean_of_whole_numbers_falls_on_its_step(program, device, kernel, counts_padding):
+    graph = Expressions(2, 9, 8)
+    pooled = graph.z.AveragePool(kernel_shape=[kernel] * 2, pads=[1] * 4, count_include_pad=counts_padding)
+    path = graph.ending_in(pooled.Floor().Concat(pooled.Ceil(), axis=1)).save(program.folder)
+    latents = np.arange(60, dtype=np.float32)[:, None, None, None] * np.ones((2, 9, 8), np.float32)
+    assert_close(
+        generate(program, path, latents, device=device), runtime_output(path, z=latents), tolerance=0
+    )
+
+
 def test_old_prelu_has_a_slope_for_each_channel(program):
     graph = Expressions(3, 5, 3, opset=6)
     slopes = np.array([0.1, 0.5, 2.0])

@@ -128,8 +128,10 @@ static void match_step(fg_builder *builder, int index) {
 
 void fg_match_epilogue_steps(fg_builder *builder) {
     bool *exact = fg_find_exact_arithmetic(builder);
-    for (int index = 0; index < builder->graph.node_count && builder->status == FG_OK; index++)
-        if (!exact[builder->graph.nodes[index].output])
+    for (int index = 0, count = builder->graph.node_count; index < count && builder->status == FG_OK; index++)
+        if (exact[builder->graph.nodes[index].output])
+            fg_divide_after_pooling(builder, index);
+        else
             match_step(builder, index);
     free(exact);
 }

@@ -38,8 +38,8 @@ static const fg_node *producer_of(const fg_builder *builder, fg_view view) {
     return fg_value_producer(&builder->graph, view.start.value);
 }
 
-/* The same matrices before any copies. With `scale`, also before any multiplications by numbers, by which it
- * is then multiplied. */
+/* Follows matrices back to where they lie before any copies. With `scale`, also before any multiplications by
+ * numbers, by which it is then multiplied. */
 static fg_view at_source(const fg_builder *builder, fg_view matrices, double *scale) {
     for (const fg_node *node; (node = producer_of(builder, matrices));) {
         fg_view source = fg_view_of(node, FG_OPERAND_A);

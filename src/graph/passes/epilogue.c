@@ -3,7 +3,7 @@
 #include "graph/passes/passes.h"
 #include "graph/resize_table.h"
 
-/* Whether the epilogue ends with its sum. */
+/* Whether the epilogue has no activation, gain or clamp, so that more can be added to its result. */
 static bool ends_linear(const fg_node *node) {
     return node->epilogue.activation.kind == FG_FUNCTION_NONE && node->epilogue.gain == 1 &&
            !fg_epilogue_clamps(&node->epilogue);
@@ -39,7 +39,8 @@ static void scale_constants(fg_builder *builder, fg_node *node, periodic factors
         scale_operand(builder, &node->operands[FG_OPERAND_BIAS], channels, factors);
 }
 
-/* A gain with no activation before it would keep every later step out, so it becomes a scale. */
+/* An epilogue applies its gain last, so no later bias could join it. Without an activation, the gain is moved
+ * into the weights or the scale instead. */
 static void fold_gain(fg_builder *builder, fg_node *node) {
     float gain = node->epilogue.gain;
     if (gain == 1 || node->epilogue.activation.kind != FG_FUNCTION_NONE ||

@@ -11,7 +11,7 @@ enum {
 /* The elementwise node whose whole output the view is, or NULL. */
 const fg_node *fg_view_formula(const fg_builder *builder, fg_view view);
 
-/* The same, if the node has this function. */
+/* The elementwise node of this function whose whole output the view is, or NULL. */
 const fg_node *fg_view_function(const fg_builder *builder, fg_view view, fg_function_kind kind);
 
 /* Whether the view repeats one constant. */

@@ -178,16 +178,6 @@ static bool find_quotient(const fg_builder *builder, const fg_node *node, quotie
     return fabs(found->gain) <= FLT_MAX && found->epsilon >= 0 && found->epsilon <= FLT_MAX;
 }
 
-/* Adds the node, and returns one that is not yet added and applies the function to both. */
-static fg_node followed_by(fg_builder *builder, fg_node node, fg_function_kind kind, fg_view other) {
-    fg_node next = fg_node_of(FG_OP_ELEMENTWISE, node.out);
-    next.function.kind = kind;
-    next.operands[FG_OPERAND_A].value = fg_builder_add_node(builder, node);
-    next.accesses[FG_OPERAND_A] = fg_access_run((int64_t)fg_shape_size(node.out), 1);
-    fg_node_read_view(&next, FG_OPERAND_B, other);
-    return next;
-}
-
 /* The weights and the shift follow as nodes of their own, which later passes move into the epilogue. */
 static void replace_by_norm(fg_builder *builder, int index, const quotient *found, fg_view x, fg_view shift) {
     fg_shape shape = builder->graph.nodes[index].out;
@@ -205,9 +195,9 @@ static void replace_by_norm(fg_builder *builder, int index, const quotient *foun
     node.norm.is_rms = found->spread.moment == MEAN_SQUARE;
     node.epilogue.gain = (float)found->gain;
     if (found->weights.start.value)
-        node = followed_by(builder, node, FG_FUNCTION_MUL, found->weights);
+        node = fg_followed_by(builder, node, FG_FUNCTION_MUL, found->weights);
     if (shift.start.value)
-        node = followed_by(builder, node, FG_FUNCTION_ADD, shift);
+        node = fg_followed_by(builder, node, FG_FUNCTION_ADD, shift);
     fg_replace_node(builder, index, node);
 }
 

@@ -13,6 +13,7 @@ static const struct {
     PASS(fg_match_activation),
     PASS(fg_match_gated_activation),
     PASS(fg_match_reciprocal_root),
+    PASS(fg_match_turned_pairs),
     PASS(fg_match_attention),
     PASS(fg_interleave_heads),
 
@@ -61,6 +62,15 @@ void fg_replace_node(fg_builder *builder, int index, fg_node node) {
         if (--graph->values[value].readers == 0 && !fg_value_is_constant(graph, value))
             add_readers(graph, fg_value_producer(graph, value), -1);
     }
+}
+
+fg_node fg_followed_by(fg_builder *builder, fg_node node, fg_function_kind kind, fg_view other) {
+    fg_node next = fg_node_of(FG_OP_ELEMENTWISE, node.out);
+    next.function.kind = kind;
+    next.operands[FG_OPERAND_A].value = fg_builder_add_node(builder, node);
+    next.accesses[FG_OPERAND_A] = fg_access_run((int64_t)fg_shape_size(node.out), 1);
+    fg_node_read_view(&next, FG_OPERAND_B, other);
+    return next;
 }
 
 fg_node *fg_operand_from(const fg_builder *builder, const fg_node *node, fg_operand_slot slot, fg_op op) {

@@ -28,14 +28,19 @@ fg_pass fg_fuse_epilogue, fg_enlarge_residual;
 fg_pass fg_make_dense, fg_permute_dense_outputs, fg_fold_into_dense, fg_shape_dense_output;
 /* resize.c */
 fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir, fg_match_pairs;
+/* Makes an average pooling a sum and a division, so that the mean of nine ones is 1. It runs only ahead of a
+ * step. */
+fg_pass fg_divide_after_pooling;
 /* upsampling.c */
 fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling, fg_merge_filter;
 /* attention.c */
 fg_pass fg_match_attention, fg_interleave_heads, fg_keep_map_sides;
+/* rotary.c */
+fg_pass fg_match_turned_pairs;
 /* projections.c */
 fg_pass fg_join_projections;
 
-/* rounding.c: for each value, whether the elementwise node that makes it must stay as the file has it. The
+/* rounding.c: for each value, whether the node that makes it must round as the file does. The
  * caller frees the array. */
 bool *fg_find_exact_arithmetic(fg_builder *builder);
 
@@ -45,6 +50,9 @@ static inline bool fg_is_gated_activation(fg_function_kind kind) {
 
 /* Puts `node` in the place of node `index`, whose value it then makes. */
 void fg_replace_node(fg_builder *builder, int index, fg_node node);
+
+/* Adds `node`, and returns an elementwise node, not yet added, of its output and `other`. */
+fg_node fg_followed_by(fg_builder *builder, fg_node node, fg_function_kind kind, fg_view other);
 
 /* The node that makes this operand, if it is of the operation `op`; otherwise NULL. */
 fg_node *fg_operand_from(const fg_builder *builder, const fg_node *node, fg_operand_slot slot, fg_op op);

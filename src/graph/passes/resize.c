@@ -10,8 +10,8 @@ enum {
     MAX_TABLE_SIDE = 1 << 16,
 };
 
-/* The shape in which a gather's source is a map of these channels. A flat source has rows of the shortest
- * step that the gather takes between its own. */
+/* The shape in which a gather's source is a map of these channels. For a flat source, a row is as long as the
+ * shortest step that the gather takes from one of its output rows to another. */
 static fg_shape source_shape(const fg_builder *builder, const fg_node *gather, const fg_access *rows) {
     fg_shape shape = fg_value_shape(&builder->graph, gather->operands[FG_OPERAND_A].value);
     int size = (int)fg_shape_size(shape), row = size, channels = gather->out.channels;
@@ -104,6 +104,49 @@ void fg_compose_resizes(fg_builder *builder, int index) {
         fg_replace_node(builder, index, both);
     free(tables[0].data);
     free(tables[1].data);
+}
+
+/* How many inputs an output of the table is the mean of; 0 if it is no mean. */
+static int averaged_inputs(const fg_resize_table *table, int out) {
+    int count = 0;
+    while (count < FG_MAX(table->taps, 1) && fg_resize_table_tap(table, out, count).position >= 0)
+        count++;
+    float weight = fg_resize_table_tap(table, out, 0).weight, inputs = rintf(1 / weight);
+    for (int tap = 0; tap < count; tap++)
+        if (fg_resize_table_tap(table, out, tap).weight != weight)
+            return 0;
+    return inputs >= 1 && inputs <= MAX_TABLE_SIDE && 1 / inputs == weight ? (int)inputs : 0;
+}
+
+void fg_divide_after_pooling(fg_builder *builder, int index) {
+    fg_node sum = builder->graph.nodes[index];
+    if (sum.op != FG_OP_RESIZE || !fg_has_empty_epilogue(&sum))
+        return;
+    fg_resize_table tables[2] = {fg_resize_table_of(builder, &sum, 0), fg_resize_table_of(builder, &sum, 1)};
+    bool rounds = false;
+    for (int axis = 0; axis < 2; axis++)
+        for (int out = 0; out < tables[axis].out; out++) {
+            int inputs = averaged_inputs(&tables[axis], out);
+            if (inputs == 0)
+                return;
+            rounds |= (inputs & (inputs - 1)) != 0;
+        }
+    if (!rounds)
+        return;
+    int pixels = (int)fg_shape_pixels(sum.out);
+    fg_view counts = {.access = fg_access_run(pixels, 1)};
+    fg_access_append(&counts.access, sum.out.channels, 0);
+    float *count = fg_builder_add_floats(builder, (size_t)pixels, &counts.start.value);
+    for (int i = 0; count && i < pixels; i++)
+        count[i] = (float)averaged_inputs(&tables[0], i / sum.out.width) *
+                   (float)averaged_inputs(&tables[1], i % sum.out.width);
+    size_t taps =
+        (size_t)tables[0].out * (size_t)tables[0].taps + (size_t)tables[1].out * (size_t)tables[1].taps;
+    fg_table_tap *tap =
+        (fg_table_tap *)fg_builder_writable(builder, &sum.operands[FG_OPERAND_B], 2 * taps, 0);
+    for (size_t i = 0; tap && i < taps; i++)
+        tap[i].weight = tap[i].position >= 0 ? 1 : 0;
+    fg_replace_node(builder, index, fg_followed_by(builder, sum, FG_FUNCTION_DIV, counts));
 }
 
 /* Marks a RESIZE that is a small filter with the same taps everywhere, for which backends have quicker

@@ -82,7 +82,7 @@ bool *fg_find_exact_arithmetic(fg_builder *builder) {
             exact[node->operands[FG_OPERAND_B].value] = true;
         /* All readers of this node have been seen, so its entry can now take the answer. */
         exact[node->output] =
-            shifts || (elementwise && exact[node->output] && !epilogue_rounds_alike(builder, node));
+            shifts || (exact[node->output] && !(elementwise && epilogue_rounds_alike(builder, node)));
     }
     return exact;
 }

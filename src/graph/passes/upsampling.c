@@ -4,7 +4,7 @@
 
 enum {
     MAX_MERGED_KERNEL = 64,
-    MAX_FILTERED_WEIGHTS = 64 * 32, /* in each tap */
+    MAX_FILTERED_WEIGHTS = 64 * 32, /* input channels times output channels, for fg_merge_filter */
 };
 
 /* Whether both axes of a RESIZE only copy pixels or leave zeros, and in which form. */

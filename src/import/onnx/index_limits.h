@@ -8,7 +8,8 @@
 /* Notes that indices pick from `rows` rows. If they come from the label, the model has no more classes. */
 void fg_note_table(fg_import *import, const fg_tensor *indices, int64_t rows);
 
-/* The same, where an index outside the rows is an error. If the indices are an input, it gets that limit. */
+/* Notes a table, for an operator to which an index outside the rows is an error. If the indices are an input,
+ * it gets that limit. */
 void fg_note_lookup(fg_import *import, const fg_tensor *indices, int64_t rows);
 
 /* The classes of a graph that has been followed. `stated` is what the user says, or 0. */

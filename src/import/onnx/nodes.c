@@ -6,6 +6,7 @@
 
 enum {
     MAX_NODES_RUN = 1 << 18,
+    MAX_CHECKED_SIZE = 1 << 16,
     MAX_LISTED = 12, /* unsupported operators in one message */
 };
 
@@ -169,12 +170,16 @@ static void take_inputs(fg_call *call, const frame *in, fg_wire node) {
     }
 }
 
+/* Names the node that reads NaN or infinity. Large weights are left to the check of the finished network, so
+ * that they are not read twice. */
 static void check_finite(fg_call *call, int index) {
     const fg_tensor *tensor = &call->inputs[index]->tensor;
     int64_t first, last;
     fg_access_bounds(&tensor->view.access, &first, &last);
     fg_array values = fg_builder_array(&call->tracer->builder, tensor->view.start);
-    for (int64_t i = first; i <= last && last - first < fg_tensor_size(tensor); i++)
+    if (last - first >= FG_MIN(fg_tensor_size(tensor), MAX_CHECKED_SIZE))
+        return;
+    for (int64_t i = first; i <= last; i++)
         if (!isfinite(fg_array_at(values, i))) {
             FG_REFUSE(call, "value %lld of input %d is %g (expected a finite number)", (long long)(i - first),
                       index, fg_array_at(values, i));

@@ -92,7 +92,8 @@ fg_tensor fg_tensor_matmul(fg_tracer *tracer, fg_tensor a, fg_tensor b) {
         a.shape.at[a.shape.count - 1] != b.shape.at[b.shape.count - 2])
         return fg_tracer_refuse(tracer, "matrices of shapes %s and %s do not multiply",
                                 fg_list_format(a.shape).text, fg_list_format(b.shape).text);
-    /* Weights belong on the right and a softmax on the left, so the other order is computed transposed. */
+    /* A dense layer has its weights on the right, and attention its softmax on the left. A product in the
+     * other order is computed as the transpose of B^T A^T. */
     if ((fg_tensor_is_constant(tracer, &a) && !fg_tensor_is_constant(tracer, &b)) ||
         (is_softmax(tracer, &b) && !is_softmax(tracer, &a)))
         return fg_tensor_swap_last_axes(tracer, multiply_matrices(tracer, fg_tensor_swap_last_axes(tracer, b),

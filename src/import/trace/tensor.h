@@ -87,10 +87,11 @@ fg_tensor fg_tensor_from_node(fg_tracer *tracer, fg_node node, fg_numbers number
  * value's shape as a map is still open, it becomes `map`. */
 fg_tensor fg_tensor_store(fg_tracer *tracer, fg_tensor tensor, fg_shape map);
 
-/* The same, but never a constant: what the nodes with an epilogue read. */
+/* Stores the tensor as a computed value, which the nodes with an epilogue need. A constant is copied. */
 fg_operand fg_tensor_map(fg_tracer *tracer, fg_tensor tensor, fg_shape map);
 
-/* The same, and for a constant a copy in floats: weights. Equal views share one copy. */
+/* Stores the tensor as weights. A constant is copied in its own precision, or from float64 to float32, and
+ * equal views share one copy. */
 fg_operand fg_tensor_weights(fg_tracer *tracer, fg_tensor tensor);
 
 /* The likeliest shape as a map of a tensor that is stored in row-major order. */
@@ -125,7 +126,7 @@ fg_tensor fg_tensor_binary(fg_tracer *tracer, fg_function_kind kind, fg_tensor x
 fg_tensor fg_tensor_with_number(fg_tracer *tracer, fg_function_kind kind, fg_tensor x, double y);
 fg_tensor fg_tensor_where(fg_tracer *tracer, fg_tensor condition, fg_tensor chosen, double otherwise);
 
-/* The same values, but those that the reader computes are rounded to float32. */
+/* Rounds what the reader itself computes in float64. A device computes in float32 anyway. */
 fg_tensor fg_tensor_round_to_float(fg_tracer *tracer, fg_tensor x);
 
 /* `axes` has a bit for each axis, which keeps a size of 1. `kind` is ADD, MUL, MAX or MIN. */
@@ -165,7 +166,7 @@ fg_tensor fg_tensor_normalize(fg_tracer *tracer, fg_tensor tensor, int64_t group
 
 /* ---- products.c ---- */
 
-/* Both have two axes or more, and the leading ones broadcast. */
+/* `a` and `b` have two axes or more, and the leading ones broadcast. */
 fg_tensor fg_tensor_matmul(fg_tracer *tracer, fg_tensor a, fg_tensor b);
 
 /* `x` is [C, H, W] and `weights` [groups, outputs, inputs, ky, kx], as `conv` describes them; `bias` may be

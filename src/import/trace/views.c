@@ -116,7 +116,7 @@ fg_tensor fg_tensor_broadcast(fg_tracer *tracer, fg_tensor tensor, fg_list shape
     return pick_tensor(tracer, tensor, shape.count, picks);
 }
 
-/* An axis that takes no step stays behind the axis before it. */
+/* An axis of stride 0 has no place in memory, so it keeps its place after the axis before it. */
 fg_list fg_tensor_storage_order(const fg_tensor *tensor) {
     fg_access parts[FG_MAX_AXES];
     int strides[FG_MAX_AXES];

@@ -7,7 +7,7 @@ static bool picks_first_image(const fg_call *call, int axis, const fg_tensor *in
            fg_tensor_is_constant(call->tracer, indices) && fg_tensor_integer(call->tracer, indices, 0) == 0;
 }
 
-/* `indices` stands for the second input. */
+/* `indices` is made from the call's second input, and has its batch there too. */
 static fg_tensor take(fg_call *call, fg_tensor table, int axis, fg_tensor indices) {
     fg_batch_axis of_indices = call->inputs[1]->batch;
     if (picks_first_image(call, axis, &indices))
@@ -111,7 +111,8 @@ static fg_tensor flat_indices(fg_call *call, fg_tensor *rows, fg_tensor indices)
     return fg_tensor_reshape(tracer, flat, fg_list_remove(indices.shape, last));
 }
 
-/* On the first `shared` axes of GatherND, an element keeps its own position. Puts those first. */
+/* On the first `shared` axes of GatherND, an element keeps its own position. Puts those positions before each
+ * index. */
 static fg_tensor with_own_positions(fg_call *call, fg_list data_shape, fg_tensor indices, int shared) {
     fg_tracer *tracer = call->tracer;
     fg_list column = indices.shape;

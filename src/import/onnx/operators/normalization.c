@@ -4,7 +4,7 @@
 #include <float.h>
 
 /* An input with a value for each of `count` channels, shaped to line up with axis 1 of a tensor of this rank.
- * Some fold the batch into the channels, to give each image its own. */
+ * Some models fold the batch into the channels, to give each image weights of its own. */
 static fg_tensor for_channels(fg_call *call, int index, int64_t count, int rank) {
     bool folded = call->batch.inner && call->batch.axis == 1;
     fg_tensor values =
@@ -99,7 +99,7 @@ fg_tensor fg_onnx_group_norm(fg_call *call) {
     return fg_tensor_reshape(tracer, x, shape);
 }
 
-/* RMS normalisation is the same without taking out the mean. */
+/* Layer normalisation, and RMS normalisation, which leaves the mean in. */
 fg_tensor fg_onnx_layer_norm(fg_call *call) {
     fg_tracer *tracer = call->tracer;
     fg_tensor x = fg_call_input(call, 0);

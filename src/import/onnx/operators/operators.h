@@ -50,6 +50,9 @@ fg_operator_function fg_onnx_gather, fg_onnx_gather_elements, fg_onnx_gather_nd,
 /* products.c */
 fg_operator_function fg_onnx_gemm, fg_onnx_matmul, fg_onnx_einsum, fg_onnx_attention;
 
+/* rotary.c */
+fg_operator_function fg_onnx_rotary_embedding;
+
 /* windows.c */
 fg_operator_function fg_onnx_convolution, fg_onnx_pool, fg_onnx_norm_pool, fg_onnx_columns_to_image;
 

@@ -5,7 +5,8 @@ static bool has_batch_on(const fg_traced *value, int from_end) {
     return value->batch.inner && value->batch.axis == value->tensor.shape.count - from_end;
 }
 
-/* Both have two axes or more. A batch may lie on the leading axes, the rows of `a` or the columns of `b`. */
+/* `a` and `b` have two axes or more. A batch may lie on the leading axes, the rows of `a` or the columns of
+ * `b`. */
 static fg_traced multiply(fg_call *call, fg_traced a, fg_traced b) {
     int rank = FG_MAX(a.tensor.shape.count, b.tensor.shape.count);
     const fg_traced *values[2] = {&a, &b};
@@ -134,7 +135,7 @@ static fg_traced with_all_labels(fg_call *call, fg_traced value, fg_list term, f
     return value;
 }
 
-/* The sum over these axes of a times b, as a product of matrices. Both have all axes, some of size 1. */
+/* The sum over these axes of a times b, as a product of matrices. Each has all axes, some of size 1. */
 static fg_tensor contract(fg_tracer *tracer, fg_tensor a, fg_tensor b, unsigned summed) {
     enum {
         BOTH,

@@ -79,7 +79,7 @@ fg_tensor fg_onnx_global_pool(fg_call *call) {
     return reduce(call, (fg_reduction)call->entry->variant, fg_call_input(call, 0), ~3u);
 }
 
-/* Before opset 13 it works on all axes from `axis` on at once. */
+/* Before opset 13, Softmax works on all axes from `axis` on at once. */
 fg_tensor fg_onnx_softmax(fg_call *call) {
     fg_tracer *tracer = call->tracer;
     fg_tensor x = fg_call_input(call, 0);

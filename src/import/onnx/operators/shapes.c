@@ -87,7 +87,8 @@ fg_tensor fg_onnx_expand(fg_call *call) {
     return fg_tensor_broadcast(call->tracer, x, shape);
 }
 
-/* Copies of a batch follow each other, which leaves the batch's axis as it is described. */
+/* Tiling along the batch's axis repeats the whole batch, so a position still belongs to the image that
+ * fg_batch_axis says. */
 fg_tensor fg_onnx_tile(fg_call *call) {
     fg_tracer *tracer = call->tracer;
     fg_tensor x = fg_call_input(call, 0);

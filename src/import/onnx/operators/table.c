@@ -121,6 +121,8 @@ static const fg_operator operators[] = {
      .attributes = "equation "},
     {.name = "Attention", .function = fg_onnx_attention, .required = 3, .variable = ALL,
      .attributes = "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision "},
+    {.name = "RotaryEmbedding", .function = fg_onnx_rotary_embedding, .required = 3, .variable = FIRST_FIVE,
+     .finite = true, .attributes = "interleaved num_heads rotary_embedding_dim "},
     {.name = "Conv", .function = fg_onnx_convolution, .required = 2, .variable = FIRST_THREE, .finite = true,
      .attributes = WINDOW "group ", .variant = FG_OP_CONV},
     {.name = "ConvTranspose", .function = fg_onnx_convolution, .required = 2, .variable = FIRST_THREE,

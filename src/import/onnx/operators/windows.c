@@ -154,7 +154,7 @@ static fg_tensor convolve_slice(fg_tracer *tracer, fg_tensor x, fg_tensor weight
     return fg_tensor_reshape(tracer, x, fg_list_insert(x.shape, 0, 1));
 }
 
-/* The same for all slices, as [C, D, H, W]. */
+/* A 3-D convolution, slice by slice. The result is [C, D, H, W]. */
 static fg_tensor convolve_volume(fg_tracer *tracer, fg_tensor x, fg_tensor weights, const fg_tensor *bias,
                                  fg_conv conv, axis_plan z) {
     if (fg_tracer_failed(tracer))
@@ -197,7 +197,8 @@ fg_tensor fg_onnx_convolution(fg_call *call) {
     }
     axis_plan z = plans[0], y = plans[1], x = plans[2];
 
-    /* Some fold channels into the first axis. Those are further groups, all with the same weights. */
+    /* Some models fold channels into the first axis. Its further entries become further groups, all with the
+     * same weights. */
     int64_t copies = in.at[0];
     fg_tensor weights = fg_tensor_reshape(tracer, own.weights,
                                           (fg_list){6,
