@@ -162,17 +162,17 @@ def test_projections_of_one_map_share_a_convolution(program, case):
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 @pytest.mark.parametrize(
     ("family", "kernels"),
-    [("sm90", ["conv_patch_sm90", "attention_sm90", "head_sums"]), ("mma", ["conv_mma"])],
+    [("sm90", ["conv_patch_sm90", "attention_sm90", "output_sums"]), ("mma", ["conv_mma"])],
 )
 def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
     paths = [tmp_path / f"{name_of(case)}.onnx" for case in BLOCKS]
     for case, path in zip(BLOCKS, paths, strict=True):
         onnx.save(build(*case).model(), path)
     text = run_kernel_test(family, precision, "--models", *paths)
-    assert [name for name in [*kernels, "attention_mma", "head_3x3", "fir"] if name not in text] == []
+    assert [name for name in [*kernels, "attention_mma", "output_3x3", "fir"] if name not in text] == []
     assert "conv_fp32" not in text
     assert ("conv_winograd_sm90" in text) == (family == "sm90")
     # Either would hide a broken kernel.
     assert "fell back" not in text
-    assert "withheld" not in text
+    assert "kept split" not in text
     assert precision == "fast" or all(" paired" in line for line in text.splitlines() if "/residual-" in line)

@@ -79,7 +79,7 @@ def test_bundled_network_gets_the_tuned_kernels(program, gpu):
         pytest.skip("needs a Hopper GPU")
     text = program("inspect", "--devices", gpu).stdout
     assert text.count("conv_sm90 paired") == 3
-    assert "head_sm90 split" in text
+    assert "output_sm90 split" in text
 
 
 @pytest.mark.parametrize("kernels", ["sm90", "split", "mma"])

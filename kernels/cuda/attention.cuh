@@ -1,64 +1,10 @@
-// What the attention kernels share: their operands as float16 parts, and a softmax that takes the keys a few
-// at a time. With two planes, each product is the three of the split scheme.
+// What the attention kernels share: the online softmax of FlashAttention (Dao et al., 2022), and the store of
+// its output. With two planes, each product is the three of the split scheme.
 #pragma once
 
+#include <cfloat>
+
 #include "cuda/epilogue.cuh"
-
-template <typename Sizes>
-struct AttentionProblem {
-    fg_float_call call;
-    Sizes sizes;
-    fg_map out;
-    const float *out_scales;
-    uint4 *packed;
-    uint8_t *flags;
-    int matrices; // of all images
-
-    AttentionProblem(const fg_attention_call &from, fg_launch launch)
-        : call(from.floats), sizes(call.node), out(from.out), out_scales(from.out_scales.scales),
-          packed(static_cast<uint4 *>(from.scratch)), flags(launch.flags),
-          matrices(launch.count * call.node.out.height) {}
-};
-
-// One matrix of queries, keys or values. The queries are so scaled that a score is a power of two.
-struct Matrix {
-    const float *data;
-    uint8_t *flag;
-    float factor;
-    bool in_range = true;
-    int summed_size, other_size, summed_stride, other_stride;
-
-    // `matrix` is counted across images.
-    __device__ Matrix(const fg_float_call &call, int slot, int matrix, uint8_t *flags) {
-        const fg_access &access = call.node.accesses[slot];
-        const int image = matrix / call.node.out.height, summed_axis = slot == FG_OPERAND_A ? 2 : 1;
-        data = call.operands[slot].data + image * call.operands[slot].stride +
-               matrix % call.node.out.height * access.strides[0];
-        flag = flags + image;
-        factor = slot == FG_OPERAND_A ? call.node.factor * 1.4426950408889634f : 1;
-        summed_size = access.sizes[summed_axis], other_size = access.sizes[3 - summed_axis];
-        summed_stride = access.strides[summed_axis], other_stride = access.strides[3 - summed_axis];
-    }
-
-    // A test after each load would keep the next from starting.
-    __device__ void flag_if_out_of_range() const {
-        if (!in_range)
-            *flag = 1;
-    }
-
-    // Two neighbours along the summed axis; zeros outside the matrix.
-    __device__ __forceinline__ Parts pair(int summed, int other) {
-        float values[2];
-        UNROLLED_FOR (int i = 0; i < 2; i++) {
-            const bool real = summed + i < summed_size && other < other_size;
-            const float value =
-                __ldg(data + (real ? (summed + i) * summed_stride + other * other_stride : 0));
-            values[i] = real ? factor * value : 0;
-            in_range &= fabsf(values[i]) <= activation_limit(FG_SCHEME_SPLIT);
-        }
-        return round_pair(FG_SCHEME_SPLIT, false, values[0], values[1]);
-    }
-};
 
 // A lane's part of a warp's 16 x 16 operand.
 template <int Planes>
@@ -71,110 +17,159 @@ struct Fragment {
     }
 };
 
-// A warp's 16 queries. A lane has two of them: elements 0 and 1 of each four scores or sums, and 2 and 3.
+// A warp's accumulator has 16 rows. A lane holds two of them, 8 apart, and in each two of every 8 columns.
+namespace accumulator {
+
+// Where the lane keeps its element `k` of its row 0 or 1.
+__device__ constexpr int index(int row, int k) {
+    return k / 2 * 4 + 2 * row + k % 2;
+}
+
+__device__ inline int row(int own_row) {
+    return 8 * own_row + threadIdx.x % warp_size / 4;
+}
+
+__device__ inline int column(int k) {
+    return k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2;
+}
+
+} // namespace accumulator
+
+// Which 16 queries a warp has.
+struct Queries {
+    int image, head, first;
+};
+
+// Makes scores S * scale + mask, where the softmax could not apply the scale itself. The results, like the
+// scale, are exponents of two.
+template <int Size>
+__device__ __forceinline__ void add_mask(const fg_float_call &call, Queries queries, int first_key,
+                                         float scale, float (&scores)[Size]) {
+    const fg_node &node = call.node;
+    const fg_floats mask = call.operands[FG_OPERAND_MASK];
+    UNROLLED_FOR (int row = 0; row < 2; row++)
+        UNROLLED_FOR (int k = 0; k < Size / 2; k++) {
+            const int query = min(queries.first + accumulator::row(row), fg_product_shape(&node).width - 1);
+            const int key = min(first_key + accumulator::column(k), node.product.keys - 1);
+            const float bias = mask.data ? __ldg(mask.data + queries.image * mask.stride +
+                                                 fg_mask_position(&node, queries.head, query, key))
+                                         : 0;
+            float &score = scores[accumulator::index(row, k)];
+            score = fmaf(score, scale, bias * log2_e);
+        }
+}
+
+// The state of a warp's 16 queries, with `Count` of O's values in each lane.
 template <int Count>
 struct Softmax {
-    float sums[Count] = {}; // of the weighted values
-    float largest[2] = {-INFINITY, -INFINITY}, shares[2] = {};
+    float output[Count] = {}; // O, before its division by the row's sum
+    float row_max[2] = {-FLT_MAX, -FLT_MAX}, row_sum[2] = {};
 
-    __device__ static constexpr int place(int row, int k) {
-        return k / 2 * 4 + 2 * row + k % 2;
-    }
-
-    __device__ static int column(int k) {
-        return k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2;
-    }
-
-    // The sums shrink by as much as the largest score rises.
+    // O and the sum shrink by as much as the maximum rises. The maximum is kept a little low, which lifts
+    // small probabilities out of float16's subnormal range.
     template <int Size>
-    __device__ __forceinline__ void find_largest(const float (&scores)[Size]) {
+    __device__ __forceinline__ void update_max(const float (&scores)[Size], float scale) {
+        constexpr float lift = 4;
         UNROLLED_FOR (int row = 0; row < 2; row++) {
-            float peak = largest[row];
-            UNROLLED_FOR (int k = 0; k < Size / 2; k++)
-                peak = fmaxf(peak, scores[place(row, k)]);
+            float peak = scores[accumulator::index(row, 0)];
+            UNROLLED_FOR (int k = 1; k < Size / 2; k++)
+                peak = fmaxf(peak, scores[accumulator::index(row, k)]);
             peak = fmaxf(peak, __shfl_xor_sync(whole_warp, peak, 1));
             peak = fmaxf(peak, __shfl_xor_sync(whole_warp, peak, 2));
-            const float shrink = ptx::exp2_quick(largest[row] - peak);
-            largest[row] = peak;
-            shares[row] *= shrink;
+            peak = fmaxf(row_max[row], fmaf(peak, scale, -lift));
+            const float rescale = ptx::exp2_quick(row_max[row] - peak);
+            row_max[row] = peak;
+            row_sum[row] *= rescale;
             UNROLLED_FOR (int k = 0; k < Count / 2; k++)
-                sums[place(row, k)] *= shrink;
+                output[accumulator::index(row, k)] *= rescale;
         }
     }
 
-    // Turns scores into weights, of which the first `keys` are real. A weight may be above 1, so the largest
-    // score is sought only at the start, and again where weights would outgrow float16.
-    template <int Planes, int Tiles, template <int> typename Weights>
-    __device__ __forceinline__ void take(float (&scores)[8 * Tiles], int keys, bool are_first,
-                                         Weights<Planes> (&weights)[Tiles]) {
-        constexpr float weight_limit = 1 << 14;
+    // P = 2^(S * scale - max), for a positive scale and for the first `keys` columns. Any maximum gives the
+    // same result, so it is sought only among the first keys, and again where P would outgrow float16.
+    template <int Planes, int Tiles, template <int> typename Operand>
+    __device__ __forceinline__ void take(float (&scores)[8 * Tiles], float scale, int keys, bool are_first,
+                                         Operand<Planes> (&probabilities)[Tiles]) {
+        constexpr float sum_limit = 1 << 15;
         if (keys < 16 * Tiles)
             UNROLLED_FOR (int i = 0; i < 8 * Tiles; i++)
-                if (column(i / 2) >= keys)
-                    scores[place(i % 2, i / 2)] = -INFINITY;
+                if (accumulator::column(i / 2) >= keys)
+                    scores[accumulator::index(i % 2, i / 2)] = -INFINITY;
         float added[2];
         bool seeks = are_first;
 #pragma unroll 1
         do {
             if (seeks)
-                find_largest(scores);
+                update_max(scores, scale);
             UNROLLED_FOR (int i = 0; i < 4 * Tiles; i++) {
-                const float first = ptx::exp2_quick(scores[2 * i] - largest[i % 2]),
-                            second = ptx::exp2_quick(scores[2 * i + 1] - largest[i % 2]);
+                const float first = ptx::exp2_quick(fmaf(scores[2 * i], scale, -row_max[i % 2])),
+                            second = ptx::exp2_quick(fmaf(scores[2 * i + 1], scale, -row_max[i % 2]));
                 added[i % 2] = i < 2 ? first + second : added[i % 2] + (first + second);
-                weights[i / 4].set(
+                probabilities[i / 4].set(
                     i % 4, round_pair(Planes > 1 ? FG_SCHEME_SPLIT : FG_SCHEME_HALF, false, first, second));
             }
-            seeks = !seeks && __any_sync(whole_warp, fmaxf(added[0], added[1]) > weight_limit);
+            seeks = !seeks && __any_sync(whole_warp, fmaxf(added[0], added[1]) > sum_limit);
         } while (seeks);
-        shares[0] += added[0];
-        shares[1] += added[1];
+        row_sum[0] += added[0];
+        row_sum[1] += added[1];
     }
 
-    template <fg_map_format Format, typename Problem>
-    __device__ __forceinline__ void store_as(const Problem &p, int matrix, int first_query,
-                                             int first_column) const {
-        const fg_shape shape = p.call.node.out;
-        const int pitch = Format == FG_FORMAT_FLOAT ? shape.channels : fg_pitch(shape.channels);
-        float scales[Count / 2];
-        UNROLLED_FOR (int k = 0; k < Count / 2; k++) // the sums of the padding are zeros
-            scales[k] = Format == FG_FORMAT_FLOAT
-                            ? 1
-                            : __ldg(p.out_scales + min(first_column + column(k), shape.channels - 1));
-        Peak peak;
+    // Stores O * factor / the row's sum. In a scheme, a lone head's padding gets O's zeros.
+    template <fg_map_format Format>
+    __device__ __forceinline__ void store_as(const fg_attention_call &call, Queries queries, int first_column,
+                                             float factor, uint8_t *flags) const {
+        const fg_node &node = call.floats.node;
+        const fg_shape shape = fg_product_shape(&node);
+        const bool side_by_side = node.product.interleaves_heads && shape.height > 1;
+        const int pitch =
+            Format == FG_FORMAT_FLOAT || side_by_side ? shape.channels : fg_pitch(shape.channels);
+        const int own_column = first_column + accumulator::column(0);
+        const float *scales = call.out_scales.scales + (side_by_side ? queries.head * shape.channels : 0);
+        float factors[2];
+        int places[2], columns[2];
         UNROLLED_FOR (int row = 0; row < 2; row++) {
-            const int query = first_query + 8 * row + threadIdx.x % warp_size / 4;
-            float total = shares[row] + __shfl_xor_sync(whole_warp, shares[row], 1);
+            const int query = queries.first + accumulator::row(row);
+            float total = row_sum[row] + __shfl_xor_sync(whole_warp, row_sum[row], 1);
             total += __shfl_xor_sync(whole_warp, total, 2);
-            const float share = query < shape.width ? 1 / total : 0;
-            const int columns = query < shape.width ? pitch - first_column - column(0) : 0;
-            auto *to = elements_of<Format>(p.out) +
-                       ((matrix * shape.width + query) * pitch + first_column + column(0));
-            UNROLLED_FOR (int k = 0; k < Count / 2; k += 2) {
-                const float first = sums[place(row, k)] * share * scales[k],
-                            second = sums[place(row, k + 1)] * share * scales[k + 1];
-                const int at = 4 * k;
+            factors[row] = query < shape.width ? factor / total : 0;
+            columns[row] = query < shape.width ? pitch - own_column : 0;
+            places[row] =
+                (queries.image * shape.height * shape.width +
+                 (side_by_side ? query * shape.height + queries.head : queries.head * shape.width + query)) *
+                    pitch +
+                own_column;
+        }
+        Peak peak;
+        UNROLLED_FOR (int k = 0; k < Count / 2; k += 2) {
+            const int at = 4 * k;
+            auto scale_at = [&](int column) {
+                return Format == FG_FORMAT_FLOAT ? 1 : __ldg(scales + min(column, shape.channels - 1));
+            };
+            const float even_scale = scale_at(own_column + at), odd_scale = scale_at(own_column + at + 1);
+            UNROLLED_FOR (int row = 0; row < 2; row++) {
+                const float even = output[accumulator::index(row, k)] * factors[row] * even_scale,
+                            odd = output[accumulator::index(row, k + 1)] * factors[row] * odd_scale;
+                auto *to = elements_of<Format>(call.out) + places[row] + at;
                 if constexpr (Format == FG_FORMAT_FLOAT) {
-                    ptx::store_if(at < columns, to + at, __float_as_uint(first));
-                    ptx::store_if(at + 1 < columns, to + at + 1, __float_as_uint(second));
+                    ptx::store_if(at < columns[row], to, __float_as_uint(even));
+                    ptx::store_if(at + 1 < columns[row], to + 1, __float_as_uint(odd));
                 } else {
-                    const Parts parts = round_pair(Format, false, first, second);
+                    const Parts parts = round_pair(Format, false, even, odd);
                     peak.add(parts.high, 0);
-                    ptx::store_if(at < columns, to + at, parts.high);
+                    ptx::store_if(at < columns[row], to, parts.high);
                     if (Format != FG_SCHEME_HALF)
-                        ptx::store_if(at < columns, to + p.out.plane_size + at, parts.correction);
+                        ptx::store_if(at < columns[row], to + call.out.plane_size, parts.correction);
                 }
             }
         }
         if (peak.exceeds(Format))
-            p.flags[matrix / shape.height] = 1;
+            flags[queries.image] = 1;
     }
 
-    template <typename Problem>
-    __device__ __forceinline__ void store(const Problem &p, int matrix, int first_query,
-                                          int first_column) const {
-        with_constant<0, FG_FORMAT_BYTE>(p.out.format, [&](auto format) {
-            store_as<static_cast<fg_map_format>(format.value)>(p, matrix, first_query, first_column);
+    __device__ __forceinline__ void store(const fg_attention_call &call, Queries queries, int first_column,
+                                          float factor, uint8_t *flags) const {
+        with_constant<0, FG_FORMAT_BYTE>(call.out.format, [&](auto format) {
+            store_as<static_cast<fg_map_format>(format.value)>(call, queries, first_column, factor, flags);
         });
     }
 };

@@ -1,4 +1,5 @@
-// Attention on the tensor cores of sm_80 and later, without storing the scores.
+// Attention of float32 operands with any strides, on the tensor cores of sm_80 and later, without storing the
+// scores.
 //
 // Layout  A first kernel rounds the queries, keys and values to float16 parts, and stores each tile of 16 x
 //         16 in the order in which a warp's lanes hold it: [image][matrix][tile][plane][lane]. The second
@@ -11,27 +12,55 @@
 
 namespace {
 
-constexpr int tile = 16, warp_tiles = 2, warp_count = 4, max_value_tiles = 6;
+constexpr int tile = 16, warp_tiles = 2, warp_count = 4;
 
-// In tiles. The queries are [query][depth], the keys [key][depth] and the values [key][column].
-struct Sizes {
-    int queries, keys, depth, columns, warp_columns;
-
-    explicit Sizes(const fg_node &node)
-        : queries(FG_CEIL_DIV(node.out.width, warp_tiles * tile) * warp_tiles),
-          keys(FG_CEIL_DIV(node.length, warp_tiles * tile) * warp_tiles),
-          depth(FG_CEIL_DIV(node.depth, tile)) {
-        const int needed = FG_CEIL_DIV(node.out.channels, tile);
-        warp_columns = FG_ROUND_UP(FG_CEIL_DIV(needed, FG_CEIL_DIV(needed, max_value_tiles)), 2);
-        columns = FG_ROUND_UP(needed, warp_columns);
-    }
-
-    __host__ __device__ size_t per_matrix() const {
-        return static_cast<size_t>(queries + keys) * depth + static_cast<size_t>(keys) * columns;
-    }
+struct Problem {
+    fg_attention_call call;
+    fg_attention_tiles sizes;
+    uint4 *packed;
+    uint8_t *flags;
+    int heads, matrices; // the second counts the heads of all images
 };
 
-using Problem = AttentionProblem<Sizes>;
+// One head's queries, keys or values. The queries are so scaled that a score is an exponent of two.
+struct Matrix {
+    const float *data;
+    uint8_t *flag;
+    float factor;
+    bool in_range = true;
+    int summed_size, other_size, summed_stride, other_stride;
+
+    __device__ Matrix(const Problem &p, int slot, int matrix) {
+        const fg_float_call &call = p.call.floats;
+        const fg_access &access = call.node.accesses[slot];
+        const int image = matrix / p.heads, summed_axis = slot == FG_OPERAND_A ? 2 : 1;
+        data = call.operands[slot].data + image * call.operands[slot].stride +
+               matrix % p.heads * access.strides[0];
+        flag = p.flags + image;
+        factor = slot == FG_OPERAND_A ? call.node.product.scale * log2_e : 1;
+        summed_size = access.sizes[summed_axis], other_size = access.sizes[3 - summed_axis];
+        summed_stride = access.strides[summed_axis], other_stride = access.strides[3 - summed_axis];
+    }
+
+    // A test after each load would keep the next from starting.
+    __device__ void flag_if_out_of_range() const {
+        if (!in_range)
+            *flag = 1;
+    }
+
+    // Two neighbours along the summed axis; zeros outside the matrix.
+    __device__ __forceinline__ Parts pair(int summed, int other) {
+        float values[2];
+        UNROLLED_FOR (int i = 0; i < 2; i++) {
+            const bool real = summed + i < summed_size && other < other_size;
+            const float value =
+                __ldg(data + (real ? (summed + i) * summed_stride + other * other_stride : 0));
+            values[i] = real ? factor * value : 0;
+            in_range &= fabsf(values[i]) <= activation_limit(FG_SCHEME_SPLIT);
+        }
+        return round_pair(FG_SCHEME_SPLIT, false, values[0], values[1]);
+    }
+};
 
 // A warp for each tile. Register r of a lane holds two neighbours along the summed axis. For the queries, the
 // A operand, r counts the other axis first; for the B operands it counts the summed axis first.
@@ -39,17 +68,17 @@ template <int Planes>
 __global__ void round_operands(const GRID_CONSTANT Problem p) {
     const size_t index =
         static_cast<size_t>(blockIdx.x) * (item_threads / warp_size) + threadIdx.x / warp_size;
-    const int matrix = index / p.sizes.per_matrix(), lane = threadIdx.x % warp_size;
+    const int matrix = index / fg_attention_head_tiles(p.sizes), lane = threadIdx.x % warp_size;
     if (matrix >= p.matrices)
         return;
-    int at = index % p.sizes.per_matrix(), slot = FG_OPERAND_A;
+    int at = index % fg_attention_head_tiles(p.sizes), slot = FG_OPERAND_A;
     for (int tiles = p.sizes.queries * p.sizes.depth; slot < FG_OPERAND_C && at >= tiles;
          tiles = p.sizes.keys * p.sizes.depth, slot++)
         at -= tiles;
     const bool is_query = slot == FG_OPERAND_A, is_value = slot == FG_OPERAND_C;
     const int first_summed = tile * (is_value ? at / p.sizes.columns : at % p.sizes.depth);
     const int first_other = tile * (is_value ? at % p.sizes.columns : at / p.sizes.depth);
-    Matrix from(p.call, slot, matrix, p.flags);
+    Matrix from(p, slot, matrix);
     Parts parts[4];
 #pragma unroll
     for (int r = 0; r < 4; r++) {
@@ -88,18 +117,21 @@ struct Tile : Fragment<Planes> {
 template <int Planes, int ValueTiles>
 __global__ __launch_bounds__(warp_count *warp_size) void attention_mma(const GRID_CONSTANT Problem p) {
 #if __CUDA_ARCH__ >= 800
-    const fg_node &node = p.call.node;
-    const Sizes &sizes = p.sizes;
+    const fg_node &node = p.call.floats.node;
+    const fg_attention_tiles &sizes = p.sizes;
     const unsigned item = blockIdx.x * warp_count + threadIdx.x / warp_size, lane = threadIdx.x % warp_size;
     const int first_query = item % (sizes.queries / warp_tiles) * warp_tiles,
               matrix = item / (sizes.queries / warp_tiles);
     const int first_column = blockIdx.y * ValueTiles;
     if (matrix >= p.matrices)
         return;
-    const uint4 *queries = p.packed + matrix * sizes.per_matrix() * Planes * warp_size + lane;
+    const uint4 *queries = p.packed + matrix * fg_attention_head_tiles(sizes) * Planes * warp_size + lane;
     const uint4 *keys = queries + sizes.queries * sizes.depth * Planes * warp_size,
                 *values = keys + sizes.keys * sizes.depth * Planes * warp_size;
 
+    auto queries_of = [&](int m) {
+        return Queries{matrix / p.heads, matrix % p.heads, (first_query + m) * tile};
+    };
     Softmax<8 * ValueTiles> rows[warp_tiles];
     for (int first_key = 0; first_key < sizes.keys; first_key += warp_tiles) {
         float scores[warp_tiles][8 * warp_tiles] = {};
@@ -114,26 +146,31 @@ __global__ __launch_bounds__(warp_count *warp_size) void attention_mma(const GRI
                 query[i / warp_tiles].multiply(key[i % warp_tiles],
                                                scores[i / warp_tiles] + i % warp_tiles * 8);
         }
-        Tile<Planes> weights[warp_tiles][warp_tiles];
-        UNROLLED_FOR (int m = 0; m < warp_tiles; m++)
-            rows[m].take(scores[m], node.length - first_key * tile, first_key == 0, weights[m]);
+        Tile<Planes> probabilities[warp_tiles][warp_tiles];
+        UNROLLED_FOR (int m = 0; m < warp_tiles; m++) {
+            if (fg_node_has(&node, FG_OPERAND_MASK))
+                add_mask(p.call.floats, queries_of(m), first_key * tile, 1, scores[m]);
+            rows[m].take(scores[m], 1, node.product.keys - first_key * tile, first_key == 0,
+                         probabilities[m]);
+        }
         UNROLLED_FOR (int i = 0; i < warp_tiles * ValueTiles; i++) {
             Tile<Planes> value;
             value.load(values, (first_key + i / ValueTiles) * sizes.columns + first_column + i % ValueTiles);
             UNROLLED_FOR (int m = 0; m < warp_tiles; m++)
-                weights[m][i / ValueTiles].multiply(value, rows[m].sums + i % ValueTiles * 8);
+                probabilities[m][i / ValueTiles].multiply(value, rows[m].output + i % ValueTiles * 8);
         }
     }
     UNROLLED_FOR (int m = 0; m < warp_tiles; m++)
-        rows[m].store(p, matrix, (first_query + m) * tile, first_column * tile);
+        rows[m].store(p.call, queries_of(m), first_column * tile, 1, p.flags);
 #endif
 }
 
 template <int Planes>
 cudaError_t run(const Problem &p, cudaStream_t stream) {
-    const Sizes &sizes = p.sizes;
-    CUDA_TRY(launch_kernel(round_operands<Planes>, item_blocks(p.matrices * sizes.per_matrix() * warp_size),
-                           item_threads, 0, stream, p));
+    const fg_attention_tiles &sizes = p.sizes;
+    CUDA_TRY(launch_kernel(round_operands<Planes>,
+                           item_blocks(p.matrices * fg_attention_head_tiles(sizes) * warp_size), item_threads,
+                           0, stream, p));
     auto kernel = sizes.warp_columns == 2   ? attention_mma<Planes, 2>
                   : sizes.warp_columns == 4 ? attention_mma<Planes, 4>
                                             : attention_mma<Planes, 6>;
@@ -144,11 +181,13 @@ cudaError_t run(const Problem &p, cudaStream_t stream) {
 
 } // namespace
 
-size_t fg_cuda_attention_mma_scratch_bytes(const fg_node *node) {
-    return node->out.height * Sizes(*node).per_matrix() * 2 * warp_size * sizeof(uint4);
-}
-
 cudaError_t fg_cuda_attention_mma(const fg_attention_call *call, fg_launch launch) {
-    const Problem p(*call, launch);
+    const int heads = fg_product_shape(&call->floats.node).height;
+    const Problem p = {*call,
+                       fg_attention_tiles_of(&call->floats.node),
+                       static_cast<uint4 *>(call->scratch),
+                       launch.flags,
+                       heads,
+                       launch.count * heads};
     return call->scheme == FG_SCHEME_HALF ? run<1>(p, launch.stream) : run<2>(p, launch.stream);
 }

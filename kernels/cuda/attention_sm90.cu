@@ -1,200 +1,315 @@
-// Attention with short keys on Hopper, without storing the scores.
+// Attention on Hopper, in the manner of FlashAttention-3 (Shah et al., 2024).
 //
-// Layout  A first kernel rounds the keys and values to float16 parts, and stores them in slots of 64 keys as
-//         the tensor cores read them: [matrix][block of columns][slot][plane], and then [depth / 8][key][8]
-//         and [key / 8][column][8]. One copy brings a slot into shared memory.
-// Warps   A warpgroup takes 64 queries and up to 96 columns of the values through all keys, with the weights
-//         in registers. It waits for its products, and the others compute weights meanwhile. The block's
-//         first thread also starts the copies.
+// GEMMs   For 64 queries and a tile of keys, S = Q K^T from shared memory, and then O += P V with P in
+// registers. Layout  TMA reads Q, K and V by their strides from maps in a scheme, usually the one map of a
+// joined product.
+//         A tile lies in shared memory as [plane][chunk][token][32 values], and what is past a head's depth
+//         or its last token comes as zeros. The tensor cores read V transposed, so nothing is rearranged.
+// Warps   One thread block stays on each multiprocessor. Warpgroup 0 loads. Each other warpgroup takes 64
+// queries of
+//         the same head, so they share K and V. A warpgroup waits for its own products, and the others
+//         compute their softmax meanwhile.
+// Rings   Each warpgroup has one for Q, and all share one for K and one for V. Every reading warp arrives at
+// a
+//         slot's `empty` barrier once its products on the slot have finished.
+
+#include <numeric>
 
 #include "cuda/attention.cuh"
 #include "cuda/sm90.cuh"
 
 namespace {
 
-constexpr int slot_keys = 64, group_queries = 64, step = 16, vector = 8;
-constexpr int max_operands = 128; // the depth and the columns together, as the registers allow
-constexpr int stage_count = 5, slots_ahead = 3;
+constexpr int group_queries = 64, step = 16, chunk_values = 32, token_bytes = 2 * chunk_values;
 
-// The registers allow four warpgroups with one plane, as two blocks, and three with two.
-__host__ __device__ constexpr int groups_for(int planes) {
-    return planes + 1;
-}
+// `Depth` and `Columns` are the most values of a head's keys, and of its values that one block takes.
+template <int Planes, int Depth, int Columns, int Keys, int Groups>
+struct Tiling {
+    static constexpr int planes = Planes, depth = Depth, columns = Columns, keys = Keys, groups = Groups;
+    static constexpr int depth_chunks = FG_CEIL_DIV(Depth, chunk_values),
+                         column_chunks = FG_CEIL_DIV(Columns, chunk_values);
+    static constexpr int q_bytes = Planes * depth_chunks * group_queries * token_bytes;
+    static constexpr int k_bytes = Planes * depth_chunks * Keys * token_bytes,
+                         v_bytes = Planes * column_chunks * Keys * token_bytes;
+    static constexpr int q_stages = 2 * (Groups * q_bytes + k_bytes + v_bytes) <= barriers_offset ? 2 : 1;
+    static constexpr int k_offset = Groups * q_stages * q_bytes;
+    static constexpr int stages = FG_MIN((barriers_offset - k_offset) / (k_bytes + v_bytes), max_stages);
+    static_assert(stages >= 1, "a tile of keys and one of values fit beside the queries");
 
-struct Sizes {
-    int depth, columns, column_blocks, slots;
-
-    explicit Sizes(const fg_node &node)
-        : depth(FG_ROUND_UP(node.depth, 2 * step)),
-          column_blocks(FG_CEIL_DIV(node.out.channels, max_operands - depth)),
-          slots(FG_CEIL_DIV(node.length, slot_keys)) {
-        columns = FG_ROUND_UP(FG_CEIL_DIV(node.out.channels, column_blocks), 32);
+    __device__ static Ring q_ring(uint32_t shared, int group) {
+        return ring_at(shared, 2 + group, group * q_stages * q_bytes, q_bytes, q_stages);
     }
-
-    __host__ __device__ int plane_vectors() const {
-        return (depth + columns) * slot_keys / vector;
+    __device__ static Ring k_ring(uint32_t shared) {
+        return ring_at(shared, 0, k_offset, k_bytes, stages);
+    }
+    __device__ static Ring v_ring(uint32_t shared) {
+        return ring_at(shared, 1, k_offset + stages * k_bytes, v_bytes, stages);
     }
 };
 
-using Problem = AttentionProblem<Sizes>;
+struct Problem {
+    CUtensorMap maps[FG_OPERAND_C + 1]; // as (value, token, head, image, plane)
+    fg_attention_call call;
+    uint8_t *flags;
+    int heads, queries, key_tiles, query_blocks, column_blocks, item_count;
+    bool adds_mask; // the scores are scaled apart from the softmax
+};
 
-// A block for each slot.
-template <int Planes>
-__global__ void round_operands(const __grid_constant__ Problem p) {
-    const Sizes &sizes = p.sizes;
-    const int first_key = blockIdx.x % sizes.slots * slot_keys, part = blockIdx.x / sizes.slots,
-              key_vectors = sizes.depth * slot_keys / vector;
-    uint4 *to = p.packed + static_cast<size_t>(blockIdx.x) * Planes * sizes.plane_vectors();
-    for (int i = threadIdx.x; i < sizes.plane_vectors(); i += item_threads) {
-        const bool is_key = i < key_vectors;
-        const int summed =
-            is_key ? i / slot_keys * vector : first_key + (i - key_vectors) / sizes.columns * vector;
-        const int other =
-            is_key ? first_key + i % slot_keys
-                   : part % sizes.column_blocks * sizes.columns + (i - key_vectors) % sizes.columns;
-        Matrix from(p.call, is_key ? FG_OPERAND_B : FG_OPERAND_C, part / sizes.column_blocks, p.flags);
-        Fragment<Planes> parts;
-        UNROLLED_FOR (int k = 0; k < 4; k++)
-            parts.set(k, from.pair(summed + 2 * k, other));
-        from.flag_if_out_of_range();
-        UNROLLED_FOR (int plane = 0; plane < Planes; plane++) {
-            const auto &words = parts.registers[plane];
-            to[plane * sizes.plane_vectors() + i] = {words[0], words[1], words[2], words[3]};
-        }
+// Neighbouring items share their keys and values.
+struct Item {
+    int query_block, column_block, head, image;
+
+    __device__ Item(const Problem &p, unsigned index)
+        : query_block(index % p.query_blocks), column_block(index / p.query_blocks % p.column_blocks),
+          head(index / p.query_blocks / p.column_blocks % p.heads),
+          image(index / p.query_blocks / p.column_blocks / p.heads) {}
+};
+
+template <int Planes, int Chunks>
+__device__ __forceinline__ void fill(Ring &ring, const CUtensorMap &map, const Item &item, int first_value,
+                                     int first_token) {
+    ring.expect(ring.slot_bytes);
+#pragma unroll 1
+    for (int i = 0; i < Planes * Chunks; i++)
+        ptx::tma_load(ring.slot() + i * (ring.slot_bytes / (Planes * Chunks)), map, ring.full(),
+                      first_value + i % Chunks * chunk_values, first_token, item.head, item.image,
+                      i / Chunks);
+    ring.advance();
+}
+
+// Warp 0 loads the keys, warp 1 the values, and each of warp 2's first lanes the queries of one warpgroup.
+template <typename T>
+__device__ void produce(const Problem &p, uint32_t shared, int warp, int lane) {
+    if (warp > 2 || lane >= (warp == 2 ? T::groups : 1))
+        return;
+    Ring ring = warp == 0 ? T::k_ring(shared) : warp == 1 ? T::v_ring(shared) : T::q_ring(shared, lane);
+#pragma unroll 1
+    for (int index = blockIdx.x; index < p.item_count; index += gridDim.x) {
+        const Item item(p, index);
+        const int first_query = (item.query_block * T::groups + lane) * group_queries;
+        if (warp == 2 && first_query < p.queries)
+            fill<T::planes, T::depth_chunks>(ring, p.maps[FG_OPERAND_A], item, 0, first_query);
+#pragma unroll 1
+        for (int tile = 0; warp < 2 && tile < p.key_tiles; tile++)
+            if (warp == 0)
+                fill<T::planes, T::depth_chunks>(ring, p.maps[FG_OPERAND_B], item, 0, tile * T::keys);
+            else
+                fill<T::planes, T::column_chunks>(ring, p.maps[FG_OPERAND_C], item,
+                                                  item.column_block * T::columns, tile * T::keys);
     }
 }
 
-// Starts sums = a * b, plus the old sums if `add`. a(plane, step) gives registers or a descriptor. The
-// corrections come first, as the tensor cores truncate.
-template <int Planes, int Steps, int Count, typename Operand>
-__device__ __forceinline__ void multiply(float (&sums)[Count], Operand a, uint32_t b, int plane_bytes,
-                                         bool add) {
-    ptx::wgmma_fence();
+// Calls visit(plane of the left operand, plane of the right). The corrections come first, as the tensor cores
+// truncate when they add.
+template <int Planes, typename Visit>
+__device__ __forceinline__ void for_each_product(Visit visit) {
     UNROLLED_FOR (int product = 2 * Planes - 2; product >= 0; product--)
-        UNROLLED_FOR (int k = 0; k < Steps; k++, add = true)
-            ptx::wgmma(sums, a(product / 2, k),
-                       ptx::wgmma_unswizzled_operand(b, 2 * Count) +
-                           (product % 2 * plane_bytes + k * 2 * Count * step_bytes) / 16,
-                       add);
-    ptx::wgmma_commit();
+        visit(product / 2, product % 2);
 }
 
-// Leaves a warpgroup's queries in shared memory as [plane][depth / 8][query][8].
-template <int Planes, int Depth>
-__device__ __forceinline__ void stage_queries(Matrix from, int first_query, uint32_t *to) {
-    const int row = threadIdx.x % warpgroup_size / warp_size * 16 + threadIdx.x % warp_size / 4;
-    UNROLLED_FOR (int i = 0; i < 2 * Depth / vector; i++) {
-        const Parts parts = from.pair(i / 2 * vector + threadIdx.x % 4 * 2,
-                                      first_query + i % 2 * 8 + threadIdx.x % warp_size / 4);
-        const int at = (i / 2 * group_queries + row + i % 2 * 8) * 4 + threadIdx.x % 4;
-        to[at] = parts.high;
-        if (Planes > 1)
-            to[at + group_queries * Depth / 2] = parts.correction;
+template <typename T>
+__device__ __forceinline__ void start_scores(float (&scores)[T::keys / 2], uint32_t q_slot, uint32_t k_slot) {
+    const uint64_t q = ptx::wgmma_chunked_operand(q_slot, 0), k = ptx::wgmma_chunked_operand(k_slot, 0);
+    bool add = false;
+    for_each_product<T::planes>([&](int q_plane, int k_plane) {
+        UNROLLED_FOR (int value = 0; value < T::depth; value += step, add = true) {
+            auto offset = [&](int plane, int tokens) {
+                return ((plane * T::depth_chunks + value / chunk_values) * tokens * token_bytes +
+                        value % chunk_values * 2) /
+                       16;
+            };
+            ptx::wgmma(scores, q + offset(q_plane, group_queries), k + offset(k_plane, T::keys), add);
+        }
+    });
+}
+
+template <typename T>
+__device__ __forceinline__ void start_output(float (&output)[T::columns / 2],
+                                             const Fragment<T::planes> (&probabilities)[T::keys / step],
+                                             uint32_t v_slot) {
+    const uint64_t v = ptx::wgmma_chunked_operand(v_slot, T::keys * token_bytes);
+    for_each_product<T::planes>([&](int p_plane, int v_plane) {
+        UNROLLED_FOR (int key = 0; key < T::keys; key += step)
+            ptx::wgmma_transposed(output, probabilities[key / step].registers[p_plane],
+                                  v + (v_plane * T::v_bytes / T::planes + key * token_bytes) / 16, true);
+    });
+}
+
+__device__ __forceinline__ void release(Ring &ring) {
+    arrive_for_warp(ring.empty());
+    ring.advance();
+}
+
+// K and V pass through their rings in step, so the keys of tile j + 1 are in the slot after the values of
+// tile j.
+template <typename T, bool AddsMask>
+__device__ void consume(const Problem &p, uint32_t shared, int group) {
+    Ring q = T::q_ring(shared, group), k = T::k_ring(shared);
+    auto scale_of = [&](int slot) { return __ldg(p.call.planes[slot].scale); };
+    const float scale =
+        p.call.floats.node.product.scale * log2_e / scale_of(FG_OPERAND_A) / scale_of(FG_OPERAND_B);
+    auto values_beside = [&] {
+        Ring v = T::v_ring(shared);
+        v.stage = k.stage, v.lap = k.lap;
+        return v;
+    };
+#pragma unroll 1
+    for (int index = blockIdx.x; index < p.item_count; index += gridDim.x) {
+        const int first_query = (index % p.query_blocks * T::groups + group) * group_queries;
+        if (first_query >= p.queries) {
+            for (int tile = 0; tile < p.key_tiles; tile++) {
+                Ring v = values_beside();
+                k.await(), v.await();
+                __syncwarp();
+                release(k), release(v);
+            }
+            continue;
+        }
+        auto own_queries = [&](const Item &item) {
+            return Queries{item.image, item.head,
+                           first_query + static_cast<int>(threadIdx.x % warpgroup_size / warp_size) * 16};
+        };
+        Softmax<T::columns / 2> rows;
+        float scores[T::keys / 2];
+        q.await(), k.await();
+        ptx::wgmma_fence();
+        start_scores<T>(scores, q.slot(), k.slot());
+        ptx::wgmma_commit();
+        ptx::wgmma_wait<0>();
+        auto take_tile = [&](int tile, auto has_next) {
+            Fragment<T::planes> probabilities[T::keys / step];
+            Ring v = values_beside();
+            ptx::wgmma_pin(scores);
+            release(k);
+            if (!has_next.value)
+                release(q);
+            if (AddsMask)
+                add_mask(p.call.floats, own_queries(Item(p, index)), tile * T::keys, scale, scores);
+            rows.take(scores, AddsMask ? 1 : scale,
+                      has_next.value ? T::keys : p.call.floats.node.product.keys - tile * T::keys, tile == 0,
+                      probabilities);
+            ptx::wgmma_pin(rows.output);
+            v.await();
+            if (has_next.value)
+                k.await();
+            ptx::wgmma_fence();
+            start_output<T>(rows.output, probabilities, v.slot());
+            if (has_next.value)
+                start_scores<T>(scores, q.slot(), k.slot());
+            ptx::wgmma_commit();
+            ptx::wgmma_wait<0>();
+            ptx::wgmma_pin(rows.output);
+            release(v);
+        };
+#pragma unroll 1
+        for (int tile = 0; tile < p.key_tiles - 1; tile++)
+            take_tile(tile, std::true_type{});
+        take_tile(p.key_tiles - 1, std::false_type{});
+        const Item item(p, opaque(index));
+        rows.store(p.call, own_queries(item), item.column_block * T::columns, 1 / scale_of(FG_OPERAND_C),
+                   p.flags);
     }
-    from.flag_if_out_of_range();
-    ptx::fence_async();
-    __syncthreads();
 }
 
-template <int Planes, int Depth, int Columns>
-__global__ __launch_bounds__(groups_for(Planes) * warpgroup_size,
-                             3 - Planes) void attention_sm90(const __grid_constant__ Problem p) {
-    constexpr int key_bytes = Depth * slot_keys * 2, plane_bytes = key_bytes + Columns * slot_keys * 2,
-                  slot_bytes = Planes * plane_bytes, query_bytes = group_queries * Depth * 2,
-                  queries = groups_for(Planes) * group_queries;
-    extern __shared__ __align__(128) uint8_t memory[];
-    __shared__ __align__(16) uint8_t barriers[stage_count * slot_barrier_bytes];
-    const fg_node &node = p.call.node;
-    const int query_blocks = FG_CEIL_DIV(node.out.width, queries), part = blockIdx.x / query_blocks,
-              matrix = part / p.sizes.column_blocks,
-              first_query = blockIdx.x % query_blocks * queries + threadIdx.x / warp_size * 16;
-    auto ring_at_slot = [&](unsigned slot) {
-        return Ring{
-            ptx::shared_address(memory),          ptx::shared_address(barriers), slot_bytes, stage_count,
-            static_cast<int>(slot % stage_count), slot / stage_count % 2};
-    };
-    auto load = [&](int slot) {
-        if (threadIdx.x > 0 || slot >= p.sizes.slots)
-            return;
-        const Ring ring = ring_at_slot(slot);
-        ring.expect(slot_bytes);
-        ptx::bulk_load(ring.slot(),
-                       p.packed +
-                           (static_cast<size_t>(part) * p.sizes.slots + slot) * (slot_bytes / sizeof(uint4)),
-                       slot_bytes, ring.full());
-    };
+template <typename T, bool AddsMask>
+__global__ __launch_bounds__((1 + T::groups) * warpgroup_size,
+                             1) void attention_sm90(const __grid_constant__ Problem p) {
+    extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
+    const uint32_t shared = ptx::shared_address(memory);
+    const int warp = warp_index();
     if (threadIdx.x == 0) {
-        ring_at_slot(0).init(1, groups_for(Planes) * warpgroup_warps);
+        for (int group = 0; group < T::groups; group++)
+            T::q_ring(shared, group).init(1, warpgroup_warps);
+        T::k_ring(shared).init(1, T::groups * warpgroup_warps);
+        T::v_ring(shared).init(1, T::groups * warpgroup_warps);
         ptx::fence_async();
     }
     __syncthreads();
-    for (int slot = 0; slot < slots_ahead; slot++)
-        load(slot);
-
-    uint8_t *const staged =
-        memory + stage_count * slot_bytes + warp_index() / warpgroup_warps * Planes * query_bytes;
-    stage_queries<Planes, Depth>(Matrix(p.call, FG_OPERAND_A, matrix, p.flags), first_query,
-                                 reinterpret_cast<uint32_t *>(staged));
-    auto query = [&](int plane, int k) {
-        return ptx::wgmma_unswizzled_operand(ptx::shared_address(staged), group_queries) +
-               (plane * query_bytes + k * group_queries * step_bytes) / 16;
-    };
-    Softmax<Columns / 2> rows;
-    float scores[slot_keys / 2];
-    ring_at_slot(0).await();
-    multiply<Planes, Depth / step>(scores, query, ring_at_slot(0).slot(), plane_bytes, false);
-    ptx::wgmma_wait<0>();
-#pragma unroll 1
-    for (int slot = 0; slot < p.sizes.slots; slot++) {
-        const Ring ring = ring_at_slot(slot), next = ring_at_slot(min(slot + 1, p.sizes.slots - 1));
-        Fragment<Planes> weights[slot_keys / step];
-        load(slot + slots_ahead);
-        __syncwarp();
-        ptx::wgmma_pin(scores);
-        rows.take(scores, node.length - slot * slot_keys, slot == 0, weights);
-        ptx::wgmma_pin(rows.sums);
-        next.await();
-        multiply<Planes, slot_keys / step>(
-            rows.sums, [&](int plane, int k) -> auto & { return weights[k].registers[plane]; },
-            ring.slot() + key_bytes, plane_bytes, true);
-        multiply<Planes, Depth / step>(scores, query, next.slot(), plane_bytes, false);
-        ptx::wgmma_wait<0>();
-        ptx::wgmma_pin(rows.sums);
-        arrive_for_warp(ring.empty());
+    if (warp < warpgroup_warps) {
+        if constexpr (T::groups > 1)
+            ptx::registers_lower<T::groups == 2 ? 40 : 32>();
+        produce<T>(p, shared, warp, threadIdx.x % warp_size);
+    } else {
+        if constexpr (T::groups > 1)
+            ptx::registers_raise<T::groups == 2 ? 232 : T::groups == 3 ? 160 : 112>();
+        consume<T, AddsMask>(p, shared, warp / warpgroup_warps - 1);
     }
-    rows.store(p, matrix, first_query, part % p.sizes.column_blocks * Columns);
 }
 
-template <int Planes, int Depth>
-auto kernel_for(int columns) {
-    return columns == 32   ? attention_sm90<Planes, Depth, 32>
-           : columns == 64 ? attention_sm90<Planes, Depth, 64>
-                           : attention_sm90<Planes, Depth, max_operands - Depth>;
+cudaError_t map_operand(CUtensorMap &map, const fg_attention_call &call, fg_operand_slot slot, int count,
+                        int box_tokens) {
+    const fg_node &node = call.floats.node;
+    const auto &planes = call.planes[slot];
+    const fg_attention_strides strides = fg_attention_strides_of(&node, slot, planes.shape.channels);
+    const int *sizes = node.accesses[slot].sizes, token_axis = slot == FG_OPERAND_B ? 2 : 1;
+    return encode_map(map, static_cast<uint16_t *>(planes.map.data) + strides.first, sizeof(uint16_t),
+                      {{sizes[3 - token_axis], 1, chunk_values},
+                       {sizes[token_axis], static_cast<size_t>(strides.token_stride), box_tokens},
+                       {sizes[0], static_cast<size_t>(strides.head_stride)},
+                       {count, fg_shape_pixels(planes.shape) * planes.map.pitch},
+                       {2, planes.map.plane_size}});
 }
 
+template <typename T, bool AddsMask = false>
+cudaError_t run(Problem &p, int columns, fg_launch launch) {
+    for (fg_operand_slot slot : {FG_OPERAND_A, FG_OPERAND_B, FG_OPERAND_C})
+        CUDA_TRY(map_operand(p.maps[slot], p.call, slot, launch.count,
+                             slot == FG_OPERAND_A ? group_queries : T::keys));
+    p.key_tiles = FG_CEIL_DIV(p.call.floats.node.product.keys, T::keys);
+    p.query_blocks = FG_CEIL_DIV(p.queries, T::groups * group_queries);
+    p.column_blocks = FG_CEIL_DIV(columns, T::columns);
+    p.item_count = launch.count * p.heads * p.column_blocks * p.query_blocks;
+    // A head's last item may have few queries, and no block must get only those.
+    int blocks = FG_MIN(p.item_count, launch.multiprocessors);
+    while (p.queries % (T::groups * group_queries) && blocks < p.item_count &&
+           std::gcd(blocks, p.query_blocks) > 1)
+        blocks--;
+    CUDA_TRY(prepare_kernels(shared_bytes, attention_sm90<T, AddsMask>));
+    return launch_kernel(attention_sm90<T, AddsMask>, blocks, (1 + T::groups) * warpgroup_size, shared_bytes,
+                         launch.stream, p);
+}
+
+// Small heads spend most of their time in the softmax, so they get as many warpgroups as the registers allow.
+// Large ones get the most keys that shared memory holds beside the queries.
 template <int Planes>
-cudaError_t run(const Problem &p, cudaStream_t stream) {
-    const Sizes &sizes = p.sizes;
-    const int parts = p.matrices * sizes.column_blocks,
-              bytes = Planes * (stage_count * sizes.plane_vectors() * sizeof(uint4) +
-                                groups_for(Planes) * group_queries * sizes.depth * 2);
-    auto kernel = sizes.depth == 32 ? kernel_for<Planes, 32>(sizes.columns)
-                                    : kernel_for<Planes, FG_ATTENTION_SM90_MAX_DEPTH>(sizes.columns);
-    CUDA_TRY(prepare_kernels(bytes, kernel));
-    CUDA_TRY(launch_kernel(round_operands<Planes>, parts * sizes.slots, item_threads, 0, stream, p));
-    return launch_kernel(kernel,
-                         parts * FG_CEIL_DIV(p.call.node.out.width, groups_for(Planes) * group_queries),
-                         groups_for(Planes) * warpgroup_size, bytes, stream, p);
+cudaError_t choose_tiling(Problem &p, int depth, int columns, fg_launch launch) {
+    constexpr bool half = Planes == 1;
+    const int size = FG_MAX(depth, columns);
+    if (p.adds_mask && size <= 128)
+        return run<Tiling<Planes, 128, 128, 64, 2>, true>(p, columns, launch);
+    if (p.adds_mask)
+        return run<Tiling<Planes, FG_ATTENTION_SM90_MAX_DEPTH, 256, 32, half ? 2 : 1>, true>(p, columns,
+                                                                                             launch);
+    if (size <= 48)
+        return run<Tiling<Planes, 48, 48, 64, half ? 4 : 3>>(p, columns, launch);
+    if (size <= 64)
+        return run<Tiling<Planes, 64, 64, 64, half ? 4 : 3>>(p, columns, launch);
+    if (size <= 80)
+        return run<Tiling<Planes, 80, 80, 64, half ? 4 : 2>>(p, columns, launch);
+    if (depth <= 32 && columns <= 96)
+        return run<Tiling<Planes, 32, 96, half ? 128 : 64, 3>>(p, columns, launch);
+    if (size <= 128)
+        return run<Tiling<Planes, 128, 128, half ? 128 : 64, 2>>(p, columns, launch);
+    if (size <= 160)
+        return run<Tiling<Planes, 160, 160, half ? 64 : 32, 2>>(p, columns, launch);
+    if (depth <= 256)
+        return run<Tiling<Planes, 256, 256, half ? 64 : 32, 2>>(p, columns, launch);
+    return run<Tiling<Planes, FG_ATTENTION_SM90_MAX_DEPTH, 256, 32, half ? 2 : 1>>(p, columns, launch);
 }
 
 } // namespace
 
-size_t fg_cuda_attention_sm90_scratch_bytes(const fg_node *node) {
-    const Sizes sizes(*node);
-    return 2 * sizeof(uint4) * sizes.plane_vectors() * sizes.slots * sizes.column_blocks * node->out.height;
-}
-
 cudaError_t fg_cuda_attention_sm90(const fg_attention_call *call, fg_launch launch) {
-    const Problem p(*call, launch);
-    return call->scheme == FG_SCHEME_HALF ? run<1>(p, launch.stream) : run<2>(p, launch.stream);
+    const fg_node &node = call->floats.node;
+    const fg_shape shape = fg_product_shape(&node);
+    Problem p = {};
+    p.call = *call;
+    p.flags = launch.flags;
+    p.heads = shape.height;
+    p.queries = shape.width;
+    p.adds_mask = fg_node_has(&node, FG_OPERAND_MASK) || !(node.product.scale > 0);
+    const bool pads = fg_is_scheme(call->out.format) && !(node.product.interleaves_heads && shape.height > 1);
+    const int columns = pads ? fg_pitch(shape.channels) : shape.channels;
+    return call->scheme == FG_SCHEME_HALF ? choose_tiling<1>(p, node.product.depth, columns, launch)
+                                          : choose_tiling<2>(p, node.product.depth, columns, launch);
 }

@@ -3,9 +3,10 @@
 // Both kinds of scale come from the largest magnitude in each column of a matrix. Blocks take a share of the
 // rows each and raise the column's peak atomically, which gives the same result in any order.
 
-#include "cuda/launch.cuh"
+#include "cuda/calibration.h"
 #include "cuda/phases.h"
 #include "cuda/rounding.cuh"
+#include "cuda/weights.cuh"
 
 namespace {
 
@@ -17,11 +18,9 @@ constexpr float sparse_floor = 0.25f;
 // Keeps scales, and the quotient of any two, within float32.
 constexpr int largest_scale_exponent = 60;
 
-// The tensor cores round a sum towards zero each time they add 16 products to it, which takes 3/8 of its last
-// place on average. A product thus shrinks by this share in each step that follows it, and so its weight is
-// made that much larger.
+// The tensor cores truncate as they add, so each product shrinks a little in every step of so many products
+// that follows it. Its weight is made that much larger.
 constexpr int step_terms = 16;
-constexpr float loss_per_step = 0.54f * 0x1p-24f;
 
 // The power of two that brings `peak` to just below 2^exponent.
 __device__ float scale_for(float peak, int exponent) {
@@ -66,12 +65,16 @@ __global__ void activation_peaks(float *values, size_t rows, fg_scales peaks, fg
 }
 
 // One block. A channel that stayed zero gets the scale of a typical one: the geometric mean of the others.
-__global__ void activation_scales(fg_scales map, bool sparse) {
-    __shared__ int exponent_sums[scale_threads], counts[scale_threads];
+__global__ void activation_scales(fg_scales map, fg_scaling scaling) {
+    __shared__ int exponent_sums[scale_threads], counts[scale_threads], largest;
     const int thread = threadIdx.x, channels = map.channels;
     exponent_sums[thread] = counts[thread] = 0;
+    if (thread == 0)
+        largest = 0;
+    __syncthreads();
     for (int channel = thread; channel < channels; channel += scale_threads) {
         float peak = map.scales[channel];
+        atomicMax(&largest, __float_as_int(peak));
         if (peak > 0 && !isinf(peak) && counts[thread] < 1 << 12) { // a sample, so that the sums cannot wrap
             exponent_sums[thread] += ilogbf(peak);
             counts[thread]++;
@@ -88,20 +91,23 @@ __global__ void activation_scales(fg_scales map, bool sparse) {
     const float typical = scalbnf(1, exponent_sums[0] / max(counts[0], 1));
     for (int channel = thread; channel < channels; channel += scale_threads) {
         float peak = map.scales[channel] > 0 ? map.scales[channel] : typical;
-        map.scales[channel] =
-            scale_for(sparse ? fmaxf(peak, sparse_floor * typical) : peak, activation_exponent);
+        if (scaling != FG_SCALING_BY_CHANNEL)
+            peak =
+                fmaxf(peak, scaling == FG_SCALING_SPARSE ? sparse_floor * typical : __int_as_float(largest));
+        map.scales[channel] = scale_for(peak, activation_exponent);
     }
 }
 
 // A node's weights as they act on its scaled input.
 struct Weights {
     fg_conv conv;
-    const float *values, *bias;
+    fg_array values;
+    const float *bias;
     fg_scales in;
 
     // `row` is tap * input channels + input channel.
     __device__ float at(size_t row, int channel) const {
-        return values[row * conv.out.channels + channel] /
+        return weight_at(values.data, values.type, row * conv.out.channels + channel) /
                in.scales[static_cast<unsigned>(row) % in.channels];
     }
 };
@@ -255,9 +261,9 @@ __global__ void sample(const float *images, fg_sampling sampling) {
     for (int i = threadIdx.x; i < sampling.sample_size; i += scale_threads) {
         const float value =
             image[sampling.sample_size < sampling.image_size ? i * 2654435761ull % sampling.image_size : i];
-        if (!sampling.differences)
+        if (sampling.keeps)
             reference[i] = value;
-        const float difference = fabsf(value - reference[i]);
+        const float difference = fabsf(sampling.keeps ? value : value - reference[i]);
         own = isfinite(difference) ? combine(own, difference) : INFINITY;
     }
     found[threadIdx.x] = own;
@@ -266,7 +272,7 @@ __global__ void sample(const float *images, fg_sampling sampling) {
         if (threadIdx.x < half)
             found[threadIdx.x] = combine(found[threadIdx.x], found[threadIdx.x + half]);
     }
-    if (threadIdx.x == 0 && sampling.differences)
+    if (threadIdx.x == 0)
         sampling.differences[blockIdx.x] = sampling.averages ? found[0] / sampling.sample_size : found[0];
 }
 
@@ -294,11 +300,11 @@ cudaError_t fg_cuda_measure(float *values, size_t image_size, fg_scales peaks, f
                          launch.stream, values, rows, peaks, activation);
 }
 
-cudaError_t fg_cuda_choose_scales(fg_scales peaks, bool sparse, cudaStream_t stream) {
-    return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, sparse);
+cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, cudaStream_t stream) {
+    return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, scaling);
 }
 
-cudaError_t fg_cuda_pack(const fg_conv *conv, float terms, const float *values, const float *bias,
+cudaError_t fg_cuda_pack(const fg_conv *conv, float whole_loss, fg_array values, const float *bias,
                          fg_scales in, fg_scales out, const fg_packed *packed, float *scratch,
                          cudaStream_t stream) {
     const Weights weights = {*conv, values, bias, in};
@@ -315,7 +321,6 @@ cudaError_t fg_cuda_pack(const fg_conv *conv, float terms, const float *values, 
                              *packed);
     const int blocks = packed->columns.block_count;
     const dim3 grid(blocks, FG_MIN(item_blocks(groups / blocks), 1024u));
-    const float whole_loss = loss_per_step * terms / step_terms;
     // Each of Winograd's two sums takes half of the products.
     if (const int taps = packed->winograd.taps)
         CUDA_TRY(launch_kernel(pack_winograd, grid, item_threads, 0, stream, weights, scratch,

@@ -21,6 +21,7 @@ enum {
     FG_PATCH_CHANNELS = 64,
     FG_MAX_PATCH_PIXELS = 256,
     FG_STRIP_HEIGHT = 4,
+    FG_MAX_TILINGS = 3,
 };
 
 /* The channels of a map for the tensor cores, with their padding of zeros. */
@@ -119,7 +120,7 @@ typedef struct {
 /* All positions at once, or else the last row and the last column apart from the others. */
 typedef struct {
     int count;
-    fg_patch_tiling tilings[3];
+    fg_patch_tiling tilings[FG_MAX_TILINGS];
 } fg_patch_plan;
 
 typedef struct {

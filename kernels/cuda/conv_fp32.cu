@@ -48,14 +48,16 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(const GRID_CONSTANT fg
             bool real = sources[i] >= 0 && channel < in_channels;
             next_inputs[i] = real ? in[sources[i] * conv.in.channels + group * in_channels + channel] : 0;
         }
-        const float *tap = call.operands[FG_OPERAND_B].data + group * out_channels +
-                           static_cast<size_t>(cursor.tap(g)) * in_channels * conv.out.channels;
+        const size_t tap =
+            group * out_channels + static_cast<size_t>(cursor.tap(g)) * in_channels * conv.out.channels;
 #pragma unroll
         for (int i = 0; i < weight_loads; i++) {
             int at = i * thread_count + thread;
             int from = cursor.channel + at / Columns, to = first_column + at % Columns;
-            next_weights[i] =
-                from < in_channels && to < out_channels ? tap[from * conv.out.channels + to] : 0;
+            next_weights[i] = from < in_channels && to < out_channels
+                                  ? weight_at(call.operands[FG_OPERAND_B].data, call.weight_type,
+                                              tap + from * conv.out.channels + to)
+                                  : 0;
         }
     };
 
@@ -87,7 +89,8 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(const GRID_CONSTANT fg
     }
 
     const fg_function activation = call.node.epilogue.activation;
-    const bool is_simple = fg_node_is_plain(&call.node) && activation.kind <= FG_FUNCTION_RELU;
+    const bool is_simple = fg_node_is_plain(&call.node) &&
+                           (activation.kind == FG_FUNCTION_NONE || activation.kind == FG_FUNCTION_RELU);
 #pragma unroll
     for (int r = 0; r < thread_rows; r++)
 #pragma unroll

@@ -98,10 +98,10 @@ struct Loader {
             const unsigned in_y = at.y + y.first + tap_y * y.step, in_x = at.x + x.first + tap_x * x.step;
             const bool inside =
                 at.image >= 0 && in_y < shape.height && in_x < shape.width && first_channel < pitch;
-            sources[i] =
-                inside ? static_cast<int>((at.image * shape.height + in_y) * shape.width + in_x) * pitch +
-                             first_channel
-                       : -1;
+            sources[i] = inside ? static_cast<int>((at.image * shape.height + in_y) * shape.width + in_x) *
+                                          p.call.in.pitch +
+                                      first_channel
+                                : -1;
         }
         in = static_cast<const uint16_t *>(p.call.in.data) +
              input_plane(p.call.in.format, pass) * p.call.in.plane_size;

@@ -113,6 +113,7 @@ struct DirectLoop : Consumer<Columns> {
                 load(turn + 1);
         }
         ptx::wgmma_wait<0>();
+        ptx::fence_async(); // TMA refills the slot that ldmatrix has read
     }
 
     // Returns false, having done nothing, for a patch that multiply_square cannot take.
@@ -205,23 +206,23 @@ struct DirectLoop : Consumer<Columns> {
     }
 };
 
-template <bool Streams, Ending End>
+template <bool Streams, fg_epilogue_kind Kind>
 auto kernel_of_width(int width) {
-    return width == 32   ? convolve_patches<DirectLoop<32, Streams>, End>
-           : width == 64 ? convolve_patches<DirectLoop<64, Streams>, End>
-           : width == 96 ? convolve_patches<DirectLoop<96, Streams>, End>
-                         : convolve_patches<DirectLoop<128, Streams>, End>;
+    return width == 32   ? convolve_patches<DirectLoop<32, Streams>, Kind>
+           : width == 64 ? convolve_patches<DirectLoop<64, Streams>, Kind>
+           : width == 96 ? convolve_patches<DirectLoop<96, Streams>, Kind>
+                         : convolve_patches<DirectLoop<128, Streams>, Kind>;
 }
 
 template <bool Streams>
-auto kernel_for(int width, Ending ending) {
-    if (ending == Ending::head)
-        return width == 64   ? convolve_patches<DirectLoop<64, Streams>, Ending::head>
-               : width == 96 ? convolve_patches<DirectLoop<96, true>, Ending::head>
-                             : convolve_patches<DirectLoop<128, true>, Ending::head>;
-    return ending == Ending::merged ? convolve_patches<DirectLoop<128, Streams>, Ending::merged>
-           : ending == Ending::tile ? kernel_of_width<Streams, Ending::tile>(width)
-                                    : kernel_of_width<Streams, Ending::general>(width);
+auto kernel_for(int width, fg_epilogue_kind kind) {
+    if (kind == FG_EPILOGUE_OUTPUT_CONV)
+        return width == 64   ? convolve_patches<DirectLoop<64, Streams>, FG_EPILOGUE_OUTPUT_CONV>
+               : width == 96 ? convolve_patches<DirectLoop<96, true>, FG_EPILOGUE_OUTPUT_CONV>
+                             : convolve_patches<DirectLoop<128, true>, FG_EPILOGUE_OUTPUT_CONV>;
+    return kind == FG_EPILOGUE_MERGED ? convolve_patches<DirectLoop<128, Streams>, FG_EPILOGUE_MERGED>
+           : kind == FG_EPILOGUE_TILE ? kernel_of_width<Streams, FG_EPILOGUE_TILE>(width)
+                                      : kernel_of_width<Streams, FG_EPILOGUE_GENERAL>(width);
 }
 
 } // namespace
@@ -229,8 +230,10 @@ auto kernel_for(int width, Ending ending) {
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch) {
     const int width = call->packed.columns.width;
     for (int i = 0; i < call->patches.count; i++)
-        CUDA_TRY(launch_patches(call, call->patches.tilings[i], launch, [&](bool streams, Ending ending) {
-            return streams ? kernel_for<true>(width, ending) : kernel_for<false>(width, ending);
-        }));
+        CUDA_TRY(launch_patches(call, call->patches.tilings[i], call->epilogue_kinds[i], launch,
+                                [&](bool streams, fg_epilogue_kind kind) {
+                                    return streams ? kernel_for<true>(width, kind)
+                                                   : kernel_for<false>(width, kind);
+                                }));
     return cudaSuccess;
 }

@@ -177,6 +177,7 @@ struct WinogradLoop : Consumer<Columns> {
                 patches.await();
             multiply_patch<Outer>();
             if (half % 2) {
+                ptx::fence_async(); // TMA refills the slot that ldmatrix has read
                 arrive_for_warp(patches.empty());
                 patches.advance();
             }
@@ -201,19 +202,20 @@ struct WinogradLoop : Consumer<Columns> {
 };
 
 template <int Columns, int Taps, int Planes>
-auto kernel_for(Ending ending) {
+auto kernel_for(fg_epilogue_kind kind) {
     if constexpr (Taps == 3)
-        if (ending == Ending::head)
-            return convolve_patches<WinogradLoop<Columns, Taps, Planes>, Ending::head>;
-    return ending == Ending::tile ? convolve_patches<WinogradLoop<Columns, Taps, Planes>, Ending::tile>
-                                  : convolve_patches<WinogradLoop<Columns, Taps, Planes>, Ending::general>;
+        if (kind == FG_EPILOGUE_OUTPUT_CONV)
+            return convolve_patches<WinogradLoop<Columns, Taps, Planes>, FG_EPILOGUE_OUTPUT_CONV>;
+    return kind == FG_EPILOGUE_TILE
+               ? convolve_patches<WinogradLoop<Columns, Taps, Planes>, FG_EPILOGUE_TILE>
+               : convolve_patches<WinogradLoop<Columns, Taps, Planes>, FG_EPILOGUE_GENERAL>;
 }
 
 template <int Planes>
-auto kernel_for(int columns, int taps, Ending ending) {
-    return taps == 2        ? kernel_for<128, 2, Planes>(ending)
-           : columns == 128 ? kernel_for<128, 3, Planes>(ending)
-                            : kernel_for<96, 3, Planes>(ending);
+auto kernel_for(int columns, int taps, fg_epilogue_kind kind) {
+    return taps == 2        ? kernel_for<128, 2, Planes>(kind)
+           : columns == 128 ? kernel_for<128, 3, Planes>(kind)
+                            : kernel_for<96, 3, Planes>(kind);
 }
 
 } // namespace
@@ -221,8 +223,9 @@ auto kernel_for(int columns, int taps, Ending ending) {
 cudaError_t fg_cuda_conv_winograd_sm90(const fg_tensor_call *call, fg_launch launch) {
     const fg_winograd_plan &plan = call->packed.winograd;
     const int columns = call->packed.columns.width;
-    return launch_patches(call, plan.tiling, launch, [&](bool, Ending ending) {
-        return plan.planes == 1 ? kernel_for<1>(columns, plan.taps, ending)
-                                : kernel_for<2>(columns, plan.taps, ending);
-    });
+    return launch_patches(call, plan.tiling, call->epilogue_kinds[0], launch,
+                          [&](bool, fg_epilogue_kind kind) {
+                              return plan.planes == 1 ? kernel_for<1>(columns, plan.taps, kind)
+                                                      : kernel_for<2>(columns, plan.taps, kind);
+                          });
 }

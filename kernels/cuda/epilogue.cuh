@@ -1,12 +1,14 @@
 // The one epilogue: scale and shift, noise, residual, activation and clamp, then up to three results. Those
 // are the node's own map, the map of an AFFINE node that reads it, and its share of a 1x1 convolution to RGB.
 //
-// A thread works on eight neighbouring channels of four pixels, so that it moves 16 bytes at a time in every
-// format, and so that each test of what the epilogue holds serves 32 values.
+// A thread works on a *group* of eight neighbouring channels at each of four pixels, its *sites*, so that it
+// moves 16 bytes at a time in every format, and so that each test of what the epilogue holds serves 32
+// values.
 #pragma once
 
 #include <type_traits>
 
+#include "cuda/activations.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/ptx.cuh"
 #include "cuda/rounding.cuh"
@@ -38,16 +40,6 @@ __device__ __forceinline__ Value opaque(Value value) {
     return value;
 }
 
-// NaN if the first is.
-__device__ __forceinline__ float larger(float first, float second) {
-#if __CUDA_ARCH__ >= 800
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(second));
-    return first;
-#else
-    return first < second ? second : first;
-#endif
-}
-
 __device__ __forceinline__ void unpack(const float4 &first, const float4 &second, Group &to) {
     to[0] = first.x, to[1] = first.y, to[2] = first.z, to[3] = first.w;
     to[4] = second.x, to[5] = second.y, to[6] = second.z, to[7] = second.w;
@@ -66,9 +58,9 @@ __device__ __forceinline__ void unpack_halves(const uint4 &bits, Group &to) {
 template <int Count>
 __device__ __forceinline__ void load_groups(const fg_map &map, int channels, const int (&pixels)[Count],
                                             int channel, Group (&to)[Count]) {
-    if (map.format < FG_SCHEME_COUNT) {
+    if (fg_is_scheme(map.format)) {
         const uint16_t *data = static_cast<const uint16_t *>(map.data) + channel;
-        const int pitch = fg_pitch(channels);
+        const int pitch = map.pitch;
         uint4 bits[Count];
         auto load_plane = [&](const uint16_t *plane) {
             UNROLLED_FOR (int i = 0; i < Count; i++)
@@ -180,16 +172,6 @@ __device__ __forceinline__ float clamped(const fg_epilogue &steps, float x) {
     return -larger(-larger(x * steps.gain, steps.low), -steps.high);
 }
 
-// Whether the activation is a slope, and the channels of every float map come in whole groups. The
-// kernels have quicker code for that.
-inline bool is_simple(const fg_epilogue_call &call) {
-    bool whole_groups = true;
-    for (const fg_map &map : {call.residual, call.out, call.second})
-        whole_groups &=
-            !map.data || map.format < FG_SCHEME_COUNT || call.shape.channels % group_channels == 0;
-    return whole_groups && !call.out_is_image && fg_is_slope(call.steps.activation);
-}
-
 template <int Sites, int Channels, typename Function>
 __device__ __forceinline__ void apply(float (&values)[Sites][Channels], Function function) {
     UNROLLED_FOR (auto &group : values)
@@ -197,7 +179,20 @@ __device__ __forceinline__ void apply(float (&values)[Sites][Channels], Function
             value = function(value);
 }
 
-// Only the first `channels` matter.
+// The same with the function's code for only one channel: each passes through the first place in turn.
+template <int Sites, int Channels, typename Function>
+__device__ __forceinline__ void apply_in_turn(float (&values)[Sites][Channels], Function function) {
+#pragma unroll 1
+    for (int turn = 0; turn < Channels; turn++)
+        UNROLLED_FOR (auto &group : values) {
+            const float result = function(group[0]);
+            UNROLLED_FOR (int c = 1; c < Channels; c++)
+                group[c - 1] = group[c];
+            group[Channels - 1] = result;
+        }
+}
+
+// Only the first `channels` matter. An activation with no quicker code here takes the shared formula.
 template <int Sites, int Channels>
 __device__ __forceinline__ void activate(const fg_function &f, float (&values)[Sites][Channels],
                                          int channels) {
@@ -217,10 +212,10 @@ __device__ __forceinline__ void activate(const fg_function &f, float (&values)[S
         UNROLLED_FOR (int c = 0; c < Channels; c++) // often of an image, which has few channels
             UNROLLED_FOR (auto &group : values)
                 group[c] = c < channels ? tanhf(group[c]) : 0;
-    else if (f.kind == FG_FUNCTION_ELU)
-        apply(values, [&](float x) { return f.b * (x < 0 ? f.a * expm1f(x) : x); });
-    else if (f.kind == FG_FUNCTION_RSQRT)
-        apply(values, [](float x) { return rsqrtf(x); });
+    else if (f.kind == FG_FUNCTION_GELU || f.kind == FG_FUNCTION_GELU_TANH)
+        apply(values, Gelu(f.kind));
+    else
+        apply_in_turn(values, [&](float x) { return activation_by_formula(f, x); });
 }
 
 // One float, or one byte of the image.
@@ -282,8 +277,10 @@ struct Epilogue {
         const int channels = Format == FG_FORMAT_FLOAT ? call.shape.channels : fg_pitch(call.shape.channels);
         UNROLLED_FOR (int site = 0; site < site_count; site++) {
             Peak peak;
-            store_values<Format>(elements_of<Format>(map) + (pixels[site] * channels + channel),
-                                 map.plane_size, pixels[site] >= 0 && channel < channels, values[site], peak);
+            store_values<Format>(
+                elements_of<Format>(map) +
+                    (pixels[site] * (Format == FG_FORMAT_FLOAT ? channels : map.pitch) + channel),
+                map.plane_size, pixels[site] >= 0 && channel < channels, values[site], peak);
             if (pixels[site] >= 0 && peak.exceeds(Format))
                 flags[images[site]] = 1;
         }
@@ -292,9 +289,9 @@ struct Epilogue {
     // One channel at a time, after which the channels rotate. That serves any number of channels with little
     // code.
     __device__ __forceinline__ void store_singly(const fg_map &map, int first_channel, Groups &values) const {
-        // Only a second output needs the channels back in their places.
+        // Only a fused output needs the channels back in their places.
         const int end =
-            min(first_channel + group_channels, call.second.data ? INT32_MAX : call.shape.channels);
+            min(first_channel + group_channels, call.fused_out.data ? INT32_MAX : call.shape.channels);
 #pragma unroll 1
         for (int channel = first_channel; channel < end; channel++)
             UNROLLED_FOR (int site = 0; site < site_count; site++) {
@@ -311,10 +308,10 @@ struct Epilogue {
     // The two outputs share this code, which keeps the epilogue small enough for the instruction cache.
     __device__ __forceinline__ void store_outputs(int channel, Groups &values) const {
 #pragma unroll 1
-        for (int second = !call.out.data; second <= (call.second.data != nullptr); second++) {
-            const fg_map &map = second ? call.second : call.out;
-            if (second)
-                with_rows<2>(FG_ROW_SECOND_MULTIPLY, channel, [&](int site, const Group(&rows)[2]) {
+        for (int is_fused = !call.out.data; is_fused <= (call.fused_out.data != nullptr); is_fused++) {
+            const fg_map &map = is_fused ? call.fused_out : call.out;
+            if (is_fused)
+                with_rows<2>(FG_ROW_FUSED_MULTIPLY, channel, [&](int site, const Group(&rows)[2]) {
                     UNROLLED_FOR (int c = 0; c < group_channels; c++)
                         values[site][c] = fmaf(values[site][c], rows[0][c], rows[1][c]);
                 });
@@ -323,10 +320,10 @@ struct Epilogue {
                     UNROLLED_FOR (int c = 0; c < group_channels; c++)
                         values[site][c] *= rows[0][c];
                 });
-            if (second && call.second_slope == 0)
+            if (is_fused && call.fused_slope == 0)
                 apply(values, [](float x) { return larger(x, 0); });
-            else if (second && call.second_slope != 1)
-                apply(values, [&](float x) { return activate_slope(x, call.second_slope); });
+            else if (is_fused && call.fused_slope != 1)
+                apply(values, [&](float x) { return activate_slope(x, call.fused_slope); });
             if (map.format == FG_SCHEME_HALF)
                 store_groups<FG_SCHEME_HALF>(map, channel, values);
             else if (map.format == FG_SCHEME_SPLIT)

@@ -49,16 +49,16 @@ __global__ void epilogue_table(const GRID_CONSTANT fg_table_call call) {
         }
         line = line.then(call.first_steps, image, channel);
         const Line gain = {call.first_steps.gain, 0};
-        const Line before_second = call.has_out ? Line{1 / scale_of(call.out, channel), 0} : gain;
-        const Line second = before_second.then(call.second_steps, image, channel % call.map_channels)
-                                .times(call.second_steps.gain * scale_of(call.second, channel));
+        const Line before_fused = call.has_out ? Line{1 / scale_of(call.out, channel), 0} : gain;
+        const Line fused = before_fused.then(call.fused_steps, image, channel % call.map_channels)
+                               .times(call.fused_steps.gain * scale_of(call.fused_out, channel));
         const float early = call.out_is_scaled_first ? scale_of(call.out, channel) : 1; // a power of two
         rows[FG_ROW_MULTIPLY] = early * line.multiply;
         rows[FG_ROW_ADD] = early * line.add;
         rows[FG_ROW_RESIDUAL] = early / scale_of(call.residual, channel);
         rows[FG_ROW_OUT] = gain.multiply * scale_of(call.out, channel);
-        rows[FG_ROW_SECOND_MULTIPLY] = second.multiply;
-        rows[FG_ROW_SECOND_ADD] = second.add;
+        rows[FG_ROW_FUSED_MULTIPLY] = fused.multiply;
+        rows[FG_ROW_FUSED_ADD] = fused.add;
 #pragma unroll
         for (int k = 0; k < FG_RGB_CHANNELS; k++)
             if (k < call.rgb_channels)

@@ -39,7 +39,7 @@ struct RowFilter {
             const int x = first_x - node.x.pad + i, nearest = min(max(x, 0), node.in.width - 1);
             offsets[i] = image * node.in.height * row_step + nearest * p.groups + group;
             UNROLLED_FOR (int column = max(i - taps + 1, 0); column < min(i + 1, columns); column++) {
-                const float weight = x == nearest ? node.taps_x[i - column] : 0;
+                const float weight = x == nearest ? node.resize.taps_x[i - column] : 0;
                 if constexpr (In == FG_SCHEME_HALF)
                     weights[column][i - column] = __float2half2_rn(weight);
                 else
@@ -97,10 +97,10 @@ struct PixelEpilogue {
             auto at = [&](int row) { return __ldg(table + row * p.pitch + c); };
             multiply[c] = mean * at(FG_ROW_MULTIPLY);
             add[c] = mean * at(FG_ROW_ADD);
-            last_multiply[c] = call.second.data           ? at(FG_ROW_SECOND_MULTIPLY)
+            last_multiply[c] = call.fused_out.data        ? at(FG_ROW_FUSED_MULTIPLY)
                                : call.out_is_scaled_first ? 1
                                                           : at(FG_ROW_OUT);
-            last_add[c] = call.second.data ? at(FG_ROW_SECOND_ADD) : 0;
+            last_add[c] = call.fused_out.data ? at(FG_ROW_FUSED_ADD) : 0;
         }
     }
 
@@ -159,7 +159,8 @@ __global__ __launch_bounds__(thread_count, 3) void fir(const GRID_CONSTANT Probl
             if (y < first_y || y >= end_y)
                 continue;
             UNROLLED_FOR (int i = 0; i < taps; i++)
-                weights[i] = static_cast<unsigned>(y - node.y.pad + i) < node.in.height ? node.taps_y[i] : 0;
+                weights[i] =
+                    static_cast<unsigned>(y - node.y.pad + i) < node.in.height ? node.resize.taps_y[i] : 0;
             UNROLLED_FOR (int column = 0; column < columns; column++) {
                 float values[Filter::channels];
                 UNROLLED_FOR (int c = 0; c < Filter::channels; c++) {
@@ -194,15 +195,23 @@ cudaError_t run(const fg_map_call &call, fg_map out, fg_launch launch) {
                          thread_count, 0, launch.stream, p);
 }
 
+// Whether the activation is a slope, and the channels of every float map come in whole groups.
+bool is_simple(const fg_epilogue_call &call) {
+    bool whole_groups = true;
+    for (const fg_map &map : {call.residual, call.out, call.fused_out})
+        whole_groups &= !map.data || fg_is_scheme(map.format) || call.shape.channels % group_channels == 0;
+    return whole_groups && !call.out_is_image && fg_is_slope(call.steps.activation);
+}
+
 } // namespace
 
 // Anything else is rare, and gets the slower kernel for any resizing.
 cudaError_t fg_cuda_fir(const fg_map_call *call, fg_launch launch) {
     const fg_epilogue_call &own = call->epilogue;
-    const fg_map out = own.second.data ? own.second : own.out;
+    const fg_map out = own.fused_out.data ? own.fused_out : own.out;
     const bool suits = is_simple(own) && fg_slope_of(own.steps.activation) >= 0 && !own.residual.data &&
                        own.shape.channels == fg_pitch(own.shape.channels) &&
-                       (!own.second.data || (!own.out.data && own.second_slope == 1));
+                       (!own.fused_out.data || (!own.out.data && own.fused_slope == 1));
     if (suits && call->in.format == FG_SCHEME_HALF && out.format == FG_SCHEME_HALF)
         return run<FG_SCHEME_HALF, FG_SCHEME_HALF>(*call, out, launch);
     if (suits && call->in.format == FG_FORMAT_FLOAT && out.format == FG_SCHEME_PAIRED)

@@ -1,7 +1,7 @@
 // shared/element.h in float32, over the operands of an fg_float_call.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "cuda/weights.cuh"
 
 using real = float;
 using source = const float *;

@@ -3,6 +3,8 @@
 
 #include "cuda/float_call.cuh"
 
+#include <cfloat>
+
 namespace {
 
 constexpr int attention_columns = 4; // that one lane holds
@@ -55,7 +57,7 @@ __global__ void reduce(const GRID_CONSTANT fg_float_call call, unsigned total) {
 }
 
 __global__ void softmax(const GRID_CONSTANT fg_float_call call, unsigned total) {
-    const unsigned length = call.node.length, rows = fg_shape_size(call.node.out) / length,
+    const unsigned length = call.node.run.length, rows = fg_shape_size(call.node.out) / length,
                    item = warp_item();
     if (item >= total)
         return;
@@ -71,43 +73,63 @@ __global__ void softmax(const GRID_CONSTANT fg_float_call call, unsigned total) 
         call.out[item * length + i] = expf(in[i] - largest) / sum;
 }
 
-// A warp takes one query and 128 columns of the values. Each lane scores one of 32 keys, and the sums are
+// A warp takes one pixel.
+__global__ void layer_norm(const GRID_CONSTANT fg_float_call call, unsigned total) {
+    const unsigned channels = call.node.out.channels, pixels = fg_shape_pixels(call.node.out),
+                   item = warp_item();
+    if (item >= total)
+        return;
+    const float *in = Operands(call, item / pixels).at[FG_OPERAND_A] + item % pixels * channels;
+    auto mean_of = [&](auto term) {
+        double sum = 0;
+        for (unsigned c = threadIdx.x % warp_size; c < channels; c += warp_size)
+            sum += term(in[c]);
+        return static_cast<float>(across_warp(sum, [](double a, double b) { return a + b; }) / channels);
+    };
+    const float mean = call.node.norm.is_rms ? 0 : mean_of([](float x) { return x; });
+    const float scale =
+        1 / sqrtf(mean_of([&](float x) { return (x - mean) * (x - mean); }) + call.node.norm.epsilon);
+    for (unsigned c = threadIdx.x % warp_size; c < channels; c += warp_size)
+        call.out[item * channels + c] =
+            finish_element(call, item / pixels, item % pixels * channels + c, (in[c] - mean) * scale);
+}
+
+// A warp takes one query and 128 columns of the values. Each lane scores one of 32 keys, and the output is
 // rescaled whenever a larger score is found, so that no score is stored.
 __global__ void attention(const GRID_CONSTANT fg_float_call call, unsigned total) {
     const fg_node &node = call.node;
-    const unsigned queries = fg_shape_pixels(node.out), item = warp_item(), lane = threadIdx.x % warp_size;
+    const fg_shape shape = fg_product_shape(&node);
+    const unsigned queries = fg_shape_pixels(shape), item = warp_item(), lane = threadIdx.x % warp_size;
     if (item >= total)
         return;
     const Operands operands(call, item / queries);
-    const int matrix = item % queries / node.out.width,
-              first_column = blockIdx.y * attention_columns * warp_size + lane;
-    float largest = -INFINITY, shares = 0, sums[attention_columns] = {};
-    for (int first = 0; first < node.length; first += warp_size) {
+    const int head = item % queries / shape.width, query = item % shape.width, keys = node.product.keys;
+    const int first_column = blockIdx.y * attention_columns * warp_size + lane;
+    float row_max = -FLT_MAX, row_sum = 0, output[attention_columns] = {};
+    for (int first = 0; first < keys; first += warp_size) {
         const int key = first + lane;
-        const float score = key < node.length ? node.factor * fg_product_element(&node, operands.at, matrix,
-                                                                                 item % node.out.width, key)
-                                              : -INFINITY;
-        const float new_largest = fmaxf(largest, warp_max(score));
-        const float shrink = expf(largest - new_largest), share = expf(score - new_largest);
-        largest = new_largest;
-        shares = shares * shrink + warp_sum(share);
+        const float score = key < keys ? fg_attention_score(&node, operands.at, head, query, key) : -INFINITY;
+        const float new_max = fmaxf(row_max, warp_max(score));
+        const float rescale = expf(row_max - new_max), own = expf(score - new_max);
+        row_max = new_max;
+        row_sum = fmaf(row_sum, rescale, warp_sum(own));
         float added[attention_columns] = {};
-        for (int i = 0; i < min(warp_size, node.length - first); i++) {
-            const float weight = __shfl_sync(whole_warp, share, i);
-#pragma unroll
-            for (int c = 0; c < attention_columns; c++)
-                if (int column = first_column + c * warp_size; column < node.out.channels)
-                    added[c] += weight * operands.at[FG_OPERAND_C][fg_matrix_position(
-                                             &node.accesses[FG_OPERAND_C], matrix, first + i, column)];
+        for (int i = 0; i < min(warp_size, keys - first); i++) {
+            const float probability = __shfl_sync(whole_warp, own, i);
+            UNROLLED_FOR (int c = 0; c < attention_columns; c++)
+                if (int column = first_column + c * warp_size; column < shape.channels)
+                    added[c] = fmaf(probability,
+                                    operands.at[FG_OPERAND_C][fg_matrix_position(&node.accesses[FG_OPERAND_C],
+                                                                                 head, first + i, column)],
+                                    added[c]);
         }
-#pragma unroll
-        for (int c = 0; c < attention_columns; c++)
-            sums[c] = sums[c] * shrink + added[c];
+        UNROLLED_FOR (int c = 0; c < attention_columns; c++)
+            output[c] = fmaf(output[c], rescale, added[c]);
     }
-#pragma unroll
-    for (int c = 0; c < attention_columns; c++)
-        if (int column = first_column + c * warp_size; column < node.out.channels)
-            call.out[item * node.out.channels + column] = sums[c] / shares;
+    float *out = call.out + item / queries * fg_shape_size(shape) + fg_product_position(&node, head, query);
+    UNROLLED_FOR (int c = 0; c < attention_columns; c++)
+        if (int column = first_column + c * warp_size; column < shape.channels)
+            out[column] = output[c] / row_sum;
 }
 
 // Layers with many outputs and short sums, such as those of a conditional batch norm.
@@ -132,16 +154,17 @@ __device__ void dense_wide(const fg_float_call &call, int count, float (&inputs)
     if (column >= output_count)
         return;
     float sums[wide_images] = {};
+    with_weight_type(call.weight_type, [&](fg_element_type type) {
 #pragma unroll 8
-    for (int input = 0; input < input_count; input++) {
-        const float weight =
-            __ldg(call.operands[FG_OPERAND_B].data + static_cast<size_t>(input) * output_count + column);
-        UNROLLED_FOR (int image = 0; image < wide_images; image++)
-            sums[image] = fmaf(inputs[input][image], weight, sums[image]);
-    }
+        for (int input = 0; input < input_count; input++) {
+            const float weight = weight_at(call.operands[FG_OPERAND_B].data, type,
+                                           static_cast<size_t>(input) * output_count + column);
+            UNROLLED_FOR (int image = 0; image < wide_images; image++)
+                sums[image] = fmaf(inputs[input][image], weight, sums[image]);
+        }
+    });
     const float *bias = call.operands[FG_OPERAND_BIAS].data;
-    const bool is_linear =
-        fg_node_is_plain(&call.node) && call.node.epilogue.activation.kind == FG_FUNCTION_NONE;
+    const bool is_linear = fg_has_linear_epilogue(&call.node);
     UNROLLED_FOR (int i = 0; i < wide_images; i++)
         if (const int image = first_image + i; image < count)
             call.out[image * output_count + column] = is_linear
@@ -167,16 +190,19 @@ __global__ __launch_bounds__(item_threads, 3) void dense_small(const GRID_CONSTA
               first_image = blockIdx.x / column_blocks * dense_images;
     if (first_image >= count)
         return;
-    const float *weights = call.operands[FG_OPERAND_B].data + min(column, output_count - 1);
+    const int own_column = min(column, output_count - 1);
     float sums[dense_images] = {};
     for (int first = 0; first < input_count; first += dense_inputs) {
         float row_weights[dense_inputs / dense_warps];
-#pragma unroll
-        for (int i = 0; i < dense_inputs / dense_warps; i++) {
-            const int input = first + i * dense_warps + warp;
-            row_weights[i] =
-                input < input_count ? __ldg(weights + static_cast<size_t>(input) * output_count) : 0;
-        }
+        with_weight_type(call.weight_type, [&](fg_element_type type) {
+            UNROLLED_FOR (int i = 0; i < dense_inputs / dense_warps; i++) {
+                const int input = first + i * dense_warps + warp;
+                row_weights[i] = input < input_count
+                                     ? weight_at(call.operands[FG_OPERAND_B].data, type,
+                                                 static_cast<size_t>(input) * output_count + own_column)
+                                     : 0;
+            }
+        });
         __syncthreads();
 #pragma unroll
         for (int image = 0; image < dense_images; image++) {
@@ -225,11 +251,13 @@ cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch) {
                              launch.stream, *call, items);
     };
     if (node.op == FG_OP_SOFTMAX)
-        return warp_for_each(softmax, values / node.length, 1);
-    if (node.op == FG_OP_ATTENTION)
-        return warp_for_each(attention, values / node.out.channels,
-                             FG_CEIL_DIV(node.out.channels, attention_columns * warp_size));
-    if (node.op == FG_OP_REDUCE && node.length >= warp_size)
+        return warp_for_each(softmax, values / node.run.length, 1);
+    if (node.op == FG_OP_LAYER_NORM)
+        return warp_for_each(layer_norm, values / node.out.channels, 1);
+    if (const int columns = fg_product_shape(&node).channels; node.op == FG_OP_ATTENTION)
+        return warp_for_each(attention, values / columns,
+                             FG_CEIL_DIV(columns, attention_columns * warp_size));
+    if (node.op == FG_OP_REDUCE && node.run.length >= warp_size)
         return warp_for_each(reduce, values, 1);
     const fg_small_calls alone = {1, {*call}};
     return fg_cuda_general_small(&alone, launch);

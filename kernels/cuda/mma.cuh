@@ -1,4 +1,4 @@
-// The shared-memory layout of conv_mma.cu and head_mma.cu: rows of 32 float16 channels.
+// The shared-memory layout of conv_mma.cu and output_mma.cu: rows of 32 float16 channels.
 #pragma once
 
 #include "cuda/kernels.h"

@@ -1,4 +1,4 @@
-// The statistics of instance and group normalisation, which the epilogue then applies.
+// The statistics of any group norm, which the full epilogue then applies. group_norm.cu is quicker for most.
 //
 // First each thread finds the mean and the squared deviations of eight channels over a part of the pixels.
 // Then the parts of a group are combined in float64. The parts follow from the shape alone, and so does the
@@ -8,8 +8,6 @@
 
 namespace {
 
-constexpr int part_pixels = 64;
-
 struct Problem {
     fg_map in;
     fg_scales scales;
@@ -17,10 +15,6 @@ struct Problem {
     int count, pixels, channels, groups, part_count;
     float epsilon;
 };
-
-int parts_of(const fg_node *node) {
-    return static_cast<int>(FG_CEIL_DIV(fg_shape_pixels(node->in), part_pixels));
-}
 
 // Part p has the pixels p, p + part_count and so on. Sums are relative to the first of them.
 __global__ void measure_parts(const GRID_CONSTANT Problem p) {
@@ -80,11 +74,6 @@ __global__ void combine_parts(const GRID_CONSTANT Problem p) {
 
 } // namespace
 
-size_t fg_cuda_norm_scratch_bytes(const fg_node *node) {
-    return (node->groups + static_cast<size_t>(parts_of(node)) * fg_pitch(node->in.channels)) *
-           sizeof(float2);
-}
-
 cudaError_t fg_cuda_norm_statistics(const fg_node *node, fg_map in, fg_scales scales, void *scratch,
                                     fg_launch launch) {
     const size_t groups = static_cast<size_t>(launch.count) * node->groups;
@@ -97,8 +86,8 @@ cudaError_t fg_cuda_norm_statistics(const fg_node *node, fg_map in, fg_scales sc
                        static_cast<int>(fg_shape_pixels(node->in)),
                        node->in.channels,
                        node->groups,
-                       parts_of(node),
-                       node->factor};
+                       fg_norm_parts(node),
+                       node->norm.epsilon};
     const size_t threads =
         static_cast<size_t>(p.count) * p.part_count * (fg_pitch(p.channels) / group_channels);
     CUDA_TRY(launch_kernel(measure_parts, item_blocks(threads), item_threads, 0, launch.stream, p));

@@ -16,6 +16,7 @@
 // Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh.
 #pragma once
 
+#include "cuda/divisor.cuh"
 #include "cuda/sm90.cuh"
 #include "cuda/tile_epilogue.cuh"
 
@@ -50,22 +51,6 @@ static_assert(consumers_for(32, true) * min_patch_stages * FG_MAX_PATCH_PIXELS *
                   barriers_offset - consumers_for(64, false) * largest_table_bytes(64),
               "the largest patches leave room for weights");
 
-// Divides a number below 2^31 by a multiplication.
-struct Divisor {
-    uint32_t multiplier, shift;
-
-    static Divisor of(uint32_t divisor) {
-        uint32_t shift = 31;
-        while (uint64_t{1} << (shift - 31) < divisor)
-            shift++;
-        return {static_cast<uint32_t>(FG_CEIL_DIV(uint64_t{1} << shift, divisor)), shift};
-    }
-
-    __device__ friend uint32_t operator/(uint32_t number, Divisor by) {
-        return static_cast<uint32_t>(uint64_t{number} * by.multiplier >> by.shift);
-    }
-};
-
 struct Problem {
     CUtensorMap in, table;
     fg_tensor_call call;
@@ -81,9 +66,10 @@ struct Problem {
     int tile_patches;  // of all passes
     int cluster_shift; // a cluster has 2^this thread blocks
     int lead;          // the slots of a tile that a consumer starts before the next one may begin
-    int head_bytes, head_plane_bytes; // of a fused head's weights, which end where the tables begin
-    int table_rows;                   // that are copied to shared memory for each tile; may be 0
-    int table_images;                 // for each of which they are
+    int output_bytes,
+        output_plane_bytes; // of a fused output convolution's weights, which end where the tables begin
+    int table_rows;         // that are copied to shared memory for each tile; may be 0
+    int table_images;       // for each of which they are
     int table_bytes, tables_offset;
     int weight_stages; // 0: all weights stay in shared memory
 };
@@ -250,11 +236,11 @@ __device__ inline uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
     return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;
 }
 
-template <typename Loop, Ending End, int Consumers>
+template <typename Loop, fg_epilogue_kind Kind, int Consumers>
 __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const uint8_t *memory,
                         int consumer) {
     constexpr int Columns = Loop::columns;
-    constexpr bool only_strips = Loop::in_strips || End == Ending::head;
+    constexpr bool only_strips = Loop::in_strips || Kind == FG_EPILOGUE_OUTPUT_CONV;
     uint32_t rows[only_strips ? 1 : site_count];
     UNROLLED_FOR (int site = 0; site < FG_LENGTH(rows); site++)
         rows[site] = packed_row(p.tiling, site / 2 * 64 + threadIdx.x % warpgroup_size / warp_size * 16 +
@@ -289,13 +275,14 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             else
                 return position_of(rows[site]);
         };
-        if constexpr (End == Ending::general) {
+        if constexpr (Kind == FG_EPILOGUE_GENERAL) {
             main_loop.multiply_tile(item.block);
             finish_sums<Columns>(p.call, item.block, 0, main_loop.first, main_loop.second, p.count, p.flags,
                                  row_at);
         } else {
-            TileEpilogue<Columns, End,
-                         Loop::early_groups - (End == Ending::head && Columns == FG_MAX_BLOCK_COLUMNS),
+            TileEpilogue<Columns, Kind,
+                         Loop::early_groups -
+                             (Kind == FG_EPILOGUE_OUTPUT_CONV && Columns == FG_MAX_BLOCK_COLUMNS),
                          Loop::in_strips ? Loop::patch_planes : 0>
                 epilogue(p.call.epilogue, main_loop.first, main_loop.second, staged_table,
                          p.call.packed.columns.pitch, item.block.part, p.repeats_residual);
@@ -312,7 +299,9 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             table.await();
             epilogue.template finish<!Loop::in_strips>(
                 p.count, p.flags,
-                {Loop::offset_in_block(rings.shared) + p.tables_offset - p.head_bytes, p.head_plane_bytes});
+                {Loop::offset_in_block(rings.shared) + p.tables_offset - p.output_bytes,
+                 p.output_plane_bytes});
+            ptx::fence_async(); // TMA refills the table that ordinary loads have read
             __syncwarp();
             arrive_for_warp(table.empty());
             table.advance();
@@ -322,7 +311,7 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
 
 // `Loop` is a Consumer with `streams`, `in_strips`, TileEpilogue's `early_groups`,
 // multiply_tile(block) and a static produce_weights<Consumers>(p, ring).
-template <typename Loop, Ending End, int Consumers = consumers_for(Loop::columns, Loop::streams)>
+template <typename Loop, fg_epilogue_kind Kind, int Consumers = consumers_for(Loop::columns, Loop::streams)>
 __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
                              1) void convolve_patches(const __grid_constant__ Problem p) {
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
@@ -337,9 +326,9 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
         rings.weights().init(1, Consumers * warpgroup_warps << p.cluster_shift);
         ptx::fence_async();
     }
-    if constexpr (End == Ending::head)
-        FusedHead::stage_weights(p.call,
-                                 reinterpret_cast<uint32_t *>(memory + p.tables_offset - p.head_bytes));
+    if constexpr (Kind == FG_EPILOGUE_OUTPUT_CONV)
+        FusedOutputConv::stage_weights(
+            p.call, reinterpret_cast<uint32_t *>(memory + p.tables_offset - p.output_bytes));
     __syncwarp();
     Loop::streams ? ptx::cluster_sync() : __syncthreads();
 
@@ -353,7 +342,7 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
             produce_patches<Consumers, Loop::patch_planes>(p, rings.patches(warp), rings.table(warp), warp);
     } else {
         ptx::registers_raise<Consumers == 2 ? 240 : Consumers == 3 ? 160 : 112>();
-        consume<Loop, End>(p, rings, memory, warp / warpgroup_warps - 1);
+        consume<Loop, Kind>(p, rings, memory, warp / warpgroup_warps - 1);
     }
 }
 

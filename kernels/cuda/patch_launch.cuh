@@ -11,7 +11,7 @@ namespace {
 // Returns the number of consumers.
 inline int divide_shared_memory(Problem &p, bool always_streams) {
     const fg_columns &columns = p.call.packed.columns;
-    const int room = p.tables_offset - p.head_bytes;
+    const int room = p.tables_offset - p.output_bytes;
     const size_t all_weights = columns.plane_size * 2 * (p.call.in.format == FG_SCHEME_HALF ? 1 : 2);
     // A tile's only patch is replaced during its epilogue.
     const int fewest = FG_MIN(p.tile_patches, min_patch_stages);
@@ -29,15 +29,15 @@ inline int divide_shared_memory(Problem &p, bool always_streams) {
 }
 
 // The rows up to the last that the epilogue reads, for each image of a tile if they differ.
-inline void place_tables(Problem &p, Ending ending) {
+inline void place_tables(Problem &p, fg_epilogue_kind kind) {
     const fg_epilogue_call &own = p.call.epilogue;
     const int width = p.call.packed.columns.width;
     const int last_row = own.rgb                    ? FG_ROW_COUNT - 1
-                         : own.second.data          ? FG_ROW_SECOND_ADD
+                         : own.fused_out.data       ? FG_ROW_FUSED_ADD
                          : !own.out_is_scaled_first ? FG_ROW_OUT
                          : own.residual.data        ? FG_ROW_RESIDUAL
                                                     : FG_ROW_ADD;
-    p.table_rows = ending == Ending::general ? 0 : last_row + 1;
+    p.table_rows = kind == FG_EPILOGUE_GENERAL ? 0 : last_row + 1;
     p.table_images = own.table.stride ? p.tiling.images : 1;
     p.table_bytes = FG_MAX(p.table_images * p.table_rows * width * static_cast<int>(sizeof(float)),
                            largest_table_bytes(width));
@@ -67,8 +67,8 @@ inline int lead_of(const Problem &p, int consumers) {
 
 inline cudaError_t map_patches(Problem &p) {
     const fg_shape in = p.call.conv.in;
-    const size_t pitch = fg_pitch(in.channels);
-    const Dimension channels = {static_cast<int>(pitch), 1, chunk_channels / p.patch_planes},
+    const size_t pitch = p.call.in.pitch;
+    const Dimension channels = {fg_pitch(in.channels), 1, chunk_channels / p.patch_planes},
                     x = {in.width, pitch, p.tiling.patch_width},
                     y = {in.height, in.width * pitch, p.tiling.patch_height},
                     images = {p.count, fg_shape_pixels(in) * pitch, p.tiling.images},
@@ -78,10 +78,10 @@ inline cudaError_t map_patches(Problem &p) {
                : encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, x, y, images, planes});
 }
 
-// kernel_for(whether the weights stream, the Ending) gives an instance of convolve_patches.
+// kernel_for(whether the weights stream, the epilogue's kind) gives an instance of convolve_patches.
 template <typename KernelFor>
-cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &tiling, fg_launch launch,
-                           KernelFor kernel_for) {
+cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &tiling, fg_epilogue_kind kind,
+                           fg_launch launch, KernelFor kernel_for) {
     const fg_shape in = call->conv.in;
     Problem p = {};
     p.call = *call;
@@ -96,21 +96,16 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     p.patch_bytes = tiling.images * tiling.patch_height * tiling.patch_width * column_bytes;
     p.patch_slot_bytes = FG_ROUND_UP(p.patch_bytes, swizzle_bytes);
     p.patch_planes = tiling.in_strips ? call->packed.winograd.planes : 1;
-    p.tile_patches = (tiling.in_strips ? 1 : call->in.format + 1) *
+    p.tile_patches = (tiling.in_strips ? 1 : fg_scheme_products(call->in.format)) *
                      FG_CEIL_DIV(in.channels, chunk_channels / p.patch_planes);
-    const bool makes_head = call->epilogue.head_weights[0];
-    const Ending ending = !suits_tile_epilogue(*call, tiling) ? Ending::general
-                          : call->packed.columns.merged       ? Ending::merged
-                          : makes_head                        ? Ending::head
-                                                              : Ending::tile;
-    if ((makes_head || call->epilogue.pools) && ending == Ending::general)
-        return cudaErrorInvalidValue;
-    place_tables(p, ending);
-    p.head_plane_bytes = FusedHead::groups_of(*call) * FusedHead::group_bytes;
-    p.head_bytes = makes_head ? FusedHead::planes_of(call->epilogue) * p.head_plane_bytes : 0;
+    const bool makes_output_conv = kind == FG_EPILOGUE_OUTPUT_CONV;
+    place_tables(p, kind);
+    p.output_plane_bytes = FusedOutputConv::groups_of(*call) * FusedOutputConv::group_bytes;
+    p.output_bytes =
+        makes_output_conv ? FusedOutputConv::planes_of(call->epilogue) * p.output_plane_bytes : 0;
     // Wide weights seldom fit, so the rarer kernels exist only in the form that streams them.
     const int consumers =
-        divide_shared_memory(p, tiling.in_strips || (makes_head && call->packed.columns.width > 64));
+        divide_shared_memory(p, tiling.in_strips || (makes_output_conv && call->packed.columns.width > 64));
     p.cluster_shift = p.weight_stages > 0 && p.tile_count > consumers;
     p.item_count = FG_CEIL_DIV(p.tile_count, consumers << p.cluster_shift) * call->packed.columns.block_count;
     p.lead = lead_of(p, consumers);
@@ -128,9 +123,9 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     p.by_tiles_y = Divisor::of(tiling.tiles_y);
 
     CUDA_TRY(map_patches(p));
-    if (ending != Ending::general)
+    if (kind != FG_EPILOGUE_GENERAL)
         CUDA_TRY(map_table(p));
-    auto kernel = kernel_for(p.weight_stages > 0, ending);
+    auto kernel = kernel_for(p.weight_stages > 0, kind);
     // They are many and large, so only those in use are loaded.
     CUDA_TRY(prepare_kernels(shared_bytes, kernel));
     return launch_clusters(kernel, 1 << p.cluster_shift, p.clusters << p.cluster_shift,

@@ -153,7 +153,8 @@ __device__ inline void await_warpgroup(int name) {
     asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory");
 }
 
-// Makes this thread's writes to shared memory visible to TMA and wgmma.
+// Orders this thread's ordinary reads and writes of shared memory with those of TMA and wgmma, which belong
+// to another proxy. A barrier alone does not.
 __device__ inline void fence_async() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -270,6 +271,13 @@ __device__ inline uint64_t wgmma_operand(uint32_t address, uint32_t group_bytes 
     return swizzle_128 | static_cast<uint64_t>(group_bytes / 16) << 32 | address / 16;
 }
 
+// An operand in chunks of [row][32 values], swizzled as TMA writes rows of 64 bytes. `chunk_bytes` matters
+// only where the rows are the summed dimension.
+__device__ inline uint64_t wgmma_chunked_operand(uint32_t address, uint32_t chunk_bytes) {
+    constexpr uint64_t swizzle_64 = 2ull << 62, eight_rows = 8 * 64;
+    return swizzle_64 | eight_rows / 16 << 32 | chunk_bytes / 16 << 16 | address / 16;
+}
+
 // An operand that is [16 bytes of the summed dimension][row].
 __device__ inline uint64_t wgmma_unswizzled_operand(uint32_t address, uint32_t rows) {
     return uint64_t{8} << 32 | rows << 16 | address / 16;
@@ -292,18 +300,25 @@ __device__ inline void wgmma_wait() {
 #define PTX_16(d, i) PTX_4(d, i), PTX_4(d, i + 4), PTX_4(d, i + 8), PTX_4(d, i + 12)
 #define PTX_SUMS_16(d) PTX_16(d, 0)
 #define PTX_SUMS_20(d) PTX_SUMS_16(d), PTX_4(d, 16)
+#define PTX_SUMS_24(d) PTX_SUMS_20(d), PTX_4(d, 20)
 #define PTX_SUMS_32(d) PTX_SUMS_16(d), PTX_16(d, 16)
+#define PTX_SUMS_40(d) PTX_SUMS_32(d), PTX_4(d, 32), PTX_4(d, 36)
 #define PTX_SUMS_48(d) PTX_SUMS_32(d), PTX_16(d, 32)
 #define PTX_SUMS_64(d) PTX_SUMS_48(d), PTX_16(d, 48)
+#define PTX_SUMS_80(d) PTX_SUMS_64(d), PTX_16(d, 64)
 #define PTX_SUMS_128(d) PTX_SUMS_64(d), PTX_16(d, 64), PTX_16(d, 80), PTX_16(d, 96), PTX_16(d, 112)
 #define PTX_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define PTX_NAMES_20 PTX_NAMES_16 ", %16, %17, %18, %19"
+#define PTX_NAMES_24 PTX_NAMES_20 ", %20, %21, %22, %23"
 #define PTX_NAMES_32                                                                                         \
     PTX_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define PTX_NAMES_40 PTX_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define PTX_NAMES_48                                                                                         \
     PTX_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define PTX_NAMES_64                                                                                         \
     PTX_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PTX_NAMES_80                                                                                         \
+    PTX_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define PTX_NAMES_128                                                                                        \
     PTX_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "   \
                  "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, "     \
@@ -318,7 +333,7 @@ __device__ inline void wgmma_wait() {
 
 // sum[64 x N] = a[64 rows] * b[N rows] over 16 float16 values of each row, plus the old
 // sum if `add`. `a` is a descriptor, or registers as mma.sync holds them. The numbers are those of the
-// operands that follow the sums.
+// operands that follow the sums. In the transposed form, b's rows are the summed dimension.
 #define PTX_DEFINE_WGMMA(n, count, i1, i2, i3, i4, i5)                                                       \
     __device__ inline void wgmma(float(&sum)[count], uint64_t a, uint64_t b, int add) {                      \
         PTX_WGMMA(n, count, "%" #count ", %" #i1, "%" #i2, "1, 1, 0, 0", "l"(a));                            \
@@ -326,13 +341,21 @@ __device__ inline void wgmma_wait() {
     __device__ inline void wgmma(float(&sum)[count], const uint32_t(&a)[4], uint64_t b, int add) {           \
         PTX_WGMMA(n, count, "{%" #count ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4, "%" #i5, "1, 1, 0",        \
                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                               \
+    }                                                                                                        \
+    __device__ inline void wgmma_transposed(float(&sum)[count], const uint32_t(&a)[4], uint64_t b,           \
+                                            int add) {                                                       \
+        PTX_WGMMA(n, count, "{%" #count ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4, "%" #i5, "1, 1, 1",        \
+                  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                               \
     }
 
 PTX_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)
 PTX_DEFINE_WGMMA(40, 20, 21, 22, 23, 24, 25)
+PTX_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29)
 PTX_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37)
+PTX_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45)
 PTX_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
 PTX_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
+PTX_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85)
 PTX_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133)
 
 // Keeps the compiler from moving uses of the sums across a wait or a fence.

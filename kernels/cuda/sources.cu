@@ -1,4 +1,4 @@
-// The nodes that read the batch: the latent, further inputs, the label and noise. Also the way back into a
+// The source nodes, which read the batch or the invocation. Also the way back into a
 // batch for images that were picked from it.
 
 #include "cuda/launch.cuh"
@@ -6,17 +6,17 @@
 
 namespace {
 
-// The probe knows nothing of further inputs. It takes a long one for a second latent, and a short one for
-// strengths or attributes between 0 and 1.
+// Without rows of the user's, the probe invents named inputs. It takes a long one for a second latent, and a
+// short one for strengths or attributes between 0 and 1.
 constexpr int min_normal_input = 17, probe_stream = 1 << 30;
 
 struct Image {
-    size_t place;
+    size_t position;
     uint64_t index;
 
     __device__ Image(const fg_cuda_source &source, int image)
-        : place(source.picks ? source.picks[source.skipped + image] : source.skipped + image),
-          index(source.indices ? source.indices[place] : source.first + place) {}
+        : position(source.picks ? source.picks[source.skipped + image] : source.skipped + image),
+          index(source.indices ? source.indices[position] : source.first + position) {}
 };
 
 // A warp for each image.
@@ -25,27 +25,28 @@ __global__ void latent(fg_cuda_source source, int size, float *out, int count, u
     if (image >= count)
         return;
     const Image own(source, image);
-    float energy = 0;
+    float squared_norm = 0;
     for (int block = lane; 4 * block < size; block += warp_size) {
         float values[4];
         if (!source.rows)
             fg_seeded_block(source.seeding, own.index, block, values);
         for (int i = 0; i < 4 && 4 * block + i < size; i++) {
-            float value = source.rows ? source.rows[own.place * source.row_size + 4 * block + i] : values[i];
+            float value =
+                source.rows ? source.rows[own.position * source.row_size + 4 * block + i] : values[i];
             if (out)
                 out[image * size + 4 * block + i] = value;
-            energy = fmaf(value, value, energy);
+            squared_norm = fmaf(value, value, squared_norm);
         }
     }
     for (int distance = warp_size / 2; distance > 0; distance /= 2)
-        energy += __shfl_xor_sync(whole_warp, energy, distance);
-    if (lane == 0)
-        flags[image] = energy > source.energy_limit;
+        squared_norm += __shfl_xor_sync(whole_warp, squared_norm, distance);
+    if (lane == 0 && squared_norm > source.squared_norm_limit)
+        flags[image] = 1;
 }
 
 // A thread for each four values.
-__global__ void other_source(fg_cuda_source source, fg_op op, int size, int start, bool uniform, float *out,
-                             int count) {
+__global__ void other_source(const GRID_CONSTANT fg_cuda_source source, fg_op op, int size, int start,
+                             bool uniform, float *out, int count) {
     const int blocks = FG_CEIL_DIV(size, 4), image = item_index() / blocks, block = item_index() % blocks;
     if (image >= count)
         return;
@@ -53,13 +54,18 @@ __global__ void other_source(fg_cuda_source source, fg_op op, int size, int star
     const bool invented = op == FG_OP_INPUT && !source.rows, is_short = size < min_normal_input;
     float values[4];
     if (op == FG_OP_LABEL)
-        values[0] = source.labels ? source.labels[own.place] : own.index % source.class_count;
+        values[0] = source.labels ? source.labels[own.position] : own.index % source.class_count;
     else if (op == FG_OP_NOISE || invented)
-        fg_noise_block(source.seeding.seed, own.index, invented ? probe_stream + start : start,
+        fg_noise_block(source.seeding.seed, own.index,
+                       invented ? probe_stream + start : source.noise_stream + start,
                        invented ? is_short : uniform, block, values);
     for (int i = 0; i < 4 && 4 * block + i < size; i++) {
         if (op == FG_OP_INPUT && source.rows)
-            values[i] = source.rows[own.place * source.row_size + start + 4 * block + i];
+            values[i] = source.rows[own.position * source.row_size + start + 4 * block + i];
+        else if (op == FG_OP_VARIABLE)
+            values[i] = source.variable[image * size + 4 * block + i];
+        else if (op == FG_OP_ARGUMENT)
+            values[i] = source.arguments[start + 4 * block + i];
         out[image * size + 4 * block + i] = invented && is_short ? fabsf(values[i]) : values[i];
     }
 }
@@ -67,11 +73,11 @@ __global__ void other_source(fg_cuda_source source, fg_op op, int size, int star
 template <typename Word>
 __global__ void scatter(const Word *images, unsigned words, const int32_t *picks, Word *to,
                         const uint8_t *flags, uint8_t *to_flags) {
-    const size_t image = blockIdx.x, place = picks[image];
+    const size_t image = blockIdx.x, position = picks[image];
     for (unsigned i = blockIdx.y * item_threads + threadIdx.x; i < words; i += gridDim.y * item_threads)
-        to[place * words + i] = images[image * words + i];
+        to[position * words + i] = images[image * words + i];
     if (threadIdx.x == 0 && blockIdx.y == 0)
-        to_flags[place] = flags[image];
+        to_flags[position] = flags[image];
 }
 
 template <typename Word>
@@ -96,8 +102,8 @@ cudaError_t fg_cuda_source_node(const fg_cuda_source *source, const fg_node *nod
         return launch_kernel(latent, item_blocks(count * warp_size), item_threads, 0, launch.stream, *source,
                              size, out, launch.count, launch.flags);
     return launch_kernel(other_source, item_blocks(count * FG_CEIL_DIV(size, 4)), item_threads, 0,
-                         launch.stream, *source, node->op, size, node->start, node->uniform, out,
-                         launch.count);
+                         launch.stream, *source, node->op, size, node->source.index, node->source.uniform,
+                         out, launch.count);
 }
 
 cudaError_t fg_cuda_scatter(const void *images, size_t image_bytes, const int32_t *picks, void *to,

@@ -3,39 +3,17 @@
 //
 // Few warps are there to hide a load's latency. So the noise and the residual are asked for before the
 // products begin, the table comes through shared memory, and each step runs over all of the tile before the
-// next.
+// next. epilogue_kind.h says which steps it can take.
 #pragma once
 
-#include "cuda/fused_head.cuh"
-
-enum class Ending {
-    general, // finish_sums
-    tile,    // TileEpilogue
-    merged,  // the same, where each 32 columns are the same channels of another of 2 x 2 phases
-    head,    // the same, with the products of a last 3x3 convolution instead of a map
-};
-
-// Whether TileEpilogue can do it. This must not depend on the batch, as it rounds a residual in its own way.
-inline bool suits_tile_epilogue(const fg_tensor_call &call, const fg_patch_tiling &tiling) {
-    const fg_epilogue_call &own = call.epilogue;
-    const fg_conv &conv = call.conv;
-    const fg_columns &columns = call.packed.columns;
-    const bool four_equal_phases = conv.y.stride == 2 && conv.x.stride == 2 && conv.out.height % 2 == 0 &&
-                                   conv.out.width % 2 == 0 && columns.pitch == FG_PITCH_UNIT;
-    return is_simple(own) && (!own.table.stride || tiling.images == 1 || tiling.in_strips) &&
-           (!own.residual.data ||
-            (own.residual.format <=
-                 (tiling.in_strips && call.in.format == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT) &&
-             !own.noise.data)) &&
-           (!own.rgb || columns.pitch >= FG_PITCH_UNIT) &&
-           (!columns.merged || (four_equal_phases && !own.residual.data));
-}
+#include "cuda/fused_output_conv.cuh"
 
 // The residual of the first `EarlyGroups` times 32 columns has registers during the products. If `Planes` is
-// not 0, the residual and a head's input have so many.
-template <int Columns, Ending End, int EarlyGroups, int Planes>
+// not 0, the residual and a output convolution's input have so many.
+template <int Columns, fg_epilogue_kind Kind, int EarlyGroups, int Planes>
 struct TileEpilogue {
-    static constexpr bool merged = End == Ending::merged, makes_head = End == Ending::head;
+    static constexpr bool merged = Kind == FG_EPILOGUE_MERGED,
+                          makes_output_conv = Kind == FG_EPILOGUE_OUTPUT_CONV;
     static constexpr int groups = Columns / 32;
     using Sums = float[Columns / 2];
 
@@ -44,7 +22,7 @@ struct TileEpilogue {
     const float *const table; // in shared memory: the tile's columns of each row
     const int pitch, part;
     const bool repeats_residual;             // sites 2 and 3 have the pixels of sites 0 and 1
-    int head_block;                          // within its part; negative if it has no pixel
+    int output_block;                        // within its part; negative if it has no pixel
     int pixels[site_count];                  // counted across images; negative where there is no pixel
     unsigned residuals[site_count] = {};     // in elements
     uint4 residual[groups][site_count] = {}; // or the noise, as there is no room for both
@@ -141,18 +119,18 @@ struct TileEpilogue {
             const bool real = has_channels && image >= 0 && y < shape.height && x < shape.width;
             pixels[site] = real ? image * shape.height * shape.width + (y * shape.width + x) : -1;
         }
-        if (End == Ending::tile && call.pools) {
+        if (Kind == FG_EPILOGUE_TILE && call.pools) {
             const int y = at[0].y / 2 + at[0].x % 2, x = at[0].x / 2, height = shape.height / 2,
                       width = shape.width / 2;
             pixels[0] =
                 pixels[0] >= 0 && y < height && x < width ? (at[0].image * height + y) * width + x : -1;
             pixels[1] = pixels[2] = pixels[3] = -1;
         }
-        if (makes_head)
-            head_block = at[0].image >= 0 && at[0].y < shape.height
-                             ? fg_head_block(shape, at[0].image, at[0].y, at[0].x)
-                             : -1;
-        if (!makes_head && call.noise.data) {
+        if (makes_output_conv)
+            output_block = at[0].image >= 0 && at[0].y < shape.height
+                               ? fg_output_block(shape, at[0].image, at[0].y, at[0].x)
+                               : -1;
+        if (!makes_output_conv && call.noise.data) {
             UNROLLED_FOR (int site = 0; site < site_count; site++) {
                 const auto [image, y, x] = at[site];
                 const unsigned own =
@@ -167,7 +145,8 @@ struct TileEpilogue {
                 residuals[site] =
                     pixels[site] < 0
                         ? 0
-                        : first_channel() + pitch * (at[site].image * call.residual_pixels +
+                        : first_channel() +
+                              call.residual.pitch * (at[site].image * call.residual_pixels +
                                                      fg_residual_pixel(call.steps.residual_shift, shape.width,
                                                                        at[site].y, at[site].x));
             load_residual<0, EarlyGroups>(0);
@@ -284,7 +263,7 @@ struct TileEpilogue {
             uint4 parts[planes][groups][sites];
             round_sites<Scheme, Relu>(first_site, parts, flags);
             UNROLLED_FOR (int site = 0; site < sites; site++) {
-                uint16_t *to = place_of(elements_of<Scheme>(map), first_site + site, pitch);
+                uint16_t *to = place_of(elements_of<Scheme>(map), first_site + site, map.pitch);
                 UNROLLED_FOR (int plane = 0; plane < planes; plane++)
                     UNROLLED_FOR (int group = 0; group < groups; group++) {
                         const uint4 &words = parts[plane][group][site];
@@ -314,8 +293,8 @@ struct TileEpilogue {
 
     // The tile's strips of 4 pixels lie side by side, so each warp has one block.
     template <fg_scheme Scheme>
-    __device__ __forceinline__ void multiply_head(float *blocks, HeadWeights weights, bool needs_relu,
-                                                  int count, uint8_t *flags) {
+    __device__ __forceinline__ void multiply_output_conv(float *blocks, OutputWeights weights,
+                                                         bool needs_relu, int count, uint8_t *flags) {
         constexpr int planes = Scheme == FG_SCHEME_HALF ? 1 : 2;
         uint4 parts[planes][groups][site_count];
         if (planes == 1 && needs_relu)
@@ -323,19 +302,20 @@ struct TileEpilogue {
         else
             round_sites<Scheme, false>(0, parts, flags);
         __syncwarp();
-        FusedHead products;
-        products.multiply(parts, weights.address + part * groups * FusedHead::group_bytes,
+        FusedOutputConv products;
+        products.multiply(parts, weights.address + part * groups * FusedOutputConv::group_bytes,
                           weights.plane_bytes);
         UNROLLED_FOR (int site = 0; site < site_count; site++)
             if (pixels[site] < 0)
                 products.clear(site);
-        products.store_block(blocks + size_t{FG_HEAD_BLOCK_PIXELS * FG_HEAD_MAX_CHANNELS} *
-                                          (fg_head_block(call.shape, part * count, 0, 0) + head_block),
-                             head_block >= 0);
+        products.store_block(blocks + size_t{FG_OUTPUT_BLOCK_PIXELS * FG_OUTPUT_MAX_CHANNELS} *
+                                          (fg_output_block(call.shape, part * count, 0, 0) + output_block),
+                             output_block >= 0);
     }
 
-    template <bool MayPool>
-    __device__ __forceinline__ void finish(int count, uint8_t *flags, HeadWeights head_weights) {
+    // Only a direct form, which has registers to spare, can pool or apply a gated unit.
+    template <bool IsDirect>
+    __device__ __forceinline__ void finish(int count, uint8_t *flags, OutputWeights output_weights) {
         auto multiply_and_add = [&](int group, int site, const Group(&rows)[2]) {
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
                 value(group, site, c) = fmaf(value(group, site, c), rows[0][c], rows[1][c]);
@@ -343,17 +323,24 @@ struct TileEpilogue {
         with_rows<2>(FG_ROW_MULTIPLY, multiply_and_add);
         if (!merged && call.residual.data)
             add_residual();
-        else if (!makes_head && call.noise.data)
+        else if (!makes_output_conv && call.noise.data)
             UNROLLED_FOR (int i = 0; i < groups * site_count; i++)
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
                     value(i / site_count, i % site_count, c) +=
                         __uint_as_float(residual[merged ? i / site_count : 0][i % site_count].x);
-        apply_slope(fg_slope_of(call.steps.activation));
+        const fg_function &activation = call.steps.activation;
+        if (!(Kind == FG_EPILOGUE_TILE && IsDirect && Columns == FG_MAX_BLOCK_COLUMNS) ||
+            !fg_is_gated_unit(activation))
+            apply_slope(fg_slope_of(activation));
+        else if (activation.kind == FG_FUNCTION_SILU)
+            apply([](float x) { return silu(x); });
+        else
+            apply(Gelu(activation.kind));
         if (fg_epilogue_clamps(&call.steps))
             apply([&](float x) { return clamped(call.steps, x); });
-        if (End == Ending::tile && MayPool && call.pools)
+        if (Kind == FG_EPILOGUE_TILE && IsDirect && call.pools)
             pool();
-        if (End == Ending::tile && call.rgb) {
+        if (Kind == FG_EPILOGUE_TILE && call.rgb) {
             float rgb[site_count][FG_RGB_CHANNELS] = {};
             with_rows<FG_RGB_CHANNELS>(FG_ROW_RGB, [&](int group, int site, const auto &rows) {
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
@@ -363,12 +350,12 @@ struct TileEpilogue {
             store_rgb(call, part, count, pixels, rgb);
         }
         // Returns whether a ReLU is left for the rounding.
-        auto scale_for = [&](bool is_second) {
-            if (is_second) {
-                with_rows<2>(FG_ROW_SECOND_MULTIPLY, multiply_and_add);
-                if (call.second_slope == 0 && call.second.format == FG_SCHEME_HALF)
+        auto scale_for = [&](bool is_fused) {
+            if (is_fused) {
+                with_rows<2>(FG_ROW_FUSED_MULTIPLY, multiply_and_add);
+                if (call.fused_slope == 0 && call.fused_out.format == FG_SCHEME_HALF)
                     return true;
-                apply_slope(call.second_slope);
+                apply_slope(call.fused_slope);
             } else if (!call.out_is_scaled_first) {
                 with_rows<1>(FG_ROW_OUT, [&](int group, int site, const Group(&rows)[1]) {
                     UNROLLED_FOR (int c = 0; c < group_channels; c++)
@@ -379,10 +366,10 @@ struct TileEpilogue {
         };
         bool needs_relu = false;
 #pragma unroll 1
-        for (int is_second = !call.out.data; is_second <= (call.second.data != nullptr); is_second++) {
-            const fg_map &map = is_second ? call.second : call.out;
-            needs_relu = scale_for(is_second);
-            if constexpr (makes_head)
+        for (int is_fused = !call.out.data; is_fused <= (call.fused_out.data != nullptr); is_fused++) {
+            const fg_map &map = is_fused ? call.fused_out : call.out;
+            needs_relu = scale_for(is_fused);
+            if constexpr (makes_output_conv)
                 continue;
             else if (needs_relu)
                 store_scheme<FG_SCHEME_HALF, true>(map, flags);
@@ -393,13 +380,13 @@ struct TileEpilogue {
                     store_scheme<static_cast<fg_scheme>(scheme.value)>(map, flags);
                 });
         }
-        if constexpr (makes_head) {
-            const fg_map &map = call.out.data ? call.out : call.second;
+        if constexpr (makes_output_conv) {
+            const fg_map &map = call.out.data ? call.out : call.fused_out;
             float *blocks = static_cast<float *>(map.data);
             if (Planes == 1 || (Planes == 0 && map.format == FG_SCHEME_HALF))
-                multiply_head<FG_SCHEME_HALF>(blocks, head_weights, needs_relu, count, flags);
+                multiply_output_conv<FG_SCHEME_HALF>(blocks, output_weights, needs_relu, count, flags);
             else
-                multiply_head<FG_SCHEME_SPLIT>(blocks, head_weights, false, count, flags);
+                multiply_output_conv<FG_SCHEME_SPLIT>(blocks, output_weights, false, count, flags);
         }
     }
 };

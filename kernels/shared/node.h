@@ -13,6 +13,7 @@
 enum {
     FG_MAX_ACCESS_RANK = 10,
     FG_MAX_FIR_TAPS = 4,
+    FG_MAX_ARGUMENTS = 12, /* of an invocation */
 };
 
 typedef enum {

@@ -41,6 +41,7 @@ typedef struct {
 /* How far a device is within its batches. Any thread may read it, or cancel. */
 typedef struct {
     _Atomic uint64_t invocations; /* finished so far, counted once for each image */
+    _Atomic uint64_t repeated;    /* the same for images that a GPU makes again in a more exact arithmetic */
     atomic_bool cancelled;        /* `wait` may then return FG_STOPPED before its batch is whole */
 } fg_device_progress;
 

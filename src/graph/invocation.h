@@ -4,10 +4,10 @@
 #define FG_GRAPH_INVOCATION_H
 
 #include "base/error.h"
+#include "shared/node.h"
 
 enum {
     FG_MAX_NETWORK_INPUTS = 8,
-    FG_MAX_ARGUMENTS = 12,
     FG_MAX_INVOCATIONS = 1 << 18,
 };
 

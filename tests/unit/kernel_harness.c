@@ -193,7 +193,7 @@ static fg_status check_kernels(trial *run) {
         size_t used = strlen(list);
         snprintf(list + used, sizeof run->result->kernels - used, " %s%s%s",
                  layer == 0 && choice.fell_back ? "(fell back) " : "", choice.kernel,
-                 strstr(choice.reason, "withheld") ? " (withheld)" : "");
+                 strstr(choice.reason, "kept split") ? " (kept split)" : "");
         if (!run->test->path && !has_scaled_map(run) && choice.fell_back)
             status = FG_FAIL(run->error, FG_FAILURE, "layer %d: %s", layer, choice.reason);
     }

@@ -9,6 +9,7 @@ enum {
 
 #ifdef FG_CUDA_VERSION
 #include "backend/cuda/device.h"
+#include "import/read.h"
 
 static const fg_backend *const gpu = &fg_cuda_backend;
 

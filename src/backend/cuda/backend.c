@@ -1,18 +1,11 @@
 /* The CUDA backend: finding, opening and closing GPUs. */
 #include "backend/cuda/device.h"
 
+#include "cuda/calibration.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    HOPPER = 90,
-};
-
-fg_status fg_cuda_failure(const fg_device *device, cudaError_t result, const char *call, fg_error *error) {
-    return FG_FAIL(error, FG_FAILURE, "GPU %d: %.*s failed: %s (CUDA error %d)", device->ordinal,
-                   (int)strcspn(call, "("), call, cudaGetErrorString(result), (int)result);
-}
 
 static fg_status count_devices(int *count, fg_error *error) {
     int driver = 0;
@@ -37,7 +30,7 @@ static fg_status device_info(int ordinal, fg_device_info *info, fg_error *error)
     snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, properties.name);
     memcpy(info->uuid, properties.uuid.bytes, sizeof info->uuid);
     info->architecture = 10 * properties.major + properties.minor;
-    info->family = info->architecture == HOPPER ? "sm90" : properties.major >= 8 ? "mma" : "fp32";
+    info->family = fg_family_names[fg_gpu_abilities_of(info->architecture, 0).family];
     info->memory_bytes = properties.totalGlobalMem;
     return FG_OK;
 }
@@ -46,29 +39,28 @@ static fg_status prepare_kernels(fg_device *device, fg_error *error) {
     fg_gpu_abilities *abilities = &device->abilities;
     int major = 0;
     int minor = 0;
+    int multiprocessors = 0;
     bool mma = false;
     FG_CUDA_TRY(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device->ordinal));
     FG_CUDA_TRY(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device->ordinal));
-    FG_CUDA_TRY(
-        cudaDeviceGetAttribute(&abilities->multiprocessors, cudaDevAttrMultiProcessorCount, device->ordinal));
-    FG_CUDA_TRY(cudaDeviceGetAttribute(&abilities->shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                                       device->ordinal));
+    FG_CUDA_TRY(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device->ordinal));
+    *abilities = fg_gpu_abilities_of(10 * major + minor, multiprocessors);
     FG_CUDA_TRY(fg_cuda_prepare_sources());
     FG_CUDA_TRY(fg_cuda_prepare_general());
     FG_CUDA_TRY(fg_cuda_prepare_conv_fp32());
     FG_CUDA_TRY(fg_cuda_prepare_maps());
     FG_CUDA_TRY(fg_cuda_prepare_epilogue_table());
     FG_CUDA_TRY(fg_cuda_prepare_conv_mma(&mma));
-    if (!mma)
+    if (!mma) { /* the GPU is older, or the program was compiled only for older ones */
+        abilities->family = FG_FAMILY_FP32;
         return FG_OK;
-    abilities->family = FG_FAMILY_MMA;
+    }
     FG_CUDA_TRY(fg_cuda_prepare_calibration());
-    FG_CUDA_TRY(fg_cuda_prepare_head_mma(abilities->shared_bytes));
-    if (10 * major + minor != HOPPER)
+    FG_CUDA_TRY(fg_cuda_prepare_output_mma(abilities->shared_bytes));
+    if (abilities->family != FG_FAMILY_SM90)
         return FG_OK;
-    abilities->family = FG_FAMILY_SM90;
     FG_CUDA_TRY(fg_cuda_prepare_conv_sm90());
-    FG_CUDA_TRY(fg_cuda_prepare_head_sm90());
+    FG_CUDA_TRY(fg_cuda_prepare_output_sm90());
     return FG_OK;
 }
 
@@ -99,6 +91,11 @@ static void close_device(fg_device *device) {
             for (int i = 0;
                  device->lanes[lane].events && i < device->event_count && device->lanes[lane].events[i]; i++)
                 (void)cudaEventDestroy(device->lanes[lane].events[i]);
+        for (int i = 0; i < FG_QUEUED_INVOCATIONS && device->invoked[i]; i++)
+            (void)cudaEventDestroy(device->invoked[i]);
+        for (int i = 0; i < FG_MAX_NETWORKS; i++)
+            if (device->networks[i].resident)
+                (void)cudaFree(device->networks[i].constants);
         if (device->anchor)
             (void)cudaEventDestroy(device->anchor);
         (void)cudaFree(device->weights_block);
@@ -107,9 +104,13 @@ static void close_device(fg_device *device) {
     }
     for (int lane = 0; lane < FG_LANES; lane++)
         free(device->lanes[lane].events);
-    for (int i = 0; i < device->program_count; i++)
-        fg_gpu_program_free(&device->programs[i]);
-    fg_gpu_plan_free(&device->plan);
+    for (fg_cuda_network *network = device->networks; network < device->networks + FG_MAX_NETWORKS;
+         network++) {
+        fg_gpu_programs_free(&network->programs);
+        fg_gpu_plan_free(&network->plan);
+        free(network->resident);
+    }
+    free(device->probe.outputs);
     free(device->spans);
     free(device);
 }

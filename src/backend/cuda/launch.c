@@ -1,242 +1,306 @@
-/* Turns each step of a program into the arguments of its kernel, and launches it. */
+/* Turns a step of a program into the arguments of its kernel, and launches it. */
 #include "backend/cuda/device.h"
 
-#include "base/nvtx.h"
-
-/* Whether the output's scale can pass the activation, and so join the first row of the table. */
-static bool scales_first(const fg_node *node) {
-    return fg_is_slope(node->epilogue.activation) && node->epilogue.gain == 1 &&
-           !fg_epilogue_clamps(&node->epilogue) && !fg_node_has(node, FG_OPERAND_NOISE);
-}
-
-static fg_launch launch_of(const fg_device *device, const fg_gpu_run *run) {
-    return (fg_launch){device->compute, run->count, run->flags, device->abilities.multiprocessors};
-}
+/* One step of one run. */
+typedef struct {
+    const fg_device *device;
+    const fg_gpu_run *run;
+    const fg_gpu_step *step;
+    const fg_gpu_plan *plan;
+    fg_launch launch;
+} context;
 
 fg_map fg_cuda_map(const fg_device *device, const fg_gpu_run *run, int buffer) {
     const fg_gpu_program *program = run->program;
+    const fg_gpu_buffer *own = &program->buffers[buffer];
     size_t capacity = (size_t)program->capacity;
-    if (buffer == FG_IMAGE_BUFFER)
-        return (fg_map){run->images, 0,
-                        run->pixels.dtype == FG_DTYPE_UINT8 ? FG_FORMAT_BYTE : FG_FORMAT_FLOAT};
-    return (fg_map){buffer ? device->arena + program->ranges[buffer].offset * capacity : NULL,
-                    program->buffers[buffer].plane_size * capacity,
-                    buffer ? program->buffers[buffer].format : FG_FORMAT_FLOAT};
+    if (buffer == FG_OUTPUT_BUFFER)
+        return (fg_map){.data = run->output,
+                        .format = run->pixels.dtype == FG_DTYPE_UINT8 ? FG_FORMAT_BYTE : FG_FORMAT_FLOAT};
+    char *start = device->arena + program->ranges[own->root].offset * capacity;
+    return (fg_map){buffer ? start + (size_t)own->first_channel * sizeof(uint16_t) : NULL,
+                    own->plane_size * capacity, own->format,
+                    fg_pitch(program->buffers[own->root].shape.channels)};
 }
 
-static fg_scales scales_of(const fg_device *device, const fg_gpu_run *run, int buffer) {
+fg_scales fg_cuda_scales(const fg_gpu_run *run, int buffer) {
     const fg_gpu_buffer *own = &run->program->buffers[buffer];
-    return own->value && own->format < FG_SCHEME_COUNT ? device->plan.values[own->value].scales
-                                                       : (fg_scales){0};
-}
-
-static fg_floats floats_of(const fg_device *device, const fg_gpu_run *run, fg_operand operand, int buffer) {
-    if (!buffer)
-        return (fg_floats){fg_cuda_constant(device, operand), 0};
-    return (fg_floats){(const float *)fg_cuda_map(device, run, buffer).data + operand.offset,
-                       (size_t)device->model->graph.values[operand.value].size};
-}
-
-static fg_affine affine_of(const fg_device *device, const fg_gpu_run *run, const fg_node *node,
-                           const int *buffers) {
-    fg_affine affine = {.gain = node ? node->epilogue.gain : 1};
-    for (int slot = FG_OPERAND_SCALE; node && slot <= FG_OPERAND_IMAGE_SHIFT; slot++)
-        affine.steps[slot - FG_OPERAND_SCALE] = floats_of(device, run, node->operands[slot], buffers[slot]);
-    return affine;
-}
-
-static fg_floats table_of(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
-    if (!step->table)
-        return (fg_floats){run->program->tables + step->table_offset, 0};
-    return (fg_floats){fg_cuda_map(device, run, step->table).data,
-                       FG_ROW_COUNT * (size_t)fg_pitch(fg_node_epilogue_shape(&step->node).channels)};
-}
-
-static fg_status make_table(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step,
-                            fg_error *error) {
-    const fg_node *node = &step->node, *nodes = device->model->graph.nodes;
-    fg_table_call call = {
-        .table = (float *)table_of(device, run, step).data,
-        .images = step->table ? run->count : 1,
-        .channels = fg_node_epilogue_shape(node).channels,
-        .map_channels = node->out.channels,
-        .multipliers =
-            step->kernel->call == FG_CALL_TENSOR ? device->plan.nodes[step->index].packed.multipliers : NULL,
-        .statistics = fg_cuda_map(device, run, step->scratch).data,
-        .groups = node->groups,
-        .in = scales_of(device, run, step->operands[FG_OPERAND_A]),
-        .residual = scales_of(device, run, step->operands[FG_OPERAND_RESIDUAL]),
-        .out = scales_of(device, run, step->out),
-        .second = scales_of(device, run, step->second_out),
-        .high_share = fg_high_share(run->program->buffers[step->operands[FG_OPERAND_A]].format),
-        .has_out = step->out != 0,
-        .out_is_scaled_first = scales_first(node),
-        .first_steps = affine_of(device, run, node, step->operands),
-        .second_steps =
-            affine_of(device, run, step->second ? &nodes[step->second] : NULL, step->second_operands),
-        .rgb_steps = affine_of(device, run, step->rgb ? fg_gpu_rgb_scaling(&device->plan, step->rgb) : NULL,
-                               step->rgb_operands),
-        .rgb_weights = fg_cuda_constant(device, nodes[step->rgb].operands[FG_OPERAND_B]),
-        .rgb_channels = step->rgb ? nodes[step->rgb].out.channels : 0,
-    };
-    if (fg_epilogue_clamps(&node->epilogue))
-        call.first_steps.gain = 1;
-    if (node->op == FG_OP_GROUP_NORM)
-        FG_CUDA_TRY(fg_cuda_norm_statistics(node, fg_cuda_map(device, run, step->operands[FG_OPERAND_A]),
-                                            call.in, (void *)call.statistics, launch_of(device, run)));
-    FG_CUDA_TRY(fg_cuda_epilogue_table(&call, device->compute));
-    return FG_OK;
-}
-
-static fg_epilogue_call epilogue_of(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
-    const fg_node *node = &step->node;
-    fg_shape shape = fg_node_epilogue_shape(node);
-    int residual = step->operands[FG_OPERAND_RESIDUAL];
-    fg_epilogue_call call = {
-        .shape = shape,
-        .table = table_of(device, run, step),
-        .noise = floats_of(device, run, node->operands[FG_OPERAND_NOISE], step->operands[FG_OPERAND_NOISE]),
-        .residual = fg_cuda_map(device, run, residual),
-        .residual_pixels = residual ? (int)(fg_shape_pixels(shape) >> 2 * node->epilogue.residual_shift) : 0,
-        .steps = node->epilogue,
-        .out = fg_cuda_map(device, run, step->out),
-        .second = fg_cuda_map(device, run, step->second_out),
-        .second_slope = fg_slope_of(device->model->graph.nodes[step->second].epilogue.activation),
-        .pools = device->model->graph.nodes[step->second].op == FG_OP_MAX_POOL,
-        .rgb = fg_cuda_map(device, run, step->rgb_out).data,
-        .out_is_scaled_first = scales_first(node),
-        .out_is_image = step->out == FG_IMAGE_BUFFER,
-        .quantizer = run->pixels.quantizer,
-    };
-    const fg_packed *head = &device->plan.nodes[step->head].packed;
-    for (size_t low = 0; step->head && low < FG_LENGTH(call.head_weights); low++)
-        call.head_weights[low] = head->weights + low * FG_SCHEME_SPLIT * fg_packed_plane_size(head);
-    if (!residual)
-        call.residual.data = fg_cuda_constant(device, node->operands[FG_OPERAND_RESIDUAL]);
-    return call;
-}
-
-static fg_float_call float_call_of(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
-    fg_float_call call = {.node = step->node, .out = fg_cuda_map(device, run, step->out).data};
-    for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
-        call.operands[slot] = floats_of(device, run, step->node.operands[slot], step->operands[slot]);
-    if (run->calibrates && fg_cuda_measures_linear(&device->plan, step->index))
-        call.node.epilogue.activation.kind = FG_FUNCTION_NONE;
-    return call;
-}
-
-/* An observer sees each step alone. */
-static cudaError_t launch_small(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
-    fg_small_calls all = {.count = run->observer ? 1 : step->launches};
-    for (int i = 0; i < all.count; i++)
-        all.calls[i] = float_call_of(device, run, step + i);
-    return all.count > 0 ? step->kernel->run_small(&all, launch_of(device, run)) : cudaSuccess;
-}
-
-static cudaError_t launch_floats(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
-    fg_float_call call = float_call_of(device, run, step);
-    if (step->kernel->call == FG_CALL_FLOATS)
-        return step->kernel->run_floats(&call, launch_of(device, run));
-    fg_attention_call attention = {call,
-                                   run->program->tier == FG_SCHEME_HALF ? FG_SCHEME_HALF : FG_SCHEME_SPLIT,
-                                   fg_cuda_map(device, run, step->out), scales_of(device, run, step->out),
-                                   fg_cuda_map(device, run, step->scratch).data};
-    return step->kernel->run_attention(&attention, launch_of(device, run));
-}
-
-static cudaError_t launch_kernel(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step) {
-    const fg_gpu_node *own = &device->plan.nodes[step->index];
-    fg_map in = fg_cuda_map(device, run, step->operands[FG_OPERAND_A]);
-    if (step->kernel->call == FG_CALL_SOURCE) {
-        fg_cuda_source source = fg_cuda_source_of(device, run);
-        return fg_cuda_source_node(&source, &step->node, fg_cuda_map(device, run, step->out).data,
-                                   launch_of(device, run));
-    }
-    if (step->kernel->call == FG_CALL_MAP) {
-        const fg_node *node = step->resize ? &device->model->graph.nodes[step->resize] : &step->node;
-        fg_map_call call = {*node, in, fg_cuda_constant(device, node->operands[FG_OPERAND_B]), step->parts,
-                            epilogue_of(device, run, step)};
-        return step->kernel->run_map(&call, launch_of(device, run));
-    }
-    if (step->kernel->call == FG_CALL_TENSOR) {
-        fg_tensor_call call = {fg_node_conv(&step->node),
-                               own->packed,
-                               in,
-                               epilogue_of(device, run, step),
-                               own->tiles,
-                               own->patches,
-                               step->parts};
-        return step->kernel->run_tensor(&call, launch_of(device, run));
-    }
-    return step->kernel->run_small ? launch_small(device, run, step) : launch_floats(device, run, step);
-}
-
-static fg_status launch_step(fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step,
-                             fg_error *error) {
-    if (fg_gpu_kernel_has_epilogue(step->kernel) && (step->table || !run->program->tables_are_made))
-        FG_TRY(make_table(device, run, step, error));
-    cudaError_t result = launch_kernel(device, run, step);
-    return result == cudaSuccess ? FG_OK : fg_cuda_failure(device, result, step->kernel->name, error);
-}
-
-bool fg_cuda_measures_linear(const fg_gpu_plan *plan, int index) {
-    const fg_node *node = &plan->model->graph.nodes[index];
-    return plan->nodes[index].kernel->call == FG_CALL_TENSOR &&
-           plan->values[node->output].scales.channels > 0 && fg_node_is_plain(node) &&
-           fg_is_slope(node->epilogue.activation);
-}
-
-static fg_status measure_output(const fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step,
-                                fg_error *error) {
-    fg_scales peaks = device->plan.values[step->node.output].scales;
-    bool linear = fg_cuda_measures_linear(&device->plan, step->index);
-    if (peaks.channels > 0)
-        FG_CUDA_TRY(
-            fg_cuda_measure(fg_cuda_map(device, run, step->out).data, fg_shape_size(step->node.out), peaks,
-                            linear ? step->node.epilogue.activation : (fg_function){FG_FUNCTION_NONE, 0, 0},
-                            launch_of(device, run)));
-    return FG_OK;
+    if (!fg_is_scheme(own->format))
+        return (fg_scales){0};
+    float *scales = run->network->plan.values[run->program->buffers[own->root].value].scales.scales;
+    return (fg_scales){scales + own->first_channel, own->shape.channels};
 }
 
 fg_cuda_source fg_cuda_source_of(const fg_device *device, const fg_gpu_run *run) {
     fg_cuda_source source = run->source;
     source.row_size = device->model->row_size;
     source.class_count = device->model->class_count;
-    bool limited = run->program->tier == FG_SCHEME_PAIRED && !device->model->normalizes_latent;
-    source.energy_limit = limited ? device->probe.energy_limit : INFINITY;
+    source.squared_norm_limit =
+        run->program->format == FG_SCHEME_PAIRED ? device->probe.squared_norm_limit : INFINITY;
+    source.noise_stream = run->invocation->noise_stream;
+    memcpy(source.arguments, run->invocation->arguments, sizeof source.arguments);
     return source;
 }
 
-/* For no more images than the program makes at once. A layer that is fused into another takes no time of its
- * own. */
-static fg_status run_steps(fg_device *device, const fg_gpu_run *run, fg_error *error) {
-    fg_gpu_program *program = run->program;
-    int first_layer = fg_model_first_layer(device->model), marked = 0;
-    for (const fg_gpu_step *step = program->steps; step < program->steps + program->step_count; step++) {
-        bool is_own = step == program->steps || step->index != step[-1].second;
-        for (; run->marks && is_own && marked <= FG_MAX(step->index - first_layer, 0); marked++)
-            FG_CUDA_TRY(cudaEventRecord(run->marks[marked], device->compute));
-        nvtxRangePushA(fg_op_name(step->node.op));
-        fg_status status = run->observer ? fg_cuda_observe_step(device, run, step, launch_step, error)
-                                         : launch_step(device, run, step, error);
-        nvtxRangePop();
-        FG_TRY(status);
-        if (run->calibrates)
-            FG_TRY(measure_output(device, run, step, error));
-    }
-    program->tables_are_made = true;
-    return FG_OK;
+bool fg_cuda_measures_linear(const fg_gpu_plan *plan, int index) {
+    const fg_node *node = &plan->graph->nodes[index];
+    return fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) &&
+           plan->values[node->output].scales.channels > 0 && fg_node_is_plain(node) &&
+           fg_is_slope(node->epilogue.activation);
 }
 
-fg_status fg_cuda_run(fg_device *device, const fg_gpu_run *run, fg_error *error) {
-    size_t image_bytes = fg_shape_size(fg_model_image(device->model)) * fg_dtype_bytes(run->pixels.dtype);
-    for (int done = 0; done < run->count; done += run->program->capacity) {
-        fg_gpu_run part = *run;
-        part.count = FG_MIN(run->count - done, run->program->capacity);
-        part.source.skipped += done;
-        part.images = (char *)run->images + (size_t)done * image_bytes;
-        part.flags += done;
-        FG_TRY(run_steps(device, &part, error));
+static fg_map map_of(const context *c, int buffer) {
+    return fg_cuda_map(c->device, c->run, buffer);
+}
+
+static const float *constant_of(const context *c, fg_operand operand) {
+    return fg_cuda_constant(c->run->network, operand).data;
+}
+
+/* The map that a step reads as this operand, which may also be a constant. */
+static fg_map operand_map(const context *c, fg_operand_slot slot) {
+    fg_map map = map_of(c, c->step->operands[slot]);
+    map.data = map.data ? map.data : (void *)constant_of(c, c->step->node.operands[slot]);
+    return map;
+}
+
+static fg_floats floats_of(const context *c, fg_operand operand, int buffer) {
+    if (!buffer)
+        return (fg_floats){constant_of(c, operand), 0};
+    return (fg_floats){(const float *)map_of(c, buffer).data + operand.offset,
+                       (size_t)c->plan->graph->values[operand.value].size};
+}
+
+/* NULL where the step has no such fusion. */
+static const fg_node *fused_node(const context *c, int index) {
+    return index == FG_NO_NODE ? NULL : &c->plan->graph->nodes[index];
+}
+
+/* Whether the output's scale can pass the activation, and so join the first row of the table. */
+static bool scales_first(const fg_gpu_step *step) {
+    const fg_node *node = &step->node;
+    return fg_is_slope(node->epilogue.activation) && node->epilogue.gain == 1 &&
+           !fg_epilogue_clamps(&node->epilogue) && !fg_node_has(node, FG_OPERAND_NOISE) &&
+           !fg_kernel_has(step->kernel, FG_NORMALIZES);
+}
+
+static fg_affine affine_of(const context *c, const fg_node *node, const int *buffers) {
+    fg_affine affine = {.gain = node ? node->epilogue.gain : 1};
+    for (int slot = FG_OPERAND_SCALE; node && slot <= FG_OPERAND_IMAGE_SHIFT; slot++)
+        affine.steps[slot - FG_OPERAND_SCALE] = floats_of(c, node->operands[slot], buffers[slot]);
+    return affine;
+}
+
+static fg_floats table_of(const context *c) {
+    if (!c->step->table)
+        return (fg_floats){c->run->program->tables + c->step->table_offset, 0};
+    return (fg_floats){map_of(c, c->step->table).data,
+                       FG_ROW_COUNT * (size_t)fg_pitch(fg_node_epilogue_shape(&c->step->node).channels)};
+}
+
+static cudaError_t make_table(const context *c) {
+    const fg_gpu_step *step = c->step;
+    const fg_node *node = &step->node, *rgb = fused_node(c, step->fused.nodes[FG_FUSION_RGB]);
+    fg_table_call call = {
+        .table = (float *)table_of(c).data,
+        .images = step->table ? c->run->count : 1,
+        .channels = fg_node_epilogue_shape(node).channels,
+        .map_channels = node->out.channels,
+        .multipliers = fg_kernel_has(step->kernel, FG_PACKS_WEIGHTS)
+                           ? c->plan->nodes[step->index].layout.packed.multipliers
+                           : NULL,
+        .statistics = step->kernel == FG_KERNEL_NORM ? map_of(c, step->scratch).data : NULL,
+        .groups = node->groups,
+        .in = fg_cuda_scales(c->run,
+                             fg_kernel_has(step->kernel, FG_NORMALIZES) ? 0 : step->operands[FG_OPERAND_A]),
+        .residual = fg_cuda_scales(c->run, step->operands[FG_OPERAND_RESIDUAL]),
+        .out = fg_cuda_scales(c->run, step->out),
+        .fused_out = fg_cuda_scales(c->run, step->fused_out),
+        .high_share = fg_high_share(c->run->program->buffers[step->operands[FG_OPERAND_A]].format),
+        .has_out = step->out != 0,
+        .out_is_scaled_first = scales_first(step),
+        .first_steps = affine_of(c, node, step->operands),
+        .fused_steps = affine_of(c, fused_node(c, fg_fused_output(&step->fused)), step->fused_operands),
+        .rgb_steps =
+            affine_of(c, rgb ? fg_rgb_scaling(c->plan->graph, step->fused.nodes[FG_FUSION_RGB]) : NULL,
+                      step->rgb_operands),
+        .rgb_weights = rgb ? constant_of(c, rgb->operands[FG_OPERAND_B]) : NULL,
+        .rgb_channels = rgb ? rgb->out.channels : 0,
+    };
+    if (fg_epilogue_clamps(&node->epilogue))
+        call.first_steps.gain = 1;
+    cudaError_t result = call.statistics
+                             ? fg_cuda_norm_statistics(node, operand_map(c, FG_OPERAND_A), call.in,
+                                                       (void *)call.statistics, c->launch)
+                             : cudaSuccess;
+    return result ? result : fg_cuda_epilogue_table(&call, c->launch.stream);
+}
+
+static fg_epilogue_call epilogue_of(const context *c) {
+    const fg_gpu_step *step = c->step;
+    const fg_node *node = &step->node, *fused = fused_node(c, fg_fused_output(&step->fused));
+    fg_shape shape = fg_node_epilogue_shape(node);
+    fg_epilogue_call call = {
+        .shape = shape,
+        .table = table_of(c),
+        .noise = floats_of(c, node->operands[FG_OPERAND_NOISE], step->operands[FG_OPERAND_NOISE]),
+        .residual = operand_map(c, FG_OPERAND_RESIDUAL),
+        .residual_pixels = step->operands[FG_OPERAND_RESIDUAL]
+                               ? (int)(fg_shape_pixels(shape) >> 2 * node->epilogue.residual_shift)
+                               : 0,
+        .steps = node->epilogue,
+        .out = map_of(c, step->out),
+        .fused_out = map_of(c, step->fused_out),
+        .fused_slope = fused ? fg_slope_of(fused->epilogue.activation) : 1,
+        .pools = fg_fuses(&step->fused, FG_FUSION_POOL),
+        .rgb = map_of(c, step->rgb_out).data,
+        .out_is_scaled_first = scales_first(step),
+        .out_is_image = step->out == FG_OUTPUT_BUFFER,
+        .quantizer = c->run->pixels.quantizer,
+    };
+    if (fg_fuses(&step->fused, FG_FUSION_OUTPUT_CONV)) {
+        const fg_packed *packed = &c->plan->nodes[step->fused.nodes[FG_FUSION_OUTPUT_CONV]].layout.packed;
+        call.output_weights[0] = packed->weights;
+        call.output_weights[1] = packed->weights + FG_SCHEME_SPLIT * fg_packed_plane_size(packed);
     }
-    return FG_OK;
+    return call;
+}
+
+static fg_float_call float_call_of(const context *c, const fg_gpu_step *step) {
+    fg_float_call call = {.node = step->node,
+                          .weight_type = c->plan->graph->values[step->node.operands[FG_OPERAND_B].value].type,
+                          .out = map_of(c, step->out).data};
+    for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
+        call.operands[slot] = floats_of(c, step->node.operands[slot], step->operands[slot]);
+    if (c->run->calibrates && fg_cuda_measures_linear(c->plan, step->index))
+        call.node.epilogue.activation.kind = FG_FUNCTION_NONE;
+    return call;
+}
+
+static cudaError_t launch_source(const context *c) {
+    const fg_node *node = &c->step->node;
+    fg_cuda_source source = fg_cuda_source_of(c->device, c->run);
+    source.variable = node->op == FG_OP_VARIABLE ? c->run->inputs[node->source.index] : NULL;
+    return fg_cuda_source_node(&source, node, map_of(c, c->step->out).data, c->launch);
+}
+
+static cudaError_t launch_floats(const context *c, cudaError_t (*kernel)(const fg_float_call *, fg_launch)) {
+    fg_float_call call = float_call_of(c, c->step);
+    return kernel(&call, c->launch);
+}
+
+/* An observer sees each step alone. */
+static cudaError_t launch_small(const context *c, cudaError_t (*kernel)(const fg_small_calls *, fg_launch)) {
+    fg_small_calls all = {.count = c->run->observer ? 1 : c->step->launches};
+    for (int i = 0; i < all.count; i++)
+        all.calls[i] = float_call_of(c, c->step + i);
+    return all.count > 0 ? kernel(&all, c->launch) : cudaSuccess;
+}
+
+/* The node of `rgb` is the RESIZE that it computes, if it has one. */
+static cudaError_t launch_map(const context *c, cudaError_t (*kernel)(const fg_map_call *, fg_launch)) {
+    const fg_node *resize = fused_node(c, c->step->fused.nodes[FG_FUSION_RESIZED_RESIDUAL]);
+    const fg_node *node = resize ? resize : &c->step->node;
+    fg_map_call call = {*node, operand_map(c, FG_OPERAND_A), constant_of(c, node->operands[FG_OPERAND_B]),
+                        c->step->parts, epilogue_of(c)};
+    return kernel(&call, c->launch);
+}
+
+static cudaError_t launch_norm(const context *c, cudaError_t (*kernel)(const fg_norm_call *, fg_launch)) {
+    const fg_gpu_step *step = c->step;
+    fg_norm_call call = {step->node,           operand_map(c, FG_OPERAND_A),
+                         map_of(c, step->out), fg_cuda_scales(c->run, step->operands[FG_OPERAND_A]).scales,
+                         table_of(c),          map_of(c, step->scratch).data};
+    return kernel(&call, c->launch);
+}
+
+static cudaError_t launch_elementwise(const context *c) {
+    const fg_gpu_step *step = c->step;
+    fg_elementwise_call call = {.node = step->node,
+                                .out = {map_of(c, step->out), fg_cuda_scales(c->run, step->out), 0, 0}};
+    for (int slot = FG_OPERAND_A; slot <= FG_OPERAND_C; slot++) {
+        fg_operand operand = step->node.operands[slot];
+        int buffer = step->operands[slot];
+        call.in[slot] = (fg_vector_operand){operand_map(c, slot), fg_cuda_scales(c->run, buffer),
+                                            buffer ? operand.offset : 0,
+                                            buffer ? c->plan->graph->values[operand.value].size : 0};
+    }
+    return fg_cuda_elementwise(&call, c->launch);
+}
+
+static cudaError_t launch_tensor(const context *c, cudaError_t (*kernel)(const fg_tensor_call *, fg_launch)) {
+    const fg_kernel_layout *layout = &c->plan->nodes[c->step->index].layout;
+    fg_tensor_call call = {.conv = fg_node_conv(&c->step->node),
+                           .packed = layout->packed,
+                           .in = operand_map(c, FG_OPERAND_A),
+                           .epilogue = epilogue_of(c),
+                           .tiles = layout->tiles,
+                           .patches = layout->patches,
+                           .output_parts = c->step->parts};
+    memcpy(call.epilogue_kinds, c->step->epilogue_kinds, sizeof call.epilogue_kinds);
+    return kernel(&call, c->launch);
+}
+
+static cudaError_t launch_attention(const context *c,
+                                    cudaError_t (*kernel)(const fg_attention_call *, fg_launch)) {
+    const fg_gpu_step *step = c->step;
+    fg_attention_call call = {.floats = float_call_of(c, step),
+                              .scheme = fg_gpu_step_scheme(c->run->program, step),
+                              .out = map_of(c, step->out),
+                              .out_scales = fg_cuda_scales(c->run, step->out),
+                              .scratch = map_of(c, step->scratch).data};
+    for (int slot = FG_OPERAND_A; slot <= FG_OPERAND_C; slot++) {
+        call.planes[slot].map = map_of(c, step->operands[slot]);
+        call.planes[slot].shape = c->run->program->buffers[step->operands[slot]].shape;
+        call.planes[slot].scale = fg_cuda_scales(c->run, step->operands[slot]).scales;
+    }
+    return kernel(&call, c->launch);
+}
+
+static cudaError_t launch_kernel(const context *c) {
+    /* clang-format off */
+    switch (c->step->kernel) {
+    case FG_KERNEL_SOURCE:             return launch_source(c);
+    case FG_KERNEL_GENERAL:            return launch_floats(c, fg_cuda_general);
+    case FG_KERNEL_CONV_FP32:          return launch_floats(c, fg_cuda_conv_fp32);
+    case FG_KERNEL_GENERAL_SMALL:      return launch_small(c, fg_cuda_general_small);
+    case FG_KERNEL_DENSE_SMALL:        return launch_small(c, fg_cuda_dense_small);
+    case FG_KERNEL_ELEMENTWISE:        return launch_elementwise(c);
+    case FG_KERNEL_AFFINE:
+    case FG_KERNEL_NORM:               return launch_map(c, fg_cuda_affine);
+    case FG_KERNEL_FIR:                return launch_map(c, fg_cuda_fir);
+    case FG_KERNEL_RESIZE:             return launch_map(c, fg_cuda_resize);
+    case FG_KERNEL_RGB:                return launch_map(c, fg_cuda_rgb);
+    case FG_KERNEL_GROUP_NORM:         return launch_norm(c, fg_cuda_group_norm);
+    case FG_KERNEL_LAYER_NORM:         return launch_norm(c, fg_cuda_layer_norm);
+    case FG_KERNEL_OUTPUT_SM90:        return launch_tensor(c, fg_cuda_output_sm90);
+    case FG_KERNEL_OUTPUT_MMA:         return launch_tensor(c, fg_cuda_output_mma);
+    case FG_KERNEL_OUTPUT_3X3:         return launch_tensor(c, fg_cuda_output_3x3);
+    case FG_KERNEL_OUTPUT_SUMS:        return launch_tensor(c, fg_cuda_output_sums);
+    case FG_KERNEL_CONV_SM90:          return launch_tensor(c, fg_cuda_conv_sm90);
+    case FG_KERNEL_CONV_PATCH_SM90:    return launch_tensor(c, fg_cuda_conv_patch_sm90);
+    case FG_KERNEL_CONV_WINOGRAD_SM90: return launch_tensor(c, fg_cuda_conv_winograd_sm90);
+    case FG_KERNEL_CONV_MMA:           return launch_tensor(c, fg_cuda_conv_mma);
+    case FG_KERNEL_ATTENTION_SM90:     return launch_attention(c, fg_cuda_attention_sm90);
+    case FG_KERNEL_ATTENTION_MMA:      return launch_attention(c, fg_cuda_attention_mma);
+    case FG_KERNEL_CONCAT:
+    case FG_KERNEL_COUNT:              break; /* no step has these */
+    }
+    /* clang-format on */
+    return cudaErrorInvalidValue;
+}
+
+fg_status fg_cuda_launch_step(fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step,
+                              fg_error *error) {
+    context c = {device,
+                 run,
+                 step,
+                 &run->network->plan,
+                 {device->compute, run->count, run->flags, device->abilities.multiprocessors}};
+    bool needs_table =
+        fg_kernel_has(step->kernel, FG_HAS_TABLE) && (step->table || !run->program->tables_are_made);
+    cudaError_t result = needs_table ? make_table(&c) : cudaSuccess;
+    result = result ? result : launch_kernel(&c);
+    return result == cudaSuccess ? FG_OK
+                                 : fg_cuda_failure(device, result, fg_gpu_kernels[step->kernel].name, error);
 }

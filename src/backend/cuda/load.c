@@ -1,34 +1,7 @@
 /* Loading a model: the first GPU of a kind uploads and calibrates it, and the others copy the result. */
 #include "backend/cuda/device.h"
 
-#include <omp.h>
-
-enum {
-    COPY_THREADS = 4, /* more are no faster */
-    PIECE_BYTES = 64 << 10,
-};
-
-static void copy_in_parallel(char *to, const char *from, size_t bytes, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (size_t at = 0; at < bytes; at += PIECE_BYTES)
-        memcpy(to + at, from + at, FG_MIN(PIECE_BYTES, bytes - at));
-}
-
-/* The driver would stage pageable memory on one thread, at a fifth of the link's rate. */
-static fg_status upload_parameters(fg_device *device, fg_error *error) {
-    size_t bytes = device->model->parameter_count * sizeof(float);
-    int threads =
-        FG_MIN(device->options.threads > 0 ? device->options.threads : omp_get_max_threads(), COPY_THREADS);
-    for (size_t at = 0; at < bytes; at += FG_STAGE_BYTES) {
-        char *stage = device->stages[at / FG_STAGE_BYTES % FG_LENGTH(device->stages)];
-        size_t size = FG_MIN(FG_STAGE_BYTES, bytes - at);
-        copy_in_parallel(stage, (const char *)device->model->parameters + at, size, threads);
-        FG_CUDA_TRY(cudaStreamSynchronize(device->compute)); /* frees the other stage */
-        FG_CUDA_TRY(cudaMemcpyAsync((char *)device->parameters + at, stage, size, cudaMemcpyHostToDevice,
-                                    device->compute));
-    }
-    return FG_OK;
-}
+#include "cuda/calibration.h"
 
 /* Each device sums its own block, so that no sum crosses the link that is in doubt. */
 static fg_status compare_weights(fg_device *device, const fg_device *peer, bool *same, fg_error *error) {
@@ -53,12 +26,24 @@ static fg_status compare_weights(fg_device *device, const fg_device *peer, bool 
     return FG_OK;
 }
 
+/* The driver then takes every later copy between the two, of images too, through the host. */
+static fg_status disable_peer_access(const fg_device *device, const fg_device *peer, fg_error *error) {
+    if (device->ordinal == peer->ordinal)
+        return FG_OK;
+    FG_CUDA_TRY(cudaSetDevice(device->ordinal));
+    cudaError_t result = cudaDeviceDisablePeerAccess(peer->ordinal);
+    return result == cudaSuccess || result == cudaErrorPeerAccessNotEnabled
+               ? FG_OK
+               : fg_cuda_failure(device, result, "cudaDeviceDisablePeerAccess", error);
+}
+
 /* With an IOMMU on PCIe, a copy between GPUs can succeed and be corrupt. */
 fg_status fg_cuda_verify_copy(fg_device *device, const fg_device *peer, fg_error *error) {
     bool same = false;
     FG_TRY(compare_weights(device, peer, &same, error));
     if (same)
         return FG_OK;
+    FG_TRY(disable_peer_access(device, peer, error));
     for (size_t at = 0; at < device->weights_bytes; at += FG_STAGE_BYTES) {
         size_t size = FG_MIN(FG_STAGE_BYTES, device->weights_bytes - at);
         FG_TRY(fg_cuda_copy((fg_device *)peer, device->stages[0], (const char *)peer->weights_block + at,
@@ -72,36 +57,53 @@ fg_status fg_cuda_verify_copy(fg_device *device, const fg_device *peer, fg_error
                           device->ordinal, peer->ordinal);
 }
 
-/* Without peer access the driver copies through the host. Later tiers are probed again when first needed:
- * the peer's thread may be doing just that. */
+/* Later programs are probed again when first needed: the peer's thread may be doing just that. */
+static void copy_verdict(fg_cuda_network *network, const fg_cuda_network *peer) {
+    fg_verdict *verdict = &network->verdict;
+    *verdict =
+        (fg_verdict){.first_program = peer->verdict.first_program, .magnitude = peer->verdict.magnitude};
+    for (int i = 0; i <= verdict->first_program; i++) {
+        verdict->tried[i] = peer->verdict.tried[i];
+        verdict->errors[i] = peer->verdict.errors[i];
+    }
+    fg_gpu_program_limit_paired(&network->plan, peer->programs.at[0].paired_count, network->programs.at);
+}
+
 static fg_status copy_from_peer(fg_device *device, const fg_device *peer, fg_error *error) {
     int reachable = 0;
     if (device->ordinal != peer->ordinal)
         FG_CUDA_TRY(cudaDeviceCanAccessPeer(&reachable, device->ordinal, peer->ordinal));
-    cudaError_t result = reachable ? cudaDeviceEnablePeerAccess(peer->ordinal, 0) : cudaSuccess;
-    if (result != cudaSuccess && result != cudaErrorPeerAccessAlreadyEnabled &&
-        result != cudaErrorTooManyPeers)
-        return fg_cuda_failure(device, result, "cudaDeviceEnablePeerAccess", error);
+    if (reachable && cudaDeviceEnablePeerAccess(peer->ordinal, 0) != cudaSuccess)
+        (void)cudaGetLastError(); /* without peer access the driver copies through the host */
     FG_CUDA_TRY(cudaMemcpyPeerAsync(device->weights_block, device->ordinal, peer->weights_block,
                                     peer->ordinal, device->weights_bytes, device->compute));
-    device->first_place = peer->first_place;
-    device->probe.energy_limit = peer->probe.energy_limit;
-    for (int place = 0; place <= peer->first_place; place++) {
-        device->probe.tried[place] = peer->probe.tried[place];
-        device->probe.errors[place] = peer->probe.errors[place];
-    }
-    fg_gpu_program_limit_paired(&device->plan, peer->programs[0].paired_count, &device->programs[0]);
+    device->probe.squared_norm_limit = peer->probe.squared_norm_limit;
+    for (int i = 0; i < device->model->network_count; i++)
+        copy_verdict(&device->networks[i], &peer->networks[i]);
     return fg_cuda_verify_copy(device, peer, error);
 }
 
+static bool packs_alike(const fg_device *device, const fg_device *peer) {
+    const fg_gpu_abilities *own = &device->networks->plan.abilities, *other = &peer->networks->plan.abilities;
+    return own->family == other->family && own->shared_bytes == other->shared_bytes &&
+           own->truncation_loss == other->truncation_loss;
+}
+
 fg_status fg_cuda_load(fg_device *device, const fg_device *peer, fg_error *error) {
+    fg_cuda_network *end = device->networks + device->model->network_count;
     FG_CUDA_TRY(cudaSetDevice(device->ordinal));
-    if (peer && peer->plan.abilities.family == device->plan.abilities.family &&
-        peer->abilities.shared_bytes == device->abilities.shared_bytes)
+    if (peer && packs_alike(device, peer))
         return copy_from_peer(device, peer, error);
-    FG_TRY(upload_parameters(device, error));
-    if (device->program_count > 1)
-        FG_TRY(fg_cuda_calibrate(device, error));
+    for (fg_cuda_network *network = device->networks; network < end; network++)
+        FG_TRY(fg_cuda_upload_constants(device, network, error));
+    if (device->probe.count > 0) {
+        FG_TRY(fg_cuda_run_reference(device, error));
+        for (fg_cuda_network *network = device->networks; network < end; network++) {
+            FG_TRY(fg_cuda_pack_network(device, network, error));
+            FG_TRY(fg_cuda_release_constants(device, network, error));
+        }
+        FG_TRY(fg_cuda_choose_programs(device, error));
+    }
     FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
     return FG_OK;
 }

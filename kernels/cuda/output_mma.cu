@@ -1,12 +1,12 @@
-// The head (head.cuh) for sm_80 and later, with mma.sync.
+// The output convolution (output_conv.cuh) for sm_80 and later, with mma.sync.
 //
 // Tiles   A warp walks down one strip of one image, or a band of its rows where the batch is small.
 // Warps   Independent. Each fills its own ring by cp.async, a stage being 34 pixels x 32 channels of each
 //         plane in mma.cuh's layout. The block shares one copy of the weights.
 
-#include "cuda/head.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/mma.cuh"
+#include "cuda/output_conv.cuh"
 
 namespace {
 
@@ -98,7 +98,7 @@ struct Reader {
 // Turns finished sums into pixels. A lane holds two neighbouring values under every eighth input pixel.
 struct Writer {
     const fg_tensor_call &call;
-    const HeadEpilogue epilogue;
+    const OutputEpilogue epilogue;
     const int channels, row_size;
     const int first;     // this lane's first value in an output row
     const size_t origin; // of the image
@@ -137,13 +137,13 @@ struct Writer {
 // In shared memory the weights lie as [channel block][plane][shift][row].
 template <int Planes, int KernelRows>
 __device__ void fetch_weights(const fg_packed &packed, uint32_t to) {
-    const int lane = threadIdx.x % warp_size, tiles = packed.pitch / row_channels * Planes * FG_HEAD_SHIFTS;
+    const int lane = threadIdx.x % warp_size, tiles = packed.pitch / row_channels * Planes * FG_OUTPUT_SHIFTS;
 #pragma unroll 1
     for (int tile = threadIdx.x / warp_size; tile < tiles; tile += warp_count) {
-        int shift = tile % FG_HEAD_SHIFTS, plane = tile / FG_HEAD_SHIFTS % Planes;
+        int shift = tile % FG_OUTPUT_SHIFTS, plane = tile / FG_OUTPUT_SHIFTS % Planes;
         const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(&packed) +
                                shift * packed.rows * packed.pitch +
-                               tile / FG_HEAD_SHIFTS / Planes * row_channels;
+                               tile / FG_OUTPUT_SHIFTS / Planes * row_channels;
         for (int row = lane / row_chunks; row < KernelRows * 8; row += copy_pixels)
             ptx::copy_16(to + tile * KernelRows * 8 * row_bytes + chunk_offset(row, lane % row_chunks),
                          from + row * packed.pitch + lane % row_chunks * chunk_channels, true);
@@ -154,7 +154,7 @@ __device__ void fetch_weights(const fg_packed &packed, uint32_t to) {
 template <int Planes, int KernelRows>
 __device__ void multiply(float (&sums)[KernelRows][m_tiles][4], uint32_t slab, uint32_t weights) {
 #pragma unroll
-    for (int shift = 0; shift < FG_HEAD_SHIFTS; shift++) {
+    for (int shift = 0; shift < FG_OUTPUT_SHIFTS; shift++) {
         uint32_t a[Planes * 2 * m_tiles][4]; // [plane][half][tile]
 #pragma unroll
         for (int i = 0; i < Planes * 2 * m_tiles; i++)
@@ -164,7 +164,7 @@ __device__ void multiply(float (&sums)[KernelRows][m_tiles][4], uint32_t slab, u
             uint32_t b[KernelRows][4];
 #pragma unroll
             for (int ky = 0; ky < KernelRows; ky++)
-                load_columns(b[ky], weights + (plane * FG_HEAD_SHIFTS + shift) * KernelRows * 8 * row_bytes,
+                load_columns(b[ky], weights + (plane * FG_OUTPUT_SHIFTS + shift) * KernelRows * 8 * row_bytes,
                              8 * ky);
 #pragma unroll
             for (int i = 0; i < (Planes - plane) * 2 * m_tiles; i++)
@@ -177,7 +177,7 @@ __device__ void multiply(float (&sums)[KernelRows][m_tiles][4], uint32_t slab, u
 }
 
 template <int Planes, int KernelRows>
-__global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const GRID_CONSTANT Problem p) {
+__global__ __launch_bounds__(thread_count, 4 / Planes) void output_mma(const GRID_CONSTANT Problem p) {
 #if __CUDA_ARCH__ >= 800
     constexpr int ring_bytes = stage_count * Reader<Planes>::stage_bytes, lead_in = (KernelRows - 1) / 2;
     extern __shared__ __align__(128) uint8_t memory[];
@@ -203,7 +203,7 @@ __global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const GRID_
         if (y >= first_y && y < end_y)
             for (int block = 0; block < p.call.packed.pitch / row_channels; block++)
                 multiply<Planes>(sums, reader.next(),
-                                 weights + block * Planes * FG_HEAD_SHIFTS * KernelRows * 8 * row_bytes);
+                                 weights + block * Planes * FG_OUTPUT_SHIFTS * KernelRows * 8 * row_bytes);
         if (y >= task.begin) {
             writer.write_row(2 * y - conv.y.pad, sums[0]);
             writer.write_row(2 * y - conv.y.pad + 1, sums[1]);
@@ -213,21 +213,16 @@ __global__ __launch_bounds__(thread_count, 4 / Planes) void head_mma(const GRID_
 #endif
 }
 
-constexpr int shared_bytes(int planes, int kernel_rows, int pitch) {
-    return planes * (warp_count * stage_count * slab_bytes + FG_HEAD_SHIFTS * kernel_rows * 8 * pitch * 2);
-}
+static_assert(FG_OUTPUT_MMA_STAGE_BYTES == warp_count * stage_count * slab_bytes, "the planner counts on it");
 
 } // namespace
 
-cudaError_t fg_cuda_prepare_head_mma(int shared_limit) {
-    return prepare_kernels(shared_limit, head_mma<1, 4>, head_mma<1, 5>, head_mma<2, 4>, head_mma<2, 5>);
+cudaError_t fg_cuda_prepare_output_mma(int shared_limit) {
+    return prepare_kernels(shared_limit, output_mma<1, 4>, output_mma<1, 5>, output_mma<2, 4>,
+                           output_mma<2, 5>);
 }
 
-int fg_cuda_head_mma_shared_bytes(int pitch) {
-    return shared_bytes(2, FG_HEAD_MAX_KERNEL, FG_MIN(pitch, 1 << 16));
-}
-
-cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch) {
+cudaError_t fg_cuda_output_mma(const fg_tensor_call *call, fg_launch launch) {
     const fg_conv &conv = call->conv;
     Problem p = {};
     p.call = *call;
@@ -240,8 +235,9 @@ cudaError_t fg_cuda_head_mma(const fg_tensor_call *call, fg_launch launch) {
     p.bands = FG_CEIL_DIV(rows, p.band_rows);
 
     int planes = call->in.format == FG_SCHEME_SPLIT ? 2 : 1, kernel_rows = FG_MAX(conv.y.kernel, 4);
-    auto kernel = kernel_rows == 4 ? (planes == 2 ? head_mma<2, 4> : head_mma<1, 4>)
-                                   : (planes == 2 ? head_mma<2, 5> : head_mma<1, 5>);
+    auto kernel = kernel_rows == 4 ? (planes == 2 ? output_mma<2, 4> : output_mma<1, 4>)
+                                   : (planes == 2 ? output_mma<2, 5> : output_mma<1, 5>);
     return launch_kernel(kernel, FG_CEIL_DIV(p.count * p.walks.strips * p.bands, warp_count), thread_count,
-                         shared_bytes(planes, kernel_rows, call->packed.pitch), launch.stream, p);
+                         fg_output_mma_shared_bytes(planes, kernel_rows, call->packed.pitch), launch.stream,
+                         p);
 }

@@ -8,7 +8,7 @@
 
 #include "cuda/epilogue.cuh"
 
-struct HeadProducts {
+struct OutputProducts {
     static constexpr int tap_count = 9, tiles = 5;
     float sums[2][4 * tiles] = {};
 
@@ -16,7 +16,7 @@ struct HeadProducts {
     // channel n / 2, and the tile's first or second tap.
     __device__ static int weights_at(int tile, unsigned lane, int pitch) {
         const int tap = tile * 2 + lane / 4 % 2, channel = lane / 8, first = lane % 4 * group_channels;
-        return tap < tap_count ? (tap * fg_pitch(FG_HEAD_MAX_CHANNELS) + channel) * pitch + first : -1;
+        return tap < tap_count ? (tap * fg_pitch(FG_OUTPUT_MAX_CHANNELS) + channel) * pitch + first : -1;
     }
 
     // Both operands have their 32 channels in the same order, which is that of the lanes' 16 bytes.

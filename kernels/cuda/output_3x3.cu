@@ -1,6 +1,6 @@
 // A last 3x3 convolution to at most four channels, on the tensor cores of sm_80 and later.
 //
-// GEMM    head_3x3.cuh's, which lets the kernel run at the memory's speed.
+// GEMM    output_3x3.cuh's, which lets the kernel run at the memory's speed.
 // Warps   Independent. Each walks down a strip that is 32 pixels wide, reading the input straight into
 //         registers. A lane has four neighbouring pixels, and all taps of channel lane % 4. Strips overlap by
 //         two pixels.
@@ -8,15 +8,15 @@
 //
 // Where the epilogue of the layer before has made the products, a second kernel only adds up its blocks.
 
-#include "cuda/head_3x3.cuh"
 #include "cuda/mma.cuh"
+#include "cuda/output_3x3.cuh"
 
 namespace {
 
 constexpr int thread_count = 256, warp_count = thread_count / warp_size;
-constexpr int strip_width = 32, strip_rows = 32, own_pixels = site_count, tap_tiles = HeadProducts::tiles;
+constexpr int strip_width = 32, strip_rows = 32, own_pixels = site_count, tap_tiles = OutputProducts::tiles;
 constexpr int step_channels = row_channels, step_vectors = tap_tiles * warp_size;
-constexpr int max_shared_bytes = 2 * FG_HEAD_3X3_MAX_PITCH / step_channels * step_vectors * sizeof(uint4);
+constexpr int max_shared_bytes = 2 * FG_OUTPUT_3X3_MAX_PITCH / step_channels * step_vectors * sizeof(uint4);
 
 static_assert(max_shared_bytes <= 99 << 10, "sm_86 and sm_89 have 99 KB");
 
@@ -32,7 +32,7 @@ template <int Planes>
 __device__ void stage_weights(const Problem &p, uint4 *weights) {
     const fg_packed &packed = p.call.packed;
     for (int i = threadIdx.x; i < Planes * p.steps * step_vectors; i += thread_count) {
-        const int at = HeadProducts::weights_at(i % step_vectors / warp_size, i % warp_size, packed.pitch);
+        const int at = OutputProducts::weights_at(i % step_vectors / warp_size, i % warp_size, packed.pitch);
         const int plane = i / step_vectors / p.steps, channel = i / step_vectors % p.steps * step_channels;
         const uint16_t *from =
             packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(&packed) + at + channel;
@@ -64,7 +64,7 @@ __device__ __forceinline__ void make_strip(const Problem &p, const uint4 *weight
     float above[own_pixels] = {}, level[own_pixels] = {}; // what the outputs in rows y - 1 and y have so far
 #pragma unroll 1
     for (int y = max(first_y - 1, 0); y <= end_y; y++) {
-        HeadProducts products;
+        OutputProducts products;
 #pragma unroll 1
         for (int step = 0; step < p.steps && y < shape.height; step++) {
             uint4 pixels[Planes][own_pixels];
@@ -119,7 +119,7 @@ __device__ __forceinline__ void make_strip(const Problem &p, const uint4 *weight
 #endif
 
 template <int Planes>
-__global__ __launch_bounds__(thread_count, 2) void head_3x3(const GRID_CONSTANT Problem p) {
+__global__ __launch_bounds__(thread_count, 2) void output_3x3(const GRID_CONSTANT Problem p) {
 #if __CUDA_ARCH__ >= 800
     extern __shared__ uint4 weights[];
     stage_weights<Planes>(p, weights);
@@ -133,15 +133,15 @@ __global__ __launch_bounds__(thread_count, 2) void head_3x3(const GRID_CONSTANT 
 }
 
 // A thread makes one pixel, from its own block and from the borders of up to three more.
-__global__ void head_sums(const GRID_CONSTANT fg_tensor_call call, int count, uint8_t *flags) {
-    constexpr int height = FG_HEAD_BLOCK_HEIGHT, width = FG_HEAD_BLOCK_WIDTH;
+__global__ void output_sums(const GRID_CONSTANT fg_tensor_call call, int count, uint8_t *flags) {
+    constexpr int height = FG_OUTPUT_BLOCK_HEIGHT, width = FG_OUTPUT_BLOCK_WIDTH;
     const fg_epilogue_call &own = call.epilogue;
     const fg_shape shape = own.shape;
     const unsigned line = item_index() / shape.width, x = item_index() % shape.width, y = line % shape.height,
                    image = line / shape.height;
     if (image >= count)
         return;
-    const int blocks_x = FG_CEIL_DIV(shape.width, width), block_size = FG_HEAD_BLOCK_PIXELS;
+    const int blocks_x = FG_CEIL_DIV(shape.width, width), block_size = FG_OUTPUT_BLOCK_PIXELS;
     // The steps to the same pixel in the border of the nearest other block; 0 if no block has it there.
     const int along_x = x % width == 0 && x > 0                         ? width - block_size
                         : x % width == width - 1 && x + 1 < shape.width ? block_size - width
@@ -150,10 +150,10 @@ __global__ void head_sums(const GRID_CONSTANT fg_tensor_call call, int count, ui
     const int along_y = y % height == 0 && y > 0                           ? -below
                         : y % height == height - 1 && y + 1 < shape.height ? below
                                                                            : 0;
-    float values[1][FG_HEAD_MAX_CHANNELS] = {};
-    for (int part = 0; part < call.head_parts; part++) {
+    float values[1][FG_OUTPUT_MAX_CHANNELS] = {};
+    for (int part = 0; part < call.output_parts; part++) {
         const float4 *from = static_cast<const float4 *>(call.in.data) +
-                             fg_head_block(shape, part * count + image, y, x) * block_size +
+                             fg_output_block(shape, part * count + image, y, x) * block_size +
                              (y % height + 1) * (width + 2) + x % width + 1;
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const float4 share = (i % 2 == 0 || along_x) && (i < 2 || along_y)
@@ -163,10 +163,10 @@ __global__ void head_sums(const GRID_CONSTANT fg_tensor_call call, int count, ui
                 values[0][3] += share.w;
         }
     }
-    UNROLLED_FOR (int c = 0; c < FG_HEAD_MAX_CHANNELS; c++)
+    UNROLLED_FOR (int c = 0; c < FG_OUTPUT_MAX_CHANNELS; c++)
         values[0][c] = fmaf(values[0][c], call.packed.multipliers[c], call.packed.biases[c]);
     activate(own.steps.activation, values, shape.channels);
-    UNROLLED_FOR (int c = 0; c < FG_HEAD_MAX_CHANNELS; c++)
+    UNROLLED_FOR (int c = 0; c < FG_OUTPUT_MAX_CHANNELS; c++)
         if (c < shape.channels)
             store_value(own, own.out, item_index() * shape.channels + c, clamped(own.steps, values[0][c]),
                         flags + image);
@@ -174,12 +174,12 @@ __global__ void head_sums(const GRID_CONSTANT fg_tensor_call call, int count, ui
 
 } // namespace
 
-cudaError_t fg_cuda_head_sums(const fg_tensor_call *call, fg_launch launch) {
-    return launch_kernel(head_sums, item_blocks(launch.count * fg_shape_pixels(call->conv.out)), item_threads,
-                         0, launch.stream, *call, launch.count, launch.flags);
+cudaError_t fg_cuda_output_sums(const fg_tensor_call *call, fg_launch launch) {
+    return launch_kernel(output_sums, item_blocks(launch.count * fg_shape_pixels(call->conv.out)),
+                         item_threads, 0, launch.stream, *call, launch.count, launch.flags);
 }
 
-cudaError_t fg_cuda_head_3x3(const fg_tensor_call *call, fg_launch launch) {
+cudaError_t fg_cuda_output_3x3(const fg_tensor_call *call, fg_launch launch) {
     const fg_shape shape = call->conv.out;
     Problem p = {*call,
                  launch.flags,
@@ -189,7 +189,7 @@ cudaError_t fg_cuda_head_3x3(const fg_tensor_call *call, fg_launch launch) {
                  0};
     p.item_count = launch.count * p.strips_y * p.strips_x;
     const int planes = call->in.format == FG_SCHEME_HALF ? 1 : 2;
-    auto kernel = planes == 1 ? head_3x3<1> : head_3x3<2>;
+    auto kernel = planes == 1 ? output_3x3<1> : output_3x3<2>;
     CUDA_TRY(prepare_kernels(max_shared_bytes, kernel));
     return launch_kernel(kernel, FG_MIN(FG_CEIL_DIV(p.item_count, warp_count), 2 * launch.multiprocessors),
                          thread_count, planes * p.steps * step_vectors * sizeof(uint4), launch.stream, p);

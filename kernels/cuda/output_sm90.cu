@@ -1,4 +1,4 @@
-// The head (head.cuh) on Hopper: wgmma, TMA and one persistent block per multiprocessor.
+// The output convolution (output_conv.cuh) on Hopper: wgmma, TMA and one persistent block per multiprocessor.
 //
 // Tiles   A block walks down a strip of 8 images at once. The rows of all such walks form one sequence, of
 //         which each block takes an equal part.
@@ -10,26 +10,26 @@
 // Output  Each warpgroup stages its part of two output rows as [row][image][values], in one of two buffers,
 //         and its first thread stores them by TMA. That happens while the products of the next row run.
 
-#include "cuda/head.cuh"
+#include "cuda/output_conv.cuh"
 #include "cuda/sm90.cuh"
 
 namespace {
 
 constexpr int images = 8, consumer_pixels = 8, consumer_count = strip_pixels / consumer_pixels;
 constexpr int thread_count = consumer_count * warpgroup_size + warp_size;
-constexpr int weight_rows = 8 * FG_HEAD_MAX_KERNEL, lead_in = (FG_HEAD_MAX_KERNEL - 1) / 2;
+constexpr int weight_rows = 8 * FG_OUTPUT_MAX_KERNEL, lead_in = (FG_OUTPUT_MAX_KERNEL - 1) / 2;
 constexpr int sum_count = weight_rows / 2, finished_count = 8;
 
 constexpr int pixel_bytes = images * column_bytes, slab_bytes = slab_pixels * pixel_bytes;
-constexpr int tap_bytes = weight_rows * column_bytes, weights_bytes = FG_HEAD_SHIFTS * tap_bytes;
-constexpr int staged_row_bytes = images * 2 * consumer_pixels * FG_HEAD_MAX_CHANNELS * sizeof(float);
+constexpr int tap_bytes = weight_rows * column_bytes, weights_bytes = FG_OUTPUT_SHIFTS * tap_bytes;
+constexpr int staged_row_bytes = images * 2 * consumer_pixels * FG_OUTPUT_MAX_CHANNELS * sizeof(float);
 constexpr int buffer_bytes = 2 * staged_row_bytes, staging_bytes = consumer_count * 2 * buffer_bytes;
 
 // Shared memory: the staging buffers, the weights and the slab ring.
 constexpr int slab_stages(int weight_sets) {
     return (barriers_offset - staging_bytes - weight_sets * weights_bytes) / slab_bytes;
 }
-static_assert(slab_stages(2 * FG_HEAD_SM90_MAX_PITCH / FG_TILE_CHANNELS) >= 2);
+static_assert(slab_stages(2 * FG_OUTPUT_SM90_MAX_PITCH / FG_TILE_CHANNELS) >= 2);
 
 struct Problem {
     CUtensorMap in, weights, out;
@@ -82,7 +82,7 @@ template <int Steps>
 __device__ void multiply(float (&sums)[sum_count], uint32_t pixels, uint32_t weights) {
     const uint64_t a = ptx::wgmma_operand(pixels), b = ptx::wgmma_operand(weights);
 #pragma unroll
-    for (int shift = 0; shift < FG_HEAD_SHIFTS; shift++)
+    for (int shift = 0; shift < FG_OUTPUT_SHIFTS; shift++)
 #pragma unroll
         for (int k = 0; k < Steps * step_bytes; k += step_bytes)
             ptx::wgmma(sums, a + (shift * pixel_bytes + k) / 16, b + (shift * tap_bytes + k) / 16, true);
@@ -93,7 +93,7 @@ struct Writer {
     const Problem &p;
     const int consumer;
     uint8_t *const buffers;
-    const HeadEpilogue epilogue{p.call};
+    const OutputEpilogue epilogue{p.call};
     const int pixel_values = 2 * p.call.conv.out.channels;
     const int first =
         (threadIdx.x % warp_size / 4 * consumer_pixels + threadIdx.x / warp_size % warpgroup_warps * 2) *
@@ -174,7 +174,7 @@ __device__ void multiply_block(float (&sums)[sum_count], Ring &slabs, uint32_t w
 }
 
 template <int Planes, int Steps>
-__global__ __launch_bounds__(thread_count, 1) void head_sm90(const __grid_constant__ Problem p) {
+__global__ __launch_bounds__(thread_count, 1) void output_sm90(const __grid_constant__ Problem p) {
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
     const uint32_t shared = ptx::shared_address(memory);
     const int consumer = warp_index() / warpgroup_warps, weight_sets = p.channel_blocks * Planes;
@@ -215,11 +215,12 @@ __global__ __launch_bounds__(thread_count, 1) void head_sm90(const __grid_consta
 
 } // namespace
 
-cudaError_t fg_cuda_prepare_head_sm90() {
-    return prepare_kernels(shared_bytes, head_sm90<1, 2>, head_sm90<1, 4>, head_sm90<2, 2>, head_sm90<2, 4>);
+cudaError_t fg_cuda_prepare_output_sm90() {
+    return prepare_kernels(shared_bytes, output_sm90<1, 2>, output_sm90<1, 4>, output_sm90<2, 2>,
+                           output_sm90<2, 4>);
 }
 
-cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
+cudaError_t fg_cuda_output_sm90(const fg_tensor_call *call, fg_launch launch) {
     const fg_shape &out = call->conv.out;
     Problem p = {};
     p.call = *call;
@@ -232,7 +233,7 @@ cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
 
     const int row_size = out.width * out.channels;
     CUDA_TRY(encode_planes(p.in, call->in, call->conv.in, launch.count, 0, 1, images, slab_pixels));
-    CUDA_TRY(encode_weights(p.weights, call->packed, weight_rows, FG_HEAD_SHIFTS));
+    CUDA_TRY(encode_weights(p.weights, call->packed, weight_rows, FG_OUTPUT_SHIFTS));
     CUDA_TRY(encode_map(p.out, call->epilogue.out.data,
                         (call->epilogue.out.format == FG_FORMAT_FLOAT ? sizeof(float) : 1),
                         {{row_size, 1, 2 * consumer_pixels * out.channels},
@@ -240,8 +241,9 @@ cudaError_t fg_cuda_head_sm90(const fg_tensor_call *call, fg_launch launch) {
                          {out.height, static_cast<size_t>(row_size)},
                          {},
                          {}}));
-    auto kernel = call->packed.pitch < FG_TILE_CHANNELS ? (planes == 2 ? head_sm90<2, 2> : head_sm90<1, 2>)
-                                                        : (planes == 2 ? head_sm90<2, 4> : head_sm90<1, 4>);
+    auto kernel = call->packed.pitch < FG_TILE_CHANNELS
+                      ? (planes == 2 ? output_sm90<2, 2> : output_sm90<1, 2>)
+                      : (planes == 2 ? output_sm90<2, 4> : output_sm90<1, 4>);
     return launch_kernel<Start::early>(kernel, FG_MIN(p.row_count, launch.multiprocessors), thread_count,
                                        shared_bytes, launch.stream, p);
 }

@@ -5,7 +5,7 @@
 // sums of the tile then serve as the other operand without leaving their lanes.
 #pragma once
 
-#include "cuda/head_3x3.cuh"
+#include "cuda/output_3x3.cuh"
 #include "cuda/sm90.cuh"
 
 // Where a thread's sites are a strip (see fg_tiling_has_strips), the row of a site, and also the site of a
@@ -14,12 +14,12 @@ __device__ constexpr int place_in_strip(int site) {
     return site / 2 + site % 2 * 2;
 }
 
-struct HeadWeights {
+struct OutputWeights {
     uint32_t address; // in the block's shared memory
     int plane_bytes;
 };
 
-struct FusedHead : HeadProducts {
+struct FusedOutputConv : OutputProducts {
     static constexpr int columns = 8 * tiles, group_words = 4 * columns * 4,
                          group_bytes = group_words * sizeof(uint32_t);
 
@@ -28,7 +28,7 @@ struct FusedHead : HeadProducts {
     }
 
     __host__ __device__ static int planes_of(const fg_epilogue_call &call) {
-        return (call.out.data ? call.out : call.second).format == FG_SCHEME_HALF ? 1 : 2;
+        return (call.out.data ? call.out : call.fused_out).format == FG_SCHEME_HALF ? 1 : 2;
     }
 
     // By all threads of the block, which must then wait for each other.
@@ -39,7 +39,7 @@ struct FusedHead : HeadProducts {
             const int place = i % (tiles * warp_size), slice = i / (tiles * warp_size),
                       channel = slice % groups * FG_PITCH_UNIT;
             const int at = weights_at(place / warp_size, place % warp_size, pitch);
-            const uint4 words = ptx::load_if(call.epilogue.head_weights[slice / groups] + at + channel,
+            const uint4 words = ptx::load_if(call.epilogue.output_weights[slice / groups] + at + channel,
                                              at >= 0 && channel < pitch);
             uint32_t *own = to + slice * group_words + place;
             own[0] = words.x, own[4 * columns] = words.y, own[8 * columns] = words.z,
@@ -79,28 +79,29 @@ struct FusedHead : HeadProducts {
             sums[pixel / 2][i / 2 * 4 + pixel % 2 * 2 + i % 2] = 0;
     }
 
-    // For a warp whose pixels are a block of FG_HEAD_BLOCK_HEIGHT x FG_HEAD_BLOCK_WIDTH: leaves its share of
-    // the outputs as kernels.h describes.
+    // For a warp whose pixels are a block of FG_OUTPUT_BLOCK_HEIGHT x FG_OUTPUT_BLOCK_WIDTH: leaves its share
+    // of the outputs as kernels.h describes.
     __device__ __forceinline__ void store_block(float *block, bool wanted) const {
-        constexpr int row_size = (FG_HEAD_BLOCK_WIDTH + 2) * FG_HEAD_MAX_CHANNELS;
+        constexpr int row_size = (FG_OUTPUT_BLOCK_WIDTH + 2) * FG_OUTPUT_MAX_CHANNELS;
         const unsigned lane = opaque(threadIdx.x) % warp_size;
         const bool leftmost = lane < 4, rightmost = lane >= warp_size - 4;
-        UNROLLED_FOR (int row = 0; row < FG_HEAD_BLOCK_HEIGHT + 2; row++) {
+        UNROLLED_FOR (int row = 0; row < FG_OUTPUT_BLOCK_HEIGHT + 2; row++) {
             float shares[3] = {-0.f, -0.f, -0.f};
             UNROLLED_FOR (int kx = 0; kx < 3; kx++)
                 UNROLLED_FOR (int ky = 0; ky < 3; ky++)
-                    if (const int y = row + ky - 2; y >= 0 && y < FG_HEAD_BLOCK_HEIGHT)
+                    if (const int y = row + ky - 2; y >= 0 && y < FG_OUTPUT_BLOCK_HEIGHT)
                         shares[kx] += at(place_in_strip(y), ky, kx);
             const float left = __shfl_up_sync(whole_warp, shares[0], 4),
                         right = __shfl_down_sync(whole_warp, shares[2], 4);
             float *to = block + row * row_size + lane;
-            ptx::store_if(wanted, to + FG_HEAD_MAX_CHANNELS,
+            ptx::store_if(wanted, to + FG_OUTPUT_MAX_CHANNELS,
                           __float_as_uint((leftmost ? 0 : left) + shares[1] + (rightmost ? 0 : right)));
-            ptx::store_if(wanted && (leftmost || rightmost), to + (leftmost ? 0 : 2 * FG_HEAD_MAX_CHANNELS),
+            ptx::store_if(wanted && (leftmost || rightmost), to + (leftmost ? 0 : 2 * FG_OUTPUT_MAX_CHANNELS),
                           __float_as_uint(leftmost ? shares[2] : shares[0]));
         }
     }
 };
 
-static_assert(FG_HEAD_BLOCK_HEIGHT == site_count && FG_HEAD_BLOCK_WIDTH * FG_HEAD_MAX_CHANNELS == warp_size,
+static_assert(FG_OUTPUT_BLOCK_HEIGHT == site_count &&
+                  FG_OUTPUT_BLOCK_WIDTH * FG_OUTPUT_MAX_CHANNELS == warp_size,
               "a lane has one column of one channel");

@@ -1,5 +1,6 @@
-// The head: a last stride-2 transposed convolution to at most four channels, with its activation and the
-// conversion to pixels. It reads far more than it computes, so both its kernels stream their input once.
+// The output convolution: a last stride-2 transposed convolution to at most four channels, with its
+// activation and the conversion to pixels. It reads far more than it computes, so both its kernels stream
+// their input once.
 //
 // GEMM    M = pixels of one input row, K = 3 neighbouring pixels x the input channels, and N = 8 per kernel
 //         row: the channels of the two output pixels over each input pixel.
@@ -8,11 +9,12 @@
 //         added in memory, and where a walk down the image starts does not change the order of any sum.
 #pragma once
 
+#include "cuda/activations.cuh"
 #include "cuda/phases.h"
 #include "cuda/ptx.cuh"
 #include "cuda/rounding.cuh"
 
-constexpr int strip_pixels = 32, slab_pixels = strip_pixels + FG_HEAD_SHIFTS - 1;
+constexpr int strip_pixels = 32, slab_pixels = strip_pixels + FG_OUTPUT_SHIFTS - 1;
 
 // The walks that cover an image: `strips` of 32 input columns, each over input rows `first` to `end` - 1.
 // Those are the rows, in or beyond the map, after which some output row is finished.
@@ -27,7 +29,7 @@ struct Walks {
 
 // A lane's sums alternate between two neighbouring values of the output: `n` and the next of the GEMM's
 // eight. Tanh and the sigmoid are both 1 - height / (exp(height x) + 1), of height 2 and 1.
-struct HeadEpilogue {
+struct OutputEpilogue {
     const float height, slope;
     const int n = threadIdx.x % 4 * 2;
     float multipliers[2], biases[2];
@@ -36,10 +38,9 @@ struct HeadEpilogue {
         return activation.kind == FG_FUNCTION_TANH ? 2 : activation.kind == FG_FUNCTION_SIGMOID;
     }
 
-    __device__ explicit HeadEpilogue(const fg_tensor_call &call)
+    __device__ explicit OutputEpilogue(const fg_tensor_call &call)
         : height(height_of(call.epilogue.steps.activation)),
           slope(fg_slope_of(call.epilogue.steps.activation)) {
-        constexpr float log2_e = 1.4426950408889634f;
         const float stretch = height > 0 ? height * log2_e : 1;
         for (int i = 0; i < 2; i++) {
             multipliers[i] = stretch * call.packed.multipliers[(n + i) % call.conv.out.channels];

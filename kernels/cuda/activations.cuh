@@ -1,0 +1,61 @@
+// Quick forms of the smooth activations, and the shared formulas for all others. NaN stays NaN.
+#pragma once
+
+#include "cuda/kernels.h"
+#include "cuda/ptx.cuh"
+
+constexpr float log2_e = 1.4426950408889634f;
+
+// NaN if the first is.
+__device__ __forceinline__ float larger(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(second));
+    return first;
+#else
+    return first < second ? second : first;
+#endif
+}
+
+__device__ __forceinline__ float silu(float x) {
+    return x * ptx::logistic_quick(-log2_e * x);
+}
+
+// Both forms of GELU are max(x, 0) - |x| Q(|x|), where Q is the tail of the normal distribution or of its
+// approximation by tanh. A polynomial for log2(Q) needs one special function instead of two. The coefficients
+// are minimax fits on [0, 6], where the results err by 5e-8 and 6e-7; beyond, Q is under 2e-9.
+struct Gelu {
+    float c[7];
+
+    __device__ __forceinline__ explicit Gelu(fg_function_kind kind) {
+        constexpr float by_erf[] = {-1.15111821f,     -0.459088095f,    -0.0528657325f, 0.00759579963f,
+                                    -0.000540755075f, -2.08909515e-05f, 5.00701658e-06f};
+        constexpr float by_tanh[] = {-1.15123275f,     -0.458285413f,    -0.0536382129f, 0.00961729554f,
+                                     -0.000427056262f, -0.000792048785f, 0.000110056838f};
+#pragma unroll
+        for (int i = 0; i < 7; i++)
+            c[i] = kind == FG_FUNCTION_GELU ? by_erf[i] : by_tanh[i];
+    }
+
+    __device__ __forceinline__ float operator()(float x) const {
+        const float size = fminf(fabsf(x), 6);
+        float exponent = c[6];
+#pragma unroll
+        for (int i = 5; i >= 0; i--)
+            exponent = fmaf(exponent, size, c[i]);
+        return fmaf(-size, ptx::exp2_quick(fmaf(exponent, size, -1)), larger(x, 0));
+    }
+};
+
+#define ACTIVATION_CASE(name, text, arithmetic)                                                              \
+    case FG_FUNCTION_##name:                                                                                 \
+        return arithmetic;
+
+__device__ __forceinline__ float activation_by_formula(const fg_function &activation, float x) {
+    using real = float;
+    const real a = activation.a, b = activation.b;
+    switch (activation.kind) {
+        FG_ACTIVATIONS(ACTIVATION_CASE)
+    default:
+        return NAN;
+    }
+}

@@ -1,0 +1,204 @@
+#include "backend/gpu/fusion.h"
+
+static int producer_of_input(const fg_graph *graph, int index) {
+    return graph->values[graph->nodes[index].operands[FG_OPERAND_A].value].producer;
+}
+
+static bool has_one_reader(const fg_graph *graph, const fg_node *node) {
+    return graph->values[node->output].readers == 1;
+}
+
+/* Whether a node's epilogue could take on more work. */
+static bool can_absorb(const fg_gpu_plan *plan, int index) {
+    return index != FG_NO_NODE && fg_kernel_has(plan->nodes[index].kernel, FG_FULL_EPILOGUE) &&
+           plan->nodes[index].fused_into == FG_NO_NODE;
+}
+
+static void fuse(fg_gpu_plan *plan, int into, fg_fusion_kind kind, int index) {
+    plan->nodes[into].fused.nodes[kind] = index;
+    plan->nodes[index].fused_into = into;
+}
+
+/* Whether an AFFINE node only scales and shifts, by values that exist before node `before`. */
+static bool is_known_affine(const fg_graph *graph, const fg_node *node, int before) {
+    for (int slot = FG_OPERAND_SCALE; slot <= FG_OPERAND_IMAGE_SHIFT; slot++)
+        if (graph->values[node->operands[slot].value].producer >= before)
+            return false;
+    return node->op == FG_OP_AFFINE && !fg_node_has(node, FG_OPERAND_NOISE) &&
+           !fg_node_has(node, FG_OPERAND_RESIDUAL) && !fg_epilogue_clamps(&node->epilogue) &&
+           node->epilogue.gain > 0 && fg_shape_equal(node->out, graph->nodes[before].out);
+}
+
+/* StyleGAN2 adds each RGB map to the enlarged one before it. */
+static void fuse_resized_residual(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = plan->graph;
+    const fg_node *node = &graph->nodes[index];
+    const fg_node *resize = fg_value_producer(graph, node->operands[FG_OPERAND_RESIDUAL].value);
+    if (!resize || resize->op != FG_OP_RESIZE || !has_one_reader(graph, resize) ||
+        !fg_shape_equal(resize->out, node->out) || !fg_has_empty_epilogue(resize))
+        return;
+    fuse(plan, index, FG_FUSION_RESIZED_RESIDUAL, graph->values[resize->output].producer);
+    plan->values[resize->operands[FG_OPERAND_A].value].read_as_floats = true;
+}
+
+/* A 1x1 convolution to RGB, with the scaling before it, joins the convolution that makes its input. */
+static void fuse_rgb(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = plan->graph;
+    const fg_node *node = &graph->nodes[index];
+    const fg_window single = {1, 1, 1, 0};
+    int input = producer_of_input(graph, index), into = input;
+    if (node->op != FG_OP_CONV || !fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) ||
+        input == FG_NO_NODE || node->out.channels > FG_RGB_CHANNELS ||
+        memcmp(&node->y, &single, sizeof single) != 0 || memcmp(&node->x, &single, sizeof single) != 0 ||
+        node->out.height != node->in.height || node->out.width != node->in.width)
+        return;
+    const fg_node *scaling = fg_rgb_scaling(graph, index);
+    if (scaling) {
+        into = producer_of_input(graph, input);
+        if (!has_one_reader(graph, scaling) || !is_known_affine(graph, scaling, into) ||
+            fg_node_has(scaling, FG_OPERAND_BIAS) || fg_node_has(scaling, FG_OPERAND_IMAGE_SHIFT) ||
+            scaling->epilogue.activation.kind != FG_FUNCTION_NONE)
+            return;
+    }
+    if (!can_absorb(plan, into) || graph->nodes[into].op != FG_OP_CONV ||
+        fg_fuses(&plan->nodes[into].fused, FG_FUSION_RGB) ||
+        !fg_shape_equal(graph->nodes[into].out, node->in))
+        return;
+    fuse(plan, into, FG_FUSION_RGB, index);
+    plan->nodes[index].kernel = FG_KERNEL_RGB;
+    if (scaling)
+        plan->nodes[input].fused_into = into;
+    fuse_resized_residual(plan, index);
+}
+
+static void fuse_affine(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = plan->graph;
+    const fg_node *node = &graph->nodes[index];
+    int into = producer_of_input(graph, index);
+    if (node->op != FG_OP_AFFINE || plan->nodes[index].fused_into != FG_NO_NODE ||
+        node->output == graph->output || !can_absorb(plan, into) ||
+        fg_fuses(&plan->nodes[into].fused, FG_FUSION_AFFINE) || !fg_is_slope(node->epilogue.activation) ||
+        !is_known_affine(graph, node, into))
+        return;
+    /* A dense layer's table has a column for each output, so one for each image would be far larger than the
+     * map. */
+    bool differs = fg_node_has(node, FG_OPERAND_IMAGE_SCALE) || fg_node_has(node, FG_OPERAND_IMAGE_SHIFT);
+    if (graph->nodes[into].op != FG_OP_DENSE ||
+        (!differs && fg_kernel_writes_scheme(plan->nodes[into].kernel, &graph->nodes[into], node->out)))
+        fuse(plan, into, FG_FUSION_AFFINE, index);
+}
+
+/* The keys and values of BigGAN's attention are pooled, and their maps need not be stored before that. Only
+ * the tile epilogue can pool, and it must do so in every program, whatever the formats are. */
+static void fuse_pool(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = plan->graph;
+    const fg_node *node = &graph->nodes[index];
+    int into = producer_of_input(graph, index);
+    if (node->op != FG_OP_MAX_POOL || !node->resize.takes_pairs || node->output == graph->output ||
+        fg_fuses(&plan->nodes[index].fused, FG_FUSION_AFFINE) || !can_absorb(plan, into))
+        return;
+    const fg_node *conv = &graph->nodes[into];
+    const fg_kernel_layout *layout = &plan->nodes[into].layout;
+    if (conv->op == FG_OP_CONV && fg_node_is_plain(conv) && has_one_reader(graph, conv) &&
+        fg_shape_equal(conv->out, node->in) && layout->patches.count == 1 &&
+        fg_tiling_has_strips(layout->patches.tilings) && !layout->packed.winograd.taps &&
+        fg_epilogue_kind_of(conv, &layout->packed.columns, layout->patches.tilings,
+                            (fg_epilogue_needs){.has_float_output = true}) == FG_EPILOGUE_TILE)
+        fuse(plan, into, FG_FUSION_POOL, index);
+}
+
+static bool is_whole_map(const fg_gpu_plan *plan, const fg_node *concat, fg_operand_slot slot, int channels) {
+    fg_operand operand = concat->operands[slot];
+    return !fg_value_is_constant(plan->graph, operand.value) && operand.offset == 0 &&
+           channels % FG_PITCH_UNIT == 0 &&
+           (size_t)plan->graph->values[operand.value].size == fg_shape_pixels(concat->out) * (size_t)channels;
+}
+
+/* A concatenation of channels needs no kernel: each operand is written, or else copied, to its place. */
+static void concatenate_in_place(fg_gpu_plan *plan, int index) {
+    const fg_node *node = &plan->graph->nodes[index];
+    const fg_gpu_value *out = &plan->values[node->output];
+    if (node->op == FG_OP_CONCAT && plan->uses_tensor_cores && node->output != plan->graph->output &&
+        node->concat.a_run + node->concat.b_run == node->out.channels && fg_shape_pixels(node->out) > 1 &&
+        out->shape.channels == node->out.channels &&
+        is_whole_map(plan, node, FG_OPERAND_A, node->concat.a_run) &&
+        is_whole_map(plan, node, FG_OPERAND_B, node->concat.b_run))
+        plan->nodes[index].kernel = FG_KERNEL_CONCAT;
+}
+
+void fg_gpu_fuse_nodes(fg_gpu_plan *plan) {
+    void (*const fusions[])(fg_gpu_plan *, int) = {fuse_rgb, fuse_affine, fuse_pool, concatenate_in_place};
+    for (size_t fusion = 0; fusion < FG_LENGTH(fusions); fusion++)
+        for (int i = 0; i < plan->graph->node_count; i++)
+            fusions[fusion](plan, i);
+}
+
+/* An operand becomes a view of at most one concatenation. */
+static void try_view(fg_gpu_plan *plan, const fg_gpu_value *whole, int operand, int first_channel,
+                     int channels) {
+    fg_gpu_value *value = &plan->values[operand];
+    int producer = plan->graph->values[operand].producer;
+    const fg_gpu_node *made = &plan->nodes[producer];
+    if (value->root != operand || value->refuses_view || value->shape.channels != channels ||
+        made->fused_into != FG_NO_NODE || !fg_kernel_has(made->kernel, FG_TAKES_VIEWS) ||
+        !fg_gpu_writes_scheme(plan, producer) || made->layout.packed.columns.merged ||
+        plan->graph->nodes[producer].op == FG_OP_DENSE)
+        return;
+    value->root = whole->root;
+    value->first_channel = whole->first_channel + first_channel;
+}
+
+/* From the last node to the first, so that a concatenation knows its own root before its operands do. */
+void fg_gpu_find_views(fg_gpu_plan *plan) {
+    for (int i = plan->graph->node_count; i-- > 0;) {
+        const fg_node *node = &plan->graph->nodes[i];
+        fg_gpu_value *whole = &plan->values[node->output];
+        if (plan->nodes[i].kernel != FG_KERNEL_CONCAT)
+            continue;
+        whole->holds_views = true;
+        try_view(plan, whole, node->operands[FG_OPERAND_A].value, 0, node->concat.a_run);
+        try_view(plan, whole, node->operands[FG_OPERAND_B].value, node->concat.a_run, node->concat.b_run);
+    }
+}
+
+/* The probe may yet take `paired`, and with it Winograd's form, away from a step. */
+static bool can_make_output_conv(const fg_gpu_plan *plan, const fg_gpu_program *program,
+                                 const fg_gpu_step *step) {
+    const fg_kernel_layout *layout = &plan->nodes[step->index].layout;
+    fg_epilogue_needs needs = fg_gpu_step_needs(program, step);
+    needs.makes_output_conv = true;
+    bool winograd = step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90;
+    bool direct =
+        step->kernel == FG_KERNEL_CONV_PATCH_SM90 || (winograd && program->format == FG_SCHEME_PAIRED);
+    if (step->node.op != FG_OP_CONV || (!winograd && !direct))
+        return false;
+    if (winograd && (layout->packed.winograd.taps != 3 ||
+                     fg_epilogue_kind_of(&step->node, &layout->packed.columns,
+                                         &layout->packed.winograd.tiling, needs) != FG_EPILOGUE_OUTPUT_CONV))
+        return false;
+    return !direct || (layout->patches.count == 1 &&
+                       fg_epilogue_kind_of(&step->node, &layout->packed.columns, layout->patches.tilings,
+                                           needs) == FG_EPILOGUE_OUTPUT_CONV);
+}
+
+/* The input of a last 3x3 convolution is often the largest map. It is not stored if the step before makes
+ * nothing else, and can make the products. */
+void fg_gpu_fuse_output_conv(const fg_gpu_plan *plan, fg_gpu_program *program) {
+    fg_gpu_step *last = &program->steps[program->step_count - 1];
+    if (last->kernel != FG_KERNEL_OUTPUT_3X3)
+        return;
+    fg_gpu_step *before = last - 1;
+    int input = last->operands[FG_OPERAND_A];
+    bool is_only_output = (before->out ? before->out : before->fused_out) == input &&
+                          !(before->out && before->fused_out) && !fg_fuses(&before->fused, FG_FUSION_RGB);
+    if (!is_only_output || !fg_shape_equal(before->node.out, last->node.in) ||
+        !can_make_output_conv(plan, program, before))
+        return;
+    before->fused.nodes[FG_FUSION_OUTPUT_CONV] = last->index;
+    last->kernel = FG_KERNEL_OUTPUT_SUMS;
+    last->parts = plan->nodes[before->index].layout.packed.columns.per_phase;
+    program->buffers[input].holds_output_blocks = true;
+    size_t blocks = (size_t)fg_output_block(before->node.out, last->parts, 0, 0);
+    program->ranges[input].bytes =
+        fg_gpu_aligned(blocks * FG_OUTPUT_BLOCK_PIXELS * FG_OUTPUT_MAX_CHANNELS * sizeof(float));
+}
