@@ -68,6 +68,7 @@ typedef struct {
     fg_function function; /* of ELEMENTWISE and REDUCE */
     fg_window y, x;       /* of convolutions; RESIZE and MAX_POOL use their kernels */
     int groups;           /* of convolutions and GROUP_NORM */
+    int is_wide;          /* the file computes it in float64 or in integers; only the reader heeds that */
 
     /* What else the operation needs. Flags are ints, so that a node has no padding. */
     union {

@@ -2,7 +2,8 @@
 #include "backend/backend.h"
 #include "backend/caller_memory.h"
 
-static const char reason[] = "this program was built without CUDA (nvcc was not found)";
+static const char reason[] = "this program was built without CUDA; for GPUs, put nvcc on PATH and run make "
+                             "again, or reinstall the Python package";
 
 static fg_status count_devices(int *count, fg_error *error) {
     *count = 0;

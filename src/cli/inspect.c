@@ -1,4 +1,6 @@
 /* facegen inspect: a model's layers, the devices that a job would get, and the kernel of each layer. */
+#include "backend/gpu/program.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
 #include "cluster/cluster.h"
@@ -44,12 +46,12 @@ static void print_layer(const inspection *found, int index) {
 
 static void print_text(const inspection *found) {
     const fg_model *model = &found->model;
-    printf("Model:   %s\nInput:   %d %s values", found->path, model->latent_size,
+    printf("Model:   %s\nInput:   %d %s values", fg_printable(found->path).text, model->latent_size,
            distributions[model->distribution]);
     if (model->class_count > 0)
         printf(" and one of %d classes", model->class_count);
     for (const fg_model_input *input = model->inputs; input < model->inputs + model->input_count; input++)
-        printf(", and %d for '%s'", input->size, input->name);
+        printf(", and %d for '%s'", input->size, fg_printable(input->name).text);
     printf("\nImage:   %s, from %g to %g\nWeights: %s\nWork:    %.1f MFLOP an image\n\n",
            text_of_shape(fg_model_image(model)).text, (double)model->low, (double)model->high,
            fg_text_of_bytes(fg_model_constant_bytes(model)).text, fg_model_flops(model) / 1e6);
@@ -143,6 +145,12 @@ static fg_status inspect(const fg_options *options, inspection *found, fg_error 
         for (int i = 0; i < found->model.network_count; i++) /* none on the other ranks */
             fg_graph_dump(&found->model.networks[i].graph, stdout);
         return FG_OK;
+    }
+    if (options->plan) {
+        fg_device_options device = {.precision = (fg_precision)options->job.device.precision,
+                                    .kernels = options->job.device.kernels};
+        return fg_cluster_agree(fg_gpu_dump_model(&found->model, &device, options->plan, stdout, error),
+                                error);
     }
     FG_TRY(fg_cluster_broadcast_model(&found->model, error));
     FG_TRY(fg_find_resources(&options->job.device, &found->resources, error));

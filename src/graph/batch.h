@@ -12,6 +12,7 @@ typedef struct {
     uint64_t first;          /* the first image's index: for seeded latents, default labels and messages */
     fg_seeding seeding;      /* its seed also draws the model's noise */
     const uint64_t *indices; /* [count]; NULL: they follow `first` */
+    float *features;         /* takes the model's features, as [count][their size]; may be NULL */
     bool untimed; /* `wait` will not ask for times, so that even a timed device may overlap its layers */
 } fg_batch;
 

@@ -78,6 +78,7 @@ typedef struct {
     fg_network networks[FG_MAX_NETWORKS];
     size_t variable_sizes[FG_MAX_VARIABLES + 1]; /* by their numbers, from 1 */
     fg_invocation_list invocations;
+    int features; /* a variable that is delivered beside the image, to a batch that asks for it; 0: none */
 
     /* A short list that gives every network the kinds of input that the whole list does, for a GPU's probe.
      * Empty: the probe runs the whole list. */

@@ -51,6 +51,9 @@ static fg_status check_list(const fg_model *model, const fg_invocation_list *lis
             return FG_FAIL(error, FG_FAILURE, "a fault in facegen: invocation %d of the %s %s", i, name,
                            fault);
     }
+    if (list == &model->invocations && model->features &&
+        (model->features < 0 || model->features > model->variable_count || !written[model->features]))
+        return FG_FAIL(error, FG_FAILURE, "a fault in facegen: no invocation writes the model's features");
     return FG_OK;
 }
 

@@ -51,6 +51,11 @@ static void deliver(thread_run *run, size_t position) {
         memcpy(variable_of(run, run->invocation->output, position), values, size * sizeof(float));
         return;
     }
+    int features = run->plan->model->features;
+    size_t feature_count = run->plan->model->variable_sizes[features];
+    if (features && run->batch->features)
+        memcpy(run->batch->features + position * feature_count, variable_of(run, features, position),
+               feature_count * sizeof(float));
     uint8_t *restrict bytes = (uint8_t *)run->images + position * size * fg_dtype_bytes(format.dtype);
     if (format.dtype == FG_DTYPE_FLOAT32)
         memcpy(bytes, values, size * sizeof(float));

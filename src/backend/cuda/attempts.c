@@ -46,16 +46,40 @@ static fg_list_run picked_from(const fg_device *device, fg_list_run list, const 
     return list;
 }
 
-/* Makes `count` of the batch's images, which `picks` names, and puts them at their positions. */
-static fg_status make_picked(fg_device *device, const fg_list_run *whole, const int32_t *picks, int count,
-                             fg_error *error) {
-    if (count == whole->count || count == 0)
-        return count ? fg_cuda_run_list(device, whole, error) : FG_OK;
-    fg_list_run part = picked_from(device, *whole, picks, count);
-    FG_TRY(fg_cuda_run_list(device, &part, error));
-    FG_CUDA_TRY(fg_cuda_scatter(part.images, device->image_bytes, picks, whole->images, whole->flags,
-                                (fg_launch){.stream = device->compute, .count = count, .flags = part.flags}));
+/* The count of picks from number `begin` on that are neighbours. */
+static int run_of_picks(const int32_t *picks, int begin, int count) {
+    int end = begin + 1;
+    while (end < count && picks[end] == picks[end - 1] + 1)
+        end++;
+    return end - begin;
+}
+
+/* Variables hold the picked images side by side. */
+static fg_status deliver_features(const fg_device *device, const fg_batch *batch, const int32_t *picks,
+                                  int count, fg_error *error) {
+    int features = batch->features ? device->model->features : 0;
+    size_t size = device->model->variable_sizes[features];
+    for (int begin = 0, length; features && begin < count; begin += length) {
+        length = run_of_picks(picks, begin, count);
+        FG_CUDA_TRY(cudaMemcpyAsync(
+            batch->features + (size_t)picks[begin] * size, device->variables[features] + (size_t)begin * size,
+            (size_t)length * size * sizeof(float), cudaMemcpyDefault, device->compute));
+    }
     return FG_OK;
+}
+
+/* Makes `count` of the batch's images, which `picks` names, and puts them at their positions. */
+static fg_status make_picked(fg_device *device, const fg_lane *lane, const fg_list_run *whole,
+                             const int32_t *picks, int count, fg_error *error) {
+    if (count == 0)
+        return FG_OK;
+    fg_list_run part = count == whole->count ? *whole : picked_from(device, *whole, picks, count);
+    FG_TRY(fg_cuda_run_list(device, &part, error));
+    if (count < whole->count)
+        FG_CUDA_TRY(
+            fg_cuda_scatter(part.images, device->image_bytes, picks, whole->images, whole->flags,
+                            (fg_launch){.stream = device->compute, .count = count, .flags = part.flags}));
+    return deliver_features(device, &lane->batch, picks, count, error);
 }
 
 /* Starts at attempt 1 with the latents that attempt 0 would flag for their size alone, so that their images
@@ -91,7 +115,7 @@ fg_status fg_cuda_make_images(fg_device *device, fg_lane *lane, fg_error *error)
             if (lane->attempts[i] == attempt)
                 lane->picks[picked++] = i;
         list.events = device->options.timed && !lane->batch.untimed ? lane->events : NULL;
-        FG_TRY(make_picked(device, &list, lane->picks + first, picked - first, error));
+        FG_TRY(make_picked(device, lane, &list, lane->picks + first, picked - first, error));
     }
     return FG_OK;
 }
@@ -99,13 +123,12 @@ fg_status fg_cuda_make_images(fg_device *device, fg_lane *lane, fg_error *error)
 /* Makes the lane's picked images again, and copies them over those that were delivered. */
 static fg_status remake(fg_device *device, fg_lane *lane, fg_list_run list, int count, fg_error *error) {
     list.is_repeated = true;
-    FG_TRY(make_picked(device, &list, lane->picks, count, error));
-    for (int begin = 0, end = 1; begin < count && !fg_cuda_writes_in_place(device); begin = end++) {
-        while (end < count && lane->picks[end] == lane->picks[end - 1] + 1)
-            end++;
+    FG_TRY(make_picked(device, lane, &list, lane->picks, count, error));
+    for (int begin = 0, length; begin < count && !fg_cuda_writes_in_place(device); begin += length) {
+        length = run_of_picks(lane->picks, begin, count);
         size_t offset = (size_t)lane->picks[begin] * device->image_bytes;
         FG_CUDA_TRY(cudaMemcpyAsync((char *)lane->destination + offset, (char *)lane->images + offset,
-                                    (size_t)(end - begin) * device->image_bytes, cudaMemcpyDefault,
+                                    (size_t)length * device->image_bytes, cudaMemcpyDefault,
                                     device->compute));
     }
     FG_CUDA_TRY(cudaMemcpyAsync(lane->host_flags, lane->flags, lane->batch.count, cudaMemcpyDeviceToHost,
