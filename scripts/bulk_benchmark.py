@@ -1,11 +1,13 @@
 """Times bulk output and prints the tables for REPORT.md.
 
 shards     A million images to npy shards, beside the device's rate and that of parallel dd.
+flushing   The same with every shard flushed, beside the device's rate and that of dd conv=fsync.
 processes  50,000 images to an npz and to a tar of PNGs, as whole processes beside bulk_torch.py.
 delivery   Tar shards on four threads, and the gather to rank 0, each beside the rate that limits it.
 large      Tar shards of a large generator beside bulk_torch.py. Needs a C compiler for torch.compile.
 
-Nobody flushes to disk, so all write to the page cache. Every output is checked, then deleted.
+Only `flushing` waits for the disk; the other sections write to the page cache.
+Every output is checked, then deleted.
 """
 
 import argparse
@@ -59,15 +61,19 @@ def summary(values: Sequence[float], form: str) -> str:
 class Bench:
     facegen: Path
     folder: Path
+    flushes: bool = False
 
     def report(self, command: str, *words: object, ranks: int = 1) -> Any:
         launcher = ["mpirun", "-np", ranks, "--oversubscribe", "--bind-to", "none"] if ranks > 1 else []
-        seconds, text = run([*launcher, self.facegen, command, "--quiet", "--json", *words])
+        scratch = ["--no-flush"] if "-o" in words and not self.flushes else []
+        seconds, text = run([*launcher, self.facegen, command, "--quiet", "--json", *words, *scratch])
         return json.loads(text) | {"process_seconds": seconds}
 
     def clear(self) -> None:
         shutil.rmtree(self.folder)
         self.folder.mkdir()
+        if self.flushes:  # so that the next measurement does not wait for the disk to free these blocks
+            run(["sync", "--file-system", self.folder])
 
     def image_alone(self, index: int, *model: object) -> Any:
         self.report("generate", "--indices", index, *model, "-o", self.folder / "alone.npy")
@@ -77,6 +83,7 @@ class Bench:
         """As images a second, with a file for each core."""
         megabytes = -(-count * IMAGE_BYTES // (CORES << 20))
         words = ["dd", "if=/dev/zero", "bs=1M", f"count={megabytes}", "status=none"]
+        words += ["conv=fsync"] if self.flushes else []
         start = time.perf_counter()
         with ThreadPoolExecutor(CORES) as pool:
             list(pool.map(run, [[*words, f"of={self.folder}/{core}"] for core in range(CORES)]))
@@ -99,8 +106,8 @@ class Bench:
         self.clear()
         return report
 
-    def shard_row(self, count: int, precision: str, repeats: int) -> list[str]:
-        model = ["--precision", precision]
+    def shard_row(self, count: int, precision: str, repeats: int, *other_model: object) -> list[str]:
+        model = ["--precision", precision, *other_model]
         delivered, copied, written, whole = [], [], [], []
         for _ in range(repeats):
             delivered.append(
@@ -196,6 +203,30 @@ def shards_section(bench: Bench, options: argparse.Namespace) -> None:
     )
 
 
+def flushing_section(bench: Bench, options: argparse.Namespace) -> None:
+    """A short trial sizes the job, so that each measurement takes about `--seconds` on any machine."""
+    bench.flushes = True
+    precision, trial = options.precision[0], 40_000
+    model = ["--model", options.model] if options.model else []
+    device = bench.report(
+        "bench", "--dtype", "uint8", "--precision", precision, "--seconds", 0.2, "--check", 0, *model
+    )
+    count = int(options.seconds * min(bench.dd_rate(trial), device["device_images_per_second"]))
+    count = min(max(count, SHARDS), options.shard_images)
+    print(f"{count:,} images to {SHARDS} flushed npy shards: images/s after start-up (range)\n")
+    print_table(
+        [
+            "Precision",
+            "Delivered",
+            f"{CORES} × dd conv=fsync",
+            "Written",
+            "Of the lower limit",
+            "Whole process",
+        ],
+        [bench.shard_row(count, precision, options.repeats, *model)],
+    )
+
+
 def processes_section(bench: Bench, options: argparse.Namespace) -> None:
     run([sys.executable, "-c", "import torch"])  # so that it starts from the page cache, as facegen does
     print(f"{options.process_images:,} images, exact: seconds of the whole process\n")
@@ -233,6 +264,7 @@ def large_section(bench: Bench, options: argparse.Namespace) -> None:
 
 SECTIONS = {
     "shards": shards_section,
+    "flushing": flushing_section,
     "processes": processes_section,
     "delivery": delivery_section,
     "large": large_section,
@@ -249,6 +281,10 @@ def main() -> None:
     parser.add_argument("--precision", nargs="+", default=["exact", "fast"], help="of shards and large")
     parser.add_argument("--encoding", nargs="+", default=["png", "jpeg"], help="of large")
     parser.add_argument("--shard-images", type=int, default=1_000_000)
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each measurement of flushing")
+    parser.add_argument(
+        "--model", help="of flushing: one whose images are 64×64×3 (default: the bundled one)"
+    )
     parser.add_argument("--process-images", type=int, default=50_000)
     parser.add_argument("--large-model", default="stylegan2-1024", help="a name in peers/generators.py")
     parser.add_argument("--large-images", type=int, default=1000)

@@ -11,7 +11,7 @@
 
 typedef struct {
     int row_size;
-    bool may_share;  /* memory with rank 0 */
+    bool may_share;  /* ranks on rank 0's node may deliver through shared memory */
     bool prefaults;  /* rank 0's pool is made ready now, and not when it is first used */
     fg_trace *trace; /* may be NULL */
 } fg_gather_settings;

@@ -34,7 +34,7 @@ struct fg_receiver {
     fg_gather_settings settings;
     const fg_shared_memory *shared;
 
-    fg_remote_device *devices; /* these two go by queue */
+    fg_remote_device *devices; /* `devices` and `states` have an entry for each queue */
     device_state *states;
     int *first_queues; /* by rank */
     fg_status status;  /* of the first chunk that failed */

@@ -2,7 +2,7 @@
 #ifndef FG_CLUSTER_NODE_H
 #define FG_CLUSTER_NODE_H
 
-#include "cluster/arithmetic.h"
+#include "runtime/arithmetic.h"
 #include "runtime/devices.h"
 
 typedef struct {

@@ -25,7 +25,7 @@ typedef struct {
     fg_status (*record)(void *context, const fg_shard_record *record, fg_error *error);
 } fg_shard_services;
 
-/* Every rank keeps one. Its calls return FG_STOPPED once any rank has left with a failure. */
+/* Every rank keeps a queue. Its calls return FG_STOPPED once any rank has left with a failure. */
 typedef struct {
     fg_shard_services services;
     int row_size;
@@ -45,7 +45,7 @@ fg_status fg_shard_queue_take(fg_shard_queue *queue, size_t wanted, fg_shard_lis
 fg_status fg_shard_queue_fill(fg_shard_queue *queue, const fg_range *ranges, size_t range_count, fg_rows rows,
                               fg_error *error);
 
-/* The next call tells of a failure. */
+/* If rank 0 fails to record the shard, the queue's next call returns that failure. */
 void fg_shard_queue_record(fg_shard_queue *queue, const fg_shard_record *record);
 
 /* Tells how many images this rank has written. */

@@ -31,20 +31,11 @@ static struct {
     double polled_at;
     _Atomic double stop_at; /* 0: no signal has come */
     atomic_bool stop_aborts;
-    _Atomic fg_status exit_status; /* not FG_OK: the process must end */
 } stalls;
 
 static bool is_time_to_warn(double seconds) {
     return stalls.warns && stalls.timeout_seconds > 0 &&
            seconds >= fmin(max_warning_seconds, stalls.timeout_seconds / 2);
-}
-
-void fg_mpi_abort(fg_status status) {
-    stalls.exit_status = status;
-    /* MPICH's launcher drops the messages that it has not yet passed on. */
-    fg_clock_sleep_until(fg_clock_seconds() + beat_seconds);
-    MPI_Abort(MPI_COMM_WORLD, (int)status);
-    _exit((int)status);
 }
 
 static void receive_beats(void) {
@@ -98,8 +89,8 @@ void fg_stalls_poll(void) {
     double now = fg_clock_seconds();
     if (!stalls.peers || now - stalls.polled_at < beat_seconds)
         return;
-    if (stalls.exit_status != FG_OK)
-        fg_mpi_abort(stalls.exit_status);
+    if (fg_mpi_exit_status != FG_OK)
+        fg_mpi_abort(fg_mpi_exit_status);
     if (fg_cluster_rank() == 0)
         receive_beats();
     else
@@ -162,7 +153,7 @@ static void report_stall(const fg_stall *stall, bool ends) {
 
 static void *run_watchdog(void *unused) {
     (void)unused;
-    for (bool warned = false; stalls.exit_status == FG_OK;) {
+    for (bool warned = false; fg_mpi_exit_status == FG_OK;) {
         fg_clock_sleep_until(fg_clock_seconds() + beat_seconds);
         fg_stall stall = fg_watchdog_check(beat_seconds);
         bool in_mpi = stall.kind == FG_WATCH_MPI;
@@ -172,13 +163,13 @@ static void *run_watchdog(void *unused) {
             report_stall(&stall, ends);
         warned = warns;
         if (ends)
-            stalls.exit_status = FG_FAILURE;
+            fg_mpi_exit_status = FG_FAILURE;
     }
     /* Only the joined thread may call MPI_Abort, which ends the other ranks too. It may be the stalled one.
      */
     if (fg_cluster_size() > 1)
         fg_clock_sleep_until(fg_clock_seconds() + head_start_seconds);
-    _exit((int)stalls.exit_status);
+    _exit((int)fg_mpi_exit_status);
 }
 
 fg_status fg_stalls_watch(double timeout_seconds, bool warns, fg_error *error) {

@@ -14,7 +14,7 @@
 /* Before joining. With a timeout of 0, nothing counts as a stall. */
 fg_status fg_stalls_watch(double timeout_seconds, bool warns, fg_error *error);
 
-/* Call it at least once a second from a loop that does not wait on MPI. */
+/* Sends or checks the heartbeats. Call it at least once a second from a loop that does not wait on MPI. */
 void fg_stalls_poll(void);
 
 /* Runs a long task of one rank, which must not use MPI, while the heartbeats go on. `activity` names it if it
@@ -22,7 +22,7 @@ void fg_stalls_poll(void);
 fg_status fg_stalls_run(const char *activity, fg_status (*task)(void *context, fg_error *error),
                         void *context, fg_error *error);
 
-/* The job is stopping. After so many seconds a silent rank is named and, with `ends_it`, every rank is ended
+/* The job is stopping. After `seconds` a silent rank is named and, with `ends_it`, every rank is ended
  * with FG_STOPPED. Safe in a signal handler. */
 void fg_stalls_stop_within(double seconds, bool ends_it);
 

@@ -1,6 +1,5 @@
 /* Joining and leaving the job, and agreeing on how it went. */
 #include "cluster/world.h"
-#include "cluster/launcher.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -15,15 +14,12 @@ static const bool takes_pmi = true;
 #endif
 
 static struct {
-    fg_launcher launcher;
     bool started;
-    int rank;
-    _Atomic int size; /* the watchdog's thread reads it */
     MPI_Comm node, leaders;
-} world = {.launcher.size = 1, .size = 1};
+} world;
 
 void fg_cluster_find_launcher(bool alone) {
-    world.launcher = alone ? fg_no_launcher : fg_launcher_find(takes_pmi);
+    fg_self.launcher = alone ? fg_no_launcher : fg_launcher_find(takes_pmi);
 }
 
 static void start_mpi(void) {
@@ -36,17 +32,17 @@ static void start_mpi(void) {
     fg_mpi_check(provided >= MPI_THREAD_FUNNELED ? MPI_SUCCESS : MPI_ERR_UNSUPPORTED_OPERATION,
                  "MPI_Init_thread");
     FG_MPI(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
-    FG_MPI(MPI_Comm_rank(MPI_COMM_WORLD, &world.rank));
+    FG_MPI(MPI_Comm_rank(MPI_COMM_WORLD, &fg_self.rank));
     FG_MPI(MPI_Comm_size(MPI_COMM_WORLD, &size));
-    world.size = size;
+    fg_self.size = size;
     world.started = true;
 }
 
 static void find_nodes(void) {
     int node_rank = 0;
     /* Open MPI 5 under srun can take every rank for the only one on its node, and all would use GPU 0. */
-    if (world.launcher.node >= 0)
-        FG_MPI(MPI_Comm_split(MPI_COMM_WORLD, world.launcher.node, 0, &world.node));
+    if (fg_self.launcher.node >= 0)
+        FG_MPI(MPI_Comm_split(MPI_COMM_WORLD, fg_self.launcher.node, 0, &world.node));
     else
         FG_MPI(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &world.node));
     FG_MPI(MPI_Comm_rank(world.node, &node_rank));
@@ -54,11 +50,11 @@ static void find_nodes(void) {
 }
 
 static bool launch_is_broken(void) {
-    return world.launcher.size > 1 && world.size == 1;
+    return fg_self.launcher.size > 1 && fg_self.size == 1;
 }
 
 fg_status fg_cluster_join(fg_status status, fg_error *error) {
-    const fg_launcher *launcher = &world.launcher;
+    const fg_launcher *launcher = &fg_self.launcher;
     if (launcher->starts_mpi)
         start_mpi();
     if (launch_is_broken())
@@ -66,7 +62,7 @@ fg_status fg_cluster_join(fg_status status, fg_error *error) {
             error, FG_BAD_INPUT,
             "%s started %d copies that each think they are rank 0 of 1: %s; --no-mpi runs each alone",
             launcher->name, launcher->size, launcher->remedy);
-    if (world.size > 1) {
+    if (fg_self.size > 1) {
         find_nodes();
         fg_heartbeats_start();
     }
@@ -76,7 +72,7 @@ fg_status fg_cluster_join(fg_status status, fg_error *error) {
 void fg_cluster_leave(void) {
     if (launch_is_broken() && !fg_cluster_speaks())
         sleep(1); /* or the launcher may kill the first copy before it has said what is wrong */
-    if (world.size > 1) {
+    if (fg_self.size > 1) {
         fg_heartbeats_stop();
         if (world.leaders != MPI_COMM_NULL)
             FG_MPI(MPI_Comm_free(&world.leaders));
@@ -84,30 +80,6 @@ void fg_cluster_leave(void) {
     }
     if (world.started)
         FG_MPI(MPI_Finalize());
-}
-
-int fg_cluster_rank(void) {
-    return world.rank;
-}
-
-int fg_cluster_size(void) {
-    return world.size;
-}
-
-bool fg_cluster_was_launched(void) {
-    return world.launcher.remedy != NULL;
-}
-
-int fg_cluster_ignored_tasks(void) {
-    return world.launcher.ignored_tasks;
-}
-
-int fg_mpi_launch_rank(void) {
-    return world.size > 1 ? world.rank : world.launcher.rank;
-}
-
-bool fg_cluster_speaks(void) {
-    return fg_mpi_launch_rank() == 0;
 }
 
 MPI_Comm fg_node_ranks(void) {
@@ -119,7 +91,7 @@ MPI_Comm fg_node_leaders(void) {
 }
 
 fg_status fg_cluster_agree(fg_status status, fg_error *error) {
-    if (world.size == 1)
+    if (fg_self.size == 1)
         return status;
     enum {
         FAILED,
@@ -128,7 +100,7 @@ fg_status fg_cluster_agree(fg_status status, fg_error *error) {
     }; /* a rank also stops because another failed, whose message matters more */
     struct {
         int outcome, rank;
-    } worst = {status == FG_OK ? DONE : status == FG_STOPPED ? STOPPED : FAILED, world.rank};
+    } worst = {status == FG_OK ? DONE : status == FG_STOPPED ? STOPPED : FAILED, fg_self.rank};
     MPI_Request request;
     FG_MPI(MPI_Iallreduce(MPI_IN_PLACE, &worst, 1, MPI_2INT, MPI_MINLOC, MPI_COMM_WORLD, &request));
     fg_mpi_wait(&request);
@@ -136,7 +108,7 @@ fg_status fg_cluster_agree(fg_status status, fg_error *error) {
         return FG_OK;
     int agreed = (int)status;
     int failed = worst.rank;
-    if (failed == world.rank && failed != 0)
+    if (failed == fg_self.rank && failed != 0)
         fg_error_prefix(error, "rank %d", failed);
     FG_MPI(MPI_Ibcast(&agreed, 1, MPI_INT, failed, MPI_COMM_WORLD, &request));
     fg_mpi_wait(&request);

@@ -1,11 +1,25 @@
-/* What the files of this folder share: MPI itself, and waiting on it. */
+/* What the files of this folder share: MPI itself, and waiting on it. Each of ranks.c, calls.c, stalls.c,
+ * messages.c and world.c calls only those before it. */
 #ifndef FG_CLUSTER_WORLD_H
 #define FG_CLUSTER_WORLD_H
 
 #include "base/watchdog.h"
 #include "cluster/cluster.h"
+#include "cluster/launcher.h"
 
 #include <mpi.h>
+
+/* Only world.c sets it. */
+typedef struct {
+    fg_launcher launcher;
+    int rank;
+    _Atomic int size; /* the watchdog's thread reads it */
+} fg_rank_identity;
+
+extern fg_rank_identity fg_self;
+
+/* Once this is not FG_OK, the process must end with it. */
+extern _Atomic fg_status fg_mpi_exit_status;
 
 /* Makes an MPI call under the watchdog, and ends the job if it fails. Only a nonblocking call can name the
  * rank that it waits for, so blocking ones are for what has no other form. */
@@ -47,7 +61,7 @@ bool fg_mpi_is_done(MPI_Request *request);
  * core free, so this yields at first, and sleeps once the wait has proved long. */
 void fg_mpi_pause(double busy_at);
 
-/* These keep the heartbeats going while they pause. */
+/* The next four functions keep the heartbeats going while they wait. */
 void fg_mpi_idle(double busy_at);
 void fg_mpi_wait(MPI_Request *request);
 void fg_mpi_send(const void *data, size_t bytes, int rank, int tag);
@@ -56,7 +70,7 @@ void fg_mpi_receive(void *data, size_t bytes, int rank, int tag);
 /* From rank 0 of `ranks`; any size. Does nothing on MPI_COMM_NULL. */
 void fg_mpi_broadcast(void *data, size_t bytes, MPI_Comm ranks);
 
-/* Whether it is true on all of them. */
+/* Whether the condition holds on all of the ranks. */
 bool fg_mpi_all(bool condition, MPI_Comm ranks);
 
 /* The ranks of this node, and the first rank of every node (MPI_COMM_NULL on other ranks). */
@@ -66,7 +80,7 @@ MPI_Comm fg_node_leaders(void);
 /* This process's rank, also before MPI has started. */
 int fg_mpi_launch_rank(void);
 
-/* stalls.c. Every rank of two or more calls both. */
+/* In stalls.c. In a job of several ranks, every rank calls both. */
 void fg_heartbeats_start(void);
 void fg_heartbeats_stop(void);
 

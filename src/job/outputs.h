@@ -21,7 +21,7 @@ fg_status fg_job_check_outputs(fg_job *job, fg_error *error);
 /* On every rank, once it has the model and the number of images. Completes `options` and `pixels`. */
 fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *error);
 
-/* On rank 0, after that. */
+/* On rank 0, after fg_job_describe_outputs. */
 fg_status fg_job_open_outputs(fg_job *job, fg_error *error);
 
 #endif

@@ -22,7 +22,7 @@ struct fg_output_config {
 fg_status fg_output_config_make(const fg_output_options *options, fg_output_config *config, fg_error *error);
 void fg_output_config_free(fg_output_config *config); /* safe on all zero */
 
-/* Of one image, as pixels. */
+/* The size of one image as a device delivers it, before any encoding. */
 static inline size_t fg_output_arriving_bytes(const fg_output_config *config) {
     return fg_shape_size(config->options.image) * fg_dtype_bytes(config->needs.dtype);
 }

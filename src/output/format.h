@@ -17,7 +17,7 @@ typedef enum {
     FG_HOLDS_NO_PIXELS,
 } fg_format_content;
 
-/* Of one file. Where the size depends on the pixels, the two differ. */
+/* The size of one file. The two figures differ where it depends on the pixels. */
 typedef struct {
     double min_bytes, likely_bytes;
 } fg_size_estimate;
@@ -41,7 +41,8 @@ typedef struct {
     fg_status (*encode)(const fg_sink *sink, const fg_images *images, fg_task_buffers *buffers,
                         fg_error *error);
 
-    /* These run one at a time, in the order of the file. `appended` follows each block of images. */
+    /* The next three functions run one at a time, in the order of the file. `appended` follows each block of
+     * images. */
     fg_status (*begin)(fg_sink *sink, fg_error *error);
     fg_status (*appended)(fg_sink *sink, const fg_images *images, const fg_task_buffers *buffers,
                           fg_error *error);
@@ -63,7 +64,7 @@ extern const fg_format fg_npy_format, fg_npz_format, fg_raw_format, fg_latents_f
 fg_status fg_format_find(const char *name, const char *ending, const char *default_ending,
                          const fg_format **format, fg_error *error);
 
-/* Of the pixels that it is given. */
+/* The type of the values that the format stores. */
 static inline fg_dtype fg_format_dtype(const fg_format *format, const fg_output_options *options) {
     if (format->content == FG_HOLDS_DTYPE)
         return options->dtype;

@@ -16,10 +16,10 @@ struct fg_images {
     const float *latents;        /* NULL if no output needs them */
 };
 
-/* Its `position` is the chunk's step. */
+/* The result's `position` is the chunk's step. */
 fg_images fg_images_of_chunk(const fg_output_config *config, const fg_chunk *chunk);
 
-/* At most `count` of them, from the one at `first` on. */
+/* At most `count` of the images, from the one at `first` on. */
 fg_images fg_images_part(const fg_output_config *config, fg_images images, size_t first, size_t count);
 
 /* Whether arriving values differ from those that a file of this type stores. */

@@ -58,7 +58,7 @@ static bool lock_folder(const char *path, fg_range numbers, fg_lock *lock, bool 
     return true;
 }
 
-/* Takes the lock otherwise. */
+/* If no other process holds the range, this one now does. */
 static bool is_held_by_another(int descriptor, struct flock range) {
     return fcntl(descriptor, F_OFD_SETLK, &range) != 0 && (errno == EAGAIN || errno == EACCES);
 }

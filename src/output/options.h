@@ -1,4 +1,4 @@
-/* What a run's files hold. It is the same on every process. */
+/* What a run's files hold. The options are the same on every process. */
 #ifndef FG_OUTPUT_OPTIONS_H
 #define FG_OUTPUT_OPTIONS_H
 

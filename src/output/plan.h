@@ -29,8 +29,8 @@ typedef struct {
     uint64_t shard_size;    /* of every shard but the run's last */
     const uint64_t *shards; /* the numbers of those to make, ascending */
     size_t shard_count;
-    size_t open_shards; /* at most so many are filled side by side; 0 or 1: in order */
-    uint64_t stripe;    /* images that one of those gets before the next */
+    size_t open_shards; /* the most shards that are filled side by side; 0 or 1: in order */
+    uint64_t stripe;    /* the images that an open shard gets before the next has its turn */
     fg_provenance provenance;
 } fg_plan;
 
@@ -41,9 +41,10 @@ static inline fg_plan fg_plan_for(fg_plan plan, const uint64_t *shards, size_t s
     return plan;
 }
 
+/* The images that the plan makes. */
 uint64_t fg_plan_steps(const fg_plan *plan);
 
-/* Of the whole run, finished or not. */
+/* The shards of the whole run, finished or not. */
 uint64_t fg_plan_total_shards(const fg_plan *plan);
 
 /* The positions of one shard. */

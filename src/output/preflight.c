@@ -83,7 +83,7 @@ static fg_status check_not_a_shard(const path_checker *checker, const char *path
     return FG_OK;
 }
 
-/* For anything but a shard. */
+/* Checks one path that is not a shard. */
 static fg_status check_path(path_checker *checker, const char *path, bool folder, fg_error *error) {
     char *real = checker->real_paths[checker->path_count];
     FG_TRY(check_existing(checker, path, folder, error));

@@ -8,7 +8,7 @@ enum {
     BLOCK_BYTES = 256 << 10,         /* of a task's pixels, so that its output stays in the core's cache */
     ENCODED_BLOCK_BYTES = 512 << 10, /* of a task's files, if they only need copying */
     MIN_IMAGE_BYTES = 1024,          /* tiny images grow when they are encoded */
-    WRITE_BYTES = 512 << 10,         /* these and their copy in the kernel fit a core's cache */
+    WRITE_BYTES = 512 << 10,         /* one write and its copy in the kernel fit a core's cache */
     MIN_RESERVED_BYTES = 4 << 20,
     MAX_RESERVED_BYTES = 32 << 20, /* at a time, so that a wrong guess holds little of the disk */
 };
@@ -98,7 +98,7 @@ static fg_status encode_block(const fg_task *task, fg_task_buffers *buffers, fg_
     return FG_OK;
 }
 
-/* Takes the images that are still to come to be as large as this block's. Allocating ahead makes writing to
+/* Assumes that the images still to come are as large as this block's. Allocating ahead makes writing to
  * ext4 a sixth faster. */
 static void reserve_ahead(fg_sink *sink, const fg_images *images, size_t block_bytes) {
     uint64_t offset = sink->start + sink->sum.bytes;

@@ -5,10 +5,10 @@
 #include "output/config.h"
 #include "output/plan.h"
 
-/* Touches no file. */
+/* Refuses a run that a format cannot hold. No file is touched. */
 fg_status fg_space_check_formats(const fg_output_config *config, const fg_plan *plan, fg_error *error);
 
-/* For the plan's shards. Where sizes depend on the pixels and may or may not fit, it warns. */
+/* Refuses a plan whose files cannot fit their disks, and warns where that depends on how well they shrink. */
 fg_status fg_space_check_disks(const fg_output_config *config, const char *latents_path, const fg_plan *plan,
                                fg_error *error);
 

@@ -10,7 +10,7 @@ typedef struct {
     const fg_format *format;
     char before[PATH_MAX / 2]; /* the path, or its part before the shard's number; no closing slash */
     char after[NAME_MAX + 1];
-    int digits; /* that number has at least so many; 0: not sharded */
+    int digits; /* the fewest digits of the shard's number; 0: not sharded */
 } fg_target;
 
 fg_status fg_target_parse(const char *name, const fg_format *format, bool sharded, fg_target *target,

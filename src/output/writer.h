@@ -21,7 +21,7 @@ typedef struct {
     const float *latents;            /* [count][row_size], if the outputs need them */
 } fg_chunk;
 
-/* A shard that has its final name in every output. Plain data. */
+/* A shard that has its final name in every output. A record holds no pointers, so it can be sent. */
 typedef struct {
     uint64_t shard;
     fg_checksum files[FG_MAX_TARGETS];

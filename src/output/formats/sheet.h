@@ -29,7 +29,7 @@ typedef struct {
     bool is_first, is_last; /* of the sheet */
 } fg_strip;
 
-/* Of a sheet of so many images, which fg_sheet_measure has accepted. */
+/* The shape of a sheet of `count` images, which fg_sheet_measure has accepted. */
 fg_shape fg_sheet_shape(const fg_output_config *config, uint64_t count);
 
 /* Where an image lies in a sheet of `count` images, in pixels. */
@@ -49,7 +49,8 @@ void fg_sheet_describe(const fg_output_options *options, fg_settings *settings);
 fg_status fg_sheet_write(fg_sink *sink, const fg_images *images, fg_task_step *encode, fg_task_step *append,
                          fg_error *error);
 
-/* These three are for those steps. The append step ends with fg_strip_release. */
+/* The next three functions are for the `encode` and `append` steps. The append step ends with
+ * fg_strip_release. */
 fg_strip fg_strip_of(const fg_task *task);
 static inline fg_sink *fg_strip_sink(const fg_task *task) {
     return ((const fg_band *)task->context)->sink;
