@@ -59,5 +59,5 @@ static const fg_option other_options[] = {
     {.name = NULL},
 };
 
-const fg_option *const fg_option_tables[] = {fg_input_option_table, fg_output_option_table, other_options,
-                                             NULL};
+const fg_option *const fg_option_tables[] = {fg_input_option_table, fg_sampler_option_table,
+                                             fg_output_option_table, other_options, NULL};

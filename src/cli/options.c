@@ -156,5 +156,7 @@ fg_status fg_options_parse(unsigned command, int word_count, char **words, fg_op
             text = words[++i];
         FG_TRY(apply(option, text, options, error));
     }
+    if (!fg_option_given(options, "--quantize") && fg_sampler_truncates(&options->job.input.sampler))
+        options->job.output.quantize = FG_QUANTIZE_TRUNCATE;
     return FG_OK;
 }

@@ -1,5 +1,5 @@
-/* The command line. An option is a field of a settings struct and a row in one of three tables:
- * options_input.c, options_output.c, and option_table.c for the rest. */
+/* The command line. An option is a field of a settings struct and a row in one of four tables:
+ * options_input.c, options_sampler.c, options_output.c, and option_table.c for the rest. */
 #ifndef FG_CLI_OPTIONS_H
 #define FG_CLI_OPTIONS_H
 
@@ -76,7 +76,7 @@ struct fg_option {
 
 /* Each table ends with a row whose `name` is NULL. The list of tables, in the order of the help, ends with
  * NULL. */
-extern const fg_option fg_input_option_table[], fg_output_option_table[];
+extern const fg_option fg_input_option_table[], fg_sampler_option_table[], fg_output_option_table[];
 extern const fg_option *const fg_option_tables[];
 
 extern const fg_input_settings fg_input_defaults;

@@ -49,8 +49,8 @@ const fg_input_settings fg_input_defaults = {
     .distribution = FG_NOT_GIVEN, .label = FG_NOT_GIVEN, .truncate = 1};
 
 const fg_option fg_input_option_table[] = {
-    {"--model", "FILE", FG_FIELD(TEXT, job.input.model), FG_FOR_ANY_MODEL, .heading = "The model",
-     .help = "course network or ONNX (default: the bundled network)"},
+    {"--model", "PATH", FG_FIELD(TEXT, job.input.model), FG_FOR_ANY_MODEL, .heading = "The model",
+     .help = "ONNX, a diffusers folder or hub name, or a course network"},
     {"--range", "LO,HI", FG_FIELD(RANGE, job.input.range), FG_FOR_ANY_MODEL,
      .help = "the values that become 0 and 255 (default: by the graph, or -1,1)"},
     {"--image-shape", "H,W,C", FG_FIELD(SHAPE, job.input.image_shape), FG_FOR_ANY_MODEL, .min = 1,
@@ -99,6 +99,7 @@ static const char *const exclusive[][2] = {
     {"--latents", "--distribution"}, {"--indices", "--count"},      {"--indices", "--first"},
     {"--seeds", "--count"},          {"--seeds", "--first"},        {"--seeds", "--indices"},
     {"--seeds", "--latents"},        {"--seeds", "--distribution"}, {"--labels", "--label"},
+    {"--label-order", "--label"},    {"--label-order", "--labels"}, {"--label-order", "--every-class"},
     {"--every-class", "--label"},    {"--every-class", "--labels"}, {"--every-class", "--interpolate"},
 };
 

@@ -50,16 +50,19 @@ static fg_status refuse(fg_bytes file, fg_error *error) {
                    file.size, file.size < FG_COURSE_BYTES ? ", perhaps truncated" : "", FG_COURSE_BYTES);
 }
 
-static fg_status read_content(fg_bytes file, const char *path, const fg_model_options *options,
+static fg_status read_content(fg_bytes file, const char *path, const fg_model_options *options, fg_role *role,
                               fg_model *model, fg_error *error) {
     if (options->wants_fingerprint) {
         model->source_crc32 = fg_crc32(0, file.data, file.size);
         model->source_bytes = file.size;
     }
     if (fg_onnx_recognize(file, file.size == FG_COURSE_BYTES))
-        return fg_onnx_read(file, path, options, model, error);
+        return fg_onnx_read(file, path, options, role, model, error);
     if (file.size != FG_COURSE_BYTES)
         return refuse(file, error);
+    if (role->kind != FG_ROLE_GENERATOR)
+        return FG_FAIL(error, FG_BAD_INPUT, "a course network is no %s",
+                       role->kind == FG_ROLE_DENOISER ? "denoiser" : "decoder");
     if (options->input_count > 0 || options->output_name)
         return FG_FAIL(error, FG_BAD_INPUT, "it has no %s '%s': a course network names none",
                        options->output_name ? "output" : "input",
@@ -73,10 +76,16 @@ static fg_status read_content(fg_bytes file, const char *path, const fg_model_op
 }
 
 fg_status fg_model_read(const char *path, const fg_model_options *options, fg_model *model, fg_error *error) {
+    return fg_model_read_as(path, options ? options : &(fg_model_options){0},
+                            &(fg_role){.kind = FG_ROLE_GENERATOR}, model, error);
+}
+
+fg_status fg_model_read_as(const char *path, const fg_model_options *options, fg_role *role, fg_model *model,
+                           fg_error *error) {
     *model = (fg_model){0};
     fg_bytes file = {0};
     FG_TRY(fg_file_read(path, max_file_bytes, &file, error));
-    fg_status status = read_content(file, path, options ? options : &(fg_model_options){0}, model, error);
+    fg_status status = read_content(file, path, options, role, model, error);
     fg_bytes_free(&file);
     if (status != FG_OK) {
         fg_error_prefix(error, "%s", path);

@@ -33,7 +33,8 @@ fg_range fg_latents_index_at(const fg_latents *latents, uint64_t position) {
 bool fg_latents_are_seeded(const fg_latents *latents) {
     const fg_latent_options *options = &latents->options;
     return !options->path && !options->numpy_seeds && !options->walk.steps && !options->labels_path &&
-           !options->has_label && !options->every_class && !latents->model->input_count;
+           !options->has_label && !options->every_class && !options->random_labels &&
+           !latents->model->input_count;
 }
 
 /* Leaves the rows' further inputs undefined. */
@@ -94,10 +95,12 @@ static fg_status fill_inputs(const fg_latents *latents, uint64_t place, fg_range
 static fg_status fill_labels(const fg_latents *latents, uint64_t place, fg_range indices, int32_t *labels,
                              fg_error *error) {
     const fg_latent_options *options = &latents->options;
-    uint64_t classes = (uint64_t)FG_MAX(latents->model->class_count, 1);
+    int classes = FG_MAX(latents->model->class_count, 1);
     if (!options->labels_path) {
         for (size_t i = 0; i < indices.count; i++)
-            labels[i] = options->has_label ? options->label : (int32_t)((indices.first + i) % classes);
+            labels[i] = options->has_label ? options->label
+                                           : fg_default_label(options->random_labels, options->seeding.seed,
+                                                              indices.first + i, classes);
         return FG_OK;
     }
     float given[MAX_GROUP];

@@ -78,3 +78,11 @@ void fg_numpy_latent(uint32_t seed, size_t size, float *values) {
             values[done++] = (float)(factor * x);
     }
 }
+
+int32_t fg_default_label(bool is_random, uint64_t seed, uint64_t index, int class_count) {
+    if (!is_random)
+        return (int32_t)(index % (uint64_t)class_count);
+    uint32_t words[4] = {0, UINT32_MAX, (uint32_t)index, (uint32_t)(index >> 32)};
+    fg_philox(seed, words);
+    return (int32_t)((uint64_t)words[0] * (uint64_t)class_count >> 32);
+}

@@ -5,6 +5,8 @@
 #include "input/named_inputs.h"
 #include "job/job.h"
 #include "runtime/range_check.h"
+#include "sampler/latent_checks.h"
+#include "sampler/recipe.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,7 +19,10 @@ static fg_status check_settings(const fg_input_settings *settings, const fg_mode
     if (settings->label >= model->class_count)
         return FG_FAIL(error, FG_BAD_INPUT, "--label: found %d (expected a class from 0 to %d)",
                        settings->label, model->class_count - 1);
-    if (settings->seed && (settings->latents || settings->numpy_seeds) && !model->draws_noise)
+    bool draws_labels = model->class_count > 0 && !labelling && settings->label == FG_NOT_GIVEN &&
+                        fg_sampler_draws_labels(&settings->sampler);
+    if (settings->seed && (settings->latents || settings->numpy_seeds) && !model->draws_noise &&
+        !draws_labels)
         return FG_FAIL(error, FG_BAD_INPUT, "--seed cannot be used with %s, unless the model draws noise",
                        settings->latents ? "--latents" : "--seeds");
     return FG_OK;
@@ -54,6 +59,7 @@ static fg_status make_latent_options(fg_job *job, fg_error *error) {
         .every_class = settings->every_class,
         .has_label = settings->label != FG_NOT_GIVEN,
         .label = settings->label,
+        .random_labels = job->model.class_count > 0 && fg_sampler_draws_labels(&settings->sampler),
     };
     return match_inputs(&settings->inputs, &job->model, job->inputs.options.inputs, error);
 }
@@ -61,6 +67,9 @@ static fg_status make_latent_options(fg_job *job, fg_error *error) {
 void fg_inputs_list_files(const fg_job *job, const char *paths[FG_MAX_INPUT_FILES]) {
     const fg_latent_options *options = &job->inputs.options;
     *paths++ = job->inputs.model_path;
+    *paths++ = job->settings->input.sampler.scheduler;
+    *paths++ = job->settings->input.sampler.guide_model;
+    *paths++ = job->settings->input.sampler.decoder;
     *paths++ = options->path;
     *paths++ = options->labels_path;
     for (int i = 0; i < FG_MAX_INPUTS; i++)
@@ -84,6 +93,7 @@ static fg_status check_range(const fg_job *job, fg_error *error) {
                               .device = job->resources.devices.ids[0],
                               .threads = job->resources.threads,
                               .how = "--range LO,HI"};
+    FG_TRY(fg_check_samples_are_images(&job->model, sample.how, error));
     if (sample.count == 0)
         return FG_OK;
     float *rows;
@@ -104,12 +114,15 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error) {
     if (settings.range[0] < settings.range[1] && !writes_bytes && !discards)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "--range sets only bytes, but every output holds the model's own values");
-    FG_TRY(fg_inputs_read_model(&settings, &job->model, inputs->model_path, error));
+    double scaling_factor = 0;
+    FG_TRY(fg_inputs_assemble_model(&settings, &job->model, inputs->model_path, &scaling_factor, error));
     FG_TRY(check_settings(&settings, &job->model, error));
     FG_TRY(make_latent_options(job, error));
     FG_TRY(fg_latents_open(&inputs->options, &job->model, &inputs->latents, error));
     if (fg_model_wants_probe_rows(&job->model))
         FG_TRY(set_probe_rows(job, error));
+    FG_TRY(fg_check_latents_unscaled(&job->model, scaling_factor, job->model.probe_rows,
+                                     (size_t)job->model.probe_row_count, error));
     return writes_bytes ? check_range(job, error) : FG_OK;
 }
 
@@ -117,7 +130,7 @@ fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error) {
     const char *paths[FG_MAX_INPUT_FILES];
     FG_TRY(make_latent_options(job, error));
     fg_inputs_list_files(job, paths);
-    for (int i = 1; i < FG_MAX_INPUT_FILES; i++) /* all but the model, which this rank has been sent */
+    for (int i = FG_MODEL_FILES; i < FG_MAX_INPUT_FILES; i++) /* this rank has been sent the model */
         if (paths[i])
             return FG_OK;
     return fg_latents_open(&job->inputs.options, &job->model, &job->inputs.latents, error);
@@ -138,6 +151,7 @@ void fg_inputs_describe(const fg_job *job, fg_settings *settings) {
         fg_npy_shape_text(shape, text);
         fg_settings_add(settings, "latent-shape", "%s", text);
     }
+    fg_recipe_describe(&job->model, settings);
     fg_latents_describe(job->inputs.latents, settings);
 }
 

@@ -5,6 +5,7 @@
 #include "base/selection.h"
 #include "input/latents.h"
 #include "runtime/device_queue.h"
+#include "sampler/options.h"
 
 #include <limits.h>
 
@@ -21,6 +22,7 @@ typedef struct {
     const char *model_output;
     int class_count;
     fg_named_inputs inputs;
+    fg_sampler_options sampler;
     bool wants_fingerprint; /* not the user's: fg_inputs_open sets it for a job with manifests */
 
     const char *latents, *indices, *labels;
@@ -46,8 +48,13 @@ typedef struct fg_job fg_job;
 fg_status fg_inputs_read_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
                                fg_error *error);
 
+/* The same, with the `scaling_factor` of fg_model_assemble. */
+fg_status fg_inputs_assemble_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
+                                   double *scaling_factor, fg_error *error);
+
 enum {
-    FG_MAX_INPUT_FILES = 3 + FG_MAX_INPUTS,
+    FG_MODEL_FILES = 4, /* the model, the scheduler, the guide and the decoder */
+    FG_MAX_INPUT_FILES = FG_MODEL_FILES + 2 + FG_MAX_INPUTS,
 };
 
 /* The files that the job reads, which no output may replace. Unused places are NULL. */

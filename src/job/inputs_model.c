@@ -3,6 +3,7 @@
 #include "input/named_inputs.h"
 #include "job/inputs.h"
 #include "job/log.h"
+#include "sampler/assemble.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -25,12 +26,19 @@ static fg_model_options model_options(const fg_input_settings *settings) {
 
 fg_status fg_inputs_read_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
                                fg_error *error) {
+    double unchecked = 0;
+    return fg_inputs_assemble_model(settings, model, path, &unchecked, error);
+}
+
+fg_status fg_inputs_assemble_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
+                                   double *scaling_factor, fg_error *error) {
     if (settings->model)
         snprintf(path, PATH_MAX, "%s", settings->model);
     else
         FG_TRY(fg_model_find_bundled(path, error));
     fg_model_options options = model_options(settings);
-    FG_TRY(fg_model_read(settings->model ? settings->model : path, &options, model, error));
+    FG_TRY(fg_model_assemble(settings->model ? settings->model : path, &options, &settings->sampler, model,
+                             scaling_factor, error));
     FG_TRY(fg_check_stated_classes(model, settings->class_count, error));
     const int *sides = settings->image_shape;
     if (sides[0] > 0)

@@ -7,6 +7,7 @@
 #define FG_IMPORT_ONNX_CALL_H
 
 #include "import/onnx/file.h"
+#include "import/role.h"
 
 enum {
     FG_MAX_NODE_INPUTS = 256, /* and outputs */
@@ -41,6 +42,7 @@ typedef struct {
     int class_count;             /* the rows of the smallest table that the label picks from */
     int norm_count, untrained_norm_count;
     fg_model *model;
+    fg_role *role;
 } fg_import;
 
 typedef struct fg_call fg_call;

@@ -44,11 +44,29 @@ static bool has_channels_first(const fg_tracer *tracer, const fg_tensor *image) 
     return sides[2] == 1 || abs(fg_access_position(&image->view.access, 1)) != 1;
 }
 
+static fg_tensor shape_prediction(fg_tracer *tracer, fg_tensor output) {
+    if (output.shape.count != 4 || output.shape.at[0] != 1)
+        return fg_tracer_refuse(tracer, "one image's output has shape %s (expected a denoiser's 1, C, H, W)",
+                                fg_list_format(output.shape).text);
+    return fg_tensor_transpose(tracer, fg_tensor_reshape(tracer, output, fg_list_remove(output.shape, 0)),
+                               (fg_list){3, {1, 2, 0}});
+}
+
+/* A label that picks no row of a table may be any number. */
+static void describe_label(const fg_import *import, bool has_label) {
+    fg_role *role = import->role;
+    role->label_rows = !has_label ? 0 : import->class_count ? import->class_count : FG_MAX_EXACT_INTEGER;
+    role->label_is_one_hot &= has_label;
+    role->class_count = role->label_is_one_hot ? role->label_rows : 0;
+}
+
 /* The output as height, width and channels. A flat one becomes 1x1xN, until the user states its shape. */
 static fg_tensor shape_image(fg_import *import, const fg_traced *output) {
     fg_tracer *tracer = &import->tracer;
     if (!output || output->items || fg_tensor_is_constant(tracer, &output->tensor))
         return fg_tracer_refuse(tracer, "the output does not depend on the latent");
+    if (import->role->kind == FG_ROLE_DENOISER)
+        return shape_prediction(tracer, output->tensor);
     fg_tensor image = output->tensor;
     fg_list sides = image.shape;
     if (sides.count > 0 && sides.at[output->batch.axis] == 1)
@@ -111,7 +129,8 @@ static void build_model(fg_import *import, fg_tensor image, fg_model *model) {
             model, true,
             "the statistics of batch norm look untrained: every mean is 0 and every variance 1; "
             "were the weights loaded before exporting?");
-    fg_tabulate_labels(builder, model->class_count);
+    if (import->role->kind != FG_ROLE_DENOISER) /* whose label may also be the null class */
+        fg_tabulate_labels(builder, model->class_count);
     fg_run_passes(builder, shape);
 }
 
@@ -148,22 +167,27 @@ static bool follow_graph(fg_import *import, const fg_model_options *options, fg_
     if (!fg_tracer_failed(tracer) && assumed->has_label && import->class_count == 0 &&
         options->class_count == 0)
         return assumed->has_label = false;
-    if (!options->output_name)
+    if (!options->output_name && import->role->kind != FG_ROLE_DENOISER)
         check_other_outputs(import, &scope, graph, &image);
-    model->class_count = fg_count_classes(import, options->class_count, assumed->has_label);
+    if (import->role->kind == FG_ROLE_DENOISER)
+        describe_label(import, assumed->has_label);
+    else
+        model->class_count = fg_count_classes(import, options->class_count, assumed->has_label);
     if (!fg_tracer_failed(tracer))
         build_model(import, image, model);
     return true;
 }
 
-fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *options, fg_model *model,
-                       fg_error *error) {
+fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *options, fg_role *role,
+                       fg_model *model, fg_error *error) {
     fg_assumptions assumed = {.has_label = true, .any_batch = true, .noise_has_batch = true};
     uint32_t crc = model->source_crc32;
     for (;;) {
         *model = (fg_model){.distribution = FG_DISTRIBUTION_NORMAL};
-        fg_import import = {
-            .tracer.builder = fg_builder_start(error), .file = {file.data, file.size}, .model = model};
+        fg_import import = {.tracer.builder = fg_builder_start(error),
+                            .file = {file.data, file.size},
+                            .model = model,
+                            .role = role};
         import.opset = fg_model_opset(import.file);
         import.storage = fg_storage_open(path, file.size, &import.tracer);
         bool done = follow_graph(&import, options, &assumed, model);

@@ -1,6 +1,7 @@
 #include "import/onnx/inputs.h"
 
 #include "import/onnx/operators/operators.h"
+#include "import/trace/layers.h"
 
 /* For a symbolic batch. With more than one image it shows whether a graph mixes them. */
 enum {
@@ -196,6 +197,7 @@ static void start_label(fg_import *import, const graph_input *label) {
     int64_t size = fg_tensor_size(&value.tensor);
     fg_tensor number = fg_tensor_from_node(tracer, fg_node_of(FG_OP_LABEL, (fg_shape){1, 1, 1}),
                                            FG_NUMBERS_INTEGER, (fg_list){0});
+    import->role->label_is_one_hot = size > 1;
     if (size > 1) {
         fg_note_table(import, &number, size);
         number = fg_tensor_binary(tracer, FG_FUNCTION_EQUAL, number, fg_tensor_range(tracer, size));
@@ -205,10 +207,52 @@ static void start_label(fg_import *import, const graph_input *label) {
     give_value(import, label, value);
 }
 
+/* Moves a denoiser's time out of the list. */
+static graph_input take_time(fg_import *import, graph_input *inputs, int *count) {
+    static const char *const names[] = {"t", "time", "timestep", "timesteps", "sigma"};
+    for (int i = 0; i < *count; i++)
+        for (size_t k = 0; k < FG_LENGTH(names); k++)
+            if (fg_wire_is(inputs[i].declared.symbol->name, names[k]) && !inputs[i].named_by_user &&
+                long_axes(&inputs[i]) == 0) {
+                graph_input time = inputs[i];
+                memmove(&inputs[i], &inputs[i + 1], (size_t)(--*count - i) * sizeof *inputs);
+                return time;
+            }
+    fg_tracer_refuse(&import->tracer, "the output depends on no time (expected an input of one number, named "
+                                      "t, time, timestep, timesteps or sigma)");
+    return (graph_input){0};
+}
+
+static void start_time(fg_import *import, const graph_input *time) {
+    fg_traced value = shape_input(import, time, time->declared.shape, false);
+    fg_tensor number = fg_layer_number(&import->tracer, FG_OP_ARGUMENT, FG_TIME_ARGUMENT);
+    value.tensor = fg_tensor_reshape(&import->tracer, number, value.tensor.shape);
+    value.tensor.numbers = time->numbers;
+    import->role->time_is_whole = fg_numbers_are_whole(time->numbers);
+    give_value(import, time, value);
+}
+
+/* The sample of a denoiser or a decoder comes from a variable. The row still starts with the latent. Returns
+ * its size. */
+static int start_sample(fg_import *import, const graph_input *input, fg_traced value, fg_model *model) {
+    fg_tracer *tracer = &import->tracer;
+    fg_list sides = value.tensor.shape;
+    if (sides.count != 4 || sides.at[0] != 1 || fg_numbers_are_whole(input->numbers))
+        fg_tracer_refuse(tracer, "input '%.*s' has shape %s (expected floats of N, C, H, W)",
+                         FG_WIRE_TEXT(input->declared.symbol->name), input->declared.shape_text.text);
+    fg_shape map = {(int)sides.at[2], (int)sides.at[3], (int)sides.at[1]};
+    value.tensor = fg_tensor_reshape(tracer, fg_layer_variable(tracer, FG_SAMPLE_INPUT, map), sides);
+    value.tensor.numbers = input->numbers;
+    give_value(import, input, value);
+    return model->row_size = (int)fg_shape_size(map);
+}
+
 void fg_start_inputs(fg_import *import, const fg_scope *scope, fg_wire graph, const fg_model_options *options,
                      fg_assumptions *assumed, fg_model *model) {
     graph_input inputs[FG_MAX_INPUTS];
     int count = list_inputs(import, scope, graph, options, inputs);
+    graph_input time =
+        import->role->kind == FG_ROLE_DENOISER ? take_time(import, inputs, &count) : (graph_input){0};
     const graph_input *latent = find_latent(inputs, count);
     if (!latent) {
         *assumed = (fg_assumptions){0};
@@ -229,7 +273,11 @@ void fg_start_inputs(fg_import *import, const fg_scope *scope, fg_wire graph, co
                          FG_MAX_MAP_SIZE);
 
     fg_traced value = shape_input(import, latent, shape, true);
-    model->latent_size = start_row_input(import, latent, value, FG_OP_LATENT, model);
+    model->latent_size = import->role->kind == FG_ROLE_GENERATOR
+                             ? start_row_input(import, latent, value, FG_OP_LATENT, model)
+                             : start_sample(import, latent, value, model);
+    if (time.declared.symbol)
+        start_time(import, &time);
     model->latent_is_integer = fg_numbers_are_whole(latent->numbers);
     for (int axis = value.tensor.shape.count > 1; axis < value.tensor.shape.count; axis++)
         model->latent_sides[model->latent_rank++] = (int)value.tensor.shape.at[axis];

@@ -8,14 +8,14 @@
 #define FG_IMPORT_ONNX_ONNX_H
 
 #include "base/files.h"
-#include "graph/model.h"
+#include "import/role.h"
 
 /* Whether the file is an ONNX model or, unless `whole` is asked for, the start of one. */
 bool fg_onnx_recognize(fg_bytes file, bool whole);
 
 /* `path` locates external data. The caller frees the model, also on failure. The fingerprint that the model
  * has already is continued over the external data. */
-fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *options, fg_model *model,
-                       fg_error *error);
+fg_status fg_onnx_read(fg_bytes file, const char *path, const fg_model_options *options, fg_role *role,
+                       fg_model *model, fg_error *error);
 
 #endif
