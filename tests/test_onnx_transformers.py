@@ -239,14 +239,20 @@ ROTARY = {
 
 
 @pytest.mark.parametrize("name", ROTARY)
-def test_rotary_embedding_copies_nothing(program, device, name):
+def test_rotary_embedding_is_one_node(program, device, name):
     def block(g, x):
         q, k, v = one_layer(x)
         angles = 3 * g.normal(TOKENS, SIZE // 2)
         return linear(joined_heads(exported(ROTARY[name](q, angles), ROTARY[name](k, angles), v, 0.0)))
 
-    turning = ["elementwise", "elementwise", "affine"]
-    assert layers_of(program, device, block, batch=1) == ["conv", *turning * 2, "attention", "conv"]
+    assert layers_of(program, device, block, batch=1) == ["conv", "elementwise", "elementwise", "attention", "conv"]
+
+
+def test_weights_that_are_no_cosines_and_sines_are_not_taken_for_a_rotation(program):
+    def block(g, x):
+        return x * g.normal(WIDTH) + x.part(2, -1, -99, -1) * g.normal(WIDTH)
+
+    assert len(layers_of(program, "cpu", block)) > 1
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])

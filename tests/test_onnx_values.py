@@ -117,6 +117,17 @@ def test_cast_to_bytes_leaves_the_layers_before_it_fused(program):
     assert layers[5:] == ["elementwise", "elementwise", "affine", "elementwise"]
 
 
+@pytest.mark.parametrize(("dtype", "factor", "label"), [(np.float32, 0.7, 10), (np.float64, 0.29, 100)])
+def test_label_is_computed_in_the_graphs_type(program, dtype, factor, label):
+    graph = Expressions(2)
+    number = graph.further("label", np.int64)
+    scaled = number.cast(dtype).Mul(graph.exactly(dtype(factor))).cast(np.int64).cast(np.float32)
+    result = graph.z + graph.call("Gather", np.zeros((101, 2)), number) + scaled.Unsqueeze([1])
+    assert values_of(program, graph, result, [0, 0], labels=[label])[0, 0] == int(
+        dtype(label) * dtype(factor)
+    )
+
+
 @pytest.mark.parametrize(("through", "expected"), [(np.float64, 28), (np.float32, 29)])
 def test_constants_are_computed_in_their_own_type(program, through, expected):
     graph = Expressions(2)

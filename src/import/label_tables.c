@@ -62,6 +62,9 @@ static void compute_class(fg_builder *builder, label_value *known, int number) {
             *own->values = number;
         else if (!fg_reference_node(node, operands, own->values))
             FG_BUILDER_FAIL(builder, FG_FAILURE, "out of memory for the label's tables");
+        /* Rounding each result to its type gives what the file computes, and a cast may depend on that. */
+        for (size_t i = 0; !node->is_wide && i < size; i++)
+            own->values[i] = (float)own->values[i];
         for (size_t i = 0; own->table && i < size; i++) {
             own->table[(size_t)number * size + i] = (float)own->values[i];
             if (isnan(own->values[i]))

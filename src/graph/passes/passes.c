@@ -14,6 +14,7 @@ static const struct {
     PASS(fg_match_gated_activation),
     PASS(fg_match_reciprocal_root),
     PASS(fg_match_turned_pairs),
+    PASS(fg_match_rotation),
     PASS(fg_match_attention),
     PASS(fg_interleave_heads),
 

@@ -36,7 +36,7 @@ fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling, fg_
 /* attention.c */
 fg_pass fg_match_attention, fg_interleave_heads, fg_keep_map_sides;
 /* rotary.c */
-fg_pass fg_match_turned_pairs;
+fg_pass fg_match_turned_pairs, fg_match_rotation;
 /* projections.c */
 fg_pass fg_join_projections;
 

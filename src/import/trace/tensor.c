@@ -139,6 +139,7 @@ static int add_once(fg_builder *builder, fg_node node) {
 fg_tensor fg_tensor_from_node(fg_tracer *tracer, fg_node node, fg_numbers numbers, fg_list shape) {
     if (!fg_tracer_check(tracer, shape))
         return (fg_tensor){0};
+    node.is_wide = numbers != FG_NUMBERS_REAL;
     bool constant = !fg_node_is_source(&node);
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
         constant &= fg_value_is_constant(&tracer->builder.graph, node.operands[slot].value);
