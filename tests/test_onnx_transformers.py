@@ -212,8 +212,7 @@ def test_norms_of_queries_and_keys(program, device):
         q, k = (part.RMSNormalization(g.normal(SIZE)) for part in (q, k))
         return linear(joined_heads(exported(q, k, v, 0.0)))
 
-    layers = [kind for kind in layers_of(program, device, block) if kind not in ("gather", "resize")]
-    assert layers == ["conv", "layer_norm", "layer_norm", "attention", "conv"]
+    assert layers_of(program, device, block) == ["conv", *["gather", "layer_norm"] * 2, "attention", "conv"]
 
 
 def turned_halves(x, angles):
@@ -245,7 +244,13 @@ def test_rotary_embedding_is_one_node(program, device, name):
         angles = 3 * g.normal(TOKENS, SIZE // 2)
         return linear(joined_heads(exported(ROTARY[name](q, angles), ROTARY[name](k, angles), v, 0.0)))
 
-    assert layers_of(program, device, block, batch=1) == ["conv", "elementwise", "elementwise", "attention", "conv"]
+    assert layers_of(program, device, block, batch=1) == [
+        "conv",
+        "elementwise",
+        "elementwise",
+        "attention",
+        "conv",
+    ]
 
 
 def test_weights_that_are_no_cosines_and_sines_are_not_taken_for_a_rotation(program):

@@ -235,7 +235,7 @@ static bool ignores_sides(const fg_node *node) {
         return memcmp(&node->y, &single, sizeof single) == 0 &&
                memcmp(&node->x, &single, sizeof single) == 0 && node->in.height == node->out.height &&
                node->in.width == node->out.width;
-    return node->op == FG_OP_LAYER_NORM || node->op == FG_OP_GROUP_NORM ||
+    return node->op == FG_OP_ELEMENTWISE || node->op == FG_OP_LAYER_NORM || node->op == FG_OP_GROUP_NORM ||
            (node->op == FG_OP_ATTENTION && node->product.interleaves_heads);
 }
 

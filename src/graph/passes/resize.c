@@ -33,6 +33,14 @@ static bool fill_copies(const fg_resize_table *table, const fg_access *walk, int
     return true;
 }
 
+/* Whether the gather takes some of a map's channels, as one that copies the queries of a joined product does.
+ */
+static bool picks_channels(const fg_builder *builder, const fg_node *gather) {
+    fg_shape source = fg_value_shape(&builder->graph, gather->operands[FG_OPERAND_A].value);
+    return fg_shape_pixels(source) > 1 && source.channels > gather->out.channels &&
+           fg_shape_size(source) > fg_shape_size(gather->out);
+}
+
 /* A gather that crops, flips or repeats whole pixels. */
 void fg_match_resize(fg_builder *builder, int index) {
     const fg_node *node = &builder->graph.nodes[index];
@@ -41,7 +49,7 @@ void fg_match_resize(fg_builder *builder, int index) {
     fg_access parts[3];
     if (node->op != FG_OP_GATHER || fg_value_is_constant(&builder->graph, source.value) ||
         fg_shape_pixels(out) == 1 || FG_MAX(out.height, out.width) > MAX_TABLE_SIDE ||
-        source.offset % out.channels ||
+        source.offset % out.channels || picks_channels(builder, node) ||
         !fg_access_split(&node->accesses[FG_OPERAND_A], 3, (int64_t[]){out.height, out.width, out.channels},
                          parts) ||
         !fg_access_is_contiguous(&parts[2]))

@@ -102,7 +102,8 @@ void fg_match_rotation(fg_builder *builder, int index) {
         return;
     int64_t first, last;
     fg_access_bounds(&x.constant.access, &first, &last);
-    fg_array cosines = fg_builder_array(builder, x.constant.start), sines = fg_builder_array(builder, y.constant.start);
+    fg_array cosines = fg_builder_array(builder, x.constant.start),
+             sines = fg_builder_array(builder, y.constant.start);
     bool turns = false; /* by more than right angles, whose sines and cosines are exact as they are */
     for (int64_t i = first; i <= last; i++) {
         double cosine = fg_array_at(cosines, i), sine = fg_array_at(sines, i);
