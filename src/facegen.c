@@ -4,7 +4,9 @@
 #include "import/open.h"
 #include "input/named_inputs.h"
 #include "library/request.h"
+#include "library/sampling.h"
 #include "library/write.h"
+#include "sampler/assemble.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -81,22 +83,32 @@ static fg_status convert_options(const facegen_model_options *given, fg_model_op
     return FG_OK;
 }
 
+static fg_status read_model(const char *path, const facegen_model_options *given, facegen_model *handle) {
+    fg_model_options options;
+    fg_sampler_options sampler;
+    facegen_sampling sampling = {0};
+    FG_TRY(convert_options(given, &options));
+    if (given->sampling)
+        FG_TRY(COPY_STRUCT(facegen_sampling, latent_shift, given->sampling, &sampling));
+    FG_TRY(fg_library_sampler_options(&sampling, &sampler, &last_error));
+    FG_TRY(fg_model_assemble(path, &options, &sampler, &handle->model, &handle->scaling_factor, &last_error));
+    handle->draws_labels = handle->model.class_count > 0 && fg_sampler_draws_labels(&sampler);
+    handle->truncates = fg_sampler_truncates(&sampler);
+    return fg_check_stated_classes(&handle->model, options.class_count, &last_error);
+}
+
 int facegen_model_load_with(const char *path, const facegen_model_options *options, facegen_model **model) {
     FG_TRY(require(model, "model"));
     *model = NULL;
     facegen_model_options given;
-    fg_model_options converted;
     FG_TRY(COPY_STRUCT(facegen_model_options, input_names, options, &given));
-    FG_TRY(convert_options(&given, &converted));
     char bundled[PATH_MAX];
     if (!path)
         FG_TRY(fg_model_find_bundled(bundled, &last_error));
     facegen_model *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the model");
-    fg_status status = fg_model_read(path ? path : bundled, &converted, &loaded->model, &last_error);
-    if (status == FG_OK)
-        status = fg_check_stated_classes(&loaded->model, converted.class_count, &last_error);
+    fg_status status = read_model(path ? path : bundled, &given, loaded);
     if (status == FG_OK)
         *model = loaded;
     else
@@ -167,6 +179,10 @@ int facegen_model_normalizes_latent(const facegen_model *model) {
     return model && model->model.normalizes_latent;
 }
 
+const char *facegen_model_sampling(const facegen_model *model) {
+    return model && fg_model_is_list(&model->model) ? model->model.recipe : NULL;
+}
+
 const char *facegen_model_input(const facegen_model *model, int number, int *size) {
     if (!model || number < 0 || number >= model->model.input_count)
         return NULL;
@@ -199,7 +215,7 @@ int facegen_engine_open_with(const facegen_model *model, const facegen_engine_op
     if (!handle)
         return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the engine");
     fg_error error; /* also filled when there merely is no GPU */
-    fg_status status = fg_library_start_engine(handle, &model->model, &given, &error);
+    fg_status status = fg_library_start_engine(handle, model, &given, &error);
     if (status == FG_OK) {
         *engine = handle;
     } else {
@@ -214,6 +230,13 @@ int facegen_engine_open(const facegen_model *model, const char *devices, int pre
     facegen_engine_options options = {
         .struct_size = sizeof options, .devices = devices, .precision = precision, .pixel_type = pixel_type};
     return facegen_engine_open_with(model, &options, engine);
+}
+
+size_t facegen_engine_batch(const facegen_engine *engine) {
+    size_t batch = 0;
+    for (int i = 0; engine && i < fg_engine_device_count(engine->engine); i++)
+        batch += fg_engine_queue(engine->engine, i)->capacity.batch;
+    return batch;
 }
 
 /* A child of fork has none of the engine's threads, which alone could free the devices. */
@@ -251,6 +274,14 @@ int facegen_latents(const facegen_model *model, const facegen_request *request, 
     FG_TRY(COPY_STRUCT(facegen_request, stream, request, &given));
     FG_TRY(require(latents, "latents"));
     return fg_request_latents(&model->model, &given, latents, &last_error);
+}
+
+int facegen_labels(const facegen_model *model, const facegen_request *request, int32_t *labels) {
+    facegen_request given;
+    FG_TRY(require(model, "model"));
+    FG_TRY(COPY_STRUCT(facegen_request, stream, request, &given));
+    FG_TRY(require(labels, "labels"));
+    return fg_request_labels(model, &given, labels, &last_error);
 }
 
 int facegen_write(const char *path, const facegen_images *images) {

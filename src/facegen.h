@@ -65,10 +65,30 @@ FACEGEN_API const char *facegen_version(void);
 /* Why the calling thread's last failed call failed. */
 FACEGEN_API const char *facegen_last_error(void);
 
-/* Reads a course network or an ONNX file; with a NULL path, the bundled network. */
+/* Reads a course network, an ONNX file, or a folder of diffusers, which may be named as in the Hugging Face
+ * cache. With a NULL path, it reads the bundled network. */
 FACEGEN_API int facegen_model_load(const char *path, facegen_model **model);
 
-/* What an ONNX file leaves open. All zero, but for the size, gives the defaults. */
+/* With a count of 0, it is not given. */
+typedef struct {
+    const double *values;
+    size_t count;
+} facegen_numbers;
+
+/* How a diffusion or flow model is sampled. Each field is the option of `facegen generate` that has its name,
+ * and is not given where it is zero. */
+typedef struct {
+    size_t struct_size; /* sizeof(facegen_sampling) */
+    const char *scheduler, *preset, *sampler;
+    int steps, guidance_channels;
+    facegen_numbers timesteps;
+    double eta;
+    facegen_numbers guidance, guidance_interval; /* one number, and two */
+    const char *guide_model, *label_order, *decoder;
+    facegen_numbers latent_scale, latent_shift;
+} facegen_sampling;
+
+/* What a model's file leaves open. All zero, but for the size, gives the defaults. */
 typedef struct {
     size_t struct_size;      /* sizeof(facegen_model_options) */
     const char *output_name; /* which output is the image; NULL: the first */
@@ -78,6 +98,7 @@ typedef struct {
     const char *const *input_names;
     int64_t class_count; /* the labels are 0 to this less 1, and a vector of that size is one; 0: as the model
                             says */
+    const facegen_sampling *sampling; /* NULL: a generator, or a pipeline with its own settings */
 } facegen_model_options;
 
 FACEGEN_API int facegen_model_load_with(const char *path, const facegen_model_options *options,
@@ -108,6 +129,9 @@ FACEGEN_API int facegen_model_range(const facegen_model *model, float *low, floa
 /* Nonzero if scaling a latent does not change its image, as in StyleGAN. `truncate` is then refused. */
 FACEGEN_API int facegen_model_normalizes_latent(const facegen_model *model);
 
+/* The settings of its sampler as a JSON object, which belongs to the model; NULL if it has none. */
+FACEGEN_API const char *facegen_model_sampling(const facegen_model *model);
+
 /* For `number` from 0 until NULL is returned: the name of a further input, and in `size` its values for one
  * image; what the reader guessed or found odd. The strings belong to the model. `size` and `is_warning` may
  * be NULL. */
@@ -130,11 +154,14 @@ typedef struct {
 FACEGEN_API int facegen_engine_open_with(const facegen_model *model, const facegen_engine_options *options,
                                          facegen_engine **engine);
 
+/* The images that its devices make at once. A request for fewer leaves them partly idle. 0 for NULL. */
+FACEGEN_API size_t facegen_engine_batch(const facegen_engine *engine);
+
 /* Accepts NULL. After `fork`, this is all that the child may do with its parent's engine. */
 FACEGEN_API void facegen_engine_close(facegen_engine *engine);
 
 /* Makes an image for each latent. `images_bytes` is the size of the memory at `images`. With NULL `labels`, a
- * conditional model gets each image's index modulo its classes. */
+ * conditional model gets those of facegen_labels. */
 FACEGEN_API int facegen_generate(facegen_engine *engine, const float *latents, const int32_t *labels,
                                  size_t count, void *images, size_t images_bytes);
 
@@ -164,7 +191,7 @@ typedef struct {
     int distribution;
     float truncate; /* multiplies the latents, wherever they come from */
 
-    const int32_t *labels; /* NULL: each image's index modulo the classes */
+    const int32_t *labels; /* NULL: those of facegen_labels */
     const facegen_input *inputs;
     int input_count;
 
@@ -210,6 +237,10 @@ typedef struct {
 /* Writes them as `facegen generate -o path` does. Arrays take either type of pixels, .txt takes float32, and
  * the other formats take bytes. */
 FACEGEN_API int facegen_write(const char *path, const facegen_images *images);
+
+/* Stores the labels of the request's images. Unless it gives them, they are each image's index modulo the
+ * classes or, with a random order of labels, drawn from the seed and the index. */
+FACEGEN_API int facegen_labels(const facegen_model *model, const facegen_request *request, int32_t *labels);
 
 /* Copies GPU memory to the host after the stream's work, for labels and further inputs that lie there. */
 FACEGEN_API int facegen_copy_from_gpu(void *to, const void *from, size_t bytes, void *stream);

@@ -4,7 +4,6 @@ import inspect
 import sys
 from unittest import mock
 
-import numpy as np
 import pytest
 
 from sampler_models import start_noise, step_noise
@@ -46,7 +45,13 @@ def unet(seed=0, **changes):
 
 
 def dit(**changes):
-    config = {"sample_size": 8, "num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 16, "out_channels": 8}
+    config = {
+        "sample_size": 8,
+        "num_layers": 2,
+        "num_attention_heads": 2,
+        "attention_head_dim": 16,
+        "out_channels": 8,
+    }
     return seeded("DiTTransformer2DModel", **config | changes)
 
 
@@ -73,11 +78,3 @@ def sample(scheduler, denoise, shape, count=2, steps=None, seed=0, eta=0.0, **sc
             draw.return_value = noise
             x = scheduler.step(denoise(scaled, time.expand(count)), time, x, **extra).prev_sample
     return x
-
-
-def assert_close(found, expected, tolerance=1e-4):
-    """`expected` has its channels first. An untrained network's samples are large, so they set the scale."""
-    expected = np.asarray(expected).transpose(0, 2, 3, 1)
-    assert found.shape == expected.shape
-    assert expected.std() > 0.01
-    assert np.abs(found - expected).max() <= tolerance * max(1, np.abs(expected).max())

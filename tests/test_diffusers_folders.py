@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 
-from diffusers_models import assert_close, autoencoder, diffusers, dit, sample, torch, unet
-from sampler_models import generate, start_noise
+from diffusers_models import autoencoder, diffusers, dit, sample, torch, unet
+from sampler_models import assert_close, generate, start_noise
 
 safetensors = pytest.importorskip("safetensors.torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -108,7 +108,9 @@ def test_a_converted_dit_embeds_once_and_a_block_is_seven_nodes_on_maps(program,
 def test_a_layer_of_a_unet_is_its_norms_and_products(program, tmp_path):
     counts = []
     for layers in (1, 2):
-        diffusers.DDIMPipeline(unet(layers_per_block=layers), diffusers.DDIMScheduler()).save_pretrained(tmp_path / "m")
+        diffusers.DDIMPipeline(unet(layers_per_block=layers), diffusers.DDIMScheduler()).save_pretrained(
+            tmp_path / "m"
+        )
         counts.append(count_nodes(program, "m"))
     resnets, attentions, skips = 4, 2, 2
     assert counts[1] - counts[0] == {
@@ -124,8 +126,14 @@ def test_a_layer_of_a_unet_is_its_norms_and_products(program, tmp_path):
     ("kind", "keys"),
     [
         ("AutoencoderKL", {}),
-        ("AutoencoderKL", {"use_post_quant_conv": False, "use_quant_conv": False, "mid_block_add_attention": False}),
-        ("AutoencoderKL", {"up_block_types": ("AttnUpDecoderBlock2D",) * 2, "act_fn": "relu", "layers_per_block": 2}),
+        (
+            "AutoencoderKL",
+            {"use_post_quant_conv": False, "use_quant_conv": False, "mid_block_add_attention": False},
+        ),
+        (
+            "AutoencoderKL",
+            {"up_block_types": ("AttnUpDecoderBlock2D",) * 2, "act_fn": "relu", "layers_per_block": 2},
+        ),
         ("VQModel", {"latent_channels": 4}),
         ("VQModel", {"latent_channels": 6, "vq_embed_dim": 4, "num_vq_embeddings": 19}),
     ],
@@ -152,7 +160,10 @@ def test_an_autoencoder_refuses_latents_that_look_scaled(program, tmp_path):
 
 @pytest.mark.parametrize(
     "keys",
-    [{"scaling_factor": 7.0, "shift_factor": 0.4}, {"latents_mean": [1, 0, -2, 3], "latents_std": [2, 1, 0.5, 3]}],
+    [
+        {"scaling_factor": 7.0, "shift_factor": 0.4},
+        {"latents_mean": [1, 0, -2, 3], "latents_std": [2, 1, 0.5, 3]},
+    ],
     ids=str,
 )
 def test_a_decoder_has_its_own_scale_and_shift(program, tmp_path, keys):
@@ -175,7 +186,9 @@ def test_ddim_pipeline_replaces_its_scheduler(program, tmp_path, monkeypatch):
     pipeline = diffusers.DDIMPipeline(unet(), diffusers.DDPMScheduler(beta_end=0.004))
     pipeline.save_pretrained(tmp_path / "m")
     edit(tmp_path / "m/scheduler/scheduler_config.json", _class_name="DDPMScheduler")
-    assert_close(generate(program, "m").clip(-1, 1), run_pipeline(pipeline, (3, 8, 8), monkeypatch, batch_size=2))
+    assert_close(
+        generate(program, "m").clip(-1, 1), run_pipeline(pipeline, (3, 8, 8), monkeypatch, batch_size=2)
+    )
 
 
 def test_dit_pipeline(program, tmp_path, monkeypatch, device):
@@ -189,9 +202,13 @@ def test_dit_pipeline(program, tmp_path, monkeypatch, device):
 def test_ldm_pipeline(program, tmp_path, monkeypatch):
     decoder = autoencoder("VQModel", num_vq_embeddings=16, scaling_factor=2.0)
     decoder.quantize.embedding.weight.normal_()
-    pipeline = diffusers.LDMPipeline(decoder, unet(), diffusers.DDIMScheduler(clip_sample=False, beta_end=0.004))
+    pipeline = diffusers.LDMPipeline(
+        decoder, unet(), diffusers.DDIMScheduler(clip_sample=False, beta_end=0.004)
+    )
     pipeline.save_pretrained(tmp_path / "m")
-    assert_close(generate(program, "m").clip(-1, 1), run_pipeline(pipeline, (3, 8, 8), monkeypatch, batch_size=2))
+    assert_close(
+        generate(program, "m").clip(-1, 1), run_pipeline(pipeline, (3, 8, 8), monkeypatch, batch_size=2)
+    )
 
 
 @pytest.mark.parametrize("guide", [False, True], ids=["null class", "second network"])
@@ -207,8 +224,21 @@ def test_guidance_with_an_interval_and_channels(program, tmp_path, guide, device
             output[:, :2] = other[:, :2] + 2.5 * (output[:, :2] - other[:, :2])
         return output
 
-    words = ["--steps", 5, "--classes", 3, "--guidance", 2.5, "--guidance-interval", "200,600", "--guidance-channels", 2]
-    found = generate(program, "m", *words, *(["--guide-model", "weaker"] if guide else []), count=5, device=device)
+    words = [
+        "--steps",
+        5,
+        "--classes",
+        3,
+        "--guidance",
+        2.5,
+        "--guidance-interval",
+        "200,600",
+        "--guidance-channels",
+        2,
+    ]
+    found = generate(
+        program, "m", *words, *(["--guide-model", "weaker"] if guide else []), count=5, device=device
+    )
     assert_close(found, sample(scheduler, denoise, (3, 8, 8), count=5, steps=5))
 
 
@@ -216,7 +246,9 @@ def test_guidance_with_an_interval_and_channels(program, tmp_path, guide, device
 @pytest.mark.parametrize("shard_size", ["10GB", "20KB"])
 def test_shards_and_variants(program, tmp_path, dtype, shard_size, device):
     network = unet().to(getattr(torch, dtype))
-    network.save_pretrained(tmp_path / "m", max_shard_size=shard_size, variant="fp16" if dtype == "float16" else None)
+    network.save_pretrained(
+        tmp_path / "m", max_shard_size=shard_size, variant="fp16" if dtype == "float16" else None
+    )
     assert (len(list(tmp_path.glob("m/*.safetensors"))) > 1) == (shard_size == "20KB")
     assert_close(evaluate(program, "m", device=device), network.float()(noise(3, 8, 8), 731).sample)
 
@@ -227,7 +259,12 @@ def test_the_old_flat_layout_and_names(program, tmp_path):
     shutil.copy(tmp_path / "new/model_index.json", old)
     shutil.copy(tmp_path / "new/scheduler/scheduler_config.json", old)
     weights = safetensors.load_file(old / WEIGHTS)
-    for new_name, old_name in {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}.items():
+    for new_name, old_name in {
+        "to_q": "query",
+        "to_k": "key",
+        "to_v": "value",
+        "to_out.0": "proj_attn",
+    }.items():
         weights = {name.replace(new_name, old_name): value.clone() for name, value in weights.items()}
     safetensors.save_file(weights, old / WEIGHTS)
     assert np.array_equal(generate(program, "old", "--steps", 3), generate(program, "new", "--steps", 3))

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from diffusers_models import SCHEDULERS, assert_close, diffusers, sample, torch, unet
-from sampler_models import generate
+from diffusers_models import SCHEDULERS, diffusers, sample, torch, unet
+from sampler_models import assert_close, generate
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -23,17 +23,30 @@ KEYS = [
     (["ddpm", "ddim", "euler", "heun", "dpm++2m"], {"prediction_type": "sample"}),
     (ALL, {"beta_schedule": "scaled_linear"}),
     # At the last time of this schedule sigma is 20,000, where diffusers' float32 loses three digits.
-    (ALL, {"beta_schedule": "squaredcos_cap_v2", "prediction_type": "v_prediction", "timestep_spacing": "leading"}),
+    (
+        ALL,
+        {
+            "beta_schedule": "squaredcos_cap_v2",
+            "prediction_type": "v_prediction",
+            "timestep_spacing": "leading",
+        },
+    ),
     (["ddpm"], {"beta_schedule": "sigmoid"}),
     (["ddpm"], {"beta_schedule": "laplace"}),
     (["heun"], {"beta_schedule": "exp"}),
     (ALL, {"num_train_timesteps": 40, "trained_betas": np.linspace(0.01, 0.2, 40).tolist()}),
-    (ALL, {"rescale_betas_zero_snr": True, "prediction_type": "v_prediction", "timestep_spacing": "trailing"}),
+    (
+        ALL,
+        {"rescale_betas_zero_snr": True, "prediction_type": "v_prediction", "timestep_spacing": "trailing"},
+    ),
     (ALL, {"timestep_spacing": "leading", "steps_offset": 3}),
     (ALL, {"clip_sample": True, "clip_sample_range": 1.5}),
     (["ddpm", "ddim"], {"clip_sample": False}),
     (ALL, {"thresholding": True}),
-    (["ddpm", "ddim", "dpm++2m"], {"thresholding": True, "sample_max_value": 40, "dynamic_thresholding_ratio": 0.9}),
+    (
+        ["ddpm", "ddim", "dpm++2m"],
+        {"thresholding": True, "sample_max_value": 40, "dynamic_thresholding_ratio": 0.9},
+    ),
     (["ddim"], {"thresholding": True, "sample_max_value": 2.5}),
     (["ddim"], {"thresholding": True, "sample_max_value": 1000, "dynamic_thresholding_ratio": 1.0}),
     (["ddpm"], {"variance_type": "fixed_small_log"}),
@@ -102,14 +115,20 @@ def test_one_step(program, denoiser, sampler):
 
 @pytest.mark.parametrize(
     ("sampler", "keys"),
-    [pytest.param(name, keys, id=f"{name}-{number}-{'-'.join(keys)}") for number, (names, keys) in enumerate(KEYS) for name in names],
+    [
+        pytest.param(name, keys, id=f"{name}-{number}-{'-'.join(keys)}")
+        for number, (names, keys) in enumerate(KEYS)
+        for name in names
+    ],
 )
 def test_keys(program, denoiser, sampler, keys):
     compare(program, denoiser, sampler, BETAS | keys, 7)
 
 
 def test_dynamic_thresholding_on_each_device(program, denoiser, device):
-    compare(program, denoiser, "ddpm", BETAS | {"thresholding": True, "sample_max_value": 9}, 5, device=device)
+    compare(
+        program, denoiser, "ddpm", BETAS | {"thresholding": True, "sample_max_value": 9}, 5, device=device
+    )
 
 
 @pytest.mark.parametrize("eta", [0.4, 1.0])
@@ -133,7 +152,9 @@ def test_learned_variance(program, tmp_path):
 
 @pytest.mark.parametrize("sampler", ["ddpm", "euler", "heun", "dpm++2m"])
 def test_given_times(program, denoiser, sampler):
-    compare(program, denoiser, sampler, BETAS, None, "--timesteps", "870,500,90,3", timesteps=[870, 500, 90, 3])
+    compare(
+        program, denoiser, sampler, BETAS, None, "--timesteps", "870,500,90,3", timesteps=[870, 500, 90, 3]
+    )
 
 
 def test_ddim_steps_from_each_given_time_to_the_next(program, denoiser):
@@ -165,7 +186,11 @@ def test_flow_matching(program, denoiser, kind, keys, steps):
 @pytest.mark.parametrize("kind", ["PNDMScheduler", "UniPCMultistepScheduler", "DPMSolverMultistepScheduler"])
 def test_another_class_lends_the_configuration_that_it_saved(program, denoiser, kind):
     getattr(diffusers, kind)(**BETAS).save_pretrained(program.folder)
-    found = generate(program, denoiser[0], "--scheduler", "scheduler_config.json", "--sampler", "ddim", "--steps", 7)
+    found = generate(
+        program, denoiser[0], "--scheduler", "scheduler_config.json", "--sampler", "ddim", "--steps", 7
+    )
     lender = getattr(diffusers, kind).from_pretrained(program.folder)
     with torch.no_grad():
-        assert_close(found, sample(diffusers.DDIMScheduler.from_config(lender.config), denoiser[1], SHAPE, steps=7))
+        assert_close(
+            found, sample(diffusers.DDIMScheduler.from_config(lender.config), denoiser[1], SHAPE, steps=7)
+        )

@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ._handles import Exported
 from ._library import Error, InputError
 
 CHECKED_IMAGES = 4
+MAX_INLINE_BYTES = 1500 << 20  # of weights; an ONNX file ends at 2 GiB
 
 
 def _copy_for_inference(module: Any) -> Any:
@@ -89,12 +91,15 @@ class Export:
                 "one_hot and inputs, or wrap the module in one that passes its other arguments"
             ) from error
 
-    def to_onnx(self) -> bytes:
-        names = ["latent", *(["label"] if self.class_count else []), *self.examples]
-        options = {"input_names": names, "verbose": False, "external_data": False}
+    def _names(self) -> list[str]:
+        return ["latent", *(["label"] if self.class_count else []), *self.examples]
+
+    def to_onnx(self) -> Exported:
+        is_large = sum(4 * values.numel() for values in self.module.state_dict().values()) > MAX_INLINE_BYTES
+        options = {"input_names": self._names(), "verbose": False, "external_data": is_large}
         known = inspect.signature(torch.onnx.export).parameters
         with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]):
-            path = Path(folder, "exported.onnx")
+            path = Path(folder, Exported.MODEL)
             chosen = {name: value for name, value in options.items() if name in known}
             self._try_forward()
             try:
@@ -107,7 +112,7 @@ class Export:
                     "alone: replace an `if` on their values by torch.where, and .item(), NumPy and compiled "
                     "extensions by PyTorch's own operators"
                 ) from error
-            return path.read_bytes()
+            return Exported({file.name: file.read_bytes() for file in Path(folder).iterdir()})
 
     def _run_module(self) -> NDArray[Any]:
         with torch.no_grad():

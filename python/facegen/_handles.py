@@ -4,12 +4,13 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_void_p
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_char_p, c_void_p, pointer
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from . import _arguments
+from . import _arguments, _sampling
 from ._library import MAX_AXES, EngineOptions, InputError, ModelOptions, Request, check, library
 from ._progress import Progress
 
@@ -17,19 +18,26 @@ CALL_SECONDS = 0.25  # Python handles a signal only between two calls of the lib
 MAX_GROWTH = 16
 
 
+class Exported(dict[str, bytes]):
+    """The files of an ONNX export by their names, in place of a path. A large one has its weights in a second."""
+
+    MODEL = "exported.onnx"
+
+
 def load_model(
-    source: Path | bytes | None,
+    source: Path | str | Exported | None,
     latent_shape: Sequence[int],
     output: str | None,
     inputs: Sequence[str],
     class_count: int,
+    sampling: Mapping[str, Any],
 ) -> c_void_p:
-    """`source` is a file, a file's content, or None for the bundled network."""
-    if isinstance(source, bytes):
+    """`source` is a path, a hub name, an export, or None for the bundled network."""
+    if isinstance(source, Exported):
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "exported.onnx")
-            path.write_bytes(source)
-            return load_model(path, latent_shape, output, inputs, class_count)
+            for name, content in source.items():
+                Path(folder, name).write_bytes(content)
+            return load_model(Path(folder, source.MODEL), latent_shape, output, inputs, class_count, sampling)
     if len(latent_shape) > MAX_AXES:
         raise InputError(f"latent_shape: found {len(latent_shape)} axes (expected at most {MAX_AXES})")
     options = ModelOptions(
@@ -39,6 +47,7 @@ def load_model(
         input_count=len(inputs),
         input_names=(c_char_p * len(inputs))(*(name.encode() for name in inputs)),
         class_count=_arguments.whole(class_count, 2**31, "class_count"),
+        sampling=pointer(_sampling.to_struct(sampling)),
     )
     model = c_void_p()
     check(library.facegen_model_load_with(os.fsencode(source) if source else None, options, model))
@@ -49,6 +58,7 @@ def load_model(
 class _Engine:
     handle: c_void_p
     call_size: int = 1  # images that it makes in about CALL_SECONDS, as far as is known
+    least_call_size: int = 1
 
     def run(self, count: int, request: Callable[[int, int], Request], progress: Progress) -> None:
         start = 0
@@ -57,7 +67,7 @@ class _Engine:
             check(library.facegen_run(self.handle, request(start, start + size)))
             fitting = int(size * min(MAX_GROWTH, CALL_SECONDS / (time.perf_counter() - began)))
             if size == self.call_size or fitting > self.call_size:
-                self.call_size = max(1, fitting)
+                self.call_size = max(self.least_call_size, fitting)
             start += size
             progress.update(start)
 
@@ -84,6 +94,8 @@ class Engines:
             if not engine.handle:
                 options = EngineOptions(devices=devices.encode(), pixel_type=pixel_type, **self._options)
                 check(library.facegen_engine_open_with(self._model, options, engine.handle))
+                if library.facegen_model_sampling(self._model):  # slow for one image too, so fill the devices
+                    engine.call_size = engine.least_call_size = library.facegen_engine_batch(engine.handle)
             check(library.facegen_check(engine.handle, request(0, count)))
             with Progress(count) as progress:
                 engine.run(count, request, progress)

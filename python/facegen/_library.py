@@ -3,7 +3,7 @@
 import ctypes
 import importlib.util
 import os
-from ctypes import POINTER, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 BAD_INPUT = 2
@@ -27,6 +27,30 @@ class _Sized(ctypes.Structure):
         super().__init__(struct_size=ctypes.sizeof(self), **fields)
 
 
+class Numbers(ctypes.Structure):
+    _fields_ = (("values", POINTER(c_double)), ("count", c_size_t))
+
+
+class Sampling(_Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("scheduler", c_char_p),
+        ("preset", c_char_p),
+        ("sampler", c_char_p),
+        ("steps", c_int),
+        ("guidance_channels", c_int),
+        ("timesteps", Numbers),
+        ("eta", c_double),
+        ("guidance", Numbers),
+        ("guidance_interval", Numbers),
+        ("guide_model", c_char_p),
+        ("label_order", c_char_p),
+        ("decoder", c_char_p),
+        ("latent_scale", Numbers),
+        ("latent_shift", Numbers),
+    )
+
+
 class ModelOptions(_Sized):
     _fields_ = (
         ("struct_size", c_size_t),
@@ -36,6 +60,7 @@ class ModelOptions(_Sized):
         ("input_count", c_int),
         ("input_names", POINTER(c_char_p)),
         ("class_count", c_int64),
+        ("sampling", POINTER(Sampling)),
     )
 
 
@@ -120,13 +145,16 @@ for _name, _result, _arguments in [
     ("model_channels", c_int, [c_void_p]),
     ("model_latent_shape", c_int, [c_void_p, POINTER(c_int)]),
     ("model_range", c_int, [c_void_p, POINTER(c_float), POINTER(c_float), POINTER(c_int)]),
+    ("model_sampling", c_char_p, [c_void_p]),
     ("model_input", c_char_p, [c_void_p, c_int, POINTER(c_int)]),
     ("model_note", c_char_p, [c_void_p, c_int, POINTER(c_int)]),
     ("engine_open_with", c_int, [c_void_p, POINTER(EngineOptions), POINTER(c_void_p)]),
+    ("engine_batch", c_size_t, [c_void_p]),
     ("engine_close", None, [c_void_p]),
     ("check", c_int, [c_void_p, POINTER(Request)]),
     ("run", c_int, [c_void_p, POINTER(Request)]),
     ("latents", c_int, [c_void_p, POINTER(Request), c_void_p]),
+    ("labels", c_int, [c_void_p, POINTER(Request), c_void_p]),
     ("write", c_int, [c_char_p, POINTER(ImagesToWrite)]),
     ("copy_from_gpu", c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),
 ]:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import math
 import os
 import shutil
@@ -16,8 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arguments
-from ._handles import Engines, load_model
+from . import _arguments, _sampling
+from ._handles import Engines, Exported, load_model
 from ._library import (
     ALL_STREAMS,
     DISTRIBUTIONS,
@@ -37,10 +38,12 @@ BUNDLED_NETWORK = Path(__file__).parent / "data" / "network.bin"
 
 
 class Generator:
-    """Makes images, as N x H x W x C arrays, from an ONNX file, a course network or the bundled network.
+    """Makes images, as N x H x W x C arrays, from an ONNX file, a folder of diffusers or its name on the hub,
+    a course network or the bundled network.
 
     The options mean what those of `facegen generate` mean. `inputs` names the model's further inputs, so that
-    none of them is taken for a label, and `class_count` is `--classes`.
+    none of them is taken for a label, and `class_count` is `--classes`. `sampling` takes the options of a sampler,
+    as in `sampler="ddim", steps=50, guidance_interval=(0, 0.7)`.
     Devices start when they are first used. Threads may share a generator,
     and it can be pickled.
     """
@@ -51,6 +54,7 @@ class Generator:
     inputs: dict[str, int]  # each further input, with its number of values for one image
     value_range: tuple[float, float]  # the values that become the bytes 0 and 255
     notes: list[str]  # what the reader of the model had to guess
+    sampling: dict[str, Any]  # the settings of its sampler; empty if it has none
     devices: str  # "auto", "cpu", or GPU numbers as in "0,1"
 
     def __init__(
@@ -67,14 +71,16 @@ class Generator:
         class_count: int = 0,
         image_shape: Sequence[int] | None = None,
         value_range: tuple[float, float] | None = None,
+        **sampling: Any,
     ) -> None:
-        self._source = model if model is None or isinstance(model, _Exported) else Path(model).absolute()
+        sampling = _sampling.settle(sampling)
+        self._source = model if model is None or isinstance(model, Exported) else _sampling.locate(model)
         names = [inputs] if isinstance(inputs, str) else list(inputs)
-        self._reading = tuple(latent_shape), model_output, names, class_count
+        self._reading = tuple(latent_shape), model_output, names, class_count, sampling
         self._options: dict[str, Any] = {
             "latent_shape": latent_shape, "model_output": model_output, "inputs": names,
             "devices": devices, "precision": precision, "batch": batch, "threads": threads,
-            "image_shape": image_shape, "value_range": value_range, "class_count": class_count,
+            "image_shape": image_shape, "value_range": value_range, "class_count": class_count, **sampling,
         }  # fmt: skip
         self.devices = ",".join(map(str, devices)) if isinstance(devices, list | tuple) else str(devices)
         engine_options = (
@@ -113,6 +119,7 @@ class Generator:
         self.inputs = dict(self._listed(library.facegen_model_input))
         check(library.facegen_model_range(model, low, high, c_int()))
         self.value_range = low.value, high.value
+        self.sampling = json.loads(library.facegen_model_sampling(model) or "{}")
         self.notes = []
         for text, is_warning in self._listed(library.facegen_model_note):
             self.notes.append(text)
@@ -136,13 +143,21 @@ class Generator:
         The module is called with latents, then labels if it has classes (as int64, or `one_hot`), then the
         further `inputs`, which are given by name with an example for one image. It is left as it was. A
         difference beyond `tolerance`, relative to the largest value, raises InputError.
+
+        With a `preset` or a `scheduler` the module is a denoiser, which also gets float32 times after its samples.
         """
         from ._export import Export
+        from ._export_denoiser import DenoiserExport
 
-        export = Export(module, tuple(latent_shape), class_count, one_hot, inputs or {})
-        source: Any = _Exported(export.to_onnx())
+        arguments = module, tuple(latent_shape), class_count, one_hot, inputs or {}
+        denoises = options.get("preset") or options.get("scheduler")
+        export = DenoiserExport(*arguments, preset=options.get("preset")) if denoises else Export(*arguments)
+        source: Any = export.to_onnx()
         options = {"inputs": list(export.examples), "latent_shape": latent_shape} | options
         options["class_count"] = class_count
+        if isinstance(export, DenoiserExport):
+            export.check_evaluation(functools.partial(cls, source), options, tolerance)
+            return cls(source, **options)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the model's warnings come once, below
             on_cpu: dict[str, Any] = options | {"devices": "cpu"}
@@ -165,7 +180,7 @@ class Generator:
         """An image for each latent, as the NumPy array `Images`, or in `out`, which is then returned.
 
         Arrays may be of any library, type and layout, on the CPU or a GPU. `labels` is one class, or one for
-        each image; by default an image's index, which counts from `first`, modulo the classes. Each of the
+        each image; by default those of `labels()`, where indices count from `first`. Each of the
         `inputs` is a number, a row, or a row for each image. `seed` draws the noise of a model that has some.
         `dtype` is uint8, or float32 for the model's own values; by default that of `out`, else uint8.
         """
@@ -212,6 +227,22 @@ class Generator:
         check(library.facegen_latents(self._model, request, values.ctypes.data))
         return values
 
+    def labels(
+        self, count: int | None = None, seed: int = 0, first: int = 0, *, seeds: Any = None
+    ) -> NDArray[np.int64]:
+        """The labels that `sample` uses unless it is given some: each image's index modulo the classes or, with a
+        random `label_order`, drawn from the seed and the index."""
+        count, listed = _count_or_seeds(count, seeds, first, None)
+        return self._default_labels(self._request(seed, first, None, 1), count, listed)
+
+    def _default_labels(
+        self, request: Request, count: int, seeds: NDArray[np.uint32] | None
+    ) -> NDArray[np.int64]:
+        request.count, request.seeds = count, None if seeds is None else seeds.ctypes.data
+        values = np.empty(count, np.int32)
+        check(library.facegen_labels(self._model, request, values.ctypes.data))
+        return values.astype(np.int64)
+
     def _request(self, seed: int, first: int, distribution: str | None, truncate: float) -> Request:
         return Request(
             seed=_arguments.whole(seed, 2**64, "seed"),
@@ -232,14 +263,11 @@ class Generator:
         }
 
     def _labels(
-        self, given: NDArray[np.uint32] | None, seeds: NDArray[np.uint32] | None, first: int, count: int
+        self, given: NDArray[np.uint32] | None, seeds: NDArray[np.uint32] | None, request: Request, count: int
     ) -> NDArray[np.int64] | None:
         if self.class_count == 0:
             return None
-        if given is not None:
-            return given.astype(np.int64)
-        indices = np.arange(count) + first % self.class_count if seeds is None else seeds
-        return (indices % self.class_count).astype(np.int64)
+        return self._default_labels(request, count, seeds) if given is None else given.astype(np.int64)
 
     def _run(
         self,
@@ -257,7 +285,7 @@ class Generator:
         wanted = None if dtype is None else _arguments.dtype_name(dtype)
         _arguments.choice(wanted or "uint8", PIXEL_TYPES, "dtype")
         if out is None:
-            made = self._labels(classes, seeds, request.first, count)
+            made = self._labels(classes, seeds, request, count)
             out = with_labels(np.empty((count, *self.image_shape), wanted or "uint8"), made, self.class_count)
         images = _arguments.out(out, (count, *self.image_shape), wanted)
         image_bytes = math.prod(self.image_shape) * images.dtype.itemsize
@@ -290,8 +318,12 @@ class Generator:
         target = Path(path)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".facegen-") as folder:
             copy = Path(folder, target.name)
-            if isinstance(self._source, bytes):
-                copy.write_bytes(self._source)
+            if isinstance(self._source, Exported) and len(self._source) == 1:
+                copy.write_bytes(self._source[Exported.MODEL])
+            elif isinstance(self._source, Exported):
+                raise InputError("the model is too large for one file: export it with torch.onnx.export")
+            elif isinstance(self._source, str) or (self._source and self._source.is_dir()):
+                raise InputError(f"{self._source}: is a folder, which `--model` takes as it is")
             else:
                 shutil.copyfile(self._source or BUNDLED_NETWORK, copy)
                 try:
@@ -318,10 +350,6 @@ class Generator:
             f"<facegen.Generator: latent_shape={self.latent_shape}, image_shape={self.image_shape}, "
             f"class_count={self.class_count}, inputs={self.inputs}>"
         )
-
-
-class _Exported(bytes):
-    """The content of an ONNX file, in place of its path."""
 
 
 def _count_or_seeds(

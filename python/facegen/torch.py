@@ -16,7 +16,7 @@ class Samples(IterableDataset):
     """Batches of (images, labels) from a seeded sequence, in which each of `count` images comes exactly once.
 
     Images are N x C x H x W tensors on `device`, with the channels last in memory: the model's own values as
-    float32, or uint8. Labels are int64: an image's index modulo the classes, or 0 if the model has none.
+    float32, or uint8. Labels are int64: those of `Generator.labels`, or 0 if the model has none.
 
     Distributed ranks share each step's images, and all get the same number of batches unless there are fewer
     images than that takes. A DataLoader, with batch_size=None, shares a rank's batches among its workers.
@@ -98,5 +98,7 @@ class Samples(IterableDataset):
             shape = (len(batch), *self.generator.image_shape)
             images = torch.empty(shape, dtype=getattr(torch, self.dtype), device=self.device)
             self.generator.sample(len(batch), first=first, out=images, **self._options)
-            indices = torch.arange(first, first + len(batch), device=self.device)
-            yield images.permute(0, 3, 1, 2), indices % max(self.generator.class_count, 1)
+            labels = torch.zeros(len(batch), dtype=torch.int64)
+            if self.generator.class_count:
+                labels = torch.from_numpy(self.generator.labels(len(batch), self._options["seed"], first))
+            yield images.permute(0, 3, 1, 2), labels.to(self.device)

@@ -9,6 +9,8 @@
 /* What the public interface hands out. */
 struct facegen_model {
     fg_model model;
+    bool draws_labels, truncates; /* see sampler/options.h */
+    double scaling_factor;        /* see fg_model_assemble */
 };
 
 /* Looks beside the program or shared library that holds this code, in an installation and in a checkout. */

@@ -6,7 +6,6 @@
 #include "job/job.h"
 #include "runtime/range_check.h"
 #include "sampler/latent_checks.h"
-#include "sampler/recipe.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -151,7 +150,6 @@ void fg_inputs_describe(const fg_job *job, fg_settings *settings) {
         fg_npy_shape_text(shape, text);
         fg_settings_add(settings, "latent-shape", "%s", text);
     }
-    fg_recipe_describe(&job->model, settings);
     fg_latents_describe(job->inputs.latents, settings);
 }
 

@@ -23,15 +23,19 @@ fg_status fg_library_choose_kernels(const fg_device_list *devices, fg_arithmetic
     return FG_OK;
 }
 
-fg_status fg_library_start_engine(facegen_engine *handle, const fg_model *model,
+fg_status fg_library_start_engine(facegen_engine *handle, const facegen_model *source,
                                   const facegen_engine_options *options, fg_error *error) {
-    *handle = (facegen_engine){.model = model,
+    const fg_model *model = &source->model;
+    *handle = (facegen_engine){.source = source,
+                               .model = model,
                                .dtype = (fg_dtype)options->pixel_type,
                                .threads = options->threads,
                                .process = getpid(),
                                .low = model->low,
                                .high = model->high};
-    fg_pixel_format pixels = {handle->dtype, fg_quantizer_for(FG_QUANTIZE_ROUND, model->low, model->high)};
+    fg_pixel_format pixels = {handle->dtype,
+                              fg_quantizer_for(source->truncates ? FG_QUANTIZE_TRUNCATE : FG_QUANTIZE_ROUND,
+                                               model->low, model->high)};
     fg_engine_settings settings = {.device = {.precision = (fg_precision)options->precision,
                                               .pixels = pixels,
                                               .batch = (size_t)options->batch,

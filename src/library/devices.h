@@ -3,12 +3,14 @@
 #define FG_LIBRARY_DEVICES_H
 
 #include "facegen.h"
+#include "import/open.h"
 #include "runtime/arithmetic.h"
 #include "runtime/engine.h"
 
 struct facegen_engine {
     fg_engine *engine;
-    const fg_model *model;
+    const facegen_model *source;
+    const fg_model *model; /* of that source */
     fg_arithmetic arithmetic;
     fg_dtype dtype;
     int threads;
@@ -17,10 +19,11 @@ struct facegen_engine {
 
     float low, high;       /* the model's range when the engine was opened */
     bool range_is_checked; /* sample images have confirmed it */
+    bool scale_is_checked; /* a request's latents were found to be an autoencoder's own */
 };
 
 /* Fills the handle. Its `engine` must be closed afterwards, also on failure. */
-fg_status fg_library_start_engine(facegen_engine *handle, const fg_model *model,
+fg_status fg_library_start_engine(facegen_engine *handle, const facegen_model *source,
                                   const facegen_engine_options *options, fg_error *error);
 
 /* Holds unlike devices to the arithmetic that they have in common. `options` then points into `arithmetic`.

@@ -6,10 +6,13 @@
 #include "input/seeded.h"
 #include "runtime/pipeline.h"
 #include "runtime/range_check.h"
+#include "sampler/latent_checks.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+
+static const char how_to_state_range[] = "value_range in Python, or facegen_model_set_range";
 
 typedef struct {
     const fg_model *model;
@@ -17,6 +20,7 @@ typedef struct {
     const facegen_input *inputs[FG_MAX_INPUTS]; /* in the model's order */
     fg_seeding seeding;
     size_t image_bytes;
+    bool draws_labels;
 } checked_request;
 
 static fg_status check_source(checked_request *call, fg_error *error) {
@@ -150,6 +154,16 @@ static void add_inputs(const checked_request *call, size_t position, size_t coun
     }
 }
 
+static void make_labels(const checked_request *call, size_t position, size_t count, int32_t *labels) {
+    const facegen_request *request = call->request;
+    for (size_t i = position; i < position + count; i++) {
+        uint64_t index = request->seeds ? request->seeds[i] : request->first + i;
+        *labels++ = request->labels ? request->labels[i]
+                                    : fg_default_label(call->draws_labels, request->seed, index,
+                                                       call->model->class_count);
+    }
+}
+
 static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
     const checked_request *call = context;
     const facegen_request *request = call->request;
@@ -158,6 +172,10 @@ static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
     batch->first = request->first + position;
     batch->seeding = call->seeding;
     batch->labels = request->labels ? request->labels + position : NULL;
+    if (call->draws_labels) {
+        make_labels(call, position, batch->count, slot->rows.labels);
+        batch->labels = slot->rows.labels;
+    }
     slot->images = (char *)request->images + position * call->image_bytes;
     for (size_t i = 0; request->seeds && i < batch->count; i++)
         slot->rows.indices[i] = request->seeds[position + i];
@@ -194,6 +212,7 @@ static fg_status check_range(facegen_engine *engine, const checked_request *call
     if (engine->low != model->low || engine->high != model->high)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "the model's range was set after the engine was opened (open another)");
+    FG_TRY(fg_check_samples_are_images(model, how_to_state_range, error));
     size_t count = fg_range_sample_count(model);
     if (count == 0 || engine->range_is_checked)
         return FG_OK;
@@ -205,7 +224,7 @@ static fg_status check_range(facegen_engine *engine, const checked_request *call
                               request->latents != NULL,
                               fg_engine_device(engine->engine, 0),
                               engine->threads,
-                              "value_range in Python, or facegen_model_set_range"};
+                              how_to_state_range};
     fg_status status = fill_sample(call, count, rows, error);
     if (status == FG_OK)
         status = fg_check_range(model, &sample, error);
@@ -214,10 +233,26 @@ static fg_status check_range(facegen_engine *engine, const checked_request *call
     return status;
 }
 
+static fg_status check_scale(facegen_engine *engine, const checked_request *call, fg_error *error) {
+    if (engine->source->scaling_factor == 0 || engine->scale_is_checked)
+        return FG_OK;
+    size_t count = FG_MIN(call->request->count, FG_PROBE_ROWS);
+    float *rows;
+    FG_TRY(FG_ALLOCATE(rows, count * (size_t)call->model->row_size, "sample latents", error));
+    fg_status status = fill_sample(call, count, rows, error);
+    if (status == FG_OK)
+        status = fg_check_latents_unscaled(call->model, engine->source->scaling_factor, rows, count, error);
+    free(rows);
+    engine->scale_is_checked = status == FG_OK;
+    return status;
+}
+
 static fg_status check_request(facegen_engine *engine, const facegen_request *request, checked_request *call,
                                fg_error *error) {
-    *call = (checked_request){
-        .model = engine->model, .request = request, .image_bytes = fg_engine_image_bytes(engine->engine)};
+    *call = (checked_request){.model = engine->model,
+                              .request = request,
+                              .image_bytes = fg_engine_image_bytes(engine->engine),
+                              .draws_labels = engine->source->draws_labels};
     FG_TRY(check_source(call, error));
     if (request->count == 0)
         return FG_OK;
@@ -225,6 +260,7 @@ static fg_status check_request(facegen_engine *engine, const facegen_request *re
     FG_TRY(check_images(engine, request, error));
     FG_TRY(check_labels(engine->model, request, error));
     FG_TRY(match_inputs(call, error));
+    FG_TRY(check_scale(engine, call, error));
     return check_range(engine, call, error);
 }
 
@@ -249,4 +285,16 @@ fg_status fg_request_latents(const fg_model *model, const facegen_request *reque
     FG_TRY(check_source(&call, error));
     FG_TRY(fg_check_latent_source(model, request->latents != NULL, 1, error));
     return make_latents(&call, 0, request->count, latents, error);
+}
+
+fg_status fg_request_labels(const facegen_model *source, const facegen_request *request, int32_t *labels,
+                            fg_error *error) {
+    checked_request call = {
+        .model = &source->model, .request = request, .draws_labels = source->draws_labels};
+    if (source->model.class_count == 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "the model takes no labels");
+    FG_TRY(check_source(&call, error));
+    FG_TRY(check_labels(call.model, request, error));
+    make_labels(&call, 0, request->count, labels);
+    return FG_OK;
 }

@@ -13,4 +13,8 @@ fg_status fg_request_run(facegen_engine *engine, const facegen_request *request,
 fg_status fg_request_latents(const fg_model *model, const facegen_request *request, float *latents,
                              fg_error *error);
 
+/* The same for its labels. */
+fg_status fg_request_labels(const facegen_model *source, const facegen_request *request, int32_t *labels,
+                            fg_error *error);
+
 #endif
