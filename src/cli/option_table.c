@@ -4,7 +4,7 @@
 enum {
     JOBS = FG_FOR_COURSE | FG_FOR_GENERATE,
     COMPUTING = JOBS | FG_FOR_BENCH,
-    ON_DEVICES = COMPUTING | FG_FOR_INSPECT,
+    ON_DEVICES = COMPUTING | FG_FOR_INSPECT | FG_FOR_SCORE,
     ALL = ON_DEVICES | FG_FOR_COMPARE,
 };
 
@@ -24,7 +24,7 @@ static const fg_option other_options[] = {
     {"--no-shared-memory", NULL, FG_FIELD(FLAG, job.device.no_shared_memory), COMPUTING,
      .help = "ranks of one node exchange messages, as those of two nodes do"},
     {"--no-mpi", NULL, FG_FIELD(FLAG, no_mpi), ON_DEVICES, .help = "run alone, even under srun or mpirun"},
-    {"--stall-timeout", "SECONDS", FG_FIELD(REAL, stall_timeout), JOBS | FG_FOR_INSPECT,
+    {"--stall-timeout", "SECONDS", FG_FIELD(REAL, stall_timeout), JOBS | FG_FOR_INSPECT | FG_FOR_SCORE,
      .help = "end the job if a rank is silent this long; 0: never (default: 600)"},
     {"--kernels", "FAMILY", FG_FIELD(TEXT, job.device.kernels), ON_DEVICES, .help = NULL},
     {"--memory", "pinned|pageable|managed|prefetch", FG_FIELD(CHOICE, job.device.memory), COMPUTING,
@@ -50,14 +50,16 @@ static const fg_option other_options[] = {
     {"--plan", "sm80|sm90", FG_FIELD(TEXT, plan), FG_FOR_INSPECT,
      .help = "print a GPU's steps, formats, fusions and bytes, without needing one"},
     {"--trace", "FILE.json", FG_FIELD(TEXT, job.trace), JOBS, .help = "write a timeline for Perfetto"},
-    {"--quiet", NULL, FG_FIELD(FLAG, quiet), COMPUTING, .short_name = "-q", .help = "print errors only"},
+    {"--quiet", NULL, FG_FIELD(FLAG, quiet), COMPUTING | FG_FOR_SCORE, .short_name = "-q",
+     .help = "print errors only"},
     {"--verbose", NULL, FG_FIELD(FLAG, verbose), COMPUTING, .short_name = "-v",
      .help = "say which rank got which devices and kernels"},
-    {"--json", NULL, FG_FIELD(FLAG, json), FG_FOR_ANY_MODEL,
+    {"--json", NULL, FG_FIELD(FLAG, json), FG_FOR_ANY_MODEL | FG_FOR_SCORE,
      .help = "print the result as JSON on standard output"},
     {"--help", NULL, FG_FIELD(FLAG, help), ALL, .short_name = "-h", .help = "print this text"},
     {.name = NULL},
 };
 
-const fg_option *const fg_option_tables[] = {fg_input_option_table, fg_sampler_option_table,
-                                             fg_output_option_table, other_options, NULL};
+const fg_option *const fg_option_tables[] = {fg_input_option_table,  fg_sampler_option_table,
+                                             fg_output_option_table, fg_score_option_table,
+                                             other_options,          NULL};

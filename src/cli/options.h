@@ -1,9 +1,10 @@
-/* The command line. An option is a field of a settings struct and a row in one of four tables:
- * options_input.c, options_sampler.c, options_output.c, and option_table.c for the rest. */
+/* The command line. An option is a field of a settings struct and a row in one of five tables:
+ * options_input.c, options_sampler.c, options_output.c, options_score.c, and option_table.c for the rest. */
 #ifndef FG_CLI_OPTIONS_H
 #define FG_CLI_OPTIONS_H
 
 #include "job/job.h"
+#include "metrics/options.h"
 
 enum {
     FG_MAX_OPTIONS = 128, /* of all tables */
@@ -16,6 +17,7 @@ enum {
     FG_FOR_COMPARE = 1 << 2,
     FG_FOR_INSPECT = 1 << 3,
     FG_FOR_BENCH = 1 << 4,
+    FG_FOR_SCORE = 1 << 5,
     FG_FOR_ANY_MODEL = FG_FOR_GENERATE | FG_FOR_INSPECT | FG_FOR_BENCH,
 };
 
@@ -25,6 +27,7 @@ typedef struct fg_option fg_option;
 typedef struct {
     fg_words operands;
     fg_job_settings job;
+    fg_score_options score;
 
     double stall_timeout;
     bool no_mpi;
@@ -76,7 +79,8 @@ struct fg_option {
 
 /* Each table ends with a row whose `name` is NULL. The list of tables, in the order of the help, ends with
  * NULL. */
-extern const fg_option fg_input_option_table[], fg_sampler_option_table[], fg_output_option_table[];
+extern const fg_option fg_input_option_table[], fg_sampler_option_table[], fg_output_option_table[],
+    fg_score_option_table[];
 extern const fg_option *const fg_option_tables[];
 
 extern const fg_input_settings fg_input_defaults;
