@@ -28,7 +28,7 @@ def seeded(kind, seed=0, **config):
     torch.manual_seed(seed)
     network = getattr(diffusers, kind)(**config).eval().requires_grad_(False)
     for weights in network.parameters():
-        weights += 0.05 * torch.randn_like(weights)
+        weights.add_(0.05 * torch.randn_like(weights))
     return network
 
 

@@ -64,7 +64,7 @@ def count_nodes(program, *words):
         {"num_class_embeds": 5},
         {"class_embed_type": "timestep"},
     ],
-    ids=lambda keys: "-".join(keys),
+    ids="-".join,
 )
 def test_unet(program, tmp_path, keys, device):
     network = unet(**keys)
@@ -82,7 +82,7 @@ def test_unet(program, tmp_path, keys, device):
         {"activation_fn": "gelu", "attention_bias": False, "patch_size": 4, "out_channels": None},
         {"norm_elementwise_affine": True, "norm_eps": 0.1, "patch_size": 1, "num_embeds_ada_norm": 3},
     ],
-    ids=lambda keys: "-".join(keys),
+    ids="-".join,
 )
 def test_dit(program, tmp_path, keys, device):
     network = dit(**keys)

@@ -1,4 +1,4 @@
-"""Two trained models of the hub against diffusers. Without them the tests skip, unless FACEGEN_REQUIRE_HUB is set."""
+"""Two trained models against diffusers. Without the hub the tests skip, unless FACEGEN_REQUIRE_HUB is set."""
 
 import os
 

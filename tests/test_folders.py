@@ -1,4 +1,4 @@
-"""What the reader of diffusers' folders refuses, and how it finds a hub name. No test here needs diffusers."""
+"""What the reader of diffusers' folders refuses, and how it finds a hub name. It needs no diffusers."""
 
 import json
 

@@ -109,7 +109,7 @@ def test_latents_are_neither_made_bytes_nor_decoded_while_scaled(tmp_path):
     save_network(tmp_path / "vae", *autoencoder())
     decoder = facegen.Generator("vae", devices="cpu")
     latents = decoder.latents(4)
-    with pytest.raises(facegen.InputError, match="--latent-scale 0.18215"):
+    with pytest.raises(facegen.InputError, match=r"--latent-scale 0\.18215"):
         decoder(latents)
     scaling = facegen.Generator("vae", devices="cpu", latent_scale=0.25)
     assert np.allclose(decoder(4 * latents, dtype="float32"), scaling(latents, dtype="float32"), atol=1e-5)

@@ -19,7 +19,7 @@ MAX_GROWTH = 16
 
 
 class Exported(dict[str, bytes]):
-    """The files of an ONNX export by their names, in place of a path. A large one has its weights in a second."""
+    """The files of an ONNX export, in place of a path. A large one has its weights in a second file."""
 
     MODEL = "exported.onnx"
 

@@ -42,10 +42,10 @@ class Generator:
     a course network or the bundled network.
 
     The options mean what those of `facegen generate` mean. `inputs` names the model's further inputs, so that
-    none of them is taken for a label, and `class_count` is `--classes`. `sampling` takes the options of a sampler,
-    as in `sampler="ddim", steps=50, guidance_interval=(0, 0.7)`.
-    Devices start when they are first used. Threads may share a generator,
-    and it can be pickled.
+    none of them is taken for a label, and `class_count` is `--classes`. `sampling` takes the options of a
+    sampler, as in `sampler="ddim", steps=50, guidance_interval=(0, 0.7)`.
+
+    Devices start when they are first used. Threads may share a generator, and it can be pickled.
     """
 
     latent_shape: tuple[int, ...]
@@ -144,7 +144,7 @@ class Generator:
         further `inputs`, which are given by name with an example for one image. It is left as it was. A
         difference beyond `tolerance`, relative to the largest value, raises InputError.
 
-        With a `preset` or a `scheduler` the module is a denoiser, which also gets float32 times after its samples.
+        With a `preset` or a `scheduler` the module is a denoiser, and gets float32 times after its samples.
         """
         from ._export import Export
         from ._export_denoiser import DenoiserExport
@@ -230,8 +230,8 @@ class Generator:
     def labels(
         self, count: int | None = None, seed: int = 0, first: int = 0, *, seeds: Any = None
     ) -> NDArray[np.int64]:
-        """The labels that `sample` uses unless it is given some: each image's index modulo the classes or, with a
-        random `label_order`, drawn from the seed and the index."""
+        """The labels that `sample` uses unless it is given some: each image's index modulo the classes or,
+        with a random `label_order`, drawn from the seed and the index."""
         count, listed = _count_or_seeds(count, seeds, first, None)
         return self._default_labels(self._request(seed, first, None, 1), count, listed)
 
