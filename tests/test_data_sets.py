@@ -31,6 +31,7 @@ def test_a_zip_has_the_images_and_their_labels(program, tmp_path, classes):
     program(*model, "--first", 7, "--count", 600, "-o", "a.zip", "-o", "a/")
     members = read_zip(tmp_path / "a.zip")
     labels = json.loads(members.pop("dataset.json"))["labels"]
+    assert len(members.pop("metadata.jsonl").splitlines()) == 600
     assert members == read_tree(tmp_path / "a") and len(members) == 600
     assert labels == ([[f"{i:09}.png", i % 12] for i in range(7, 607)] if classes else None)
 
@@ -39,7 +40,7 @@ def test_a_zip_of_more_than_65535_images(program, tmp_path):
     model = save_model(tmp_path / "model.onnx", (5, 5, 1), classes=3)
     program(*model, "--count", 65_600, "-o", "a.zip")
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
-        assert len(archive.namelist()) == 65_601
+        assert len(archive.namelist()) == 65_602
         assert json.loads(archive.read("dataset.json"))["labels"][-1] == ["000065599.png", 65_599 % 3]
         assert read_picture(archive.open("000065599.png")).shape == (5, 5, 1)
 
@@ -230,3 +231,61 @@ def test_an_option_that_would_change_nothing_is_refused(program, tmp_path, argum
         f"facegen: {arguments.split()[0]}"
     )
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("form", ["{}\n", "{}", "\ufeff {} \n\n"])
+@pytest.mark.parametrize("line_break", ["\n", "\r\n"])
+def test_classes_have_names_from_a_file(program, tmp_path, form, line_break):
+    names = ["zebra", '=a "b"/c\\', "é" * 100]
+    (tmp_path / "names").write_text(form.format("\n".join(names)), newline=line_break)
+    run = [
+        *save_model(tmp_path / "m.onnx", classes=3),
+        "--count",
+        3,
+        "--class-names",
+        "names",
+        "--class-folders",
+    ]
+    program(*run, "-o", "a.tar", "-o", "a.zip", "-o", "d/")
+    assert [text.decode() for name, text in read_tar(tmp_path / "a.tar").items() if ".txt" in name] == names
+    with zipfile.ZipFile(tmp_path / "a.zip") as archive:
+        rows = [json.loads(line) for line in archive.read("metadata.jsonl").splitlines()]
+    assert rows == [{"file_name": f"{i:09}.png", "label": i, "class_name": names[i]} for i in range(3)]
+    program(*run, "--first", 3, "-o", "d/")
+    assert sorted(os.listdir(tmp_path / "d")) == ["0-zebra", '1-=a "b"_c\\', f"2-{names[2]}"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"a\nb\n", "has 2 lines"), (b"name\na\nb\nc", "has 4 lines"), (b"a\n\nc", "line 2: has 0 bytes"),
+     (b"a\nb\n\xe9", "line 3"), ("a\nb\nc".encode("utf-16"), "UTF-8"), (b"a\nb\n" + b"c" * 201, "201 bytes")],
+)  # fmt: skip
+def test_names_that_do_not_fit_the_classes_are_refused(program, tmp_path, content, cause):
+    (tmp_path / "names").write_bytes(content)
+    run = [*save_model(tmp_path / "m.onnx", classes=3), "--count", 3, "--class-names", "names"]
+    assert cause in program.fails(*run, "-o", "a.tar")
+
+
+def test_class_names_are_an_input_and_a_setting(program, tmp_path):
+    (tmp_path / "names.txt").write_text("a\nb")
+    run = [*save_model(tmp_path / "m.onnx", classes=2), "--count", 3, "--class-names", "names.txt"]
+    assert "would replace the input" in program.fails(*run, "-o", "a.tar", "-o", "names.txt")
+    assert "--class-names needs" in program.fails(*run, "-o", "d/", "-o", "a.npz")
+    run += ["--shard-size", 2, "--resume", "-o", "%d.zip"]
+    program(*run)
+    (tmp_path / "names.txt").write_text("b\na")
+    assert "the earlier run had class-names" in program.fails(*run)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(".huggingface.yaml", "license: mit\n"), ("README.md", "---\nconfigs: []\n---\n")]
+)
+def test_a_users_data_set_card_is_left_in_charge(program, tmp_path, labelled, name, text):
+    run = [*labelled, "--count", 3, "--shard-size", 2, "-o", "%d.tar"]
+    program(*run)
+    assert '"*.tar"' in (tmp_path / ".huggingface.yaml").read_text()
+    (tmp_path / ".huggingface.yaml").unlink()
+    (tmp_path / name).write_text(text)
+    before = read_tree(tmp_path)
+    program(*run)
+    assert read_tree(tmp_path) == before

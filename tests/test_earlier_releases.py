@@ -7,6 +7,7 @@ it named its third shard, on a file system without extended attributes.
 
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -152,7 +153,11 @@ def test_the_second_releases_runs_resume_whole(program, tmp_path, name):
     result = program(*run, "--resume")
     assert json.loads(result.stdout)["images_skipped"] == 6 and "were made again and agree" in result.stderr
     after = read_tree(tmp_path)
-    assert before.items() <= after.items() and not [path for path in after if path[0] == "."]
+    assert before.items() <= after.items() and not [path for path in after if ".facegen-" in path]
+
+    for path in tmp_path.glob("*.zip"):
+        with zipfile.ZipFile(path) as archive:
+            assert archive.namelist()[2:] == ["dataset.json"], "old and new zips are alike"
 
     def manifests():
         return [json.loads(path.read_text()) for path in tmp_path.glob("*.json")]

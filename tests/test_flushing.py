@@ -52,7 +52,7 @@ def flushes(events):
 def test_data_is_flushed_before_its_name_and_the_name_after(logged, tmp_path, run, outputs):
     events, out = logged(*run, *outputs), tmp_path / "out"
     assert f"flush {tmp_path.stat().st_ino}" in events
-    for path in out.iterdir():
+    for path in out.glob("[!.]*"):
         named = max(i for i, event in enumerate(events) if event == f"rename out/{path.name}")
         assert f"flush {path.stat().st_ino}" in events[:named], path
         assert f"flush {out.stat().st_ino}" in events[named:], path

@@ -51,22 +51,38 @@ def test_webdataset_reads_jpegs_with_latents(generate, tmp_path):
 def load_dataset(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     datasets = pytest.importorskip("datasets")
-    return lambda *words, **more: datasets.load_dataset(
-        *words, split="train", cache_dir=tmp_path / "cache", **more
+    return lambda *words, split="train", **more: datasets.load_dataset(
+        *words, split=split, cache_dir=tmp_path / "cache", **more
     )
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize("way", ["data_files", "README.md"])
-def test_hugging_face_reads_tars_beside_their_manifest(generate, tmp_path, load_dataset, way):
-    images, labels = generate("--shard-size", 10, "-o", "data/faces-%06d.tar")
-    if way == "README.md":
-        (tmp_path / "data" / way).write_text(
-            '---\nconfigs:\n- config_name: default\n  data_files: "*.tar"\n---\n'
-        )
-    samples = load_dataset(str(tmp_path / "data"), **({way: "*.tar"} if way == "data_files" else {}))
-    np.testing.assert_array_equal([sample["png"] for sample in samples], images)
-    np.testing.assert_array_equal([sample["cls"] for sample in samples], labels)
+@pytest.mark.parametrize(
+    ("outputs", "columns"),
+    [("--shard-size 10 -o data/faces-%06d.tar", ("png", "cls", "txt")),
+     ("--shard-size 10 -o data/faces-%06d.zip", ("image", "label", "class_name")),
+     ("-o data/faces.zip", ("image", "label", "class_name"))],
+)  # fmt: skip
+def test_hugging_face_reads_tars_and_zips(generate, tmp_path, load_dataset, outputs, columns):
+    names = np.array([f'{label} "é"' for label in range(12)])
+    (tmp_path / "names").write_text("\n".join(names))
+    images, labels = generate(*outputs.split(), "--class-names", "names")
+    samples = load_dataset(str(tmp_path / "data"))
+    found = [(np.asarray(row[columns[0]]).tobytes(), row[columns[1]], row[columns[2]]) for row in samples]
+    assert sorted(found) == sorted(zip(map(np.ndarray.tobytes, images), labels, names[labels], strict=True))
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_hugging_face_keeps_the_splits_apart(generate, tmp_path, load_dataset):
+    generate("--shard-size", 10, "-o", "data/train-%d.tar")
+    generate("--count", 7, "--shard-size", 10, "-o", "data/test-%d.tar")
+    counts = [len(load_dataset(str(tmp_path / "data"), split=split)) for split in ("train", "test")]
+    assert counts == [COUNT, 7]
+
+
+def test_hugging_face_reads_a_zip_without_labels(program, tmp_path, load_dataset):
+    program(*save_model(tmp_path / "model.onnx"), "--count", 3, "-o", "data/a.zip")
+    assert len(load_dataset(str(tmp_path / "data"))) == 3
 
 
 def test_hugging_face_reads_class_folders(generate, tmp_path, load_dataset):

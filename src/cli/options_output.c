@@ -38,6 +38,8 @@ const fg_option fg_output_option_table[] = {
     {"--quality", "Q", OUTPUT(INT, encoding.quality), .min = 1, .max = 100, .help = "of JPEG (default: 95)"},
     {"--class-folders", NULL, OUTPUT(FLAG, class_folders),
      .help = "give a folder a subfolder for each class"},
+    {"--class-names", "FILE", OUTPUT(TEXT, class_names),
+     .help = "a line for each class; for tars, zips and class folders"},
     {"--with-latents", NULL, OUTPUT(FLAG, with_latents),
      .help = "put each image's latent in the tar, as NAME.npy"},
 
@@ -50,7 +52,7 @@ const fg_option fg_output_option_table[] = {
     {"--fps", "F", OUTPUT(REAL, frames_per_second), .help = "of an .apng (default: 30)"},
 
     {"--shard-size", "N", OUTPUT(UINT64, shard_size), .min = 1, .max = FG_MAX_IMAGES,
-     .help = "images per file; OUT then holds one %d or %06d"},
+     .heading = "Shards, resuming and flushing", .help = "images per file; OUT then holds one %d or %06d"},
     {"--resume", NULL, OUTPUT(FLAG, resume), .help = "make only the missing or damaged shards"},
     {"--mix-arithmetic", NULL, OUTPUT(FLAG, mix_arithmetic),
      .help = "resume although this device rounds differently from the earlier one"},
@@ -102,8 +104,11 @@ static fg_status check_options_apply(const fg_options *options, fg_error *error)
     fg_output_needs needs;
     FG_TRY(fg_output_check(output, &needs, error));
     unsigned traits = 0;
-    for (int i = 0; i < output->names.count; i++)
+    bool names_classes = output->class_folders;
+    for (int i = 0; i < output->names.count; i++) {
         traits |= needs.traits[i];
+        names_classes |= needs.traits[i] & FG_FORMAT_HAS_FILES && needs.traits[i] & FG_FORMAT_HAS_LABELS;
+    }
     bool has_jpegs = traits & FG_FORMAT_IS_JPEG || output->encoding.kind == FG_ENCODING_JPEG;
     bool named = output->names.count > 0;
     const char *written = "an output that is written, so not --discard";
@@ -124,6 +129,7 @@ static fg_status check_options_apply(const fg_options *options, fg_error *error)
         {"--encoding", traits & FG_FORMAT_HAS_FILES, "a .tar, a .zip or a folder"},
         {"--quality", has_jpegs, "--encoding jpeg or a .jpg sheet"},
         {"--class-folders", traits & FG_FORMAT_IS_FOLDER, "a folder, as in -o images/"},
+        {"--class-names", names_classes, "a .tar, a .zip or --class-folders"},
         {"--with-latents", traits & FG_FORMAT_HAS_LATENTS, "a .tar (--save-latents suits any output)"},
         {"--columns", traits & FG_FORMAT_IS_SHEET, sheet},
         {"--padding", traits & FG_FORMAT_IS_SHEET, sheet},

@@ -1,4 +1,5 @@
 /* Opens a job's outputs, so that whatever is wrong with them shows before the long work. */
+#include "base/opened_files.h"
 #include "cluster/cluster.h"
 #include "facegen.h"
 #include "job/job.h"
@@ -60,8 +61,9 @@ fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *e
     options->images_per_latent = input->every_class ? (uint64_t)model->class_count : input->interpolate;
     options->threads = job->resources.threads;
     options->gpus = job->resources.gpus;
-    if (options->class_folders && model->class_count == 0)
-        return FG_FAIL(error, FG_BAD_INPUT, "--class-folders: the model takes no labels");
+    if ((options->class_folders || options->class_names) && model->class_count == 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: the model takes no labels",
+                       options->class_folders ? "--class-folders" : "--class-names");
     if (options->rgb && options->image.channels % 2 == 0)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "--rgb: the model's %d channels include alpha, which would be lost",
@@ -110,9 +112,8 @@ static void note_dropped_labels(const fg_job *job) {
 
 fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
     fg_job_outputs *outputs = &job->outputs;
-    fg_opened_file *inputs = fg_opened_files_take();
     fg_output_owner owner = {.fast_source = job->resources.job_gpus > 0,
-                             .inputs = inputs,
+
                              .others = &job->settings->trace,
                              .other_count = 1,
                              .version = facegen_version(),
@@ -121,11 +122,9 @@ fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
                              .image_flops = fg_model_flops(&job->model),
                              .find_label = find_label,
                              .make_images = make_images};
-    fg_status status = outputs->needs.records_settings ? describe_run(job, &owner, error) : FG_OK;
-    if (status == FG_OK)
-        status = fg_outputs_open(&outputs->options, &owner, &outputs->files, error);
-    fg_opened_files_free(inputs);
-    FG_TRY(status);
+    if (outputs->needs.records_settings)
+        FG_TRY(describe_run(job, &owner, error));
+    FG_TRY(fg_outputs_open(&outputs->options, &owner, &outputs->files, error));
     fg_signals_defer();
     for (int i = 0; i < outputs->options.names.count; i++)
         if (outputs->needs.traits[i] & FG_FORMAT_IS_FOLDER)

@@ -3,6 +3,7 @@
 #include "codecs/codec.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum {
     MIN_NAME_DIGITS = 9, /* one width for all runs below a billion, so that their names sort together */
@@ -82,11 +83,14 @@ fg_status fg_output_config_make(const fg_output_options *options, fg_output_conf
     if (options->rgb && options->image.channels == 1)
         config->image.channels = 3;
     FG_TRY(parse_targets(options, config, error));
+    if (options->class_names)
+        FG_TRY(fg_class_names_read(options->class_names, options->class_count, &config->classes, error));
     return choose_numbers(config, error);
 }
 
 void fg_output_config_free(fg_output_config *config) {
     fg_selection_free(&config->numbers);
+    free(config->classes.names);
 }
 
 /* snprintf would take a tenth of the time that a tar spends on an image that is already encoded. */
@@ -102,10 +106,21 @@ char *fg_output_image_name(const fg_output_config *config, uint64_t position, co
     return stpcpy(put_digits(name, number, config->name_digits), ending);
 }
 
+/* The number comes first, so that folders sort in the order of the classes. */
+static char *put_class_folder(const fg_output_config *config, int32_t label, char *to) {
+    to = put_digits(to, (uint64_t)label, config->class_digits);
+    if (config->classes.names) {
+        *to++ = '-';
+        for (const char *from = config->classes.names[label]; *from; from++)
+            *to++ = (char)(*from == '/' ? '_' : *from);
+    }
+    return stpcpy(to, "/");
+}
+
 void fg_output_image_path(const fg_output_config *config, uint64_t position, int32_t label,
                           char path[FG_IMAGE_NAME_BYTES]) {
     if (config->options.class_folders)
-        path = stpcpy(put_digits(path, (uint64_t)label, config->class_digits), "/");
+        path = put_class_folder(config, label, path);
     fg_output_image_name(config, position, fg_encoding_ending(config->options.encoding), path);
 }
 
@@ -133,6 +148,9 @@ void fg_output_describe(const fg_output_config *config, const fg_target *target,
         fg_settings_add(settings, "encoding", "jpeg");
     if (has_jpegs || fg_target_is(target, FG_FORMAT_IS_JPEG))
         fg_settings_add(settings, "quality", "%d", options->encoding.quality);
+    if (config->classes.names && fg_target_is(target, FG_FORMAT_HAS_FILES) &&
+        (options->class_folders || !fg_target_is(target, FG_FORMAT_IS_FOLDER)))
+        fg_settings_add(settings, "class-names", "crc32 %08" PRIx32, config->classes.crc);
     if (target->format->describe)
         target->format->describe(options, settings);
 }

@@ -3,10 +3,11 @@
 #define FG_OUTPUT_CONFIG_H
 
 #include "base/selection.h"
+#include "output/class_names.h"
 #include "output/target.h"
 
 enum {
-    FG_IMAGE_NAME_BYTES = 48,
+    FG_IMAGE_NAME_BYTES = 48 + FG_MAX_CLASS_NAME_BYTES, /* with the folder of its class */
 };
 
 struct fg_output_config {
@@ -16,6 +17,7 @@ struct fg_output_config {
     size_t target_count;
     fg_shape image;       /* as the files store it */
     fg_selection numbers; /* in the images' names */
+    fg_class_names classes;
     int name_digits, class_digits;
 };
 
@@ -38,7 +40,8 @@ int fg_output_name_digits(uint64_t largest_number);
 /* Writes "000000777.png", and returns the place of its closing zero. */
 char *fg_output_image_name(const fg_output_config *config, uint64_t position, const char *ending, char *name);
 
-/* The image's path within a folder: its name, after "07/" if there are folders for the classes. */
+/* The image's path within a folder: its name, after "07/" or "07-horse/" if there are folders for the
+ * classes. */
 void fg_output_image_path(const fg_output_config *config, uint64_t position, int32_t label,
                           char path[FG_IMAGE_NAME_BYTES]);
 

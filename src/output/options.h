@@ -32,6 +32,7 @@ typedef struct {
     const char *endings[FG_MAX_OUTPUTS]; /* an ending that is not NULL sets that name's format */
     const char *default_ending;          /* for names that end in no known way; may be NULL */
     const char *save_latents;            /* one file, or with a %d one for each shard; may be NULL */
+    const char *class_names;             /* a file with a line for each class; may be NULL */
     fg_dtype dtype;                      /* of arrays */
     fg_quantize_rule quantize;
     fg_encoding encoding; /* of the images in tars, zips and folders */

@@ -1,6 +1,7 @@
 #include "output/outputs.h"
 
 #include "base/allocate.h"
+#include "output/data_set_card.h"
 #include "output/leftovers.h"
 #include "output/manifest_saver.h"
 #include "output/other_runs.h"
@@ -192,6 +193,9 @@ static fg_status start_manifests(fg_outputs *outputs, fg_error *error) {
         fg_releases *releases = &outputs->manifests[i].releases;
         if (!lists_a_shard(&outputs->manifests[i]))
             releases->count = 0;
+        outputs->plan.provenance.continues_first_release |=
+            fg_releases_has(releases, FG_FIRST_RELEASE) &&
+            outputs->config->targets[i].format == &fg_zip_format;
         if (outputs->plan.shard_count > 0 && !fg_releases_add(releases, outputs->owner.version))
             return FG_FAIL(error, FG_BAD_INPUT, "%s: its manifest lists %d versions, which is the limit",
                            outputs->config->targets[i].name, FG_MAX_RELEASES);
@@ -266,7 +270,8 @@ static fg_status commit_unsharded(fg_outputs *outputs, fg_atomic_file *latents, 
 
 fg_status fg_outputs_commit(fg_outputs *outputs, fg_error *error) {
     fg_atomic_file *latents = outputs->latents.open ? &outputs->latents : NULL;
-    if (!outputs->config->options.shard_size)
+    const fg_output_config *config = outputs->config;
+    if (!config->options.shard_size)
         return commit_unsharded(outputs, latents, error);
     FG_TRY(fg_writer_finish(outputs->writer, error));
     for (size_t i = 0; i < outputs->plan.shard_count; i++)
@@ -275,6 +280,9 @@ fg_status fg_outputs_commit(fg_outputs *outputs, fg_error *error) {
                            outputs->plan.shards[i]);
     if (fg_manifest_saver_save(outputs->saver, error) != FG_OK)
         return FG_FAILURE;
+    for (const fg_target *target = config->targets; target < config->targets + config->target_count; target++)
+        if (target->format == &fg_tar_format && fg_path_ends_with(target->after, ".tar"))
+            FG_TRY(fg_data_set_card_write(target, !config->options.no_flush, error));
     return latents ? fg_atomic_files_commit(&latents, 1, error) : FG_OK;
 }
 

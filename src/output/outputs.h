@@ -7,15 +7,13 @@
 #define FG_OUTPUT_OUTPUTS_H
 
 #include "base/atomic_file.h"
-#include "base/opened_files.h"
 #include "base/settings.h"
 #include "output/manifest.h"
 #include "output/writer.h"
 
 /* What the process that owns the outputs knows about the run. */
 typedef struct {
-    bool fast_source;             /* images come faster than one file takes them: there is a GPU */
-    const fg_opened_file *inputs; /* never to be replaced */
+    bool fast_source;          /* images come faster than one file takes them: there is a GPU */
     const char *const *others; /* written by the caller, such as the trace: only checked; NULL is skipped */
     size_t other_count;
 
@@ -37,7 +35,8 @@ typedef struct {
 typedef struct fg_outputs fg_outputs;
 
 /* Refuses what cannot work, locks the outputs and, to resume, verifies the finished shards. The owner is
- * copied, and its context and objects must outlive the outputs. */
+ * copied, and its context and objects must outlive the outputs. No output may replace a file that
+ * base/opened_files.h has listed. */
 fg_status fg_outputs_open(const fg_output_options *options, const fg_output_owner *owner,
                           fg_outputs **outputs, fg_error *error);
 

@@ -21,6 +21,7 @@ typedef struct {
     uint32_t settings_crc;
     char arithmetic[100];
     char release[FG_RELEASE_BYTES];
+    bool continues_first_release; /* the run keeps shards of it; this field is not stored */
 } fg_provenance;
 
 /* Plain data but for `shards`. A run without shards is one shard. */

@@ -1,6 +1,7 @@
 #include "output/preflight.h"
 
 #include "base/allocate.h"
+#include "base/opened_files.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@ typedef struct {
     fg_preflight *preflight;
     char (*real_paths)[PATH_MAX]; /* of all that has been checked but the shards */
     size_t path_count;
+    fg_opened_file *inputs;
 } path_checker;
 
 static fg_status make_parents(const path_checker *checker, const char *path, fg_error *error) {
@@ -44,8 +46,7 @@ static fg_status check_existing(const path_checker *checker, const char *path, b
     if (S_ISDIR(output.st_mode) != folder)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: is a %s", path,
                        folder ? "file (expected a directory)" : "directory (expected a file name)");
-    const char *input =
-        S_ISREG(output.st_mode) ? fg_opened_files_find(checker->owner->inputs, &output) : NULL;
+    const char *input = S_ISREG(output.st_mode) ? fg_opened_files_find(checker->inputs, &output) : NULL;
     if (input)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: would replace the input %s (choose another name)", path,
                        input);
@@ -154,10 +155,12 @@ static fg_status check_all(path_checker *checker, fg_error *error) {
 fg_status fg_preflight_run(const fg_output_config *config, const fg_output_owner *owner, uint64_t shard_count,
                            fg_preflight *preflight, fg_error *error) {
     size_t path_count = config->target_count + 1 + owner->other_count;
-    path_checker checker = {config, owner, shard_count, preflight, NULL, 0};
+    path_checker checker = {config, owner, shard_count, preflight, NULL, 0, NULL};
     FG_TRY(FG_ALLOCATE(preflight->made, path_count, "the outputs' paths", error));
     FG_TRY(FG_ALLOCATE(checker.real_paths, path_count, "the outputs' paths", error));
+    checker.inputs = fg_opened_files_take();
     fg_status status = check_all(&checker, error);
+    fg_opened_files_free(checker.inputs);
     free(checker.real_paths);
     return status;
 }

@@ -19,9 +19,11 @@ fg_status fg_shard_open(const fg_output_config *config, const fg_plan *plan, uin
                         .unwritten = fg_plan_shard(plan, number),
                         .record.shard = number};
     FG_TRY(FG_ALLOCATE(shard->sinks, config->target_count, "the outputs", error));
-    for (size_t i = 0; i < config->target_count; i++)
+    for (size_t i = 0; i < config->target_count; i++) {
         FG_TRY(fg_sink_open(config, &config->targets[i], number, shard->unwritten, queue,
                             &shard->sinks[shard->sink_count++], error));
+        shard->sinks[i].continues_first_release = plan->provenance.continues_first_release;
+    }
     return FG_OK;
 }
 

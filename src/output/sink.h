@@ -16,7 +16,8 @@ struct fg_sink {
     fg_atomic_folder folder; /* or this */
     uint64_t start;          /* the offset of the bytes written so far */
     fg_checksum sum;         /* of those bytes */
-    void *state;             /* the format's own */
+    bool continues_first_release;
+    void *state; /* the format's own */
 };
 
 /* These three are for the writer's thread. Tasks do the work of the first two, and may report their failure

@@ -73,8 +73,9 @@ static bool is_other_output(const folder_search *search, const char *path) {
 static bool has_own_form(const fg_output_config *config, const char *name) {
     static const char digits[] = "0123456789";
     const char *file = fg_path_name(name), *ending = file + strspn(file, digits);
-    bool right_folder =
-        config->options.class_folders ? name + strspn(name, digits) + 1 == file : name == file;
+    bool right_folder = config->options.class_folders
+                            ? strspn(name, digits) > 0 && strchr(name, '/') == file - 1
+                            : name == file;
     return right_folder && ending - file >= fg_output_name_digits(0) &&
            strcmp(ending, fg_encoding_ending(config->options.encoding)) == 0;
 }

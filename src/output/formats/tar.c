@@ -1,5 +1,5 @@
-/* A ustar archive as WebDataset reads it: NAME.png or NAME.jpg for each image, with its label as NAME.cls and
- * its latent as NAME.npy. */
+/* A ustar archive as WebDataset reads it: NAME.png or NAME.jpg for each image, with its label as NAME.cls,
+ * its class's name as NAME.txt and its latent as NAME.npy. */
 #include "base/bytes.h"
 #include "base/npy.h"
 #include "codecs/codec.h"
@@ -66,12 +66,16 @@ static fg_status add_member(const archive *tar, uint64_t position, const char *e
 
 static fg_status add_label(const archive *tar, uint64_t position, int32_t label, fg_error *error) {
     char digits[MAX_LABEL_DIGITS], *end = digits + sizeof digits, *start = end;
-    do
-        *--start = (char)('0' + label % 10);
-    while (label /= 10);
+    for (int32_t rest = label; rest > 0 || start == end; rest /= 10)
+        *--start = (char)('0' + rest % 10);
     uint8_t *data;
     FG_TRY(add_member(tar, position, ".cls", (size_t)(end - start), &data, error));
     memcpy(data, start, (size_t)(end - start));
+    if (!tar->config->classes.names)
+        return FG_OK;
+    const char *name = tar->config->classes.names[label];
+    FG_TRY(add_member(tar, position, ".txt", strlen(name), &data, error));
+    fg_put_bytes(data, name, strlen(name));
     return FG_OK;
 }
 
@@ -120,6 +124,7 @@ static fg_status measure(const fg_output_config *config, uint64_t count, fg_size
                          fg_error *error) {
     const fg_output_options *options = &config->options;
     size_t overhead = options->class_count > 0 ? 3 * TAR_BLOCK : TAR_BLOCK;
+    overhead += config->classes.names ? 2 * TAR_BLOCK : 0;
     if (options->with_latents)
         overhead += TAR_BLOCK + FG_ROUND_UP(FG_NPY_HEADER_BYTES + latent_bytes(options), TAR_BLOCK);
     return fg_image_files_measure(config, count, (double)overhead, TAR_BLOCK, size, error);

@@ -1,6 +1,7 @@
-/* A data set as StyleGAN's dataset_tool.py makes it: a ZIP archive of the images, and a dataset.json that
- * pairs their names with their labels. That file and the archive's directory come last and list every image,
- * so a scratch file keeps a few bytes for each, and memory does not grow with their number. */
+/* A ZIP archive of the images, with two listings of their names and labels: dataset.json as StyleGAN's
+ * dataset_tool.py makes it, and metadata.jsonl as Hugging Face's datasets reads it. The listings and the
+ * archive's directory come last, so a scratch file keeps a few bytes for each image, and memory does not grow
+ * with their number. */
 #include "base/bytes.h"
 #include "codecs/codec.h"
 #include "output/formats/image_files.h"
@@ -10,11 +11,9 @@
 #include <stdio.h>
 
 enum {
-    GROUP = 256,                                                  /* images that are listed in one write */
-    MAX_LISTING_BYTES = FG_ZIP_ENTRY_BYTES + FG_IMAGE_NAME_BYTES, /* for one image, in either list */
+    GROUP = 64, /* images that are listed in one write */
+    MAX_LISTING_BYTES = FG_ZIP_ENTRY_BYTES + 2 * FG_IMAGE_NAME_BYTES, /* for one image, in any listing */
 };
-
-static const char labels_name[] = "dataset.json";
 
 typedef struct {
     uint32_t bytes, crc;
@@ -23,7 +22,7 @@ typedef struct {
 
 typedef struct {
     fg_input records;
-    fg_checksum labels_sum;
+    fg_checksum listing_sum;
     fg_zip_directory directory;
 } zip_state;
 
@@ -97,10 +96,31 @@ static fg_status list_labels(fg_sink *sink, byte_consumer *consume, fg_error *er
                                                  : consume(sink, no_labels, strlen(no_labels), error);
 }
 
-static fg_status sum_labels(fg_sink *sink, const void *data, size_t size, fg_error *error) {
+static uint8_t *list_row(fg_sink *sink, uint64_t index, const char *name, image_record record,
+                         uint8_t *start) {
+    (void)index;
+    const fg_output_config *config = sink->config;
+    char *to = stpcpy(stpcpy(stpcpy((char *)start, "{\"file_name\": \""), name), "\"");
+    if (config->options.class_count > 0)
+        to += snprintf(to, FG_IMAGE_NAME_BYTES, ", \"label\": %" PRId32, record.label);
+    if (config->classes.names) {
+        to = stpcpy(to, ", \"class_name\": \"");
+        for (const char *from = config->classes.names[record.label]; *from; *to++ = *from++)
+            if (*from == '"' || *from == '\\')
+                *to++ = '\\';
+        *to++ = '"';
+    }
+    return (uint8_t *)stpcpy(to, "}\n");
+}
+
+static fg_status list_rows(fg_sink *sink, byte_consumer *consume, fg_error *error) {
+    return list_images(sink, list_row, consume, error);
+}
+
+static fg_status sum_listing(fg_sink *sink, const void *data, size_t size, fg_error *error) {
     (void)error;
     zip_state *state = sink->state;
-    state->labels_sum = fg_checksum_add(state->labels_sum, data, size);
+    state->listing_sum = fg_checksum_add(state->listing_sum, data, size);
     return FG_OK;
 }
 
@@ -111,17 +131,32 @@ static uint8_t *list_entry(fg_sink *sink, uint64_t index, const char *name, imag
                             (fg_zip_member){name, {record.bytes, record.crc}});
 }
 
-/* A member's header holds its checksum, so the labels are listed twice: to sum them, and to write them. */
+typedef fg_status listing_maker(fg_sink *sink, byte_consumer *consume, fg_error *error);
+
+/* A member's header holds its checksum, so a listing is made twice: to sum it, and to write it. */
+static fg_status add_listing(fg_sink *sink, listing_maker *make, fg_zip_member *member, fg_error *error) {
+    zip_state *state = sink->state;
+    state->listing_sum = (fg_checksum){0};
+    FG_TRY(make(sink, sum_listing, error));
+    member->data = state->listing_sum;
+    uint8_t header[MAX_LISTING_BYTES];
+    FG_TRY(fg_sink_append(sink, header, (size_t)(fg_zip_put_header(header, *member) - header), error));
+    return make(sink, fg_sink_append, error);
+}
+
+/* The first release wrote no metadata.jsonl. If only some shards had one, datasets would skip the others. */
 static fg_status finish(fg_sink *sink, fg_error *error) {
     zip_state *state = sink->state;
-    FG_TRY(list_labels(sink, sum_labels, error));
-    fg_zip_member labels = {labels_name, state->labels_sum};
-    uint8_t record[FG_ZIP_ENTRY_BYTES + sizeof labels_name + FG_ZIP_END_BYTES];
-    FG_TRY(fg_sink_append(sink, record, (size_t)(fg_zip_put_header(record, labels) - record), error));
-    FG_TRY(list_labels(sink, fg_sink_append, error));
+    fg_zip_member listings[] = {{.name = "dataset.json"}, {.name = "metadata.jsonl"}};
+    listing_maker *const makers[] = {list_labels, list_rows};
+    size_t count = sink->continues_first_release ? 1 : FG_LENGTH(listings);
+    for (size_t i = 0; i < count; i++)
+        FG_TRY(add_listing(sink, makers[i], &listings[i], error));
     FG_TRY(list_images(sink, list_entry, fg_sink_append, error));
-    uint8_t *end = fg_zip_put_entry(record, &state->directory, labels);
-    return fg_sink_append(sink, record, (size_t)(fg_zip_put_end(end, &state->directory) - record), error);
+    uint8_t records[FG_LENGTH(listings) * MAX_LISTING_BYTES + FG_ZIP_END_BYTES], *end = records;
+    for (size_t i = 0; i < count; i++)
+        end = fg_zip_put_entry(end, &state->directory, listings[i]);
+    return fg_sink_append(sink, records, (size_t)(fg_zip_put_end(end, &state->directory) - records), error);
 }
 
 static void close_records(fg_sink *sink) {
