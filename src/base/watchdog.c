@@ -13,7 +13,12 @@ void fg_watchdog_enable(void) {
 }
 
 void fg_watch_begin(fg_watch *watch, const char *activity, fg_watch_kind kind) {
-    *watch = (fg_watch){.activity = activity, .kind = kind};
+    fg_watch_begin_counted(watch, activity, kind, NULL, NULL);
+}
+
+void fg_watch_begin_counted(fg_watch *watch, const char *activity, fg_watch_kind kind,
+                            fg_watch_counter *counter, const void *context) {
+    *watch = (fg_watch){.activity = activity, .kind = kind, .counter = counter, .context = context};
     if (!enabled || pthread_getcpuclockid(pthread_self(), &watch->clock) != 0)
         return;
     watch->listed = true;
@@ -34,7 +39,13 @@ void fg_watch_end(fg_watch *watch) {
     pthread_mutex_unlock(&lock);
 }
 
-static bool has_progressed(fg_watch *watch) {
+static bool has_counted(fg_watch *watch) {
+    uint64_t before = watch->count;
+    watch->count = watch->counter ? watch->counter(watch->context) : 0;
+    return watch->count != before;
+}
+
+static bool has_computed(fg_watch *watch) {
     struct timespec before = watch->used;
     return watch->kind == FG_WATCH_BLOCKING && clock_gettime(watch->clock, &watch->used) == 0 &&
            (watch->used.tv_sec != before.tv_sec || watch->used.tv_nsec != before.tv_nsec);
@@ -44,7 +55,7 @@ fg_stall fg_watchdog_check(double seconds) {
     fg_stall longest = {.seconds = 0};
     pthread_mutex_lock(&lock);
     for (fg_watch *watch = watches; watch; watch = watch->next) {
-        watch->stuck_seconds = has_progressed(watch) ? 0 : watch->stuck_seconds + seconds;
+        watch->stuck_seconds = has_counted(watch) || has_computed(watch) ? 0 : watch->stuck_seconds + seconds;
         if (watch->stuck_seconds > longest.seconds) {
             longest = (fg_stall){.kind = watch->kind, .seconds = watch->stuck_seconds};
             snprintf(longest.activity, sizeof longest.activity, "%s", watch->activity);

@@ -4,17 +4,24 @@
 #define FG_BASE_WATCHDOG_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <time.h>
 
 typedef enum {
     FG_WATCH_BLOCKING, /* stuck only while its thread uses no processor time */
-    FG_WATCH_SPINNING, /* it polls while it waits, so it is stuck until it returns */
+    FG_WATCH_SPINNING, /* it polls while it waits, so only its counter shows progress */
     FG_WATCH_MPI,      /* the same, but the cause may be another process */
 } fg_watch_kind;
+
+/* A number that changes whenever a long call gets further. The checking thread reads it. */
+typedef uint64_t fg_watch_counter(const void *context);
 
 typedef struct fg_watch {
     const char *activity; /* "writing the images" */
     fg_watch_kind kind;
+    fg_watch_counter *counter; /* may be NULL */
+    const void *context;
+    uint64_t count; /* at the last check */
     bool listed;
     clockid_t clock;
     struct timespec used; /* of the thread's processor time, at the last check */
@@ -23,6 +30,8 @@ typedef struct fg_watch {
 } fg_watch;
 
 void fg_watch_begin(fg_watch *watch, const char *activity, fg_watch_kind kind);
+void fg_watch_begin_counted(fg_watch *watch, const char *activity, fg_watch_kind kind,
+                            fg_watch_counter *counter, const void *context);
 void fg_watch_end(fg_watch *watch);
 
 void fg_watchdog_enable(void);

@@ -80,7 +80,7 @@ static double median_rate(const session *run, double seconds[ROUNDS]) {
 static fg_status measure(session *run, const fg_gather_bench *bench, fg_memory memory, fg_message_rate *rate,
                          fg_error *error) {
     agree_on_chunks(run);
-    fg_gather_settings settings = {.row_size = bench->model->row_size, .prefaults = true};
+    fg_gather_settings settings = {.row_size = bench->model->row_size};
     FG_TRY(fg_gather_open(run->engine, &settings, &run->gather, error));
     if (fg_cluster_rank() != 0 && memory != FG_MEMORY_DEVICE)
         write_buffers(run);

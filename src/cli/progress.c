@@ -4,6 +4,7 @@
 #include "job/log.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -30,6 +31,19 @@ fg_short_text fg_text_of_seconds(double seconds) {
         snprintf(result.text, sizeof result.text, "%u min %u s", whole / 60, whole % 60);
     else
         snprintf(result.text, sizeof result.text, "%u h %u min", whole / 3600, whole / 60 % 60);
+    return result;
+}
+
+fg_short_text fg_text_of_rate(double images_per_second) {
+    fg_short_text result;
+    if (images_per_second >= 10 || images_per_second <= 0)
+        snprintf(result.text, sizeof result.text, "%.26s/s",
+                 fg_text_of_count((uint64_t)(images_per_second + 0.5)).text);
+    else if (images_per_second >= 1)
+        snprintf(result.text, sizeof result.text, "%.1f/s", images_per_second);
+    else
+        snprintf(result.text, sizeof result.text, "%.20s an image",
+                 fg_text_of_seconds(1 / images_per_second).text);
     return result;
 }
 
@@ -67,18 +81,19 @@ static void draw_bar(double share, const char *text) {
     fflush(stderr);
 }
 
-void fg_progress_update(void *context, uint64_t done) {
+void fg_progress_update(void *context, uint64_t written, double computed) {
     fg_progress *progress = context;
+    double total = (double)progress->total;
+    double done = fmin(fmax(computed, (double)written), total);
     double now = fg_clock_seconds();
     if (!progress->shown || done == 0 || now < progress->due)
         return;
-    double share = (double)done / (double)progress->total;
-    double rate = (double)done / (now - progress->begin);
+    double share = done / total;
+    double rate = done / (now - progress->begin);
     char text[192];
-    snprintf(text, sizeof text, "%s of %s images (%d%%), %s/s, %s left", fg_text_of_count(done).text,
-             fg_text_of_count(progress->total).text, (int)(100 * share),
-             fg_text_of_count((uint64_t)(rate + 0.5)).text,
-             fg_text_of_seconds((double)(progress->total - done) / rate).text);
+    snprintf(text, sizeof text, "%s of %s images (%d%%), %s, %s left", fg_text_of_count(written).text,
+             fg_text_of_count(progress->total).text, (int)(100 * share), fg_text_of_rate(rate).text,
+             fg_text_of_seconds((total - done) / rate).text);
     if (progress->on_terminal)
         draw_bar(share, text);
     else

@@ -26,7 +26,7 @@ void fg_print_placement(const fg_job *job) {
 
 /* For how long each stage was busy. They run side by side, so the longest is the limit. */
 typedef struct {
-    uint64_t images;
+    uint64_t images, remade_images;
     double seconds, images_per_second;
     double compute, encode, transfer, disk;
     const char *limit;
@@ -45,6 +45,7 @@ static totals add_up(const fg_job *job, const fg_device_report *report) {
     for (int i = 0; i < report->count; i++) {
         const fg_device_seconds *seconds = &report->entries[i].seconds;
         all.compute += fmax(0, seconds->busy - seconds->encode) / report->count;
+        all.remade_images += report->entries[i].repeated_invocations / (uint64_t)job->model.invocations.count;
         all.encode += seconds->encode / report->count;
         download += seconds->download / report->count;
     }
@@ -93,15 +94,18 @@ static void print_summary(const fg_job *job, const fg_device_report *report, con
         fprintf(stderr, "All %s images were already there.\n", fg_text_of_count(job->plan.image_count).text);
         return;
     }
-    fprintf(stderr, "Made %s image%s in %s (%s/s after start-up) on ", fg_text_of_count(all->images).text,
+    fprintf(stderr, "Made %s image%s in %s (%s after start-up) on ", fg_text_of_count(all->images).text,
             all->images == 1 ? "" : "s", fg_text_of_seconds(all->seconds).text,
-            fg_text_of_count((uint64_t)(all->images_per_second + 0.5)).text);
+            fg_text_of_rate(all->images_per_second).text);
     print_devices(report);
     fprintf(stderr, "; the limit was %s.\n", all->limit);
     if (all->encode > 0)
         fprintf(stderr, "Computing took %s, encoding %s and writing %s.\n",
                 fg_text_of_seconds(all->compute).text, fg_text_of_seconds(all->encode).text,
                 fg_text_of_seconds(all->disk).text);
+    if (all->remade_images > 0)
+        fprintf(stderr, "GPUs made %s image%s again, in a more exact arithmetic.\n",
+                fg_text_of_count(all->remade_images).text, all->remade_images == 1 ? "" : "s");
     print_files(job);
 }
 
@@ -112,6 +116,7 @@ static void write_json(const fg_job *job, const fg_device_report *report, const 
     fg_json_boolean(&json, "complete", status == FG_OK);
     fg_json_integer(&json, "images", all->images);
     fg_json_integer(&json, "images_skipped", job->plan.image_count - job->image_count);
+    fg_json_integer(&json, "images_remade", all->remade_images);
     fg_json_number(&json, "seconds", all->seconds);
     fg_json_number(&json, "images_per_second", all->images_per_second);
     fg_json_string(&json, "limit", all->limit);
@@ -127,6 +132,9 @@ static void write_json(const fg_job *job, const fg_device_report *report, const 
         fg_json_string(&json, NULL, job->outputs.options.names.words[i]);
     fg_json_end_array(&json);
     fg_json_integer(&json, "bytes_written", fg_outputs_bytes(job->outputs.files));
+    const fg_job_scoring *scoring = job->settings->scoring;
+    if (scoring && status == FG_OK)
+        scoring->write_json(scoring->features.context, &json);
     fg_json_end_object(&json);
 }
 

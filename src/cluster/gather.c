@@ -39,9 +39,9 @@ fg_status fg_gather_open(fg_engine *engine, const fg_gather_settings *settings, 
 
     int count = 0;
     fg_remote_device *devices = collect_devices(engine, &count);
-    fg_status status =
-        devices ? fg_receiver_open(devices, count, gather->shared, settings, &gather->receiver, error)
-                : FG_OK;
+    fg_status status = devices ? fg_receiver_open(devices, count, gather->shared, settings,
+                                                  fg_engine_defers_delivery(engine), &gather->receiver, error)
+                               : FG_OK;
     return fg_cluster_agree(status, error);
 }
 
@@ -54,9 +54,8 @@ fg_status fg_gather_run(fg_gather *gather, fg_engine *engine, const fg_workload 
     }
     const fg_remote *remote = gather ? fg_receiver_remote(gather->receiver) : NULL;
     fg_status status = fg_pipeline_run(engine, remote, work, result, error);
-    const fg_chunk_request over = {0};
-    for (int rank = 1; rank < fg_cluster_size(); rank++)
-        fg_mpi_send(&over, sizeof over, rank, FG_TAG_CHUNK);
+    if (gather)
+        fg_receiver_end_run(gather->receiver);
     return status;
 }
 

@@ -3,7 +3,9 @@
  * For each chunk, rank 0 sends a request, followed by its latents, labels and indices if it has any. The rank
  * reports when it has computed the chunk. On rank 0's node, the device has then put the images in shared
  * memory, where the writer reads them. Any other rank sends them from the device's own buffer, and rank 0
- * receives several chunks at once, oldest first, into a pool of buffers. */
+ * receives several chunks at once, oldest first, into a pool of buffers.
+ *
+ * Between chunks, a rank reports its progress and its own failure, and rank 0 may cancel. */
 #ifndef FG_CLUSTER_GATHER_H
 #define FG_CLUSTER_GATHER_H
 
@@ -12,7 +14,6 @@
 typedef struct {
     int row_size;
     bool may_share;  /* ranks on rank 0's node may deliver through shared memory */
-    bool prefaults;  /* rank 0's pool is made ready now, and not when it is first used */
     fg_trace *trace; /* may be NULL */
 } fg_gather_settings;
 

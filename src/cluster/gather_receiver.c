@@ -36,8 +36,10 @@ struct fg_receiver {
 
     fg_remote_device *devices; /* `devices` and `states` have an entry for each queue */
     device_state *states;
-    int *first_queues; /* by rank */
-    fg_status status;  /* of the first chunk that failed */
+    int *first_queues;         /* by rank */
+    MPI_Request (*notices)[2]; /* by rank: the sends that cancel a run and that end it */
+    int ended_ranks;
+    fg_status status; /* of the first chunk or rank that failed */
     fg_error error;
 
     /* The chunks that come as messages: a ring in the job's order. Message i goes to buffer i of the pool,
@@ -107,16 +109,28 @@ static void mark_arrived(fg_receiver *receiver, fg_slot *slot, double since) {
     slot->state = FG_SLOT_ARRIVED;
 }
 
-/* There is one message for all the queues, so every failed chunk gets the status that goes with it. */
-static void mark_failed(fg_receiver *receiver, fg_slot *slot, int rank) {
+/* There is one message for all the queues, so every failure gets the status that goes with it. */
+static fg_status receive_failure(fg_receiver *receiver, fg_status status, int rank) {
     fg_error cause;
     fg_mpi_receive(&cause, sizeof cause, rank, FG_TAG_REPLY);
     if (receiver->status == FG_OK) {
-        receiver->status = slot->outcome.status;
+        receiver->status = status;
         fg_error_set(&receiver->error, "rank %d: %s", rank, cause.message);
     }
-    slot->outcome.status = receiver->status;
-    slot->state = FG_SLOT_ARRIVED;
+    return receiver->status;
+}
+
+static void mark_computed(fg_receiver *receiver, int queue, fg_outcome outcome) {
+    fg_slot *slot = fg_queue_slot(&receiver->remote.queues[queue], receiver->states[queue].reported++);
+    slot->outcome = outcome;
+    if (outcome.status != FG_OK) {
+        slot->state = FG_SLOT_ARRIVED;
+    } else if (receiver->devices[queue].is_shared) {
+        fg_shared_memory_sync(receiver->shared);
+        mark_arrived(receiver, slot, fg_clock_seconds());
+    } else {
+        slot->state = FG_SLOT_COMPUTED;
+    }
 }
 
 static bool take_report(fg_receiver *receiver) {
@@ -124,17 +138,16 @@ static bool take_report(fg_receiver *receiver) {
     int rank = 0;
     if (!fg_mpi_take(FG_TAG_REPORT, &report, sizeof report, &rank))
         return false;
-    int queue = receiver->first_queues[rank] + report.device;
-    fg_slot *slot = fg_queue_slot(&receiver->remote.queues[queue], receiver->states[queue].reported++);
-    slot->outcome = report.outcome;
-    if (report.outcome.status != FG_OK) {
-        mark_failed(receiver, slot, rank);
-    } else if (receiver->devices[queue].is_shared) {
-        fg_shared_memory_sync(receiver->shared);
-        mark_arrived(receiver, slot, fg_clock_seconds());
-    } else {
-        slot->state = FG_SLOT_COMPUTED;
-    }
+    int index = receiver->first_queues[rank] + report.device;
+    fg_device_queue *queue = &receiver->remote.queues[index];
+    queue->progress.invocations = report.invocations;
+    if (report.outcome.status != FG_OK)
+        report.outcome.status = receive_failure(receiver, report.outcome.status, rank);
+    if (report.kind == FG_REPORT_CHUNK)
+        mark_computed(receiver, index, report.outcome);
+    else if (queue->status == FG_OK)
+        queue->status = report.outcome.status;
+    receiver->ended_ranks += report.kind == FG_REPORT_END;
     return true;
 }
 
@@ -172,6 +185,26 @@ static bool is_full(void *context) {
     return receiver->requested - receiver->released > receiver->buffer_count;
 }
 
+static void cancel(void *context) {
+    static const fg_chunk_request request = {.kind = FG_REQUEST_CANCEL};
+    fg_receiver *receiver = context;
+    for (int rank = 1; rank < fg_cluster_size(); rank++)
+        start_send(&request, sizeof request, rank, FG_TAG_CHUNK, &receiver->notices[rank][0]);
+}
+
+void fg_receiver_end_run(fg_receiver *receiver) {
+    static const fg_chunk_request request = {.kind = FG_REQUEST_END};
+    for (int rank = 1; rank < fg_cluster_size(); rank++)
+        start_send(&request, sizeof request, rank, FG_TAG_CHUNK, &receiver->notices[rank][1]);
+    for (double begin = fg_clock_seconds(); receiver->ended_ranks < fg_cluster_size() - 1;)
+        if (!take_report(receiver))
+            fg_mpi_idle(begin);
+    receiver->ended_ranks = 0;
+    for (int rank = 1; rank < fg_cluster_size(); rank++)
+        for (size_t i = 0; i < FG_LENGTH(*receiver->notices); i++)
+            fg_mpi_wait(&receiver->notices[rank][i]);
+}
+
 static void release(void *context, const fg_slot *slot) {
     fg_receiver *receiver = context;
     transfer *chunk = transfer_of(receiver, slot);
@@ -198,11 +231,11 @@ static fg_status create_queue(fg_receiver *receiver, int index, fg_error *error)
     return FG_OK;
 }
 
-static fg_status create_pool(fg_receiver *receiver, fg_error *error) {
+static fg_status create_pool(fg_receiver *receiver, bool defers_delivery, fg_error *error) {
     receiver->messages = fg_mpi_allocate(receiver->message_capacity, sizeof(transfer *));
     /* Where one ring holds the whole job, the pool need be no longer. */
     uint64_t useful = receiver->message_capacity;
-    if (receiver->settings.prefaults)
+    if (defers_delivery)
         useful = FG_MIN(useful, (uint64_t)receiver->devices[0].capacity.slot_count);
     receiver->buffer_count = FG_MIN(useful, FG_MAX(MIN_POOL_BUFFERS, POOL_BYTES / receiver->buffer_bytes));
     size_t bytes = FG_ROUND_UP(receiver->buffer_count * receiver->buffer_bytes, HUGE_PAGE_BYTES);
@@ -210,29 +243,35 @@ static fg_status create_pool(fg_receiver *receiver, fg_error *error) {
     if (!receiver->pool)
         return FG_FAIL(error, FG_FAILURE, "out of memory for %zu bytes of other ranks' images", bytes);
     (void)madvise(receiver->pool, bytes, MADV_HUGEPAGE); /* only a hint */
-    if (receiver->settings.prefaults)
+    if (defers_delivery) /* the time to deliver is being measured, and first writes to pages are slow */
         memset(receiver->pool, 0, bytes);
     return FG_OK;
 }
 
 fg_status fg_receiver_open(fg_remote_device *devices, int count, const fg_shared_memory *shared,
-                           const fg_gather_settings *settings, fg_receiver **opened, fg_error *error) {
+                           const fg_gather_settings *settings, bool defers_delivery, fg_receiver **opened,
+                           fg_error *error) {
     fg_receiver *receiver = *opened = fg_mpi_allocate(1, sizeof *receiver);
-    *receiver = (fg_receiver){.remote = {.context = receiver,
-                                         .queues = fg_mpi_allocate((size_t)count, sizeof(fg_device_queue)),
-                                         .queue_count = count,
-                                         .poll = poll_ranks,
-                                         .idle = fg_mpi_idle,
-                                         .is_full = is_full,
-                                         .release = release},
-                              .settings = *settings,
-                              .shared = shared,
-                              .devices = devices,
-                              .states = fg_mpi_allocate((size_t)count, sizeof(device_state)),
-                              .first_queues = fg_mpi_allocate((size_t)fg_cluster_size(), sizeof(int))};
+    *receiver =
+        (fg_receiver){.remote = {.context = receiver,
+                                 .queues = fg_mpi_allocate((size_t)count, sizeof(fg_device_queue)),
+                                 .queue_count = count,
+                                 .poll = poll_ranks,
+                                 .idle = fg_mpi_idle,
+                                 .is_full = is_full,
+                                 .cancel = cancel,
+                                 .release = release},
+                      .settings = *settings,
+                      .shared = shared,
+                      .devices = devices,
+                      .states = fg_mpi_allocate((size_t)count, sizeof(device_state)),
+                      .first_queues = fg_mpi_allocate((size_t)fg_cluster_size(), sizeof(int)),
+                      .notices = fg_mpi_allocate((size_t)fg_cluster_size(), sizeof *receiver->notices)};
+    for (int rank = 0; rank < fg_cluster_size(); rank++)
+        receiver->notices[rank][0] = MPI_REQUEST_NULL;
     for (int i = 0; i < count; i++)
         FG_TRY(create_queue(receiver, i, error));
-    return receiver->buffer_bytes > 0 ? create_pool(receiver, error) : FG_OK;
+    return receiver->buffer_bytes > 0 ? create_pool(receiver, defers_delivery, error) : FG_OK;
 }
 
 const fg_remote *fg_receiver_remote(const fg_receiver *receiver) {
@@ -254,6 +293,7 @@ void fg_receiver_close(fg_receiver *receiver) {
     free(receiver->devices);
     free(receiver->states);
     free(receiver->first_queues);
+    free(receiver->notices);
     free(receiver->messages);
     free(receiver->pool);
     free(receiver);

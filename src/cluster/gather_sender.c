@@ -20,7 +20,10 @@ typedef struct {
     image_send (*sends)[FG_MAX_SLOTS]; /* by device */
     fg_status own_status;              /* once it is a failure, every chunk is reported with it */
     fg_error own_error;
+    double progress_due_at;
 } sender;
+
+static const double progress_seconds = 0.2;
 
 static image_send *send_of(const sender *rank, int device, uint64_t chunk) {
     return &rank->sends[device][chunk % FG_MAX_SLOTS];
@@ -34,23 +37,50 @@ static void make_device_current(sender *rank, int device) {
         rank->own_status = id.host->make_current(id.ordinal, &rank->own_error);
 }
 
+static void send_report(const sender *rank, fg_chunk_report report, const fg_error *error) {
+    report.invocations = fg_engine_queue(rank->engine, report.device)->progress.invocations;
+    fg_mpi_send(&report, sizeof report, 0, FG_TAG_REPORT);
+    if (report.outcome.status != FG_OK)
+        fg_mpi_send(error, sizeof *error, 0, FG_TAG_REPLY);
+}
+
+/* A rank that fails, or gets a signal, tells rank 0 at once, since it may have no chunk to report. */
+static void check_own_status(sender *rank) {
+    const fg_workload *work = rank->work;
+    if (!work->report || rank->own_status != FG_OK)
+        return;
+    rank->own_status = work->report(work->context, (fg_work_done){0}, &rank->own_error);
+    if (rank->own_status != FG_OK)
+        send_report(rank, (fg_chunk_report){.kind = FG_REPORT_PROGRESS, .outcome.status = rank->own_status},
+                    &rank->own_error);
+}
+
+static void report_progress(sender *rank) {
+    if (fg_clock_seconds() < rank->progress_due_at)
+        return;
+    for (int device = 0; device < fg_engine_device_count(rank->engine); device++) {
+        const fg_device_queue *queue = fg_engine_queue(rank->engine, device);
+        if (queue->computed < queue->submitted)
+            send_report(rank, (fg_chunk_report){.kind = FG_REPORT_PROGRESS, .device = device}, NULL);
+    }
+    rank->progress_due_at = fg_clock_seconds() + progress_seconds;
+}
+
 static void report_chunk(sender *rank, int device, const fg_slot *slot, image_send *send) {
     bool is_shared = fg_engine_is_shared(rank->engine, device);
     if (is_shared)
         fg_shared_memory_sync(rank->shared);
     else
         make_device_current(rank, device);
-    fg_chunk_report report = {.device = device, .outcome = slot->outcome};
+    fg_chunk_report report = {.kind = FG_REPORT_CHUNK, .device = device, .outcome = slot->outcome};
     const fg_error *error = slot->queue->error;
     if (report.outcome.status == FG_OK) {
         report.outcome.status = rank->own_status;
         error = &rank->own_error;
     }
     *send = (image_send){MPI_REQUEST_NULL, fg_clock_seconds()};
-    fg_mpi_send(&report, sizeof report, 0, FG_TAG_REPORT);
-    if (report.outcome.status != FG_OK)
-        fg_mpi_send(error, sizeof *error, 0, FG_TAG_REPLY);
-    else if (!is_shared)
+    send_report(rank, report, error);
+    if (report.outcome.status == FG_OK && !is_shared)
         FG_MPI(MPI_Isend(slot->images, (int)report.outcome.bytes, MPI_BYTE, 0, FG_TAG_IMAGES + device,
                          MPI_COMM_WORLD, &send->request));
 }
@@ -125,15 +155,18 @@ void fg_sender_run(fg_engine *engine, const fg_shared_memory *shared, int row_si
         int source = 0;
         bool requested = false;
         for (; !over && fg_mpi_take(FG_TAG_CHUNK, &request, sizeof request, &source); requested = true) {
-            over = request.count == 0;
-            if (!over)
+            over = request.kind == FG_REQUEST_END;
+            if (request.kind == FG_REQUEST_CHUNK)
                 start_chunk(&rank, &request);
+            if (request.kind == FG_REQUEST_CANCEL)
+                fg_engine_cancel(engine);
         }
-        if (work->report && rank.own_status == FG_OK)
-            rank.own_status = work->report(work->context, 0, &rank.own_error);
+        check_own_status(&rank);
+        report_progress(&rank);
         sending = advance(&rank);
         if (fg_semaphore_try_wait(fg_engine_finished(engine)) || requested || sending)
             busy_at = fg_clock_seconds();
     }
+    send_report(&rank, (fg_chunk_report){.kind = FG_REPORT_END}, NULL);
     free(rank.sends);
 }

@@ -14,7 +14,8 @@ typedef struct {
         LEAVE,
         LEAVE_FAILED,
     } kind;
-    uint64_t count; /* of images newly written, shards wanted or ranges */
+    uint64_t count;    /* of shards wanted or of ranges */
+    fg_work_done done; /* since the rank's last report */
     fg_shard_record record;
 } request;
 
@@ -43,8 +44,8 @@ static answer handle(fg_shard_queue *queue, const request *asked) {
     const fg_shard_services *services = &queue->services;
     answer reply = {0};
     fg_error error;
-    if (asked->kind == REPORT)
-        queue->delivered += asked->count;
+    queue->of_all.delivered += asked->done.delivered;
+    queue->of_all.invocations += asked->done.invocations;
     if (asked->kind == TAKE && !queue->stopping)
         services->take(services->context, asked->count, &reply.list);
     if (asked->kind == RECORD)
@@ -135,14 +136,16 @@ fg_status fg_shard_queue_fill(fg_shard_queue *queue, const fg_range *ranges, siz
 }
 
 static void report_progress(fg_shard_queue *queue) {
-    call(queue, (request){.kind = REPORT, .count = queue->written - queue->reported});
-    queue->reported = queue->written;
+    call(queue, (request){.kind = REPORT,
+                          .done = {queue->done.delivered - queue->reported.delivered,
+                                   queue->done.invocations - queue->reported.invocations}});
+    queue->reported = queue->done;
     queue->reported_at = fg_clock_seconds();
 }
 
-fg_status fg_shard_queue_report(fg_shard_queue *queue, uint64_t written, fg_error *error) {
+fg_status fg_shard_queue_report(fg_shard_queue *queue, fg_work_done done, fg_error *error) {
     const double interval_seconds = 0.2;
-    queue->written = written;
+    queue->done = done;
     if (fg_clock_seconds() - queue->reported_at > interval_seconds)
         report_progress(queue);
     return current_status(queue, error);
@@ -152,7 +155,7 @@ fg_status fg_shard_queue_run(fg_shard_queue *queue, fg_engine *engine, const fg_
                              fg_pipeline_result *result, fg_error *error) {
     fg_remote others = {.context = queue, .poll = answer_request, .idle = fg_mpi_idle};
     fg_status status = fg_pipeline_run(engine, fg_cluster_rank() == 0 ? &others : NULL, work, result, error);
-    queue->written = result->delivered;
+    queue->done.delivered = result->delivered;
     return status;
 }
 
@@ -165,7 +168,7 @@ fg_status fg_shard_queue_leave(fg_shard_queue *queue, const fg_workload *work, f
             busy_at = fg_clock_seconds();
         fg_error cause;
         if (!queue->stopping)
-            note_failure(queue, work->report(work->context, queue->written, &cause), &cause);
+            note_failure(queue, work->report(work->context, queue->done, &cause), &cause);
         fg_mpi_idle(busy_at);
     }
     bool failed = status != FG_OK && status != FG_STOPPED;

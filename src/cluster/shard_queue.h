@@ -30,8 +30,8 @@ typedef struct {
     fg_shard_services services;
     int row_size;
 
-    uint64_t written, reported; /* images of this rank */
-    uint64_t delivered;         /* on rank 0: images of all ranks */
+    fg_work_done done, reported; /* by this rank */
+    fg_work_done of_all;         /* on rank 0: by all ranks */
     double reported_at;
     int ranks_left;
     bool stopping;
@@ -48,8 +48,8 @@ fg_status fg_shard_queue_fill(fg_shard_queue *queue, const fg_range *ranges, siz
 /* If rank 0 fails to record the shard, the queue's next call returns that failure. */
 void fg_shard_queue_record(fg_shard_queue *queue, const fg_shard_record *record);
 
-/* Tells how many images this rank has written. */
-fg_status fg_shard_queue_report(fg_shard_queue *queue, uint64_t written, fg_error *error);
+/* Tells how far this rank is. */
+fg_status fg_shard_queue_report(fg_shard_queue *queue, fg_work_done done, fg_error *error);
 
 /* Runs this rank's pipeline, while rank 0 answers the others. */
 fg_status fg_shard_queue_run(fg_shard_queue *queue, fg_engine *engine, const fg_workload *work,

@@ -1,9 +1,8 @@
 /* Joins the pipeline to the inputs at one end and to rank 0's outputs at the other. */
+#include "base/allocate.h"
 #include "cluster/stalls.h"
 #include "job/signals.h"
 #include "job/stages.h"
-
-#include <stdlib.h>
 
 enum {
     MAX_RANGE_IMAGES = 64, /* ranges are cut to this, so that threads can share a long one */
@@ -13,11 +12,11 @@ fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, 
                              size_t *range_count, fg_error *error) {
     if (count > job->range_capacity) {
         free(job->ranges);
-        job->ranges = malloc(count * sizeof *job->ranges);
+        job->ranges = fg_allocate(count, sizeof *job->ranges, "a batch's positions", error);
         job->range_capacity = job->ranges ? count : 0;
     }
     if (!job->ranges)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for a batch's positions");
+        return FG_FAILURE;
     *range_count = 0;
     for (uint64_t done = 0; done < count;) {
         fg_range range = fg_plan_positions(plan, offset + done, FG_MIN(count - done, MAX_RANGE_IMAGES));
@@ -37,11 +36,12 @@ fg_chunk fg_job_chunk(const fg_slot *slot, uint64_t offset, bool deferred_releas
                       .latents = slot->rows.latents};
 }
 
-fg_status fg_job_report(void *context, uint64_t delivered, fg_error *error) {
+fg_status fg_job_report(void *context, fg_work_done done, fg_error *error) {
     fg_job *job = context;
     fg_stalls_poll();
-    job->progress(job->progress_context, delivered);
-    return delivered < job->image_count ? fg_signals_check(error) : FG_OK;
+    job->progress(job->progress_context, done.delivered,
+                  (double)done.invocations / job->model.invocations.count);
+    return done.delivered < job->image_count ? fg_signals_check(error) : FG_OK;
 }
 
 static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
@@ -64,7 +64,6 @@ fg_status fg_job_write_on_root(fg_job *job, fg_error *error) {
                         .fill = fill_slot,
                         .deliver = job->settings->output.discard ? NULL : write_slot,
                         .report = fg_job_report,
-                        .defers_delivery = job->defers_writing,
                         .trace = job->trace};
     return fg_gather_run(job->gather, job->engine, &work, &job->result, error);
 }

@@ -12,6 +12,7 @@ static void describe(fg_engine *engine, int device, fg_reported_device *entry) {
     entry->is_gpu = !fg_is_cpu(id);
     entry->batch = queue->capacity.batch;
     entry->images = queue->image_count;
+    entry->repeated_invocations = queue->progress.repeated;
     entry->seconds = queue->seconds;
     entry->local_cores = fg_engine_local_cores(engine, device);
     entry->shares_memory = fg_engine_is_shared(engine, device);

@@ -13,6 +13,7 @@ typedef struct {
     fg_device_info info;
     size_t batch;
     uint64_t images;
+    uint64_t repeated_invocations; /* as in fg_device_progress */
     fg_device_seconds seconds;
 } fg_reported_device;
 

@@ -39,7 +39,10 @@ static fg_status open_files(void *context, fg_error *error) {
     FG_TRY(fg_job_open_outputs(job, error));
     job->plan = *fg_outputs_plan(job->outputs.files);
     job->image_count = fg_plan_steps(&job->plan);
-    return job->settings->trace ? fg_atomic_file_open(job->settings->trace, &job->trace_file, error) : FG_OK;
+    if (job->settings->trace)
+        FG_TRY(fg_atomic_file_open(job->settings->trace, &job->trace_file, error));
+    const fg_job_scoring *scoring = job->settings->scoring;
+    return scoring ? scoring->extend_model(scoring->features.context, job, error) : FG_OK;
 }
 
 /* The devices start on their own threads while rank 0 reads. */
@@ -62,9 +65,10 @@ static fg_engine_settings engine_settings(const fg_job *job) {
     settings.device.pixels = job->outputs.pixels;
     settings.encoding = job->outputs.needs.takes_encoded ? &job->outputs.options.encoding : NULL;
     size_t image_bytes = fg_shape_size(fg_model_image(&job->model)) * fg_dtype_bytes(dtype);
-    settings.holds_all = given->for_course && job->image_count <= MAX_DEFERRED_BYTES / image_bytes;
+    settings.defers_delivery = given->for_course && job->image_count <= MAX_DEFERRED_BYTES / image_bytes;
     settings.image_count = FG_MAX(1, job->image_count);
     settings.device.timed = given->trace || given->timed;
+    settings.features = given->scoring ? given->scoring->features : (fg_feature_sink){0};
     settings.while_waiting = fg_stalls_poll;
     settings.sends_messages = fg_cluster_size() > 1;
     if (given->device.mpi_buffers == FG_MPI_BUFFERS_DEVICE && fg_cluster_rank() != 0 && !ranks_write(job))
@@ -85,7 +89,6 @@ static fg_status reserve(fg_job *job, fg_error *error) {
     if (fg_cluster_rank() != 0)
         FG_TRY(follow_root(job, error));
     fg_engine_settings settings = engine_settings(job);
-    job->defers_writing = settings.holds_all;
     fg_timer timer = fg_timer_start(job->trace, "main", "reserve");
     fg_status status = fg_engine_reserve(job->engine, &job->model, &settings, error);
     fg_timer_stop(timer, 0, 0);
@@ -95,7 +98,6 @@ static fg_status reserve(fg_job *job, fg_error *error) {
 static fg_status allocate_memory(fg_job *job, fg_error *error) {
     fg_gather_settings gather = {.row_size = job->model.row_size,
                                  .may_share = !job->settings->device.no_shared_memory,
-                                 .prefaults = job->defers_writing,
                                  .trace = job->trace};
     FG_TRY(fg_parameters_allocate(&job->parameters, &job->model, gather.may_share, error));
     if (ranks_write(job))
@@ -149,9 +151,14 @@ static fg_status make_images(fg_job *job, fg_error *error) {
 fg_status fg_job_run(fg_job *job, fg_progress_function *progress, void *context, fg_error *error) {
     job->progress = progress;
     job->progress_context = context;
+    const fg_job_scoring *scoring = job->settings->scoring;
+    fg_status status = scoring ? scoring->begin(scoring->features.context, job, error) : FG_OK;
     job->computing_at = fg_clock_seconds();
-    fg_status status = make_images(job, error);
+    if (status == FG_OK)
+        status = make_images(job, error);
     job->finished_at = fg_clock_seconds();
+    if (scoring && status == FG_OK)
+        status = scoring->finish(scoring->features.context, job, error);
     if (job->settings->for_course && fg_cluster_rank() == 0)
         fg_trace_add(job->trace, "course", "elapsed time", job->loading_at, job->result.arrived_at, 0, 0);
     if (job->trace && (status == FG_OK || status == FG_STOPPED))

@@ -2,23 +2,38 @@
 #ifndef FG_JOB_JOB_H
 #define FG_JOB_JOB_H
 
+#include "base/json.h"
 #include "cluster/gather.h"
 #include "cluster/parameters.h"
 #include "job/devices.h"
 #include "job/inputs.h"
 #include "job/outputs.h"
 
+/* What scores a job's images while they are made. Each function gets the context of `features`. */
+typedef struct {
+    fg_feature_sink features;
+    /* On rank 0, once the files are open: adds the feature network to the job's model. */
+    fg_status (*extend_model)(void *context, fg_job *job, fg_error *error);
+    /* On every rank, before the first image and after the last. Each gives all ranks the same status. */
+    fg_status (*begin)(void *context, fg_job *job, fg_error *error);
+    fg_status (*finish)(void *context, fg_job *job, fg_error *error);
+    /* Adds its members to the summary of a job that is complete. */
+    void (*write_json)(void *context, fg_json *json);
+} fg_job_scoring;
+
 typedef struct {
     fg_input_settings input;
     fg_output_settings output;
     fg_device_settings device;
-    const char *trace; /* the file for a timeline, or NULL */
-    bool timed;        /* devices measure their copies even without a trace */
-    bool for_course;   /* the course's formats, and all images arrive before any is written */
+    const fg_job_scoring *scoring; /* may be NULL */
+    const char *trace;             /* the file for a timeline, or NULL */
+    bool timed;                    /* devices measure their copies even without a trace */
+    bool for_course;               /* the course's formats, and all images arrive before any is written */
 } fg_job_settings;
 
-/* Told on rank 0 how many images have been written. */
-typedef void fg_progress_function(void *context, uint64_t done);
+/* Told on rank 0 how many images all ranks have written, and how many images' worth of work they have done.
+ */
+typedef void fg_progress_function(void *context, uint64_t written, double computed);
 
 struct fg_job {
     const fg_job_settings *settings;
@@ -32,7 +47,6 @@ struct fg_job {
 
     fg_engine *engine;
     fg_gather *gather;
-    bool defers_writing;
     fg_trace *trace;
     fg_atomic_file trace_file; /* on rank 0 */
 

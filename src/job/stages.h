@@ -13,7 +13,7 @@ fg_chunk fg_job_chunk(const fg_slot *slot, uint64_t offset, bool deferred_releas
 
 /* Keeps the heartbeats going, shows progress, and stops an unfinished job after a signal. The context is the
  * job. */
-fg_status fg_job_report(void *context, uint64_t delivered, fg_error *error);
+fg_status fg_job_report(void *context, fg_work_done done, fg_error *error);
 
 /* Every rank calls these. */
 fg_status fg_job_write_on_root(fg_job *job, fg_error *error);

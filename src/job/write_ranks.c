@@ -121,11 +121,11 @@ static void report_finished(writing_rank *rank) {
     }
 }
 
-static fg_status report(void *context, uint64_t written, fg_error *error) {
+static fg_status report(void *context, fg_work_done done, fg_error *error) {
     writing_rank *rank = context;
     report_finished(rank);
-    FG_TRY(fg_shard_queue_report(&rank->queue, written, error));
-    return fg_job_report(rank->job, rank->queue.delivered, error);
+    FG_TRY(fg_shard_queue_report(&rank->queue, done, error));
+    return fg_job_report(rank->job, rank->queue.of_all, error);
 }
 
 /* Rank 0 marks its folders, and the others look for the marks. */

@@ -20,6 +20,10 @@ static size_t default_size(const fg_batch_limits *limits, const fg_batch_demand 
     /* A short job is cut into a batch for every slot, so that its stages still overlap. */
     if (demand->device_images > 0)
         batch = FG_MIN(batch, FG_ROUND_UP(FG_CEIL_DIV(demand->device_images, slots), MIN_SHORT_JOB_BATCH));
+    /* Where batches run one at a time, equal ones let the devices finish together: four devices make 100
+     * images in two rounds of 13, and not in five batches of 20. */
+    if (demand->device_images > 0 && demand->has_peers && limits->lanes == 1)
+        batch = FG_CEIL_DIV(demand->device_images, FG_CEIL_DIV(demand->device_images, FG_MAX(batch, 1)));
     return batch > limits->multiple ? batch - batch % FG_MAX(1, limits->multiple) : batch;
 }
 

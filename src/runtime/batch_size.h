@@ -12,6 +12,7 @@ typedef struct {
     size_t buffer_bytes;    /* that one image takes in those slots */
     bool pinned;            /* the slots are pinned memory */
     size_t message_bytes;   /* that one image takes in the largest message between ranks */
+    bool has_peers;         /* other devices take part in the job */
 } fg_batch_demand;
 
 /* At least 1, and at most the limits' `largest`. */

@@ -1,22 +1,19 @@
 #include "runtime/device_queue.h"
 
-#include <stdlib.h>
+#include "base/allocate.h"
 
 fg_status fg_queue_create(fg_device_queue *queue, fg_capacity capacity, int row_size, fg_error *error) {
     queue->capacity = capacity;
-    queue->slots = calloc((size_t)capacity.slot_count, sizeof *queue->slots);
-    bool complete = queue->slots != NULL;
-    for (int i = 0; complete && i < capacity.slot_count; i++) {
-        fg_slot *slot = &queue->slots[i];
+    FG_TRY(FG_ALLOCATE(queue->slots, capacity.slot_count, "a device's queue", error));
+    for (fg_slot *slot = queue->slots; slot < queue->slots + capacity.slot_count; slot++) {
         slot->queue = queue;
         /* These pages are never touched, and so cost nothing, if the device makes its own latents. */
-        slot->rows.latents = malloc(capacity.batch * (size_t)row_size * sizeof *slot->rows.latents);
-        slot->rows.labels = malloc(capacity.batch * sizeof *slot->rows.labels);
-        slot->rows.indices = malloc(capacity.batch * sizeof *slot->rows.indices);
-        complete = slot->rows.latents && slot->rows.labels && slot->rows.indices;
+        FG_TRY(
+            FG_ALLOCATE(slot->rows.latents, capacity.batch * (size_t)row_size, "a batch's latents", error));
+        FG_TRY(FG_ALLOCATE(slot->rows.labels, capacity.batch, "a batch's labels", error));
+        FG_TRY(FG_ALLOCATE(slot->rows.indices, capacity.batch, "a batch's indices", error));
     }
-    return complete ? FG_OK
-                    : FG_FAIL(error, FG_FAILURE, "out of memory for batches of %zu latents", capacity.batch);
+    return FG_OK;
 }
 
 void fg_queue_free(fg_device_queue *queue) {
@@ -45,6 +42,10 @@ void fg_queue_update(fg_device_queue *queue) {
         const fg_slot *slot = fg_queue_slot(queue, queue->computed);
         if (slot->state == FG_SLOT_SUBMITTED)
             return;
+        if (queue->status == FG_OK)
+            queue->status = slot->outcome.status;
+        if (slot->outcome.status != FG_OK)
+            continue;
         queue->image_count += slot->batch.count;
         queue->seconds.busy += slot->outcome.seconds.busy;
         queue->seconds.download += slot->outcome.seconds.download;

@@ -40,6 +40,13 @@ typedef struct {
     uint64_t *indices;
 } fg_rows;
 
+/* Takes the features of each finished batch, as [count][their size], on the thread of the device that made
+ * them. Batches come in any order, and several threads may call it at once. */
+typedef struct {
+    void *context;
+    fg_status (*take)(void *context, const fg_batch *batch, const float *features, fg_error *error);
+} fg_feature_sink;
+
 typedef struct fg_device_queue fg_device_queue;
 
 typedef struct {
@@ -54,7 +61,7 @@ typedef struct {
 
 typedef struct {
     size_t batch;      /* the most images in a chunk */
-    int depth;         /* chunks that may wait to be computed */
+    int lanes;         /* chunks that the device works on at once */
     int slot_count;    /* in the ring */
     size_t slot_bytes; /* that the images of a full chunk need, in whole pages */
 } fg_capacity;
@@ -64,10 +71,12 @@ struct fg_device_queue {
     fg_slot *slots;
     void (*submit)(fg_slot *slot);
     void *owner;
-    const fg_error *error; /* explains a chunk that failed */
+    const fg_error *error;       /* explains a chunk that failed */
+    fg_device_progress progress; /* of a device on another rank: as last reported */
 
     /* Only the pipeline's thread touches the rest. */
     uint64_t submitted, computed, released; /* chunks so far */
+    fg_status status;                       /* of the first chunk that failed, or of its rank */
     double images_per_second;               /* 0: not yet known */
     uint64_t image_count;
     fg_device_seconds seconds;
@@ -93,7 +102,7 @@ static inline fg_slot *fg_queue_slot(const fg_device_queue *queue, uint64_t chun
 /* Submits the next slot, which the caller has filled. */
 void fg_queue_submit(fg_device_queue *queue);
 
-/* Counts the chunks computed since the last call, and learns the device's speed from them. */
+/* Counts the chunks computed since the last call, and learns the device's speed and status from them. */
 void fg_queue_update(fg_device_queue *queue);
 
 #endif

@@ -26,6 +26,12 @@ static inline bool fg_is_cpu(fg_device_id id) {
     return id.backend == &fg_cpu_backend;
 }
 
+/* Whether the device is reached through a driver, which pins the memory that it copies to and spins while it
+ * waits. */
+static inline bool fg_has_driver(fg_device_id id) {
+    return id.host != NULL;
+}
+
 /* Reads a list such as "0,1" or "cpu,cpu" and checks that its GPUs exist. "auto" gives every GPU or, if
  * there is none, the CPU; `error` then says why there is none. */
 fg_status fg_devices_parse(const char *text, fg_device_list *list, fg_error *error);

@@ -1,5 +1,6 @@
 /* Opens, sizes and loads the devices of one process, all at once. */
 #include "runtime/engine.h"
+#include "base/allocate.h"
 #include "base/selection.h"
 #include "base/threads.h"
 #include "runtime/affinity.h"
@@ -8,7 +9,6 @@
 
 #include <omp.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     SPARE_SLOTS = 3, /* besides the lanes: one queued, one being written, and one to be written next */
@@ -67,22 +67,33 @@ static fg_capacity choose_capacity(const fg_worker *worker, const fg_batch_limit
         .device_images = FG_CEIL_DIV(settings->image_count, (uint64_t)settings->job_devices),
         .slot_count = worker->lanes + SPARE_SLOTS,
         .buffer_bytes = settings->lends_no_buffers ? 0 : chunk_bytes(worker, 1),
-        .pinned = !fg_is_cpu(worker->id),
-        .message_bytes = settings->sends_messages ? FG_MAX(chunk_bytes(worker, 1), input_bytes) : 0};
+        .pinned = fg_has_driver(worker->id),
+        .message_bytes = settings->sends_messages ? FG_MAX(chunk_bytes(worker, 1), input_bytes) : 0,
+        .has_peers = settings->job_devices > 1};
     size_t batch = fg_batch_size(limits, &demand);
-    uint64_t slots = settings->holds_all ? FG_MAX_SLOTS : (uint64_t)demand.slot_count;
+    uint64_t slots = settings->defers_delivery ? FG_MAX_SLOTS : (uint64_t)demand.slot_count;
     if (settings->image_count > 0)
         slots = FG_MIN(slots, FG_CEIL_DIV(settings->image_count, batch));
     return (fg_capacity){.batch = batch,
-                         .depth = worker->lanes + 1,
+                         .lanes = worker->lanes,
                          .slot_count = (int)slots,
                          .slot_bytes = FG_ROUND_UP(chunk_bytes(worker, batch), FG_PAGE_BYTES)};
+}
+
+static fg_status allocate_features(fg_worker *worker, size_t batch, fg_error *error) {
+    const fg_model *model = worker->model;
+    worker->features = worker->engine->settings.features;
+    for (int lane = 0; worker->features.take && model->features && lane < worker->lanes; lane++)
+        FG_TRY(FG_ALLOCATE(worker->lane_features[lane], batch * model->variable_sizes[model->features],
+                           "a batch's features", error));
+    return FG_OK;
 }
 
 static fg_status reserve_device(fg_worker *worker, fg_error *error) {
     const fg_engine_settings *settings = &worker->engine->settings;
     const fg_backend *backend = worker->id.backend;
     fg_device_options options = settings->device;
+    options.progress = &worker->queue.progress;
     if (settings->encoding && delivers_to_host(settings))
         worker->encoder_backend = fg_encoder_for(backend);
     if (worker->encoder_backend) {
@@ -92,10 +103,10 @@ static fg_status reserve_device(fg_worker *worker, fg_error *error) {
     worker->model = worker->engine->model;
     worker->image_bytes = worker->engine->image_bytes;
     worker->timed = options.timed;
-    worker->lanes = fg_is_cpu(worker->id) ? 1 : FG_LANES; /* a CPU has no copies to overlap */
 
     fg_batch_limits limits;
     FG_TRY(backend->plan(worker->device, worker->model, &options, &limits, error));
+    worker->lanes = limits.lanes;
     fg_capacity capacity = choose_capacity(worker, &limits);
     FG_TRY(backend->reserve(worker->device, capacity.batch, error));
     if (settings->encoding && worker->encoder_backend) {
@@ -103,6 +114,7 @@ static fg_status reserve_device(fg_worker *worker, fg_error *error) {
                                       options.threads};
         FG_TRY(worker->encoder_backend->open(worker->id.ordinal, &encoder, &worker->encoder, error));
     }
+    FG_TRY(allocate_features(worker, capacity.batch, error));
     return fg_queue_create(&worker->queue, capacity, worker->model->row_size, error);
 }
 
@@ -112,6 +124,8 @@ static fg_status close_device(fg_worker *worker, fg_error *error) {
     if (worker->encoder)
         worker->encoder_backend->close(worker->encoder);
     worker->id.backend->close(worker->device);
+    for (int lane = 0; lane < FG_LANES; lane++)
+        free(worker->lane_features[lane]);
     fg_queue_free(&worker->queue);
     return FG_OK;
 }
@@ -140,17 +154,19 @@ static fg_status await_all(fg_engine *engine, fg_error *error) {
             status = worker->status;
             *error = worker->error;
         }
-        worker->status = FG_OK;
+        worker->status = worker->queue.status = FG_OK;
+        worker->queue.progress.cancelled = false;
     }
     return status;
 }
 
 fg_status fg_engine_open(const fg_device_list *devices, fg_trace *trace, fg_engine **opened,
                          fg_error *error) {
-    fg_engine *engine = calloc(1, sizeof *engine + (size_t)devices->count * sizeof(fg_worker));
+    fg_engine *engine =
+        fg_allocate(1, sizeof *engine + (size_t)devices->count * sizeof(fg_worker), "the engine", error);
     *opened = NULL;
     if (!engine)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the engine");
+        return FG_FAILURE;
     fg_semaphore_init(&engine->finished);
     for (; engine->count < devices->count; engine->count++) {
         fg_worker *worker = &engine->workers[engine->count];
@@ -224,6 +240,11 @@ void fg_engine_begin_load(fg_engine *engine) {
     begin_loading(engine, true);
 }
 
+void fg_engine_cancel(fg_engine *engine) {
+    for (int i = 0; i < engine->count; i++)
+        engine->workers[i].queue.progress.cancelled = true;
+}
+
 fg_status fg_engine_await(fg_engine *engine, fg_error *error) {
     FG_TRY(await_all(engine, error));
     if (engine->peers_are_due)
@@ -248,6 +269,10 @@ fg_device_id fg_engine_device(const fg_engine *engine, int device) {
 
 fg_device_queue *fg_engine_queue(fg_engine *engine, int device) {
     return &engine->workers[device].queue;
+}
+
+bool fg_engine_defers_delivery(const fg_engine *engine) {
+    return engine->settings.defers_delivery;
 }
 
 size_t fg_engine_image_bytes(const fg_engine *engine) {

@@ -17,10 +17,11 @@ typedef struct fg_engine fg_engine;
 typedef struct {
     fg_device_options device;    /* `threads` is shared by the CPU devices */
     const fg_encoding *encoding; /* devices deliver such files where they can; NULL: pixels */
+    fg_feature_sink features;    /* without `take`, a model's features are not fetched */
     uint64_t image_count;        /* of the whole job; 0: any */
     int job_devices;             /* on all ranks; 0: just these */
     bool sends_messages;         /* chunks may travel between ranks */
-    bool holds_all;              /* any one device's ring can hold the whole job */
+    bool defers_delivery;        /* the buffers take the whole job before any of it is delivered */
     bool lends_no_buffers;       /* the caller allocates no buffers, and gives each chunk its `images` */
     void (*while_waiting)(void); /* called often while the caller waits for the devices; may be NULL */
 } fg_engine_settings;
@@ -42,7 +43,10 @@ fg_status fg_engine_allocate_buffers(fg_engine *engine, void *shared, fg_error *
 /* The first device of each backend packs the weights, and its peers copy them from it. */
 void fg_engine_begin_load(fg_engine *engine);
 
-/* Waits for what was begun. It also reports, and forgets, a chunk's failure. */
+/* Makes the chunks that are on their way, and any later ones, end early with FG_STOPPED. */
+void fg_engine_cancel(fg_engine *engine);
+
+/* Waits for what was begun. It also reports a chunk's failure, and forgets that and any cancelling. */
 fg_status fg_engine_await(fg_engine *engine, fg_error *error);
 
 /* Safe on NULL. No chunk may be on its way. */
@@ -51,6 +55,7 @@ void fg_engine_close(fg_engine *engine);
 int fg_engine_device_count(const fg_engine *engine);
 fg_device_id fg_engine_device(const fg_engine *engine, int device);
 fg_device_queue *fg_engine_queue(fg_engine *engine, int device);
+bool fg_engine_defers_delivery(const fg_engine *engine);
 size_t fg_engine_image_bytes(const fg_engine *engine);
 void fg_engine_explain(const fg_engine *engine, int device, int layer, fg_kernel_choice *choice);
 

@@ -1,14 +1,14 @@
 /* Every chunk is listed in `chunks`, a ring in the job's order. Five counters follow each other through it:
  * submitted >= arrived >= passed (to the writer thread) >= delivered >= released. */
 #include "runtime/pipeline.h"
+#include "base/allocate.h"
 #include "base/clock.h"
 #include "base/threads.h"
 #include "base/watchdog.h"
 #include "runtime/scheduler.h"
 
-#include <stdlib.h>
-
 typedef struct {
+    fg_engine *engine;
     const fg_workload *work;
     const fg_remote *remote;
     fg_pipeline_result *result;
@@ -67,7 +67,7 @@ static void *deliver_chunks(void *argument) {
     return NULL;
 }
 
-/* After a failure nothing more is submitted or delivered, and the chunks on their way are only waited for. */
+/* After a failure nothing more is submitted or delivered, and the chunks on their way are cancelled. */
 static void note_failure(pipeline *run, fg_status status, const fg_error *error) {
     if (status == FG_OK || run->status != FG_OK)
         return;
@@ -75,6 +75,9 @@ static void note_failure(pipeline *run, fg_status status, const fg_error *error)
     *run->error = *error;
     run->ended = true;
     run->abandoned = true;
+    fg_engine_cancel(run->engine);
+    if (run->remote && run->remote->cancel)
+        run->remote->cancel(run->remote->context);
 }
 
 static void submit_chunk(pipeline *run, fg_device_queue *queue, size_t images) {
@@ -98,19 +101,18 @@ static void submit_chunk(pipeline *run, fg_device_queue *queue, size_t images) {
 }
 
 static void submit_chunks(pipeline *run) {
+    const fg_workload *work = run->work;
     while (!run->ended) {
-        if (run->remaining.count == 0) {
-            fg_error error;
-            if (run->work->more)
-                note_failure(run, run->work->more(run->work->context, &run->remaining.count, &error), &error);
-            run->ended |= run->remaining.count == 0;
-            continue;
-        }
         size_t images = 0;
         fg_device_queue *queue = fg_schedule_chunk(run->queues, run->queue_count, &images);
-        if (!queue)
+        fg_error error;
+        if (!queue && (run->remaining.count > 0 || work->more))
             return;
-        submit_chunk(run, queue, images);
+        if (run->remaining.count == 0 && work->more)
+            note_failure(run, work->more(work->context, &run->remaining.count, &error), &error);
+        run->ended |= run->remaining.count == 0;
+        if (!run->ended)
+            submit_chunk(run, queue, images);
     }
 }
 
@@ -122,8 +124,21 @@ static void collect_arrivals(pipeline *run) {
         note_failure(run, slot->outcome.status, slot->queue->error);
         run->result->arrived_at = fg_clock_seconds();
     }
+    bool is_computing = !run->ended || run->arrived < run->submitted;
+    for (int i = 0; i < run->queue_count; i++) {
+        fg_device_queue *queue = run->queues[i];
+        fg_queue_update(queue);
+        /* A bad image waits for the chunks before it, so that the message names the job's first one. */
+        if (is_computing && queue->status != FG_BAD_INPUT)
+            note_failure(run, queue->status, queue->error);
+    }
+}
+
+static fg_work_done work_done(const pipeline *run) {
+    fg_work_done done = {.delivered = run->result->delivered};
     for (int i = 0; i < run->queue_count; i++)
-        fg_queue_update(run->queues[i]);
+        done.invocations += run->queues[i]->progress.invocations;
+    return done;
 }
 
 /* Deferring ends when all has arrived, or when no more can arrive without a buffer being freed. */
@@ -175,7 +190,7 @@ static void schedule(pipeline *run) {
         release_delivered(run);
         fg_error error;
         if (work->report)
-            note_failure(run, work->report(work->context, run->result->delivered, &error), &error);
+            note_failure(run, work->report(work->context, work_done(run), &error), &error);
         submit_chunks(run);
         pass_arrivals(run);
         if (run->ended && run->released == run->submitted)
@@ -183,16 +198,16 @@ static void schedule(pipeline *run) {
     }
 }
 
-static fg_status list_queues(pipeline *run, fg_engine *engine, fg_error *error) {
-    int local_count = fg_engine_device_count(engine);
+static fg_status list_queues(pipeline *run, fg_error *error) {
+    int local_count = fg_engine_device_count(run->engine);
     run->queue_count = local_count + (run->remote ? run->remote->queue_count : 0);
     run->chunk_capacity = (uint64_t)run->queue_count * FG_MAX_SLOTS;
-    run->queues = calloc((size_t)run->queue_count, sizeof(fg_device_queue *));
-    run->chunks = calloc(run->chunk_capacity, sizeof(fg_slot *));
+    run->queues = fg_allocate((size_t)run->queue_count, sizeof(fg_device_queue *), "the pipeline", error);
+    run->chunks = fg_allocate(run->chunk_capacity, sizeof(fg_slot *), "the pipeline", error);
     if (!run->queues || !run->chunks)
-        return FG_FAIL(error, FG_FAILURE, "out of memory for the pipeline");
+        return FG_FAILURE;
     for (int i = 0; i < local_count; i++)
-        run->queues[i] = fg_engine_queue(engine, i);
+        run->queues[i] = fg_engine_queue(run->engine, i);
     for (int i = 0; run->remote && i < run->remote->queue_count; i++)
         run->queues[local_count + i] = &run->remote->queues[i];
     return FG_OK;
@@ -213,15 +228,16 @@ static fg_status schedule_with_writer(pipeline *run, fg_error *error) {
 
 fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_workload *work,
                           fg_pipeline_result *result, fg_error *error) {
-    pipeline run = {.work = work,
+    pipeline run = {.engine = engine,
+                    .work = work,
                     .remote = remote,
                     .result = result,
                     .wakeup = fg_engine_finished(engine),
                     .remaining = {0, work->count},
-                    .deferring = work->defers_delivery,
+                    .deferring = fg_engine_defers_delivery(engine),
                     .error = error};
     *result = (fg_pipeline_result){.arrived_at = fg_clock_seconds()};
-    fg_status status = list_queues(&run, engine, error);
+    fg_status status = list_queues(&run, error);
     if (status == FG_OK)
         status = schedule_with_writer(&run, error);
     fg_error reported;

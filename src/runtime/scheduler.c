@@ -15,8 +15,16 @@ static uint64_t waiting(const fg_device_queue *queue) {
     return queue->submitted - queue->computed;
 }
 
+/* One more chunk than the device has lanes hides the time that it takes to send the next. Behind a long chunk
+ * that time is nothing, and the waiting chunk may be work that another device lacks. */
+static uint64_t depth(const fg_device_queue *queue) {
+    const double long_chunk_seconds = 1;
+    bool is_quick = (double)queue->capacity.batch < long_chunk_seconds * queue->images_per_second;
+    return (uint64_t)queue->capacity.lanes + is_quick;
+}
+
 static bool has_room(const fg_device_queue *queue) {
-    return waiting(queue) < (uint64_t)queue->capacity.depth &&
+    return waiting(queue) < depth(queue) &&
            queue->submitted - queue->released < (uint64_t)queue->capacity.slot_count;
 }
 

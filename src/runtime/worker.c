@@ -26,11 +26,14 @@ static void trace_times(const fg_worker *worker, const fg_slot *slot, const fg_b
 }
 
 static void start_chunk(fg_worker *worker) {
-    const fg_slot *slot = fg_queue_slot(&worker->queue, worker->started);
+    fg_slot *slot = fg_queue_slot(&worker->queue, worker->started);
     int lane = (int)(worker->started++ % (uint64_t)worker->lanes);
     fg_timer timer = fg_timer_start(worker->trace, worker->row, "submit");
     worker->submitted_at[lane] = timer.begin;
+    slot->batch.features = worker->lane_features[lane];
     void *images = worker->encoder ? worker->lane_pixels[lane] : slot->images;
+    if (worker->status == FG_OK && worker->queue.progress.cancelled)
+        worker->status = FG_FAIL(&worker->error, FG_STOPPED, "the batch was cancelled");
     if (worker->status == FG_OK)
         worker->status =
             worker->id.backend->submit(worker->device, lane, &slot->batch, images, &worker->error);
@@ -75,6 +78,9 @@ static void end_chunk(fg_worker *worker) {
     fg_timer_stop(timer, slot->position, slot->batch.count);
     if (worker->trace && worker->status == FG_OK)
         trace_times(worker, slot, &times);
+    if (slot->batch.features && worker->status == FG_OK)
+        worker->status = worker->features.take(worker->features.context, &slot->batch, slot->batch.features,
+                                               &worker->error);
 
     fg_outcome outcome = {.bytes = slot->batch.count * worker->image_bytes,
                           .seconds.download = times.download.end - times.download.begin};
@@ -108,13 +114,19 @@ static bool run_task(fg_worker *worker) {
     return last;
 }
 
+static uint64_t count_invocations(const void *context) {
+    const fg_device_progress *progress = context;
+    return progress->invocations + progress->repeated;
+}
+
 static void *work(void *argument) {
     fg_worker *worker = argument;
     for (bool done = false; !done;) {
         bool is_new = has_new_work(worker);
         fg_watch watch;
-        fg_watch_begin(&watch, worker->activity,
-                       fg_is_cpu(worker->id) ? FG_WATCH_BLOCKING : FG_WATCH_SPINNING);
+        fg_watch_begin_counted(&watch, worker->activity,
+                               fg_has_driver(worker->id) ? FG_WATCH_SPINNING : FG_WATCH_BLOCKING,
+                               count_invocations, &worker->queue.progress);
         if (!is_new)
             end_chunk(worker);
         else if (worker->has_task)

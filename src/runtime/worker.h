@@ -35,6 +35,8 @@ struct fg_worker {
     const fg_encoder_backend *encoder_backend; /* NULL: the device delivers pixels straight to the slots */
     fg_batch_encoder *encoder;
     void *lane_pixels[FG_LANES]; /* on the device, for the encoder */
+    fg_feature_sink features;
+    float *lane_features[FG_LANES]; /* NULL where nothing takes them */
 
     /* Set by a failed task or chunk. Later chunks fail too, until the engine clears it. */
     fg_status status;

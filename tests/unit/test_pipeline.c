@@ -18,7 +18,9 @@ enum {
     SHORT_OF_MEMORY,
     FAILS_TO_OPEN,
     FAILS_TO_SUBMIT,
-    FAILS_TO_FINISH
+    FAILS_TO_FINISH,
+    ENDLESS, /* it counts invocations until it is cancelled */
+    FAILS_AT_ONCE,
 };
 
 enum {
@@ -30,6 +32,7 @@ struct fg_device {
     int kind;
     size_t batch;
     bool loaded;
+    fg_device_progress *progress;
     struct {
         fg_batch batch;
         float *images;
@@ -49,7 +52,8 @@ static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
 
 static fg_status plan(fg_device *device, const fg_model *model, const fg_device_options *options,
                       fg_batch_limits *limits, fg_error *error) {
-    (void)model, (void)options, (void)error;
+    (void)model, (void)error;
+    device->progress = options->progress;
     *limits = (fg_batch_limits){BATCH, device->kind == SHORT_OF_MEMORY ? 5 : BATCH, 1, FG_LANES};
     return FG_OK;
 }
@@ -71,7 +75,7 @@ static fg_status load(fg_device *device, const fg_device *peer, fg_error *error)
 static fg_status submit(fg_device *device, int lane, const fg_batch *batch, void *images, fg_error *error) {
     EXPECT(device->loaded && !device->lanes[lane].images && batch->count >= 1 &&
            batch->count <= device->batch);
-    if (device->kind == FAILS_TO_SUBMIT && batch->first >= TROUBLE)
+    if (device->kind == FAILS_AT_ONCE || (device->kind == FAILS_TO_SUBMIT && batch->first >= TROUBLE))
         return FG_FAIL(error, FG_FAILURE, "submit");
     device->lanes[lane].batch = *batch;
     device->lanes[lane].images = images;
@@ -87,7 +91,11 @@ static fg_status wait_for(fg_device *device, int lane, fg_batch_times *times, fg
     for (size_t i = 0; i < batch.count; i++)
         device->lanes[lane].images[i] = (float)(batch.first + i);
     device->lanes[lane].images = NULL;
+    for (; device->kind == ENDLESS && !device->progress->cancelled; usleep(100))
+        device->progress->invocations++;
     busy_lanes--;
+    if (device->kind == ENDLESS)
+        return FG_FAIL(error, FG_STOPPED, "cancelled");
     return device->kind == FAILS_TO_FINISH && batch.first >= TROUBLE ? FG_FAIL(error, FG_FAILURE, "wait")
                                                                      : FG_OK;
 }
@@ -140,9 +148,11 @@ static fg_status deliver(void *context, const fg_slot *slot, bool deferred_relea
     return FG_OK;
 }
 
-static fg_status watch(void *context, uint64_t delivered, fg_error *error) {
+static fg_status watch(void *context, fg_work_done done, fg_error *error) {
     const trial *test = context;
-    return test->fails_in == 'w' && delivered >= TROUBLE ? FG_FAIL(error, FG_STOPPED, "watch") : FG_OK;
+    return test->fails_in == 'w' && done.delivered + done.invocations >= TROUBLE
+               ? FG_FAIL(error, FG_STOPPED, "watch")
+               : FG_OK;
 }
 
 static fg_model model;
@@ -150,13 +160,8 @@ static fg_model model;
 static fg_status run_on(fg_engine *engine, trial *test) {
     fg_engine_settings settings = {.device.pixels.dtype = FG_DTYPE_FLOAT32,
                                    .image_count = test->count,
-                                   .holds_all = test->defers_delivery};
-    fg_workload work = {test,
-                        test->count,
-                        .fill = fill,
-                        .deliver = deliver,
-                        .report = watch,
-                        .defers_delivery = test->defers_delivery};
+                                   .defers_delivery = test->defers_delivery};
+    fg_workload work = {test, test->count, .fill = fill, .deliver = deliver, .report = watch};
     fg_pipeline_result result;
     packings = 0;
     FG_TRY(fg_engine_reserve(engine, &model, &settings, &test->error));
@@ -218,8 +223,8 @@ static void work_follows_speed(void) {
     EXPECT(run(&small) == FG_OK && small.made[0] == 1 && small.made[1] == 1 && small.made[2] == 1);
 
     /* The rule itself, on speeds that are given and not measured. */
-    fg_device_queue fast = {.capacity = {1000, 4, 6, 0}, .images_per_second = 1e6, .submitted = 1};
-    fg_device_queue other = {.capacity = {1000, 4, 6, 0}};
+    fg_device_queue fast = {.capacity = {1000, 3, 6, 0}, .images_per_second = 1e6, .submitted = 1};
+    fg_device_queue other = {.capacity = {1000, 3, 6, 0}};
     const struct {
         double speed;
         size_t images;
@@ -252,9 +257,30 @@ static void a_failure_ends_the_job(void) {
     }
 }
 
+static void a_failure_cancels_the_chunks_in_flight(void) {
+    trial signalled = {{ENDLESS, ENDLESS}, 2, .count = 1000, .fails_in = 'w'};
+    EXPECT(run(&signalled) == FG_STOPPED && signalled.error.message[0] == 'w');
+    trial behind_a_long_chunk = {{ENDLESS, FAILS_AT_ONCE}, 2, .count = 1000};
+    EXPECT(run(&behind_a_long_chunk) == FG_FAILURE && behind_a_long_chunk.error.message[0] == 's');
+}
+
+static void only_quick_chunks_wait_behind_others(void) {
+    const struct {
+        double speed;
+        bool has_room;
+    } cases[] = {{0, false}, {0.5, false}, {100, true}};
+    for (size_t i = 0; i < FG_LENGTH(cases); i++) {
+        fg_device_queue busy = {
+            .capacity = {8, 1, 4, 0}, .images_per_second = cases[i].speed, .submitted = 1};
+        size_t images = 0;
+        EXPECT((fg_schedule_chunk((fg_device_queue *[]){&busy}, 1, &images) != NULL) == cases[i].has_room);
+    }
+}
+
 static void batches_fit_the_job_and_the_device(void) {
     const fg_batch_limits gpu = {8192, 60000, 256, FG_LANES};
     const fg_batch_limits large_images = {4, 20, 1, FG_LANES};
+    const fg_batch_limits slow = {20, 100, 1, 1};
     const size_t face = 12288;
     const size_t large = 3 << 20;
     const struct {
@@ -266,14 +292,17 @@ static void batches_fit_the_job_and_the_device(void) {
         {gpu, {.requested = 300}, 300},
         {gpu, {.requested = 1 << 24}, 60000},
         {gpu, {.slot_count = 6, .buffer_bytes = 4 * face}, 4096},
-        {gpu, {0, 1, 6, face, true, 0}, 1},
-        {gpu, {0, 1000, 6, face, true, 0}, 256},
+        {gpu, {0, 1, 6, face, true, 0, false}, 1},
+        {gpu, {0, 1000, 6, face, true, 0, false}, 256},
         /* Once a job fills the ring, a longer one takes no more memory. */
-        {gpu, {0, 12288, 6, face, true, 0}, 2048},
-        {gpu, {0, FG_MAX_IMAGES, 6, face, true, face}, 2048},
-        {gpu, {50000, FG_MAX_IMAGES, 6, face, true, face}, (256 << 20) / face},
-        {large_images, {0, 1000, 6, large, true, large}, 4},
-        {large_images, {0, 1000, 6, 200 * large, true, 200 * large}, 1},
+        {gpu, {0, 12288, 6, face, true, 0, false}, 2048},
+        {gpu, {0, FG_MAX_IMAGES, 6, face, true, face, false}, 2048},
+        {gpu, {50000, FG_MAX_IMAGES, 6, face, true, face, false}, (256 << 20) / face},
+        {large_images, {0, 1000, 6, large, true, large, false}, 4},
+        {large_images, {0, 1000, 6, 200 * large, true, 200 * large, false}, 1},
+        {slow, {.device_images = 4, .has_peers = true}, 4},
+        {slow, {.device_images = 25, .has_peers = true}, 13},
+        {slow, {.device_images = 25}, 20},
     };
     for (size_t i = 0; i < FG_LENGTH(cases); i++)
         EXPECT(fg_batch_size(&cases[i].limits, &cases[i].demand) == cases[i].batch);
@@ -286,6 +315,8 @@ int main(void) {
     queued_chunks_are_released_late();
     work_follows_speed();
     a_failure_ends_the_job();
+    a_failure_cancels_the_chunks_in_flight();
+    only_quick_chunks_wait_behind_others();
     batches_fit_the_job_and_the_device();
     fg_model_free(&model);
     return 0;

@@ -17,8 +17,11 @@ typedef struct {
     size_t thread, threads; /* in the team; 0 and 1 for a thread that works alone */
     bool first_is_busy;     /* the team's first thread has worked alone since the last barrier */
     bool stopped;           /* the batch was cancelled before this thread's images were whole */
-    uint64_t first_fault;   /* of the values that are not finite: the least position * FG_MAX_INVOCATIONS +
-                               invocation */
+    size_t barriers;        /* that this thread has reached */
+    _Atomic size_t
+        *last_barrier;    /* the team's: where it stops, once its first thread has seen the batch cancelled */
+    uint64_t first_fault; /* of the values that are not finite: the least position * FG_MAX_INVOCATIONS +
+                             invocation */
 
     /* The invocation that runs. Steps are numbered as in the plan. */
     const fg_invocation *invocation;
@@ -102,9 +105,18 @@ static void compute(const thread_run *run, int index, size_t first, size_t count
     fg_cpu_step_run(step, &call);
 }
 
+static bool is_cancelled(const thread_run *run) {
+    return run->plan->options.progress && run->plan->options.progress->cancelled;
+}
+
+/* A team's threads must all stop at the same barrier, so the first thread decides for all. */
 static void wait_for_team(thread_run *run) {
+    run->barriers++;
+    if (run->thread == 0 && is_cancelled(run))
+        *run->last_barrier = run->barriers;
 #pragma omp barrier
     run->first_is_busy = false;
+    run->stopped = *run->last_barrier == run->barriers;
 }
 
 /* A team leaves a small step to its first thread, and the others go on to the next large one. */
@@ -114,6 +126,8 @@ static void run_step(thread_run *run, int index, size_t first, size_t count) {
     bool shared = run->threads > 1 && step->is_large;
     if (shared && run->first_is_busy)
         wait_for_team(run);
+    if (run->stopped)
+        return;
     double begin = plan->options.timed ? fg_clock_seconds() : 0;
     run->worker->firsts[index] = first;
     if (shared || run->thread == 0)
@@ -128,18 +142,16 @@ static void run_step(thread_run *run, int index, size_t first, size_t count) {
         observer->observe(observer->context, step->node->output, i, output_of(run, index, i));
 }
 
-static bool is_cancelled(const thread_run *run) {
-    return run->plan->options.progress && run->plan->options.progress->cancelled;
-}
-
 /* Takes `count` images through step `index` and all after it. It recurses where a step takes fewer. */
 static void run_from(thread_run *run, int index, size_t first, size_t count) {
     const fg_cpu_plan *plan = run->plan;
     for (; index < run->end_step && plan->steps[index].count >= count; index++) {
-        if (run->threads == 1 && (run->stopped |= is_cancelled(run)))
-            return;
-        run_step(run, index, first, count);
+        run->stopped |= run->threads == 1 && is_cancelled(run);
+        if (!run->stopped)
+            run_step(run, index, first, count);
     }
+    if (run->stopped)
+        return;
     if (index == run->end_step) {
         for (size_t i = first; run->thread == 0 && i < first + count; i++)
             deliver(run, i);
@@ -156,14 +168,6 @@ static void run_from(thread_run *run, int index, size_t first, size_t count) {
     }
 }
 
-/* A team's threads must all stop at the same place, so one of them looks for all. */
-static bool team_is_cancelled(const thread_run *run) {
-    bool cancelled = false;
-#pragma omp single copyprivate(cancelled)
-    cancelled = is_cancelled(run);
-    return cancelled;
-}
-
 static void run_list(thread_run *run, size_t first, size_t count) {
     const fg_model *model = run->plan->model;
     for (int i = 0; i < model->invocations.count && !run->stopped; i++) {
@@ -172,8 +176,6 @@ static void run_list(thread_run *run, size_t first, size_t count) {
         run->first_step = run->plan->first_steps[run->invocation->network];
         run->end_step = run->plan->first_steps[run->invocation->network + 1];
         run_from(run, run->first_step, first, count);
-        if (run->threads > 1 && run->invocation->output)
-            run->stopped = team_is_cancelled(run);
     }
 }
 
@@ -189,6 +191,7 @@ fg_status fg_cpu_plan_run(const fg_cpu_plan *plan, const fg_batch *batch, void *
     size_t others = batch->count - team_images, next_group = 0;
     size_t groups = FG_MIN(FG_ROUND_UP(FG_CEIL_DIV(others, plan->group), (size_t)plan->arena_count), others);
     uint64_t first_fault = no_fault;
+    _Atomic size_t last_barrier = 0;
     bool stopped = false;
 #pragma omp parallel num_threads(plan->worker_count) reduction(min : first_fault) reduction(|| : stopped)
     {
@@ -196,6 +199,7 @@ fg_status fg_cpu_plan_run(const fg_cpu_plan *plan, const fg_batch *batch, void *
         thread_run alone = {
             plan, worker, batch, images, worker->arena, .threads = 1, .first_fault = no_fault};
         thread_run team = alone;
+        team.last_barrier = &last_barrier;
         team.arena = plan->workers[0].arena;
         team.thread = (size_t)omp_get_thread_num();
         team.threads = (size_t)omp_get_num_threads();
