@@ -1,9 +1,12 @@
 """`facegen bench` reports what the contract lists. How fast anything is, no test says."""
 
 import json
-import time
 
+import numpy as np
 import pytest
+
+from onnx_models import onnx
+from onnx_tensors import Expressions
 
 SMALL = "20,2x2x64,k5:64,k4:3"
 
@@ -29,25 +32,33 @@ def test_text_names_each_layer(program):
     assert text.count("tconv") == 2
 
 
-def test_a_simulated_gpu_is_never_faster_than_its_rate(program):
-    """Six parts of 0.05 s each."""
-    begin = time.monotonic()
-    text = program("bench", "--simulate", 10000, "--batch", 10, "--seconds", 0.25).stdout
-    assert time.monotonic() - begin > 0.29
-    assert "1 simulated GPUs of 10000 images/s" in text
+def test_a_long_list_is_extrapolated_and_its_layers_count_each_invocation(program, tmp_path, device):
+    """A batch of the whole list would take a CPU minutes."""
+    g = Expressions(3, 64, 64)
+    shift = (g.further("t", np.float32) * 1e-3).Reshape([-1, 1, 1, 1])
+    onnx.save(g.ending_in((g.z.conv(3, 64) + shift).Tanh().conv(64, 3)).model(), tmp_path / "net.onnx")
+    (tmp_path / "s.json").write_text(json.dumps({"_class_name": "DDPMScheduler"}))
+    options = ["--model", "net.onnx", "--scheduler", "s.json", "--steps", 1000, "--devices", device]
+    result = json.loads(program("bench", *options, "--batch", 64, "--seconds", 0, "--check", 0, "--json").stdout)
+    assert result["invocations"] > 1000
+    assert device != "cpu" or result["timed_invocations"] < 100
+    layers = result["layers"]
+    assert {layer["invocations"] for layer in layers if layer["network"] == "denoiser"} == {1000}
+    assert sum(layer["flops_per_image"] for layer in layers) == pytest.approx(result["flops_per_image"])
+    assert "denoiser, run 1000 times an image:" in program("inspect", *options).stdout
 
 
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("generate --simulate 100 --count 1 -o a.npy", "not an option of this command"),
-        ("generate --devices simulated --count 1 -o a.npy", "found 'simulated'"),
-        ("bench --simulate 0", "expected 1 or more"),
-        ("bench --simulated-gpus 2", "add --simulate"),
-    ],
-)
-def test_only_bench_simulates(program, line, expected):
-    assert expected in program.fails(*line.split())
+def test_a_model_that_draws_noise_is_checked_with_the_same_noise(program, tmp_path, device):
+    g = Expressions(8, opset=18)
+    x = g.z.dense(8, 3, 4, 4)
+    g.ending_in((x + x.RandomNormalLike()).Tanh()).save(tmp_path)
+    options = ["--model", "model.onnx", "--devices", device, "--seconds", 0.01, "--json"]
+    assert 0 < json.loads(program("bench", *options).stdout)["max_abs_error"] < 3e-4
+
+
+def test_a_large_model_is_not_compared_with_float64_unasked(program):
+    options = ["--layers", "8,8x8x128,nearest:128,c3:128,c3:128,c3:128,c1:3", "--devices", "cpu", "--batch", 1]
+    assert json.loads(program("bench", *options, "--seconds", 0.01, "--json").stdout)["max_abs_error"] is None
 
 
 def test_two_models_are_refused(program):

@@ -10,7 +10,7 @@ import signal
 import numpy as np
 import pytest
 
-from conftest import BUILD, IS_HYDRA, MPIRUN, OVER_TCP, Program
+from conftest import IS_HYDRA, MPIRUN, OVER_TCP, Program
 from waiting import contents, namespace, ranks, running, wait_until
 
 CPU = ("--devices", "cpu")
@@ -105,12 +105,6 @@ def test_messages_serve_where_memory_cannot_be_shared(program, mpirun, tmp_path,
         found, summary = made(run, tmp_path, *arguments)
     assert found == made(program, tmp_path, *arguments)[0]
     assert sharing(summary) == [False, False]
-
-
-def test_the_gather_from_stand_ins_for_gpus(mpirun):
-    """Pinning that fails, the CUDA context that UCX needs, and overlapping transfers."""
-    run = mpirun(3)
-    Program([*run.words[:-1], BUILD / "tests/stand_in_gpus"], run.folder, run.environment)()
 
 
 def test_unlike_ranks_use_the_arithmetic_that_all_have(program, mpirun, tmp_path):
@@ -285,16 +279,6 @@ def test_bench_measures_the_gather(mpirun, device):
     host = json.loads(mpirun(3)("bench", *arguments).stdout)["gather"]["host"]
     assert host["chunk_bytes"] == 100 * 16 * 16 * 3
     assert host["bytes_per_second"] > 0 and host["bare_bytes_per_second"] > 0
-
-
-@pytest.mark.parametrize(("way", "shared"), [((), 4), (("--no-shared-memory",), 0)])
-def test_bench_gathers_from_simulated_gpus(mpirun, tmp_path, way, shared):
-    arguments = ("--simulate", 20000, "--simulated-gpus", 2, "--batch", 50, "--seconds", 0.2, "--json")
-    result = json.loads(mpirun(3)("bench", *arguments, *way).stdout)
-    assert (result["simulated_gpus"], result["shared_memory_gpus"], result["batch"]) == (6, shared, 50)
-    assert result["gathered_images_per_second"] == pytest.approx(result["share_of_sum"] * 6 * 20000)
-    assert result["gathered_range"][0] > 0
-    assert not list(tmp_path.iterdir())
 
 
 def cuda_aware(mpirun):

@@ -45,7 +45,19 @@ def test_sigterm_stops_a_batch(program):
 
 
 def test_sigterm_stops_threads_that_share_an_image(program):
-    words = (*SAMPLE, "--steps", 1000, "--count", 1, "--threads", 2, "--kernels", "portable", "--shard-size", 1)
+    words = (
+        *SAMPLE,
+        "--steps",
+        1000,
+        "--count",
+        1,
+        "--threads",
+        2,
+        "--kernels",
+        "portable",
+        "--shard-size",
+        1,
+    )
     stop_in_mid_batch(program, words, lambda job: job.pid)
 
 

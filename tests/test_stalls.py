@@ -9,7 +9,6 @@ import time
 import numpy as np
 import pytest
 
-from conftest import BUILD, Program
 from waiting import ranks, running, wait_until
 
 CPU = ("--devices", "cpu")
@@ -70,13 +69,6 @@ def test_an_output_that_takes_nothing_ends_the_job(mpirun, tmp_path):
     with open(os.open(tmp_path / "a.npy", os.O_RDONLY | os.O_NONBLOCK)):
         error = mpirun(2).fails("generate", "--count", 30, "-o", "a.npy", *CPU, *BRIEFLY, status=3)
     assert "rank 0 has made no progress for 3 s while writing the images" in error
-
-
-def test_a_gpu_that_never_finishes_ends_the_job(mpirun):
-    """Its rank still sends heartbeats."""
-    run = mpirun(2)
-    stand_in = Program([*run.words[:-1], BUILD / "tests/stand_in_gpus"], run.folder, run.environment)
-    assert "rank 1 has made no progress for 3 s while waiting for gpu" in stand_in.fails(3, status=3)
 
 
 def test_reading_slowly_is_no_stall(mpirun, tmp_path):

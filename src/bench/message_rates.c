@@ -1,8 +1,8 @@
 /* Runs the real gather on devices that finish every batch at once, beside the plainest MPI that could do.
  * Both rates are medians of rounds that take turns. */
+#include "bench/message_rates.h"
 #include "base/clock.h"
 #include "base/median.h"
-#include "bench/gather.h"
 #include "cluster/cluster.h"
 #include "cluster/gather.h"
 

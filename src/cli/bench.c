@@ -1,8 +1,9 @@
 /* `facegen bench`: the rates, error and layer times of one device. */
 #include "base/json.h"
-#include "bench/gather.h"
 #include "bench/measure.h"
+#include "bench/message_rates.h"
 #include "cli/commands.h"
+#include "cli/network_heading.h"
 #include "cluster/cluster.h"
 #include "import/synthetic.h"
 #include "job/devices.h"
@@ -49,13 +50,18 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info, 
     fg_json_number(&json, "max_abs_error", result->max_abs_error);
     fg_json_number(&json, "load_seconds", result->load_seconds);
     fg_json_number(&json, "flops_per_image", fg_model_flops(model));
+    fg_json_integer(&json, "invocations", (uint64_t)model->invocations.count);
+    fg_json_integer(&json, "timed_invocations", (uint64_t)result->timed_invocations);
     fg_json_begin_array(&json, "layers");
     for (int i = 0; i < fg_model_layer_count(model); i++) {
+        const fg_bench_layer *layer = &result->layers[i];
         fg_json_begin_object(&json, NULL);
+        fg_json_string(&json, "network", model->networks[layer->network].name);
+        fg_json_integer(&json, "invocations", (uint64_t)layer->invocations);
         fg_json_string(&json, "kind", fg_model_layer_kind(model, i));
-        fg_json_string(&json, "kernel", result->kernels[i].kernel);
-        fg_json_number(&json, "seconds_per_image", result->layer_seconds[i]);
-        fg_json_number(&json, "flops_per_image", fg_model_layer_flops(model, i));
+        fg_json_string(&json, "kernel", layer->choice.kernel);
+        fg_json_number(&json, "seconds_per_image", layer->seconds);
+        fg_json_number(&json, "flops_per_image", layer->invocations * fg_model_layer_flops(model, i));
         fg_json_end_object(&json);
     }
     fg_json_end_array(&json);
@@ -63,7 +69,9 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info, 
 }
 
 static void print_rate(const char *name, fg_bench_rate rate) {
-    printf("%-15s %.0f images/s (%.0f to %.0f)\n", name, rate.median, rate.lowest, rate.highest);
+    int places = rate.median >= 100 ? 0 : 2 - (int)floor(log10(rate.median));
+    printf("%-15s %.*f images/s (%.*f to %.*f)\n", name, places, rate.median, places, rate.lowest, places,
+           rate.highest);
 }
 
 static void print_message_rates(const fg_message_rates *gather) {
@@ -76,11 +84,26 @@ static void print_message_rates(const fg_message_rates *gather) {
     }
 }
 
+static void print_layers(const fg_model *model, const fg_bench_layer *layers) {
+    printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
+    for (int i = 0; i < fg_model_layer_count(model); i++) {
+        const fg_bench_layer *layer = &layers[i];
+        if (i == fg_model_first_layer_of(model, layer->network))
+            fg_print_network_heading(model, layer->network);
+        printf("%5d  %-14s %-22s %12.1f %10.0f\n", i, fg_model_layer_kind(model, i), layer->choice.kernel,
+               1e9 * layer->seconds,
+               layer->invocations * fg_model_layer_flops(model, i) / layer->seconds / 1e9);
+    }
+}
+
 static void print_text(const fg_bench_setup *setup, const fg_device_info *info, const fg_bench_result *result,
                        const fg_message_rates *gather) {
     printf("%s, batches of %zu\n", info->name, result->batch);
     print_rate("on the device", result->device);
     print_rate("to the host", result->host);
+    if (result->timed_invocations < setup->model->invocations.count)
+        printf("%-15s from %d of an image's %d invocations\n", "extrapolated", result->timed_invocations,
+               setup->model->invocations.count);
     if (result->link_bytes_per_second > 0)
         printf("%-15s %.1f GB/s\n", "bare link", result->link_bytes_per_second / 1e9);
     print_message_rates(gather);
@@ -89,65 +112,21 @@ static void print_text(const fg_bench_setup *setup, const fg_device_info *info, 
         printf("%-15s not checked\n\n", "largest error");
     else
         printf("%-15s %.1e against float64\n\n", "largest error", result->max_abs_error);
-    printf("%5s  %-14s %-22s %12s %10s\n", "layer", "kind", "kernel", "ns/image", "GFLOP/s");
-    for (int i = 0; i < fg_model_layer_count(setup->model); i++) {
-        printf("%5d  %-14s %-22s %12.1f %10.0f\n", i, fg_model_layer_kind(setup->model, i),
-               result->kernels[i].kernel, 1e9 * result->layer_seconds[i],
-               fg_model_layer_flops(setup->model, i) / result->layer_seconds[i] / 1e9);
-    }
-}
-
-static void print_simulation(const fg_options *options, const fg_simulation *result) {
-    if (!options->json) {
-        printf("%d simulated GPUs of %.0f images/s, %d of them through shared memory, batches of %zu\n",
-               result->gpus, options->simulated_rate, result->shared_gpus, result->batch);
-        print_rate("gathered", result->gathered);
-        printf("%-15s %.1f%%\n", "of their sum", 100 * result->share);
-        return;
-    }
-    fg_json json = {.stream = stdout, .indented_depth = 2};
-    fg_json_begin_object(&json, NULL);
-    fg_json_integer(&json, "simulated_gpus", (uint64_t)result->gpus);
-    fg_json_integer(&json, "shared_memory_gpus", (uint64_t)result->shared_gpus);
-    fg_json_integer(&json, "batch", result->batch);
-    json_rate(&json, "gathered_images_per_second", "gathered_range", result->gathered);
-    fg_json_number(&json, "share_of_sum", result->share);
-    fg_json_end_object(&json);
-}
-
-static fg_status check_options(const fg_options *options, fg_error *error) {
-    bool simulates = fg_option_given(options, "--simulate");
-    if (simulates && options->simulated_rate < 1)
-        return FG_FAIL(error, FG_BAD_INPUT, "--simulate: found %g (expected 1 or more images a second)",
-                       options->simulated_rate);
-    if (!simulates && options->simulated_gpus > 0)
-        return FG_FAIL(error, FG_BAD_INPUT, "--simulated-gpus needs their rate: add --simulate");
-    if (options->layers && options->job.input.model)
-        return FG_FAIL(error, FG_BAD_INPUT, "--layers and --model both name a model (expected one of them)");
-    return FG_OK;
+    print_layers(setup->model, result->layers);
 }
 
 static fg_status get_model(const fg_options *options, fg_model *model, fg_error *error) {
     char path[PATH_MAX];
+    if (options->layers && options->job.input.model)
+        return FG_FAIL(error, FG_BAD_INPUT, "--layers and --model both name a model (expected one of them)");
     return options->layers ? fg_model_synthesize(options->layers, 0, model, error)
                            : fg_inputs_read_model(&options->job.input, model, path, error);
-}
-
-static fg_status simulate(const fg_options *options, const fg_gather_bench *bench, fg_error *error) {
-    fg_simulation result;
-    FG_TRY(fg_bench_simulate(bench, options->simulated_rate, FG_MAX(1, options->simulated_gpus), &result,
-                             error));
-    if (fg_cluster_rank() == 0)
-        print_simulation(options, &result);
-    return FG_OK;
 }
 
 static fg_status measure(const fg_options *options, const fg_resources *resources, const fg_model *model,
                          fg_error *error) {
     fg_dtype dtype = (fg_dtype)options->job.output.dtype;
     fg_gather_bench bench = {&options->job.device, resources, model, dtype, options->seconds};
-    if (options->simulated_rate > 0)
-        return simulate(options, &bench, error);
     fg_message_rates gather;
     FG_TRY(fg_bench_messages(&bench, &gather, error));
     if (fg_cluster_rank() != 0)
@@ -159,6 +138,7 @@ static fg_status measure(const fg_options *options, const fg_resources *resource
         .options = fg_device_options_for(&options->job.device, resources, model, dtype),
         .seconds = options->seconds,
         .checked = (size_t)options->check,
+        .checks_at_least_one = fg_option_given(options, "--check"),
         .upload_latents = options->upload_latents,
     };
     fg_device_info info;
@@ -172,10 +152,8 @@ static fg_status measure(const fg_options *options, const fg_resources *resource
 }
 
 fg_status fg_command_bench(const fg_options *options, fg_error *error) {
-    FG_TRY(fg_cluster_agree(check_options(options, error), error));
-    fg_resources resources = {0}; /* a simulation needs none */
-    if (options->simulated_rate == 0)
-        FG_TRY(fg_find_resources(&options->job.device, &resources, error));
+    fg_resources resources;
+    FG_TRY(fg_find_resources(&options->job.device, &resources, error));
     fg_model model = {0};
     fg_status status =
         fg_cluster_agree(fg_cluster_rank() == 0 ? get_model(options, &model, error) : FG_OK, error);

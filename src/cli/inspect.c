@@ -2,6 +2,8 @@
 #include "backend/gpu/program.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/inspect_sampler.h"
+#include "cli/network_heading.h"
 #include "cli/progress.h"
 #include "cluster/cluster.h"
 #include "job/device_report.h"
@@ -55,10 +57,14 @@ static void print_text(const inspection *found) {
     printf("\nImage:   %s, from %g to %g\nWeights: %s\nWork:    %.1f MFLOP an image\n\n",
            text_of_shape(fg_model_image(model)).text, (double)model->low, (double)model->high,
            fg_text_of_bytes(fg_model_constant_bytes(model)).text, fg_model_flops(model) / 1e6);
+    fg_print_sampler(model);
     printf("  #  %-14s %-12s %-12s %-10s %8s  kernel on %s\n", "layer", "input", "output", "activation",
            "MFLOP", found->report.entries[0].label);
-    for (int i = 0; i < fg_model_layer_count(model); i++)
-        print_layer(found, i);
+    for (int network = 0, layer = 0; network < model->network_count; network++) {
+        fg_print_network_heading(model, network);
+        for (; layer < fg_model_first_layer_of(model, network + 1); layer++)
+            print_layer(found, layer);
+    }
     puts("\nDevices:");
     fg_device_report_print(&found->report, stdout);
     printf("\nMPI: %s, %s\n", fg_cluster_library(),
@@ -74,10 +80,12 @@ static void write_shape(fg_json *json, const char *key, fg_shape shape) {
 }
 
 static void write_layer(const inspection *found, int index, fg_json *json) {
+    int node = 0, network = fg_model_find_layer(&found->model, index, &node);
     const fg_node *layer = fg_model_layer(&found->model, index);
     fg_kernel_choice choice;
     fg_engine_explain(found->engine, 0, index, &choice);
     fg_json_begin_object(json, NULL);
+    fg_json_string(json, "network", found->model.networks[network].name);
     fg_json_string(json, "kind", fg_op_name(layer->op));
     write_shape(json, "input", layer->in);
     write_shape(json, "output", layer->out);
@@ -86,6 +94,19 @@ static void write_layer(const inspection *found, int index, fg_json *json) {
     fg_json_string(json, "kernel", choice.kernel);
     fg_json_string(json, "reason", choice.reason);
     fg_json_end_object(json);
+}
+
+static void write_networks(const fg_model *model, fg_json *json) {
+    fg_json_begin_array(json, "networks");
+    for (int i = 0; i < model->network_count; i++) {
+        fg_json_begin_object(json, NULL);
+        fg_json_string(json, "name", model->networks[i].name);
+        fg_json_integer(json, "invocations", (uint64_t)fg_invocations_of(&model->invocations, i));
+        fg_json_integer(json, "weight_bytes", model->networks[i].constant_bytes);
+        fg_json_number(json, "flops", fg_network_flops(&model->networks[i]));
+        fg_json_end_object(json);
+    }
+    fg_json_end_array(json);
 }
 
 static void print_json(const inspection *found) {
@@ -108,6 +129,8 @@ static void print_json(const inspection *found) {
     fg_json_number(&json, "low", model->low);
     fg_json_number(&json, "high", model->high);
     fg_json_number(&json, "flops", fg_model_flops(model));
+    fg_write_sampler(model, &json);
+    write_networks(model, &json);
     fg_json_begin_array(&json, "layers");
     for (int i = 0; i < fg_model_layer_count(model); i++)
         write_layer(found, i, &json);
@@ -142,8 +165,10 @@ static fg_status start_devices(const fg_options *options, inspection *found, fg_
 static fg_status inspect(const fg_options *options, inspection *found, fg_error *error) {
     FG_TRY(fg_cluster_agree(read_model(options, found, error), error));
     if (options->graph) {
-        for (int i = 0; i < found->model.network_count; i++) /* none on the other ranks */
+        for (int i = 0; i < found->model.network_count; i++) { /* none on the other ranks */
+            fg_print_network_heading(&found->model, i);
             fg_graph_dump(&found->model.networks[i].graph, stdout);
+        }
         return FG_OK;
     }
     if (options->plan) {

@@ -98,9 +98,10 @@ static fg_node parse_layer(parser *list, fg_builder *builder, fg_shape in) {
         return add_flip(builder, in);
     if (take(list, "affine"))
         return fg_node_of(FG_OP_AFFINE, in);
-    if (take(list, "norm")) {
-        fg_node norm = fg_node_of(FG_OP_GROUP_NORM, in);
-        norm.groups = in.channels;
+    bool is_layer_norm = take(list, "layer_norm");
+    if (is_layer_norm || take(list, "norm")) {
+        fg_node norm = fg_node_of(is_layer_norm ? FG_OP_LAYER_NORM : FG_OP_GROUP_NORM, in);
+        norm.groups = is_layer_norm ? 1 : in.channels;
         norm.norm.epsilon = 1e-5f;
         return norm;
     }
@@ -112,23 +113,24 @@ static fg_node parse_layer(parser *list, fg_builder *builder, fg_shape in) {
     return fg_node_of(FG_OP_DENSE, (fg_shape){height, width, take_required(list, "x")});
 }
 
+/* A name ends where its layer does. */
+static bool take_activation(parser *list, const char *name) {
+    size_t length = strcspn(list->at, ",");
+    bool found =
+        *list->at == '/' && length == 1 + strlen(name) && strncmp(list->at + 1, name, length - 1) == 0;
+    list->at += found ? length : 0;
+    return found;
+}
+
 static fg_function parse_activation(parser *list) {
-    static const struct {
-        const char *name;
-        fg_function activation;
-    } names[] = {
-        {"/none", {FG_FUNCTION_NONE, 0, 0}},
-        {"/relu", {FG_FUNCTION_RELU, 0, 0}},
-        {"/leaky", {FG_FUNCTION_LEAKY_RELU, 0.2f, 0}},
-        {"/elu", {FG_FUNCTION_ELU, 1, 1}},
-        {"/selu", {FG_FUNCTION_ELU, 1.6732632f, 1.050701f}},
-        {"/tanh", {FG_FUNCTION_TANH, 0, 0}},
-        {"/sigmoid", {FG_FUNCTION_SIGMOID, 0, 0}},
-        {"/silu", {FG_FUNCTION_SILU, 0, 0}},
-    };
-    for (size_t i = 0; i < FG_LENGTH(names); i++)
-        if (take(list, names[i].name))
-            return names[i].activation;
+    const fg_function leaky = {FG_FUNCTION_LEAKY_RELU, 0.2f, 0};
+    if (take_activation(list, "leaky") || take_activation(list, fg_function_name(leaky.kind)))
+        return leaky;
+    if (take_activation(list, "selu"))
+        return (fg_function){FG_FUNCTION_ELU, 1.6732632f, 1.050701f};
+    for (fg_function_kind kind = 0; fg_is_activation(kind); kind++)
+        if (take_activation(list, fg_function_name(kind)))
+            return (fg_function){kind, kind == FG_FUNCTION_ELU, kind == FG_FUNCTION_ELU};
     return (fg_function){.kind = *list->at ? FG_FUNCTION_RELU : FG_FUNCTION_TANH};
 }
 
@@ -146,8 +148,9 @@ static fg_operand random_constant(parser *list, fg_builder *builder, size_t coun
 
 static void add_layer(parser *list, fg_builder *builder) {
     fg_shape in = fg_value_shape(&builder->graph, builder->graph.output);
-    bool only_moves = strchr("lf", *list->at) || strncmp(list->at, "nearest", strlen("nearest")) == 0;
+    bool flips = *list->at == 'f';
     fg_node node = parse_layer(list, builder, in);
+    bool only_moves = flips || node.op == FG_OP_RESIZE;
     node.in = in;
     node.operands[FG_OPERAND_A].value = builder->graph.output;
     node.epilogue.activation = parse_activation(list);
@@ -167,8 +170,9 @@ static void add_layer(parser *list, fg_builder *builder) {
                             deviation / sqrt(fmax(terms, 1e-9) * list->mean_square));
     else if (!only_moves)
         node.operands[FG_OPERAND_SCALE] = random_constant(list, builder, channels, deviation, 0.2);
-    if (!only_moves)
-        node.operands[FG_OPERAND_BIAS] = random_constant(list, builder, channels, 0, 0.1);
+    double shift = node.epilogue.activation.kind == FG_FUNCTION_RSQRT ? 12 : 0; /* keeps its input positive */
+    if (!only_moves || shift > 0)
+        node.operands[FG_OPERAND_BIAS] = random_constant(list, builder, channels, shift, 0.1);
     list->mean_square = node.epilogue.activation.kind == FG_FUNCTION_NONE ? 1 : 0.5;
     builder->graph.output = fg_builder_add_node(builder, node);
 }

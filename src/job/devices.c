@@ -6,22 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static fg_status describe_devices(const fg_device_settings *settings, const fg_device_list *devices,
-                                  fg_device_arithmetic *described, fg_error *error) {
-    for (int i = 0; i < devices->count; i++) {
-        fg_device_id id = devices->ids[i];
-        fg_device_info info;
-        FG_TRY(id.backend->info(id.ordinal, &info, error));
-        described[i] =
-            fg_arithmetic_of(&info, !fg_is_cpu(id), (fg_precision)settings->precision, settings->kernels);
-    }
-    return FG_OK;
-}
-
 static fg_status choose_arithmetic(const fg_device_settings *settings, fg_resources *resources,
                                    fg_error *error) {
     fg_device_arithmetic own[FG_MAX_DEVICES] = {0};
-    FG_TRY(fg_cluster_agree(describe_devices(settings, &resources->devices, own, error), error));
+    fg_status status = fg_arithmetic_describe(&resources->devices, (fg_precision)settings->precision,
+                                              settings->kernels, own, error);
+    FG_TRY(fg_cluster_agree(status, error));
     int count = 0;
     fg_device_arithmetic *all = fg_cluster_collect(own, resources->devices.count, sizeof *own, &count);
     if (all)
@@ -31,18 +21,21 @@ static fg_status choose_arithmetic(const fg_device_settings *settings, fg_resour
     return FG_OK;
 }
 
+/* Unlike devices give unlike bytes only where the user has asked for them, by listing a CPU beside GPUs or by
+ * `--kernels mma`. Each image still keeps the promise of its precision. */
 static void explain_arithmetic(const fg_resources *resources) {
     const fg_arithmetic *arithmetic = &resources->arithmetic;
     if (resources->job_gpus > 0 && resources->job_gpus < resources->job_devices)
-        fg_log_warning("CPUs and GPUs round differently, so these images may differ between runs");
+        fg_log_warning("--devices names CPUs and GPUs, which round differently, so the last bits of these "
+                       "images may differ between runs");
     if (arithmetic->unlike_tensor_cores && strcmp(arithmetic->gpu_family, "fp32") == 0)
         fg_log_warning(
             "the GPUs are of several generations, whose tensor cores round differently, so all use the "
             "much slower float32 kernels; ask for one kind of GPU, or pass --kernels mma to accept "
             "bytes that depend on the GPU");
     else if (arithmetic->unlike_tensor_cores)
-        fg_log_warning(
-            "GPUs of several generations round differently, so these images may differ between runs");
+        fg_log_warning("with --kernels mma, GPUs of several generations round differently, so the last bits "
+                       "of these images may differ between runs");
     else if (arithmetic->cpu_family[0] || arithmetic->gpu_family[0])
         fg_log_note("the devices differ, so all use the arithmetic that they have in common: %s",
                     arithmetic->name);
@@ -82,8 +75,6 @@ fg_status fg_check_mpi_buffers(const fg_device_settings *settings, fg_error *err
 
 fg_device_options fg_device_options_for(const fg_device_settings *settings, const fg_resources *resources,
                                         const fg_model *model, fg_dtype dtype) {
-    const char *family =
-        resources->gpus > 0 ? resources->arithmetic.gpu_family : resources->arithmetic.cpu_family;
     return (fg_device_options){
         .precision = (fg_precision)settings->precision,
         .pixels = {dtype, fg_quantizer_for(FG_QUANTIZE_ROUND, model->low, model->high)},
@@ -91,6 +82,6 @@ fg_device_options fg_device_options_for(const fg_device_settings *settings, cons
         .batch = (size_t)settings->batch,
         .threads = resources->threads,
         .streams = settings->streams,
-        .kernels = family[0] ? family : settings->kernels,
+        .kernels = fg_arithmetic_kernels(&resources->arithmetic, resources->gpus > 0, settings->kernels),
     };
 }

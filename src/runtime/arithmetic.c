@@ -31,7 +31,7 @@ fg_device_arithmetic fg_arithmetic_of(const fg_device_info *info, bool is_gpu, f
                                   .level = is_gpu ? (precision == FG_PRECISION_FP32 ? 0 : level)
                                                   : FG_MIN(level, CPU_FMA),
                                   .generation = is_gpu ? info->architecture / 10 : 0,
-                                  .user_has_chosen = allowed != INT_MAX};
+                                  .accepts_unlike_bytes = is_gpu && allowed == GPU_MMA};
 }
 
 fg_status fg_arithmetic_describe(const fg_device_list *devices, fg_precision precision, const char *kernels,
@@ -48,7 +48,7 @@ fg_status fg_arithmetic_describe(const fg_device_list *devices, fg_precision pre
 /* What the devices of one kind have in common. */
 typedef struct {
     int count, level, generation;
-    bool same_level, same_generation, user_has_chosen;
+    bool same_level, same_generation, accepts_unlike_bytes;
 } common;
 
 static common find_common(const fg_device_arithmetic *devices, int count, bool gpus) {
@@ -60,7 +60,7 @@ static common find_common(const fg_device_arithmetic *devices, int count, bool g
             all = (common){1, device->level, device->generation, true, true, true};
         all.same_level &= device->level == all.level;
         all.same_generation &= device->generation == all.generation;
-        all.user_has_chosen &= device->user_has_chosen;
+        all.accepts_unlike_bytes &= device->accepts_unlike_bytes;
         all.level = FG_MIN(all.level, device->level);
     }
     return all;
@@ -68,7 +68,7 @@ static common find_common(const fg_device_arithmetic *devices, int count, bool g
 
 static void choose_for_gpus(common gpus, fg_arithmetic *chosen, char *name, size_t size) {
     chosen->unlike_tensor_cores = !gpus.same_generation && gpus.level >= GPU_MMA;
-    int level = chosen->unlike_tensor_cores && !gpus.user_has_chosen ? 0 : gpus.level;
+    int level = chosen->unlike_tensor_cores && !gpus.accepts_unlike_bytes ? 0 : gpus.level;
     if (!gpus.same_level || level != gpus.level)
         snprintf(chosen->gpu_family, sizeof chosen->gpu_family, "%s", gpu_families[level]);
     if (level != GPU_MMA)

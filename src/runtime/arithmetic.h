@@ -8,9 +8,9 @@
 /* One device of the job. Plain data. */
 typedef struct {
     bool is_gpu;
-    int level;            /* of the best family of kernels that it may use */
-    int generation;       /* of a GPU: the major number of its compute capability */
-    bool user_has_chosen; /* the family */
+    int level;                 /* of the best family of kernels that it may use */
+    int generation;            /* of a GPU: the major number of its compute capability */
+    bool accepts_unlike_bytes; /* the user has named the family whose bytes depend on the generation */
 } fg_device_arithmetic;
 
 /* `kernels` is the best family that the user allows, or NULL. */

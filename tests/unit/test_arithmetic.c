@@ -44,6 +44,7 @@ int main(void) {
         {{&h100, &h100}, {NULL, "mma"}, "gpu mma sm_9x", "mma", false},
         {{&a100, &l40}, {"sm90", "sm90"}, "gpu mma sm_8x", "", false},
         {{&a100, &h100}, {NULL, NULL}, "gpu fp32", "fp32", true},
+        {{&a100, &h100}, {"sm90", "sm90"}, "gpu fp32", "fp32", true},
         {{&a100, &h100}, {"mma", "mma"}, "gpu mma mixed", "", true},
         {{&h100, &v100}, {NULL, NULL}, "gpu fp32", "fp32", false},
         {{&avx512, &avx2}, {NULL, NULL}, "cpu fma", "", false},
