@@ -1,6 +1,7 @@
 # `make` builds the program and the libraries in build/ and installs nothing; docs/install.md lists the targets.
 # Settings: BUILD, CC, MPICC, NVCC (empty: CPU only), CUDA_ARCHS, CPPFLAGS, CFLAGS, NVCCFLAGS, LDFLAGS,
-# JPEG_LIBS (empty: no JPEG), SANITIZE (address,undefined or thread), WERROR=1, PREFIX, DESTDIR.
+# JPEG_LIBS, PNG_LIBS, ARCHIVE_LIBS, LAPACK_LIBRARIES (empty: left out),
+# SANITIZE (address,undefined or thread), WERROR=1, PREFIX, DESTDIR.
 
 # Not from the environment, where conda's compilers put a BUILD of their own.
 BUILD := build
@@ -16,7 +17,7 @@ endif
 .DELETE_ON_ERROR:
 .SECONDARY:
 include mk/settings.mk
-include mk/cuda.mk mk/jpeg.mk
+include mk/cuda.mk mk/jpeg.mk mk/libraries.mk
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -24,7 +25,7 @@ FG_CPPFLAGS := -Isrc -Ikernels -D_GNU_SOURCE $(CUDA_CPPFLAGS)
 # -ffp-contract=off: latents and pixels must round alike on every machine. Kernels ask for FMA by name.
 FG_CFLAGS := -std=c11 -O3 -g1 -fopenmp -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
              $(WARNINGS) $(SANITIZERS)
-FG_LDLIBS := $(JPEG_LIBS) -lz -lm -ldl $(CUDA_LDLIBS)
+FG_LDLIBS := $(JPEG_LIBS) $(PNG_LIBS) $(ARCHIVE_LIBS) -lz -lm -ldl $(CUDA_LDLIBS)
 COMPILE_FLAGS := $(FG_CPPFLAGS) $(CPPFLAGS) $(FG_CFLAGS) $(CFLAGS)
 LINK_FLAGS := $(FG_CFLAGS) $(CFLAGS) $(LDFLAGS)
 MPI_COMPILER := OMPI_CC=$(call quoted,$(CC)) MPICH_CC=$(call quoted,$(CC)) $(MPICC)
@@ -35,7 +36,8 @@ linked = $(filter %.o %.a,$^)
 
 # The program alone needs these folders. The rest of src/ goes into the libraries too.
 PROGRAM_FOLDERS := $(wildcard src/cli src/job src/bench src/cluster)
-CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT) $(JPEG_LEFT_OUT) $(addsuffix /%,$(PROGRAM_FOLDERS)),$(call sources,src kernels))
+CORE_SOURCES := $(filter-out $(CUDA_LEFT_OUT) $(JPEG_LEFT_OUT) $(IMAGES_LEFT_OUT) $(addsuffix /%,$(PROGRAM_FOLDERS)), \
+                             $(call sources,src kernels))
 CORE_OBJECTS := $(call objects,$(CORE_SOURCES) $(CUDA_SOURCES))
 CLUSTER_OBJECTS := $(call objects,$(call sources,src/cluster))
 PROGRAM_OBJECTS := $(call objects,$(call sources,$(PROGRAM_FOLDERS)))
@@ -89,6 +91,9 @@ COMPILER = $(CC)
 $(MPI_OBJECTS): COMPILER = $(MPI_COMPILER)
 $(MPI_OBJECTS): $(BUILD)/settings/mpi
 
+$(call objects,src/metrics/lapack.c): COMPILE_FLAGS += $(LAPACK_CPPFLAGS)
+$(call objects,src/metrics/lapack.c): $(BUILD)/settings/lapack
+
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/settings/c
 	@mkdir -p $(@D)$(ANNOUNCE)
 	$(COMPILER) $(COMPILE_FLAGS) -MMD -MP -c -o $@ $<
@@ -96,7 +101,8 @@ $(BUILD)/obj/%.c.o: %.c $(BUILD)/settings/c
 SETTINGS_c := $(call identified,$(CC)) $(COMPILE_FLAGS)
 SETTINGS_mpi := $(call located,$(MPICC)) $(shell { $(MPICC) --showme:version || $(MPICC) -show; } 2>&1 | sed 's/^[^ ]*: //')
 SETTINGS_link := $(LDFLAGS) $(FG_LDLIBS) $(CORE_OBJECTS) $(PROGRAM_OBJECTS) $(UNIT_SUPPORT)
-$(foreach name,c mpi link,$(eval $(call watch,$(BUILD),$(name))))
+SETTINGS_lapack := $(LAPACK_CPPFLAGS)
+$(foreach name,c mpi link lapack,$(eval $(call watch,$(BUILD),$(name))))
 
 clean:
 	rm -rf $(BUILD) facegen_parallel facegen_seq compare_result

@@ -27,7 +27,7 @@ lint-shell:
 
 lint-tidy: $(TIDY_TARGETS)
 $(TIDY_TARGETS): tidy/%:
-	@$(CLANG_TIDY) --quiet $* -- $(FG_CPPFLAGS) $(if $(filter src/cluster/% tests/cluster/%,$*),$(MPI_CPPFLAGS)) $(FG_CFLAGS) \
+	@$(CLANG_TIDY) --quiet $* -- $(FG_CPPFLAGS) $(LAPACK_CPPFLAGS) $(if $(filter src/cluster/% tests/cluster/%,$*),$(MPI_CPPFLAGS)) $(FG_CFLAGS) \
 	    -fno-caret-diagnostics
 
 format:

@@ -7,7 +7,7 @@ identified = $(call located,$(1)) $(shell $(1) --version 2>/dev/null | sed -n '1
 
 # `sudo make install` has neither the user's modules nor their command line, and would build something else.
 REMEMBERED_TOOLS := CC MPICC NVCC
-REMEMBERED_FLAGS := CUDA_ARCHS JPEG_LIBS CPPFLAGS CFLAGS NVCCFLAGS LDFLAGS SANITIZE WERROR
+REMEMBERED_FLAGS := CUDA_ARCHS JPEG_LIBS PNG_LIBS ARCHIVE_LIBS LAPACK_LIBRARIES CPPFLAGS CFLAGS NVCCFLAGS LDFLAGS SANITIZE WERROR
 ifeq ($(MAKECMDGOALS),install)
 -include $(wildcard $(BUILD)/settings/last.mk)
 endif

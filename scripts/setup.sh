@@ -4,7 +4,7 @@
 # module or from conda. CC, MPICC, NVCC, CPPFLAGS and LDFLAGS mean what they mean to make.
 #
 # Usage: scripts/setup.sh [--check] PURPOSE...
-#   build          make, and the parts `compiler`, `mpi`, `cuda` (a C++ compiler, if there is an nvcc) and `jpeg`
+#   build          make, and the parts `compiler`, `mpi`, `cuda` (a C++ compiler, if there is an nvcc) and `libraries`
 #   test           what `make test` needs beyond the build
 #   test-exports   that, with PyTorch and TensorFlow
 #   lint           the linters
@@ -89,9 +89,13 @@ probe_cuda() {
     need "a C++ compiler for nvcc" g++ has "${CXX:-g++}"
 }
 
-probe_jpeg() {
+probe_libraries() {
     want "libjpeg-turbo with its header, for JPEG" libjpeg-dev \
         links "$CC -include stdio.h" jpeglib.h 'jpeg_std_error(0)' -ljpeg
+    want "libpng with its header, to score PNGs" libpng-dev links "$CC" png.h 'png_access_version_number()' -lpng
+    want "libarchive with its header, to read zips" libarchive-dev \
+        links "$CC" archive.h 'archive_version_number()' -larchive
+    want "OpenBLAS, for scores" libopenblas0-pthread links "$CC" stdio.h 'puts("")' -l:libopenblas.so.0
 }
 
 probe_build() {
@@ -99,7 +103,7 @@ probe_build() {
     probe_compiler
     probe_mpi
     probe_cuda
-    probe_jpeg
+    probe_libraries
 }
 
 python_runs() {

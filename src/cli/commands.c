@@ -23,6 +23,18 @@ const fg_command fg_commands[] = {
      .summary = "Runs the course's job: its formats, its rounding and its timer.",
      .examples = "  facegen data/network.bin input.txt output.txt output.bmp\n"
                  "  mpirun -np 2 ./facegen_parallel data/network.bin input.txt output.txt output.bmp\n"},
+    {.name = "score",
+     .bit = FG_FOR_SCORE,
+     .run = fg_command_score,
+     .on_every_rank = true,
+     .min_operands = 1,
+     .max_operands = 2,
+     .usage = "score SAMPLES [REFERENCE] [options]",
+     .summary = "Computes FID and other scores of images in a folder, zip, tar, npy, npz or shards.",
+     .examples = "  python -m facegen.features adm    (once)\n"
+                 "  facegen score samples.npz real/ --features adm\n"
+                 "  facegen score real/ --features adm --crop 256 --save-stats real.npz\n"
+                 "  facegen score samples/ real/ --features adm --metrics fid,sfid,is,precision,recall\n"},
     {.name = "compare",
      .program = "compare_result",
      .bit = FG_FOR_COMPARE,

@@ -8,7 +8,7 @@
 typedef fg_status fg_command_function(const fg_options *options, fg_error *error);
 
 fg_command_function fg_command_course, fg_command_generate, fg_command_compare, fg_command_inspect,
-    fg_command_bench;
+    fg_command_bench, fg_command_score;
 
 typedef struct {
     const char *name;    /* NULL: the course's form, which has none */
