@@ -119,11 +119,11 @@ INLINE void finish_run(const fg_cpu_call *call, const fg_pixel_run *given, fg_fu
     const float *residual = channel_operand(call, FG_OPERAND_RESIDUAL, &run);
     float *out = call->out + run.image * fg_shape_size(shape) + run.first_channel;
     for (int i = 0, x = run.x; i < run.pixels; i++, x += run.step, pixel.values += run.stride) {
-        ptrdiff_t place = (ptrdiff_t)run.y * shape.width + x;
-        ptrdiff_t residual_place = fg_residual_pixel(pixel.epilogue.residual_shift, shape.width, run.y, x);
-        pixel.noise = noise ? noise + place : NULL;
-        pixel.residual = residual ? residual + residual_place * shape.channels : NULL;
-        pixel.out = out + place * shape.channels;
+        ptrdiff_t index = (ptrdiff_t)run.y * shape.width + x;
+        ptrdiff_t residual_index = fg_residual_pixel(pixel.epilogue.residual_shift, shape.width, run.y, x);
+        pixel.noise = noise ? noise + index : NULL;
+        pixel.residual = residual ? residual + residual_index * shape.channels : NULL;
+        pixel.out = out + index * shape.channels;
         int channel = 0;
         if (is_plain) /* the same result, without a test for each operand */
             for (; channel + LANES <= run.channels; channel += LANES)

@@ -23,13 +23,13 @@ static fg_status start(const fg_model *model, const fg_device *peer, fg_device *
 }
 
 static fg_status flip_and_verify(fg_device *device, const fg_device *peer, size_t offset, fg_error *error) {
-    char *place = (char *)device->weights_block + offset;
+    char *byte = (char *)device->weights_block + offset;
     unsigned char right = 0, found = 0;
-    FG_TRY(fg_cuda_copy(device, &right, place, 1, error));
+    FG_TRY(fg_cuda_copy(device, &right, byte, 1, error));
     found = right ^ 1;
-    FG_TRY(fg_cuda_copy(device, place, &found, 1, error));
+    FG_TRY(fg_cuda_copy(device, byte, &found, 1, error));
     FG_TRY(fg_cuda_verify_copy(device, peer, error));
-    FG_TRY(fg_cuda_copy(device, &found, place, 1, error));
+    FG_TRY(fg_cuda_copy(device, &found, byte, 1, error));
     return found == right ? FG_OK : FG_FAIL(error, FG_FAILURE, "a wrong bit in byte %zu was kept", offset);
 }
 

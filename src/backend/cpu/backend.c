@@ -1,9 +1,9 @@
 /* The CPU as a device. `submit` only notes a batch; `wait` computes it on the device's threads. */
 #include "backend/cpu/plan.h"
+#include "base/allocate.h"
 #include "base/clock.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct fg_device {
@@ -30,15 +30,12 @@ static fg_status device_info(int ordinal, fg_device_info *info, fg_error *error)
 
 static fg_status open_device(int ordinal, fg_device **device, fg_error *error) {
     (void)ordinal;
-    *device = calloc(1, sizeof **device);
-    return *device ? FG_OK : FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the device");
+    return FG_ALLOCATE(*device, 1, "the CPU's device", error);
 }
 
 static fg_status plan_model(fg_device *device, const fg_model *model, const fg_device_options *options,
                             fg_batch_limits *limits, fg_error *error) {
-    device->spans = calloc((size_t)fg_model_layer_count(model), sizeof *device->spans);
-    if (!device->spans)
-        return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for the device");
+    FG_TRY(FG_ALLOCATE(device->spans, fg_model_layer_count(model), "the times of the layers", error));
     return fg_cpu_plan_create(&device->plan, model, options, limits, error);
 }
 
@@ -53,8 +50,8 @@ static fg_status load(fg_device *device, const fg_device *peer, fg_error *error)
 
 static fg_status allocate(fg_device *device, size_t bytes, void **memory, fg_error *error) {
     (void)device;
-    *memory = malloc(FG_MAX(bytes, 1));
-    return *memory ? FG_OK : FG_FAIL(error, FG_FAILURE, "CPU: out of memory for %zu bytes of images", bytes);
+    *memory = fg_allocate(bytes, 1, "images", error);
+    return *memory ? FG_OK : FG_FAILURE;
 }
 
 static void release(fg_device *device, void *memory) {

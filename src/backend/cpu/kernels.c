@@ -34,6 +34,9 @@ typedef struct fg_cpu_kernel {
     void (*pack)(const float *weights, const float *bias, const fg_conv *conv, const fg_cpu_step *step,
                  int threads);
     void (*weighted_run)(const fg_cpu_step *step, const fg_cpu_call *call);
+
+    /* Set by one that has several forms: the suffix of this step's name, and why it has that form. */
+    const char *(*variant)(const fg_cpu_step *step, const char **reason);
 } fg_cpu_kernel;
 
 /* Zeros come from ReLU, and survive nodes that only move or scale values. */
@@ -130,6 +133,11 @@ static void scatter_run(const fg_cpu_step *step, const fg_cpu_call *call) {
     fg_scatter_run(&step->scatter, call);
 }
 
+static const char *scatter_variant(const fg_cpu_step *step, const char **reason) {
+    *reason = step->scatter.sparse ? "skips the zeros that ReLU leaves" : "its input does not come from ReLU";
+    return step->scatter.sparse ? "_sparse" : "_dense";
+}
+
 static const char *direct_declines(const fg_graph *graph, const fg_node *node) {
     const char *reason = packing_declines(graph, node);
     if (reason)
@@ -193,7 +201,8 @@ static const fg_cpu_kernel kernels[] = {
      .prepare = scatter_prepare,
      .weighted_scratch_size = scatter_scratch_size,
      .pack = scatter_pack,
-     .weighted_run = scatter_run},
+     .weighted_run = scatter_run,
+.variant = scatter_variant},
     {.name = "direct",
      .description = "a matrix product",
      .declines = direct_declines,
@@ -278,12 +287,8 @@ void fg_cpu_step_run(const fg_cpu_step *step, const fg_cpu_call *call) {
 
 void fg_cpu_step_explain(const fg_cpu_step *step, fg_kernel_choice *choice) {
     const fg_cpu_kernel *kernel = step->kernel;
-    const char *variant = "", *reason = step->declined ? step->declined : kernel->description;
-    if (kernel->prepare == scatter_prepare) {
-        variant = step->scatter.sparse ? "_sparse" : "_dense";
-        reason =
-            step->scatter.sparse ? "skips the zeros that ReLU leaves" : "its input does not come from ReLU";
-    }
+    const char *reason = step->declined ? step->declined : kernel->description;
+    const char *variant = kernel->variant ? kernel->variant(step, &reason) : "";
     if (kernel->name)
         snprintf(choice->kernel, sizeof choice->kernel, "%s%s_%s", kernel->name, variant, step->simd->name);
     else

@@ -14,7 +14,7 @@ static fg_status out_of_memory(const char *what, fg_error *error) {
     return FG_FAIL(error, FG_FAILURE, "CPU: out of memory for %s", what);
 }
 
-/* A batch is also what a stopped job must finish, so a thread's part is a second or two of work at most. */
+/* A thread's part of a batch is a second or two of work at most, so that images are delivered steadily. */
 static size_t fastest_batch(const fg_cpu_plan *plan) {
     const double thread_flops = 1e11;
     size_t threads = (size_t)plan->options.threads;

@@ -1,0 +1,87 @@
+"""A GPU's programs are planned and verified without a GPU, and keep their steps, kernels and fusions.
+
+gpu-plans.txt has a line for each network, GPU and precision. After a change of the planner, run these tests
+with FACEGEN_UPDATE_PLANS=1, and read the difference in that file.
+"""
+
+import os
+import re
+from collections import Counter
+
+import pytest
+
+from conftest import ROOT
+from onnx_models import onnx
+from test_blocks import BLOCKS, build, name_of
+
+EXPECTED = ROOT / "tests/gpu-plans.txt"
+SETTINGS = [(gpu, precision) for gpu in ("sm80", "sm90") for precision in ("exact", "fast")]
+
+# The kernels and fusions on which each benchmark's figures on Hopper rest.
+GENERATORS = {
+    "sngan-32": {"conv_winograd_sm90", "conv_patch_sm90", "fuses_affine"},
+    "biggan-64": {"conv_patch_sm90", "attention_sm90", "fuses_pool"},
+    "biggan-128": {"conv_winograd_sm90", "attention_sm90", "fuses_pool", "fuses_affine"},
+    "stylegan2-64": {"conv_patch_sm90", "fir", "fuses_rgb"},
+    "stylegan2-256": {"conv_winograd_sm90", "fir", "fuses_rgb", "fuses_resized_residual"},
+    "stylegan2-1024": {"conv_winograd_sm90", "fir", "fuses_rgb", "fuses_resized_residual"},
+    "taesd-512": {"conv_patch_sm90", "fuses_output_conv"},
+}
+
+
+def summarise(dump):
+    """Returns a line with the steps of each program and what the first is made of, and the latter's names."""
+    programs = re.findall(r"in (\w+): (\d+) steps, (\d+) launches.*\n((?: .*\n)+)", dump)
+    first = programs[0][3]
+    parts = Counter(re.findall(r"^ +\d+ [ +] (\w+)", first, re.MULTILINE) + re.findall(r"fuses_\w+", first))
+    parts.update(re.findall(r"epilogue=general", first))
+    steps = ", ".join(f"{scheme} {count}" for scheme, count, _, _ in programs)
+    made_of = ", ".join(f"{name} {count}" for name, count in sorted(parts.items()))
+    return f"steps {steps}; launches {programs[0][2]}; {made_of}", set(parts)
+
+
+def check_plans(program, name, *model):
+    """Returns the names of the kernels and fusions, by GPU."""
+    expected = dict(line.split(": ") for line in EXPECTED.read_text().splitlines())
+    found, used = {}, {"sm80": set(), "sm90": set()}
+    for gpu, precision in SETTINGS:
+        dump = program("inspect", *model, "--plan", gpu, "--precision", precision).stdout
+        found[f"{name} {gpu} {precision}"], parts = summarise(dump)
+        used[gpu] |= parts
+    if os.environ.get("FACEGEN_UPDATE_PLANS"):
+        expected |= found
+        EXPECTED.write_text("".join(f"{key}: {line}\n" for key, line in sorted(expected.items())))
+    assert found == {key: expected.get(key) for key in found}
+    assert not [part for part in used["sm80"] if part.endswith("sm90")]
+    return used
+
+
+def test_the_bundled_network(program):
+    used = check_plans(program, "bundled")
+    assert used["sm90"] == {"source", "affine", "conv_sm90", "output_sm90"}
+    assert used["sm80"] == {"source", "affine", "conv_mma", "output_mma"}
+
+
+@pytest.mark.parametrize("case", BLOCKS, ids=name_of)
+def test_block(program, case):
+    onnx.save(build(*case).model(), program.folder / "model.onnx")
+    used = check_plans(program, name_of(case), "model.onnx")
+    assert "conv_fp32" not in used["sm80"] | used["sm90"]
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_benchmark_generator(program, monkeypatch, name):
+    """The weights are not scaled as the benchmark's are, which takes long and changes no shape."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    generators = pytest.importorskip("peers.generators")
+    assert set(generators.GENERATORS) == set(GENERATORS)
+    torch.manual_seed(0)
+    network = generators.GENERATORS[name]().requires_grad_(False).eval()
+    for tensor in network.state_dict().values():
+        if tensor.is_floating_point():  # the exporter would drop or merge tensors of zeros and ones
+            tensor += 0.01 * torch.rand_like(tensor)
+    generators.export(network, program.folder / "model.onnx")
+    used = check_plans(program, name, "model.onnx")
+    assert GENERATORS[name] <= used["sm90"]
+    assert "conv_fp32" not in used["sm80"] | used["sm90"]
