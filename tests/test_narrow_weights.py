@@ -16,7 +16,7 @@ def network(narrow, stored):
     def weights(*shape, terms):
         return g.normal(*shape, terms=terms).astype(np.float32).astype(narrow).astype(stored)
 
-    x = g.z * g.z.ReduceMean([2, 3], keepdims=0).Gemm(weights(64, 64, terms=4), transB=1).Unsqueeze([2, 3])
+    x = g.z * g.z.ReduceMax([2, 3], keepdims=0).Gemm(weights(64, 64, terms=256), transB=1).Unsqueeze([2, 3])
     x = x.ConvTranspose(weights(64, 64, 4, 4, terms=128), strides=[2, 2], pads=[1] * 4).Relu()
     x = x.Conv(weights(64, 64, 3, 3, terms=300), pads=[1] * 4).Tanh()
     return g.ending_in(x.Conv(weights(3, 64, 1, 1, terms=64)).Tanh())

@@ -57,16 +57,16 @@ const char *fg_scatter_declines(const fg_conv *conv) {
     return NULL;
 }
 
-/* A line's place in the kernel: the first tap of its run, and its first float within the run. */
+/* A line's position in the kernel: the first tap of its run, and its first float within the run. */
 typedef struct {
     int tap_y, tap_x;
     size_t start;
-} line_place;
+} line_position;
 
-static line_place place_line(const fg_scatter *scatter, size_t line) {
+static line_position position_of_line(const fg_scatter *scatter, size_t line) {
     int tap = (int)(line / (size_t)scatter->run_lines) * scatter->run_taps;
     int width = scatter->conv.x.kernel;
-    return (line_place){tap / width, tap % width, line % (size_t)scatter->run_lines * FG_LINE};
+    return (line_position){tap / width, tap % width, line % (size_t)scatter->run_lines * FG_LINE};
 }
 
 /* Widens `range` to the inputs that reach the output through any of the taps `first` to `last`. */
@@ -81,17 +81,18 @@ static void include_taps(fg_interval *range, fg_window window, int in_size, int 
 static fg_panel lay_out_panel(const fg_scatter *scatter, size_t first_line, int lines) {
     const fg_conv *conv = &scatter->conv;
     size_t channels = (size_t)conv->out.channels;
-    fg_panel panel = {.tap_rows = {place_line(scatter, first_line).tap_y, 0},
+    fg_panel panel = {.tap_rows = {position_of_line(scatter, first_line).tap_y, 0},
                       .columns = {conv->in.width, 0},
                       .lines = lines};
     for (int i = 0; i < lines; i++) {
-        line_place place = place_line(scatter, first_line + (size_t)i);
-        panel.offsets[i] = (uint32_t)((size_t)(place.tap_y * conv->y.dilation) * scatter->sums_row +
-                                      (size_t)(place.tap_x * conv->x.dilation) * channels + place.start);
-        int last = FG_MIN((int)((place.start + FG_LINE - 1) / channels), scatter->run_taps - 1);
-        panel.tap_rows.end = place.tap_y + 1;
+        line_position position = position_of_line(scatter, first_line + (size_t)i);
+        panel.offsets[i] =
+            (uint32_t)((size_t)(position.tap_y * conv->y.dilation) * scatter->sums_row +
+                       (size_t)(position.tap_x * conv->x.dilation) * channels + position.start);
+        int last = FG_MIN((int)((position.start + FG_LINE - 1) / channels), scatter->run_taps - 1);
+        panel.tap_rows.end = position.tap_y + 1;
         include_taps(&panel.columns, conv->x, conv->in.width, conv->out.width,
-                     place.tap_x + (int)(place.start / channels), place.tap_x + last);
+                     position.tap_x + (int)(position.start / channels), position.tap_x + last);
     }
     return panel;
 }
@@ -144,15 +145,15 @@ static void pack_line(const fg_scatter *scatter, const float *weights, size_t li
     const fg_conv *conv = &scatter->conv;
     size_t inputs = (size_t)conv->in.channels;
     size_t outputs = (size_t)conv->out.channels;
-    line_place place = place_line(scatter, line);
-    size_t end = FG_MIN(place.start + FG_LINE, (size_t)scatter->run_taps * outputs);
-    for (size_t at = place.start, count = 0; at < end; at += count) {
+    line_position position = position_of_line(scatter, line);
+    size_t end = FG_MIN(position.start + FG_LINE, (size_t)scatter->run_taps * outputs);
+    for (size_t at = position.start, count = 0; at < end; at += count) {
         count = FG_MIN(end - at, outputs - at % outputs);
-        size_t tap = (size_t)(place.tap_y * conv->x.kernel + place.tap_x) + at / outputs;
+        size_t tap = (size_t)(position.tap_y * conv->x.kernel + position.tap_x) + at / outputs;
         if (scatter->flipped)
             tap = (size_t)(conv->y.kernel * conv->x.kernel - 1) - tap;
         for (size_t c = 0; c < inputs; c++)
-            memcpy(to + c * stride + (at - place.start),
+            memcpy(to + c * stride + (at - position.start),
                    weights + (tap * inputs + c) * outputs + at % outputs, count * sizeof(float));
     }
 }

@@ -69,9 +69,9 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info, 
 }
 
 static void print_rate(const char *name, fg_bench_rate rate) {
-    int places = rate.median >= 100 ? 0 : 2 - (int)floor(log10(rate.median));
-    printf("%-15s %.*f images/s (%.*f to %.*f)\n", name, places, rate.median, places, rate.lowest, places,
-           rate.highest);
+    int decimals = rate.median >= 100 ? 0 : 2 - (int)floor(log10(rate.median));
+    printf("%-15s %.*f images/s (%.*f to %.*f)\n", name, decimals, rate.median, decimals, rate.lowest,
+           decimals, rate.highest);
 }
 
 static void print_message_rates(const fg_message_rates *gather) {

@@ -11,16 +11,16 @@ typedef struct {
     uint64_t image;
     size_t value;
     float a, b;
-} place;
+} value_pair;
 
 typedef struct {
     uint64_t differing;
-    place first, largest;
+    value_pair first, largest;
     double largest_error;
 } tally;
 
 /* NaN and infinity agree with nothing, not even themselves. */
-static void add_value(tally *sum, place here, double tolerance) {
+static void add_value(tally *sum, value_pair here, double tolerance) {
     double difference = fabs((double)here.a - (double)here.b);
     bool agree = difference == 0 || difference < tolerance || difference < tolerance * fabs((double)here.b);
     if (!agree && sum->differing++ == 0)
@@ -31,7 +31,7 @@ static void add_value(tally *sum, place here, double tolerance) {
     }
 }
 
-static void print_place(const fg_result *shaped, place where) {
+static void print_position(const fg_result *shaped, value_pair where) {
     printf("image %" PRIu64 ", ", where.image);
     if (shaped->channels) {
         uint64_t pixel = where.value / shaped->channels;
@@ -49,13 +49,13 @@ static void print_tally(const fg_result *a, const fg_result *b, const tally *sum
         printf("%s and %s differ in %" PRIu64 " of %" PRIu64 " values, first at ",
                fg_printable(a->input.name).text, fg_printable(b->input.name).text, sum->differing,
                a->image_count * a->image_size);
-        print_place(shaped, sum->first);
+        print_position(shaped, sum->first);
     } else {
         printf("%s and %s are same.\n", fg_printable(a->input.name).text, fg_printable(b->input.name).text);
     }
     printf("Largest error: %.3g%s", sum->largest_error, sum->largest_error == 0 ? "\n" : " at ");
     if (sum->largest_error != 0)
-        print_place(shaped, sum->largest);
+        print_position(shaped, sum->largest);
 }
 
 static fg_status compare(fg_result *a, fg_result *b, double tolerance, fg_error *error) {
@@ -70,7 +70,7 @@ static fg_status compare(fg_result *a, fg_result *b, double tolerance, fg_error 
         FG_TRY(fg_result_next(a, error));
         FG_TRY(fg_result_next(b, error));
         for (size_t i = 0; i < a->image_size; i++)
-            add_value(&sum, (place){image, i, a->image[i], b->image[i]}, tolerance);
+            add_value(&sum, (value_pair){image, i, a->image[i], b->image[i]}, tolerance);
     }
     print_tally(a, b, &sum);
     return sum.differing ? FG_DIFFERENT : FG_OK;

@@ -8,7 +8,7 @@ enum {
     MAX_RANGE_IMAGES = 64, /* ranges are cut to this, so that threads can share a long one */
 };
 
-fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, size_t count,
+fg_status fg_job_find_ranges(fg_job *job, const fg_shard_plan *plan, uint64_t offset, size_t count,
                              size_t *range_count, fg_error *error) {
     if (count > job->range_capacity) {
         free(job->ranges);
@@ -19,7 +19,7 @@ fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, 
         return FG_FAILURE;
     *range_count = 0;
     for (uint64_t done = 0; done < count;) {
-        fg_range range = fg_plan_positions(plan, offset + done, FG_MIN(count - done, MAX_RANGE_IMAGES));
+        fg_range range = fg_shard_plan_positions(plan, offset + done, FG_MIN(count - done, MAX_RANGE_IMAGES));
         job->ranges[(*range_count)++] = range;
         done += range.count;
     }

@@ -11,7 +11,7 @@ enum {
 };
 
 static bool ranks_write(const fg_job *job) {
-    const fg_output_settings *output = &job->settings->output;
+    const fg_output_options *output = &job->settings->output;
     return output->write == FG_WRITE_RANKS && fg_cluster_size() > 1 && !output->discard;
 }
 
@@ -38,7 +38,7 @@ static fg_status open_files(void *context, fg_error *error) {
     FG_TRY(fg_job_describe_outputs(job, fg_latents_count(job->inputs.latents), error));
     FG_TRY(fg_job_open_outputs(job, error));
     job->plan = *fg_outputs_plan(job->outputs.files);
-    job->image_count = fg_plan_steps(&job->plan);
+    job->image_count = fg_shard_plan_steps(&job->plan);
     if (job->settings->trace)
         FG_TRY(fg_atomic_file_open(job->settings->trace, &job->trace_file, error));
     const fg_job_scoring *scoring = job->settings->scoring;

@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     fg_input_settings input;
-    fg_output_settings output;
+    fg_output_options output;
     fg_device_settings device;
     const fg_job_scoring *scoring; /* may be NULL */
     const char *trace;             /* the file for a timeline, or NULL */
@@ -42,7 +42,7 @@ struct fg_job {
     fg_parameters parameters;
     fg_job_inputs inputs;
     fg_job_outputs outputs;
-    fg_plan plan;         /* only rank 0 has `shards` */
+    fg_shard_plan plan;   /* only rank 0 has `shards` */
     uint64_t image_count; /* still to be made */
 
     fg_engine *engine;

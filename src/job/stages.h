@@ -5,7 +5,7 @@
 #include "job/job.h"
 
 /* Lists in job->ranges the positions of `count` images of the plan, from `offset` on. */
-fg_status fg_job_find_ranges(fg_job *job, const fg_plan *plan, uint64_t offset, size_t count,
+fg_status fg_job_find_ranges(fg_job *job, const fg_shard_plan *plan, uint64_t offset, size_t count,
                              size_t *range_count, fg_error *error);
 
 /* The slot as a writer takes it, given where in its plan the slot begins. */

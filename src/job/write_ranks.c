@@ -11,7 +11,7 @@
 /* Shards that came together, kept until the writer is past them. */
 typedef struct assignment {
     fg_shard_list list;
-    fg_plan plan;
+    fg_shard_plan plan;
     fg_range positions; /* in this rank's pipeline */
     struct assignment *_Atomic next;
 } assignment;
@@ -33,7 +33,7 @@ typedef struct {
 
 static void take_shards(void *context, size_t wanted, fg_shard_list *list) {
     writing_rank *rank = context;
-    const fg_plan *plan = &rank->job->plan;
+    const fg_shard_plan *plan = &rank->job->plan;
     /* Lists shrink towards the end, so that the ranks finish together. */
     size_t fair = FG_CEIL_DIV(plan->shard_count - rank->taken, (size_t)fg_cluster_size());
     for (list->count = 0; list->count < FG_MIN(wanted, fair); list->count++)
@@ -51,7 +51,7 @@ static fg_status record_shard(void *context, const fg_shard_record *record, fg_e
 
 /* Enough shards to write side by side, and to fill a batch. */
 static size_t wanted_shards(const fg_job *job) {
-    const fg_plan *plan = &job->plan;
+    const fg_shard_plan *plan = &job->plan;
     size_t for_batch = FG_CEIL_DIV(fg_engine_queue(job->engine, 0)->capacity.batch, plan->shard_size);
     return FG_MIN((size_t)FG_MAX_LISTED_SHARDS, FG_MAX(for_batch, plan->open_shards));
 }
@@ -61,8 +61,8 @@ static fg_status add_assignment(void *context, uint64_t *count, fg_error *error)
     assignment *added;
     FG_TRY(FG_ALLOCATE(added, 1, "a list of shards", error));
     fg_status status = fg_shard_queue_take(&rank->queue, wanted_shards(rank->job), &added->list, error);
-    added->plan = fg_plan_for(rank->job->plan, added->list.shards, added->list.count);
-    *count = added->list.count > 0 ? fg_plan_steps(&added->plan) : 0;
+    added->plan = fg_shard_plan_for(rank->job->plan, added->list.shards, added->list.count);
+    *count = added->list.count > 0 ? fg_shard_plan_steps(&added->plan) : 0;
     added->positions = (fg_range){rank->newest->positions.first + rank->newest->positions.count, *count};
     rank->newest->next = added;
     rank->newest = added;

@@ -131,7 +131,7 @@ static fg_status compare_shard(comparison *work, uint64_t number, fg_error *erro
     fg_target_path(resume->target, number, path);
     const char *hidden = resume->hidden_paths[number];
     fg_shard_reader shard = {resume->config, resume->target->format, hidden ? hidden : path,
-                             .positions = fg_plan_shard(resume->plan, number)};
+                             .positions = fg_shard_plan_range(resume->plan, number)};
     uint64_t count = fg_shard_reader_count(&shard);
     fg_status status = FG_OK;
     for (uint64_t done = 0; done < count && status == FG_OK; done += work->block_images)
@@ -155,7 +155,8 @@ static void choose_sample(comparison *work) {
                              FG_CEIL_DIV(MAX_SAMPLE_VALUES, fg_shape_size(resume->config->image)));
     budget = (uint64_t)FG_MIN((double)budget, ceil(max_sample_flops / FG_MAX(resume->owner->image_flops, 1)));
     for (uint64_t shard = 0; shard < resume->manifest->shard_count; shard++)
-        finished += resume->manifest->shards[shard].bytes ? fg_plan_shard(resume->plan, shard).count : 0;
+        finished +=
+            resume->manifest->shards[shard].bytes ? fg_shard_plan_range(resume->plan, shard).count : 0;
     work->block_images = (size_t)FG_MIN(MAX_BLOCK_IMAGES, FG_CEIL_DIV(budget, MIN_SAMPLE_BLOCKS));
     work->stride = FG_MAX(1, FG_CEIL_DIV(finished, budget));
 }

@@ -4,7 +4,7 @@
 
 #include "base/crc32.h"
 #include "output/config.h"
-#include "output/plan.h"
+#include "output/shard_plan.h"
 
 enum {
     FG_MANIFEST_VERSION = 2,
@@ -37,7 +37,7 @@ typedef struct {
 
 /* `*written` is the checksum of what this run last wrote there, at first all zero. If the file holds
  * something else by now, another run has taken the output over, and this one fails. */
-fg_status fg_manifest_write(const fg_manifest *manifest, const fg_target *target, const fg_plan *plan,
+fg_status fg_manifest_write(const fg_manifest *manifest, const fg_target *target, const fg_shard_plan *plan,
                             bool flush, fg_checksum *written, fg_error *error);
 
 typedef struct {

@@ -10,7 +10,7 @@
 
 struct fg_manifest_saver {
     const fg_output_config *config;
-    const fg_plan *plan;
+    const fg_shard_plan *plan;
     const fg_manifest *manifests;
     fg_task_queue queue;
     double opened_at;
@@ -28,7 +28,7 @@ struct fg_manifest_saver {
 
 static fg_status prepare(fg_manifest_saver *saver, fg_error *error) {
     static const char what[] = "the manifests";
-    uint64_t shard_count = fg_plan_total_shards(saver->plan);
+    uint64_t shard_count = fg_shard_plan_total_shards(saver->plan);
     FG_TRY(FG_ALLOCATE(saver->is_noted, shard_count, what, error));
     FG_TRY(FG_ALLOCATE(saver->is_unsaved, shard_count, what, error));
     for (size_t i = 0; i < saver->config->target_count; i++) {
@@ -38,7 +38,7 @@ static fg_status prepare(fg_manifest_saver *saver, fg_error *error) {
     return fg_thread_pool_open(1, &saver->queue.pool, error);
 }
 
-fg_status fg_manifest_saver_open(const fg_output_config *config, const fg_plan *plan,
+fg_status fg_manifest_saver_open(const fg_output_config *config, const fg_shard_plan *plan,
                                  const fg_manifest *manifests, fg_manifest_saver **opened, fg_error *error) {
     FG_TRY(FG_ALLOCATE(*opened, 1, "the manifests", error));
     fg_manifest_saver *saver = *opened;
@@ -59,7 +59,7 @@ void fg_manifest_saver_note_shard(fg_manifest_saver *saver, uint64_t shard) {
 }
 
 static void copy_manifests(fg_manifest_saver *saver) {
-    uint64_t shard_count = fg_plan_total_shards(saver->plan);
+    uint64_t shard_count = fg_shard_plan_total_shards(saver->plan);
     for (size_t i = 0; i < saver->config->target_count; i++)
         memcpy(saver->copies[i].shards, saver->manifests[i].shards, shard_count * sizeof(fg_checksum));
     for (uint64_t shard = 0; shard < shard_count; shard++)

@@ -9,7 +9,7 @@
 typedef struct fg_manifest_saver fg_manifest_saver;
 
 /* `manifests` has one for each target. The arguments must outlive the saver. */
-fg_status fg_manifest_saver_open(const fg_output_config *config, const fg_plan *plan,
+fg_status fg_manifest_saver_open(const fg_output_config *config, const fg_shard_plan *plan,
                                  const fg_manifest *manifests, fg_manifest_saver **opened, fg_error *error);
 
 /* After the caller has entered a shard in all the manifests. */

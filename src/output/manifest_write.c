@@ -18,7 +18,7 @@ bool fg_releases_add(fg_releases *releases, const char *name) {
 }
 
 static void write_shards(fg_json *json, const fg_manifest *manifest, const fg_target *target,
-                         const fg_plan *plan) {
+                         const fg_shard_plan *plan) {
     bool complete = true;
     fg_json_begin_array(json, "shards");
     for (uint64_t shard = 0; shard < manifest->shard_count; shard++) {
@@ -29,7 +29,7 @@ static void write_shards(fg_json *json, const fg_manifest *manifest, const fg_ta
         char path[PATH_MAX], crc[16];
         fg_target_path(target, shard, path);
         snprintf(crc, sizeof crc, "%08" PRIx32, sum.crc);
-        fg_range positions = fg_plan_shard(plan, shard);
+        fg_range positions = fg_shard_plan_range(plan, shard);
         fg_json_begin_object(json, NULL);
         fg_json_integer(json, "shard", shard);
         fg_json_string(json, "file", fg_path_name(path));
@@ -44,7 +44,7 @@ static void write_shards(fg_json *json, const fg_manifest *manifest, const fg_ta
 }
 
 static void write_json(FILE *stream, const fg_manifest *manifest, const fg_target *target,
-                       const fg_plan *plan) {
+                       const fg_shard_plan *plan) {
     fg_json json = {.stream = stream, .indented_depth = 2};
     fg_json_begin_object(&json, NULL);
     fg_json_string(&json, "format", FG_MANIFEST_FORMAT);
@@ -84,7 +84,7 @@ static fg_status check_still_own(const char *path, fg_checksum written, fg_error
                    path);
 }
 
-fg_status fg_manifest_write(const fg_manifest *manifest, const fg_target *target, const fg_plan *plan,
+fg_status fg_manifest_write(const fg_manifest *manifest, const fg_target *target, const fg_shard_plan *plan,
                             bool flush, fg_checksum *written, fg_error *error) {
     char path[PATH_MAX], *text = NULL;
     size_t size = 0;

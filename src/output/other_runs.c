@@ -123,16 +123,16 @@ fg_status fg_check_other_shards(const fg_target *target, uint64_t shard_count, f
     return status;
 }
 
-/* `place` is the output's own path, or a folder that holds it. */
-static fg_status check_place(const char *output, const char *place, fg_error *error) {
+/* `path` is the output's own path, or a folder that holds it. */
+static fg_status check_path(const char *output, const char *path, fg_error *error) {
     neighbour *list = NULL;
-    fg_status status = read_neighbours(place, "", &list, error);
-    const neighbour *owner = find_owner(list, fg_path_name(place));
+    fg_status status = read_neighbours(path, "", &list, error);
+    const neighbour *owner = find_owner(list, fg_path_name(path));
     if (owner)
         status = FG_FAIL(error, FG_BAD_INPUT, "%s: would change %s, a shard of %s (choose another name)",
-                         output, fg_path_name(place), owner->path);
+                         output, fg_path_name(path), owner->path);
     for (const neighbour *each = list; each; each = each->next)
-        if (strcmp(fg_path_name(each->path), fg_path_name(place)) == 0 && each->manifest.version)
+        if (strcmp(fg_path_name(each->path), fg_path_name(path)) == 0 && each->manifest.version)
             status =
                 FG_FAIL(error, FG_BAD_INPUT, "%s: would replace a manifest (choose another name)", output);
     free_neighbours(list);
@@ -142,7 +142,7 @@ static fg_status check_place(const char *output, const char *place, fg_error *er
 fg_status fg_check_not_in_a_manifest(const char *path, fg_error *error) {
     if (!path || fg_path_is_stream(path))
         return FG_OK;
-    FG_TRY(check_place(path, path, error));
+    FG_TRY(check_path(path, path, error));
     char real[PATH_MAX];
     if (!realpath(path, real))
         return FG_OK;
@@ -150,7 +150,7 @@ fg_status fg_check_not_in_a_manifest(const char *path, fg_error *error) {
      */
     const int levels = 3;
     for (int level = 0; level < levels && strchr(real, '/'); level++) {
-        FG_TRY(check_place(path, real, error));
+        FG_TRY(check_path(path, real, error));
         *strrchr(real, '/') = '\0';
     }
     return FG_OK;

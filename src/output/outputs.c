@@ -24,7 +24,7 @@ struct fg_outputs {
     const fg_output_config *config; /* the writer's */
     fg_output_owner owner;
     fg_preflight preflight;
-    fg_plan plan;
+    fg_shard_plan plan;
     uint64_t *planned_shards;
     fg_atomic_file latents;
     uint64_t bytes;
@@ -40,7 +40,7 @@ static fg_status note_shard(void *context, const fg_shard_record *record, fg_err
         outputs->bytes += record->files[i].bytes;
     if (!outputs->saver)
         return FG_OK;
-    if (record->shard >= fg_plan_total_shards(&outputs->plan))
+    if (record->shard >= fg_shard_plan_total_shards(&outputs->plan))
         return FG_FAIL(error, FG_FAILURE, "shard %" PRIu64 " was finished, but not planned", record->shard);
     for (size_t i = 0; i < outputs->config->target_count; i++)
         outputs->manifests[i].shards[record->shard] = record->files[i];
@@ -65,8 +65,9 @@ static fg_status check_other_runs(const fg_outputs *outputs, fg_error *error) {
     const fg_output_config *config = outputs->config;
     for (const fg_target *target = config->targets; target < config->targets + config->target_count;
          target++) {
-        FG_TRY(target->digits ? fg_check_other_shards(target, fg_plan_total_shards(&outputs->plan), error)
-                              : fg_check_not_in_a_manifest(target->before, error));
+        FG_TRY(target->digits
+                   ? fg_check_other_shards(target, fg_shard_plan_total_shards(&outputs->plan), error)
+                   : fg_check_not_in_a_manifest(target->before, error));
         if (fg_target_is(target, FG_FORMAT_IS_FOLDER))
             FG_TRY(fg_check_stale_images(config, &outputs->owner, &outputs->plan, target, false, error));
     }
@@ -88,7 +89,7 @@ static fg_status keep_shards(fg_outputs *outputs, const fg_resume *resumes, fg_e
     for (size_t i = 0; i < config->target_count; i++)
         if (!config->options.no_flush && lists_a_shard(&outputs->manifests[i]))
             FG_TRY(fg_flush_file_system(config->targets[i].before, error));
-    for (uint64_t shard = 0; shard < fg_plan_total_shards(&outputs->plan); shard++) {
+    for (uint64_t shard = 0; shard < fg_shard_plan_total_shards(&outputs->plan); shard++) {
         bool finished = is_finished(outputs, shard);
         for (size_t i = 0; i < config->target_count; i++)
             FG_TRY(fg_resume_settle_shard(&resumes[i], shard, finished, error));
@@ -131,8 +132,8 @@ static fg_status take_over_shards(fg_outputs *outputs, fg_error *error) {
 }
 
 static fg_status plan_shards(fg_outputs *outputs, const fg_output_owner *owner, fg_error *error) {
-    fg_plan *plan = &outputs->plan;
-    uint64_t shard_count = fg_plan_total_shards(plan);
+    fg_shard_plan *plan = &outputs->plan;
+    uint64_t shard_count = fg_shard_plan_total_shards(plan);
     FG_TRY(FG_ALLOCATE(outputs->planned_shards, shard_count, "the list of shards", error));
     plan->shards = outputs->planned_shards;
     bool resumes = outputs->config->options.resume && outputs->config->options.shard_size;
@@ -149,7 +150,7 @@ static fg_status plan_shards(fg_outputs *outputs, const fg_output_owner *owner, 
 
 static fg_status check_paths(fg_outputs *outputs, const fg_output_owner *owner, fg_error *error) {
     const fg_output_config *config = outputs->config;
-    uint64_t shard_count = fg_plan_total_shards(&outputs->plan);
+    uint64_t shard_count = fg_shard_plan_total_shards(&outputs->plan);
     if (shard_count > FG_MAX_SHARDS)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "shards of %" PRIu64 " images give %" PRIu64
@@ -202,7 +203,7 @@ static fg_status start_manifests(fg_outputs *outputs, fg_error *error) {
     }
     FG_TRY(
         fg_manifest_saver_open(outputs->config, &outputs->plan, outputs->manifests, &outputs->saver, error));
-    for (uint64_t shard = 0; shard < fg_plan_total_shards(&outputs->plan); shard++)
+    for (uint64_t shard = 0; shard < fg_shard_plan_total_shards(&outputs->plan); shard++)
         if (is_finished(outputs, shard))
             fg_manifest_saver_note_shard(outputs->saver, shard);
     return fg_manifest_saver_save(outputs->saver, error);
@@ -239,7 +240,7 @@ fg_status fg_outputs_open(const fg_output_options *options, const fg_output_owne
     return status;
 }
 
-const fg_plan *fg_outputs_plan(const fg_outputs *outputs) {
+const fg_shard_plan *fg_outputs_plan(const fg_outputs *outputs) {
     return &outputs->plan;
 }
 

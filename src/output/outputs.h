@@ -41,7 +41,7 @@ fg_status fg_outputs_open(const fg_output_options *options, const fg_output_owne
                           fg_outputs **outputs, fg_error *error);
 
 /* The plan has no steps if a resumed run was already whole. */
-const fg_plan *fg_outputs_plan(const fg_outputs *outputs);
+const fg_shard_plan *fg_outputs_plan(const fg_outputs *outputs);
 
 /* The open file of fg_output_latents_file, or NULL. The caller fills it, and it is committed with the rest.
  */

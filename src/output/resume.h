@@ -18,7 +18,7 @@ typedef enum {
 typedef struct {
     const fg_output_config *config;
     const fg_output_owner *owner;
-    const fg_plan *plan;
+    const fg_shard_plan *plan;
     const fg_target *target;
     fg_manifest *manifest; /* this run's */
     fg_earlier_manifest earlier;

@@ -149,14 +149,14 @@ static fg_status take_over(fg_resume *resume, const char *path, const fg_stored_
     for (const fg_manifest_entry *entry = earlier->entries;
          entry && entry < earlier->entries + earlier->entry_count; entry++)
         if (entry->shard < resume->manifest->shard_count &&
-            entry->image_count == fg_plan_shard(resume->plan, entry->shard).count)
+            entry->image_count == fg_shard_plan_range(resume->plan, entry->shard).count)
             resume->manifest->shards[entry->shard] = entry->sum;
     return FG_OK;
 }
 
 static fg_status make_manifest(fg_resume *resume, fg_error *error) {
     const fg_output_owner *owner = resume->owner;
-    uint64_t shard_count = fg_plan_total_shards(resume->plan);
+    uint64_t shard_count = fg_shard_plan_total_shards(resume->plan);
     fg_manifest *manifest = resume->manifest;
     *manifest = (fg_manifest){owner->settings, .shard_count = shard_count};
     memcpy(manifest->objects, owner->objects, sizeof manifest->objects);

@@ -43,19 +43,19 @@ static bool add_file(const char *path, uint64_t max_bytes, uint8_t *buffer, fg_c
     return readable;
 }
 
-static fg_status check_content(const fg_resume *resume, uint64_t shard, const char *place,
+static fg_status check_content(const fg_resume *resume, uint64_t shard, const char *current_path,
                                fg_checksum expected, uint8_t *buffer, bool *intact, fg_error *error) {
     fg_checksum sum = {0};
     bool readable = true;
     if (fg_target_is(resume->target, FG_FORMAT_IS_FOLDER)) {
-        char path[PATH_MAX + FG_IMAGE_NAME_BYTES], *name = stpcpy(stpcpy(path, place), "/");
-        fg_range positions = fg_plan_shard(resume->plan, shard);
+        char path[PATH_MAX + FG_IMAGE_NAME_BYTES], *name = stpcpy(stpcpy(path, current_path), "/");
+        fg_range positions = fg_shard_plan_range(resume->plan, shard);
         for (uint64_t i = 0; readable && i < positions.count; i++) {
             FG_TRY(fg_find_image_path(resume->config, resume->owner, positions.first + i, name, error));
             readable = add_file(path, expected.bytes, buffer, &sum);
         }
     } else {
-        readable = add_file(place, expected.bytes, buffer, &sum);
+        readable = add_file(current_path, expected.bytes, buffer, &sum);
     }
     *intact = readable && sum.bytes == expected.bytes && sum.crc == expected.crc;
     return FG_OK;
@@ -63,31 +63,32 @@ static fg_status check_content(const fg_resume *resume, uint64_t shard, const ch
 
 /* A manifest that is there has the settings of this run, so whatever else has a shard's name may be replaced.
  * Without one, only the shard itself can tell that it is not the work of another run. */
-static fg_status refuse_unless_planned(const fg_resume *resume, const char *path, const char *place,
+static fg_status refuse_unless_planned(const fg_resume *resume, const char *path, const char *current_path,
                                        const char *cause, fg_error *error) {
     bool has_manifest = resume->earlier != FG_MANIFEST_MISSING && resume->earlier != FG_MANIFEST_EMPTIED;
-    if (has_manifest || place != path || access(path, F_OK) != 0)
+    if (has_manifest || current_path != path || access(path, F_OK) != 0)
         return FG_OK;
     return FG_FAIL(error, FG_BAD_INPUT,
                    "%s: %s, and its manifest is %s (to replace the shards, run without --resume)", path,
                    cause, resume->earlier == FG_MANIFEST_MISSING ? "missing" : "empty");
 }
 
-/* `place` is `path` itself, or a hidden name for it. */
+/* `current_path` is `path` itself, or a hidden name for it. */
 static fg_status check_unlisted(const shard_checker *checker, uint64_t shard, const char *path,
-                                const char *place, uint8_t *buffer, finding *found, fg_error *error) {
+                                const char *current_path, uint8_t *buffer, finding *found, fg_error *error) {
     const fg_resume *resume = checker->resume;
     fg_shard_metadata *metadata = &found->metadata;
-    fg_range positions = fg_plan_shard(resume->plan, shard);
-    if (!fg_shard_metadata_read(path, place, metadata))
-        return refuse_unless_planned(resume, path, place, "nothing tells which run made this shard", error);
+    fg_range positions = fg_shard_plan_range(resume->plan, shard);
+    if (!fg_shard_metadata_read(path, current_path, metadata))
+        return refuse_unless_planned(resume, path, current_path, "nothing tells which run made this shard",
+                                     error);
     if (metadata->provenance.settings_crc != checker->provenance.settings_crc)
-        return refuse_unless_planned(resume, path, place, "the earlier run had other settings", error);
+        return refuse_unless_planned(resume, path, current_path, "the earlier run had other settings", error);
     if (metadata->positions.first != positions.first || metadata->positions.count > positions.count)
-        return refuse_unless_planned(resume, path, place, "the earlier run had more images", error);
+        return refuse_unless_planned(resume, path, current_path, "the earlier run had more images", error);
     if (metadata->positions.count < positions.count)
         return FG_OK;
-    return check_content(resume, shard, place, metadata->sum, buffer, &found->is_unlisted, error);
+    return check_content(resume, shard, current_path, metadata->sum, buffer, &found->is_unlisted, error);
 }
 
 static fg_status read_shard(const fg_task *task, fg_task_buffers *buffers, fg_error *error) {

@@ -11,12 +11,12 @@ enum {
     MIN_PART_IMAGES = 2048,
 };
 
-fg_status fg_shard_open(const fg_output_config *config, const fg_plan *plan, uint64_t number,
+fg_status fg_shard_open(const fg_output_config *config, const fg_shard_plan *plan, uint64_t number,
                         fg_task_queue *queue, fg_shard *shard, fg_error *error) {
     *shard = (fg_shard){.config = config,
                         .queue = queue,
                         .provenance = plan->provenance,
-                        .unwritten = fg_plan_shard(plan, number),
+                        .unwritten = fg_shard_plan_range(plan, number),
                         .record.shard = number};
     FG_TRY(FG_ALLOCATE(shard->sinks, config->target_count, "the outputs", error));
     for (size_t i = 0; i < config->target_count; i++) {

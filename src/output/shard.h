@@ -29,7 +29,7 @@ typedef struct {
 } fg_shard;
 
 /* These three only submit tasks to the queue. The task of the last makes the shard FG_SHARD_WRITTEN. */
-fg_status fg_shard_open(const fg_output_config *config, const fg_plan *plan, uint64_t number,
+fg_status fg_shard_open(const fg_output_config *config, const fg_shard_plan *plan, uint64_t number,
                         fg_task_queue *queue, fg_shard *shard, fg_error *error);
 fg_status fg_shard_write(fg_shard *shard, fg_images images, fg_error *error);
 fg_status fg_shard_end(fg_shard *shard, fg_error *error);

@@ -33,14 +33,14 @@ fg_run_record fg_folder_record(const fg_output_config *config, const fg_target *
                            fg_selection_span(&config->numbers), config->numbers.count};
 }
 
-fg_status fg_shard_metadata_write(const char *path, const char *place, const fg_shard_metadata *metadata,
-                                  fg_error *error) {
+fg_status fg_shard_metadata_write(const char *path, const char *current_path,
+                                  const fg_shard_metadata *metadata, fg_error *error) {
     const fg_provenance *provenance = &metadata->provenance;
     stored_metadata stored = {provenance->settings_crc, .positions = metadata->positions,
                               .bytes = metadata->sum.bytes, .crc = metadata->sum.crc};
     memcpy(stored.arithmetic, provenance->arithmetic, sizeof stored.arithmetic);
     memcpy(stored.release, provenance->release, sizeof stored.release);
-    if (setxattr(place, attribute, &stored, sizeof stored, 0) == 0)
+    if (setxattr(current_path, attribute, &stored, sizeof stored, 0) == 0)
         return FG_OK;
     char hidden[PATH_MAX];
     fg_path_hidden(path, "metadata", hidden);
@@ -49,9 +49,9 @@ fg_status fg_shard_metadata_write(const char *path, const char *place, const fg_
     return cause ? fg_cannot_write(path, cause, FG_FAILURE, error) : FG_OK;
 }
 
-bool fg_shard_metadata_read(const char *path, const char *place, fg_shard_metadata *metadata) {
+bool fg_shard_metadata_read(const char *path, const char *current_path, fg_shard_metadata *metadata) {
     stored_metadata stored = {.release = FG_FIRST_RELEASE};
-    ssize_t size = getxattr(place, attribute, &stored, sizeof stored);
+    ssize_t size = getxattr(current_path, attribute, &stored, sizeof stored);
     if (size < 0 && errno != ENOENT) {
         char hidden[PATH_MAX];
         fg_path_hidden(path, "metadata", hidden);

@@ -9,8 +9,8 @@
 
 #include "base/crc32.h"
 #include "output/config.h"
-#include "output/plan.h"
 #include "output/run_record.h"
+#include "output/shard_plan.h"
 
 typedef struct {
     fg_provenance provenance;
@@ -24,10 +24,10 @@ fg_provenance fg_shard_provenance(const fg_output_config *config, const fg_targe
 /* The like for a folder that is not sharded. */
 fg_run_record fg_folder_record(const fg_output_config *config, const fg_target *target, fg_provenance run);
 
-/* `path` is the shard's final name, and `place` where it lies now. */
-fg_status fg_shard_metadata_write(const char *path, const char *place, const fg_shard_metadata *metadata,
-                                  fg_error *error);
-bool fg_shard_metadata_read(const char *path, const char *place, fg_shard_metadata *metadata);
+/* `path` is the shard's final name, and `current_path` where it lies now. */
+fg_status fg_shard_metadata_write(const char *path, const char *current_path,
+                                  const fg_shard_metadata *metadata, fg_error *error);
+bool fg_shard_metadata_read(const char *path, const char *current_path, fg_shard_metadata *metadata);
 
 /* Removes the hidden file, if there is one. */
 void fg_shard_metadata_remove_file(const char *path);

@@ -23,10 +23,10 @@ static fg_status measure(const fg_output_config *config, size_t output, uint64_t
     return status;
 }
 
-fg_status fg_space_check_formats(const fg_output_config *config, const fg_plan *plan, fg_error *error) {
+fg_status fg_space_check_formats(const fg_output_config *config, const fg_shard_plan *plan, fg_error *error) {
     for (size_t i = 0; i < config->target_count; i++) {
         fg_size_estimate size;
-        FG_TRY(measure(config, i, fg_plan_shard(plan, 0).count, &size, error));
+        FG_TRY(measure(config, i, fg_shard_plan_range(plan, 0).count, &size, error));
     }
     return FG_OK;
 }
@@ -52,7 +52,7 @@ static void charge(budget *all, const char *path, const char *name, fg_size_esti
 }
 
 /* A shard that replaces another frees that one's space. A single file is whole beside the earlier one. */
-static double replaced_bytes(const fg_target *target, const fg_plan *plan) {
+static double replaced_bytes(const fg_target *target, const fg_shard_plan *plan) {
     double bytes = 0;
     for (size_t i = 0; i + 1 < plan->shard_count; i++) {
         char path[PATH_MAX];
@@ -65,11 +65,11 @@ static double replaced_bytes(const fg_target *target, const fg_plan *plan) {
 }
 
 static fg_status charge_output(budget *all, const fg_output_config *config, size_t output,
-                               const fg_plan *plan, fg_error *error) {
-    uint64_t shard_images = fg_plan_shard(plan, 0).count;
+                               const fg_shard_plan *plan, fg_error *error) {
+    uint64_t shard_images = fg_shard_plan_range(plan, 0).count;
     fg_size_estimate size;
     FG_TRY(measure(config, output, shard_images, &size, error));
-    double shards = (double)fg_plan_steps(plan) / (double)shard_images;
+    double shards = (double)fg_shard_plan_steps(plan) / (double)shard_images;
     double freed = replaced_bytes(&config->targets[output], plan);
     char path[PATH_MAX];
     fg_target_path(&config->targets[output], 0, path);
@@ -78,8 +78,8 @@ static fg_status charge_output(budget *all, const fg_output_config *config, size
     return FG_OK;
 }
 
-fg_status fg_space_check_disks(const fg_output_config *config, const char *latents_path, const fg_plan *plan,
-                               fg_error *error) {
+fg_status fg_space_check_disks(const fg_output_config *config, const char *latents_path,
+                               const fg_shard_plan *plan, fg_error *error) {
     budget all = {.count = 0};
     for (size_t i = 0; i < config->target_count; i++)
         FG_TRY(charge_output(&all, config, i, plan, error));

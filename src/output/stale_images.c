@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const fg_output_config *config;
     const fg_output_owner *owner;
-    const fg_plan *plan;
+    const fg_shard_plan *plan;
     const fg_target *target;
     char folder[PATH_MAX];
     fg_range positions; /* of the images that this run puts there */
@@ -63,7 +63,7 @@ static bool find_position(const fg_selection *numbers, uint64_t number, uint64_t
 static bool is_other_output(const folder_search *search, const char *path) {
     const fg_output_config *config = search->config;
     for (const fg_target *other = config->targets; other < config->targets + config->target_count; other++)
-        if (other->digits ? fg_target_has_shard(other, path, fg_plan_total_shards(search->plan))
+        if (other->digits ? fg_target_has_shard(other, path, fg_shard_plan_total_shards(search->plan))
                           : fg_path_is_same(other->before, path))
             return true;
     return false;
@@ -196,12 +196,13 @@ static fg_status search_with_records(folder_search *search, bool forgets, fg_err
 }
 
 fg_status fg_check_stale_images(const fg_output_config *config, const fg_output_owner *owner,
-                                const fg_plan *plan, const fg_target *target, bool forgets, fg_error *error) {
+                                const fg_shard_plan *plan, const fg_target *target, bool forgets,
+                                fg_error *error) {
     folder_search search = {config, owner, plan, target,
                             .own = fg_folder_record(config, target, plan->provenance)};
-    for (uint64_t shard = 0; shard < fg_plan_total_shards(plan); shard++) {
+    for (uint64_t shard = 0; shard < fg_shard_plan_total_shards(plan); shard++) {
         fg_target_path(target, shard, search.folder);
-        search.positions = fg_plan_shard(plan, shard);
+        search.positions = fg_shard_plan_range(plan, shard);
         if (target->digits)
             FG_TRY(search_images(&search, error));
     }

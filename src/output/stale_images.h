@@ -10,7 +10,8 @@
  * another job of the same array made them. With `forgets`, the folder loses the records (output/run_record.h)
  * of the runs whose images this one is about to replace; nothing else is ever changed. */
 fg_status fg_check_stale_images(const fg_output_config *config, const fg_output_owner *owner,
-                                const fg_plan *plan, const fg_target *target, bool forgets, fg_error *error);
+                                const fg_shard_plan *plan, const fg_target *target, bool forgets,
+                                fg_error *error);
 
 /* The path within a folder of this run's image at `position`. */
 fg_status fg_find_image_path(const fg_output_config *config, const fg_output_owner *owner, uint64_t position,

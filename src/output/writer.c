@@ -113,7 +113,7 @@ static shard_slot *find_slot(fg_writer *writer, uint64_t number) {
 }
 
 /* When the disk is the limit, this waits for the oldest commit. */
-static fg_status open_shard(fg_writer *writer, const fg_plan *plan, uint64_t number, fg_shard **shard,
+static fg_status open_shard(fg_writer *writer, const fg_shard_plan *plan, uint64_t number, fg_shard **shard,
                             fg_error *error) {
     shard_slot *slot;
     while (!(slot = find_slot(writer, number))) {
@@ -130,12 +130,12 @@ static fg_status open_shard(fg_writer *writer, const fg_plan *plan, uint64_t num
     return fg_shard_open(&writer->config, plan, number, &slot->queue, *shard, error);
 }
 
-static fg_status submit_chunk(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk,
+static fg_status submit_chunk(fg_writer *writer, const fg_shard_plan *plan, const fg_chunk *chunk,
                               fg_error *error) {
     const fg_output_config *config = &writer->config;
     fg_images all = fg_images_of_chunk(config, chunk);
     for (size_t done = 0; done < chunk->count;) {
-        fg_range positions = fg_plan_positions(plan, chunk->step + done, chunk->count - done);
+        fg_range positions = fg_shard_plan_positions(plan, chunk->step + done, chunk->count - done);
         fg_images images = fg_images_part(config, all, done, (size_t)positions.count);
         images.position = positions.first;
         fg_shard *shard;
@@ -148,7 +148,8 @@ static fg_status submit_chunk(fg_writer *writer, const fg_plan *plan, const fg_c
     return FG_OK;
 }
 
-fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk, fg_error *error) {
+fg_status fg_writer_write(fg_writer *writer, const fg_shard_plan *plan, const fg_chunk *chunk,
+                          fg_error *error) {
     uint64_t earlier_tasks = fg_thread_pool_submitted(writer->pool);
     fg_status status = submit_chunk(writer, plan, chunk, error);
     if (status == FG_OK)
@@ -166,7 +167,7 @@ void fg_writer_give_up(fg_writer *writer) {
     (void)fg_writer_finish(writer, &later);
 }
 
-fg_status fg_writer_open_unsharded(fg_writer *writer, const fg_plan *plan, fg_error *error) {
+fg_status fg_writer_open_unsharded(fg_writer *writer, const fg_shard_plan *plan, fg_error *error) {
     fg_shard *shard;
     FG_TRY(open_shard(writer, plan, 0, &shard, error));
     return fg_writer_finish(writer, error);

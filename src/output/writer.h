@@ -6,7 +6,7 @@
 #include "base/crc32.h"
 #include "codecs/encoded_batch.h"
 #include "output/options.h"
-#include "output/plan.h"
+#include "output/shard_plan.h"
 
 /* Images for steps `step` to `step + count - 1` of a plan. Chunks come in order and may have any size. */
 typedef struct {
@@ -37,7 +37,8 @@ fg_status fg_writer_open(const fg_output_options *options, fg_shard_done done, v
                          fg_writer **opened, fg_error *error);
 
 /* Once all steps of one plan are written, another may follow. After a failure no chunk is in use. */
-fg_status fg_writer_write(fg_writer *writer, const fg_plan *plan, const fg_chunk *chunk, fg_error *error);
+fg_status fg_writer_write(fg_writer *writer, const fg_shard_plan *plan, const fg_chunk *chunk,
+                          fg_error *error);
 
 /* After the last chunk: returns once every written shard is on the disk, named and reported. */
 fg_status fg_writer_finish(fg_writer *writer, fg_error *error);
@@ -59,7 +60,7 @@ void fg_writer_drop_unfinished(fg_writer *writer);
 
 /* A run without shards opens its files before any image is made, and names them only when it is told to.
  * `also` is a further file to commit with them, or NULL. */
-fg_status fg_writer_open_unsharded(fg_writer *writer, const fg_plan *plan, fg_error *error);
+fg_status fg_writer_open_unsharded(fg_writer *writer, const fg_shard_plan *plan, fg_error *error);
 fg_status fg_writer_commit_unsharded(fg_writer *writer, fg_atomic_file *also, fg_error *error);
 
 #endif

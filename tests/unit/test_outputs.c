@@ -15,19 +15,19 @@ static fg_error error;
 static void check_plan_covers_each_image_once(void) {
     uint64_t shards[64];
     uint8_t wanted[64 * 40] = {0};
-    fg_plan plan = {.shard_size = 1 + random_below(40),
-                    .shards = shards,
-                    .open_shards = random_below(9),
-                    .stripe = 1 + random_below(12)};
+    fg_shard_plan plan = {.shard_size = 1 + random_below(40),
+                          .shards = shards,
+                          .open_shards = random_below(9),
+                          .stripe = 1 + random_below(12)};
     plan.image_count = 1 + random_below(64 * plan.shard_size);
     for (uint64_t shard = 0; shard * plan.shard_size < plan.image_count; shard++) {
         if (random_below(4) == 0)
             continue;
         shards[plan.shard_count++] = shard;
-        memset(wanted + shard * plan.shard_size, 1, fg_plan_shard(&plan, shard).count);
+        memset(wanted + shard * plan.shard_size, 1, fg_shard_plan_range(&plan, shard).count);
     }
-    for (uint64_t step = 0, steps = fg_plan_steps(&plan); step < steps;) {
-        fg_range range = fg_plan_positions(&plan, step, 1 + random_below(50));
+    for (uint64_t step = 0, steps = fg_shard_plan_steps(&plan); step < steps;) {
+        fg_range range = fg_shard_plan_positions(&plan, step, 1 + random_below(50));
         CHECK(range.count > 0 && range.first % plan.shard_size + range.count <= plan.shard_size,
               "within a shard");
         CHECK(range.first % plan.shard_size == 0 || !wanted[range.first - 1], "in order within its shard");
@@ -50,12 +50,12 @@ static void write_run(const fg_output_options *options, bool fast_source, const 
         options,
         &(fg_output_owner){.fast_source = fast_source, .version = "1", .device = "cpu", .arithmetic = "none"},
         &outputs, &error));
-    const fg_plan *plan = fg_outputs_plan(outputs);
+    const fg_shard_plan *plan = fg_outputs_plan(outputs);
     CHECK((plan->open_shards > 1) == fast_source, "%zu shards side by side", plan->open_shards);
     for (size_t step = 0, count, start = 0; step < options->image_count; step += count) {
         count = 1 + random_below(FG_MIN(max_chunk, options->image_count - step));
         for (size_t i = 0; i < count; i++) {
-            uint64_t position = fg_plan_positions(plan, step + i, 1).first;
+            uint64_t position = fg_shard_plan_positions(plan, step + i, 1).first;
             memcpy(images + (start + i) * size, values + position * size, size * sizeof *images);
             labels[start + i] = (int32_t)(position % 11);
         }

@@ -4,8 +4,8 @@
  * finished shards are skipped, and when several shards are filled side by side: a file system lets one thread
  * at a time write to a file, which is slower than a GPU, so a plan gives each of several shards a short run
  * of images, a stripe, in turn. */
-#ifndef FG_OUTPUT_PLAN_H
-#define FG_OUTPUT_PLAN_H
+#ifndef FG_OUTPUT_SHARD_PLAN_H
+#define FG_OUTPUT_SHARD_PLAN_H
 
 #include "base/selection.h"
 
@@ -33,25 +33,26 @@ typedef struct {
     size_t open_shards; /* the most shards that are filled side by side; 0 or 1: in order */
     uint64_t stripe;    /* the images that an open shard gets before the next has its turn */
     fg_provenance provenance;
-} fg_plan;
+} fg_shard_plan;
 
 /* The same plan for some other shards, such as one rank's. */
-static inline fg_plan fg_plan_for(fg_plan plan, const uint64_t *shards, size_t shard_count) {
+static inline fg_shard_plan fg_shard_plan_for(fg_shard_plan plan, const uint64_t *shards,
+                                              size_t shard_count) {
     plan.shards = shards;
     plan.shard_count = shard_count;
     return plan;
 }
 
 /* The images that the plan makes. */
-uint64_t fg_plan_steps(const fg_plan *plan);
+uint64_t fg_shard_plan_steps(const fg_shard_plan *plan);
 
 /* The shards of the whole run, finished or not. */
-uint64_t fg_plan_total_shards(const fg_plan *plan);
+uint64_t fg_shard_plan_total_shards(const fg_shard_plan *plan);
 
 /* The positions of one shard. */
-fg_range fg_plan_shard(const fg_plan *plan, uint64_t shard);
+fg_range fg_shard_plan_range(const fg_shard_plan *plan, uint64_t shard);
 
 /* The consecutive positions, within one shard, of the steps from `step` on: at least 1, at most `limit`. */
-fg_range fg_plan_positions(const fg_plan *plan, uint64_t step, uint64_t limit);
+fg_range fg_shard_plan_positions(const fg_shard_plan *plan, uint64_t step, uint64_t limit);
 
 #endif
