@@ -279,9 +279,10 @@ static void read_diffusion(scheduler *reader, int own_class) {
     if (sampling->solver == FG_SOLVER_EULER_MARUYAMA)
         fg_config_refuse(config, "--sampler euler-maruyama needs a flow model, and %s is for none",
                          config->class_name);
-    if (has_failed(reader))
+    fg_solver solver = sampling->solver == FG_SOLVER_NOT_CHOSEN ? (fg_solver)own_class : sampling->solver;
+    if (solver >= FG_LENGTH(readers))
         return;
-    sampling->solver = sampling->solver == FG_SOLVER_NOT_CHOSEN ? (fg_solver)own_class : sampling->solver;
+    sampling->solver = solver;
     const char *predictions = sampling->solver == FG_SOLVER_DPM_2M
                                   ? "epsilon|sample|v_prediction|flow_prediction"
                                   : "epsilon|sample|v_prediction";
@@ -291,7 +292,7 @@ static void read_diffusion(scheduler *reader, int own_class) {
                          "the old key 'predict_epsilon' is false (expected 'prediction_type' in its place)");
     reader->table = fg_betas_read(config, sampling->solver);
     if (!has_failed(reader))
-        readers[sampling->solver](reader);
+        readers[solver](reader);
     free(reader->table.alpha_bar);
 }
 

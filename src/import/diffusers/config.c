@@ -154,12 +154,12 @@ static bool read_element(fg_json_reader *json, const char *key, void *context) {
     if (list->count == list->capacity)
         return false;
     int at = list->count++;
-    if (list->choices)
+    if (list->integers && list->choices)
         return fg_json_read_string(json, word, sizeof word) &&
                (list->integers[at] = fg_word_position(list->choices, word)) >= 0;
     if (!fg_json_read_number(json, &number))
         return false;
-    if (list->numbers)
+    if (!list->integers)
         return fabs(list->numbers[at] = number) <= FLT_MAX;
     return number >= 1 && number <= list->max && (list->integers[at] = (int)number) == number;
 }
