@@ -2,8 +2,8 @@
 
     python scripts/diffusion_cpu_benchmark.py [--model google/ddpm-cifar10-32] [--threads 2]
 
-The two take turns. A rate leaves out start-up, and is the best of the rounds. It is given by the clock, and by
-the processor time used, which other work on the machine disturbs less.
+The two take turns. A rate leaves out start-up, and is the best of the rounds. It is given by the clock, and
+by the processor time used, which other work on the machine disturbs less.
 """
 
 import argparse
@@ -29,7 +29,9 @@ def measure(run: Callable[[int], Any], steps: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--program", default="build/facegen")
     parser.add_argument("--model", default="google/ddpm-cifar10-32")
     for name, default in {"threads": 2, "count": 8, "steps": 8, "rounds": 3}.items():
@@ -41,7 +43,17 @@ def main() -> None:
     pipeline.set_progress_bar_config(disable=True)
 
     def run_facegen(steps: int) -> None:
-        words = ["generate", "--model", options.model, "--sampler", "ddim", "--steps", steps, "--devices", "cpu"]
+        words = [
+            "generate",
+            "--model",
+            options.model,
+            "--sampler",
+            "ddim",
+            "--steps",
+            steps,
+            "--devices",
+            "cpu",
+        ]
         words += ["--count", options.count, "--threads", options.threads, "--discard", "--quiet"]
         subprocess.run([options.program, *map(str, words)], check=True)
 
@@ -56,11 +68,13 @@ def main() -> None:
     }
     for run in runs.values():
         run(1)
-    rounds = [{name: measure(run, options.steps) for name, run in runs.items()} for _ in range(options.rounds)]
+    rounds = [
+        {name: measure(run, options.steps) for name, run in runs.items()} for _ in range(options.rounds)
+    ]
     evaluations = options.count * options.steps
     for name in runs:
         clock, used = (min(costs[name][kind] for costs in rounds) for kind in range(2))
-        print(f"{name}: {evaluations / clock:.2f} evaluations a second, {evaluations / used:.2f} a processor second")
+        print(f"{name}: {evaluations / clock:.2f} evaluations/s, {evaluations / used:.2f} by processor time")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-_Static_assert((int)FACEGEN_BAD_INPUT == FG_BAD_INPUT && (int)FACEGEN_FAILURE == FG_FAILURE, "statuses");
+_Static_assert((int)FACEGEN_BAD_INPUT == FG_BAD_INPUT && (int)FACEGEN_FAILURE == FG_FAILURE &&
+                   (int)FACEGEN_STOPPED == FG_STOPPED,
+               "statuses");
 _Static_assert((int)FACEGEN_FAST == FG_PRECISION_FAST && (int)FACEGEN_FP32 == FG_PRECISION_FP32,
                "precisions");
 _Static_assert((int)FACEGEN_FLOAT32 == FG_DTYPE_FLOAT32, "types of pixels");

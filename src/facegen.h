@@ -25,6 +25,7 @@ enum {
     FACEGEN_OK = 0,
     FACEGEN_BAD_INPUT = 2,
     FACEGEN_FAILURE = 3,
+    FACEGEN_STOPPED = 75, /* only where a request has `stop` */
 };
 
 /* Precisions. On the CPU all three are float32. */
@@ -202,6 +203,10 @@ typedef struct {
      * cudaStream_t of that GPU, has been given so far. When it returns, any stream may read the images. */
     int latents_on_gpu, images_on_gpu;
     void *stream;
+
+    /* May be NULL. Once another thread or a signal handler has made this nonzero, the call ends soon with
+     * FACEGEN_STOPPED, also within a sampler's batch. */
+    const volatile int *stop;
 } facegen_request;
 
 static __inline__ facegen_request facegen_default_request(void) {

@@ -39,7 +39,9 @@ def test_a_long_list_is_extrapolated_and_its_layers_count_each_invocation(progra
     onnx.save(g.ending_in((g.z.conv(3, 64) + shift).Tanh().conv(64, 3)).model(), tmp_path / "net.onnx")
     (tmp_path / "s.json").write_text(json.dumps({"_class_name": "DDPMScheduler"}))
     options = ["--model", "net.onnx", "--scheduler", "s.json", "--steps", 1000, "--devices", device]
-    result = json.loads(program("bench", *options, "--batch", 64, "--seconds", 0, "--check", 0, "--json").stdout)
+    result = json.loads(
+        program("bench", *options, "--batch", 64, "--seconds", 0, "--check", 0, "--json").stdout
+    )
     assert result["invocations"] > 1000
     assert device != "cpu" or result["timed_invocations"] < 100
     layers = result["layers"]
@@ -57,7 +59,14 @@ def test_a_model_that_draws_noise_is_checked_with_the_same_noise(program, tmp_pa
 
 
 def test_a_large_model_is_not_compared_with_float64_unasked(program):
-    options = ["--layers", "8,8x8x128,nearest:128,c3:128,c3:128,c3:128,c1:3", "--devices", "cpu", "--batch", 1]
+    options = [
+        "--layers",
+        "8,8x8x128,nearest:128,c3:128,c3:128,c3:128,c1:3",
+        "--devices",
+        "cpu",
+        "--batch",
+        1,
+    ]
     assert json.loads(program("bench", *options, "--seconds", 0.01, "--json").stdout)["max_abs_error"] is None
 
 

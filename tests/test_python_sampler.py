@@ -1,6 +1,7 @@
 """Samplers through the Python package, and so through the library: they give the program's bytes."""
 
 import pickle
+import signal
 
 import numpy as np
 import pytest
@@ -115,3 +116,18 @@ def test_latents_are_neither_made_bytes_nor_decoded_while_scaled(tmp_path):
     assert np.allclose(decoder(4 * latents, dtype="float32"), scaling(latents, dtype="float32"), atol=1e-5)
     with pytest.raises(facegen.InputError, match="is a folder"):
         decoder.save("copy.onnx")
+
+
+def test_ctrl_c_ends_a_trajectory_and_the_generator_goes_on():
+    Denoiser((3, 512, 512)).save("slow.onnx")
+    generator = facegen.Generator("slow.onnx", preset="sit", steps=10000, devices="cpu", batch=1)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(2):
+            out = np.full((1, 512, 512, 3), np.nan, np.float32)
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            with pytest.raises(KeyboardInterrupt):
+                generator.sample(1, out=out)
+            assert np.isnan(out).all()  # the image was not finished first
+    finally:
+        signal.signal(signal.SIGALRM, previous)

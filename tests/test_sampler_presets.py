@@ -1,6 +1,7 @@
 """The presets on ONNX denoisers, against each paper's equations in float64."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -216,3 +217,30 @@ def test_each_preset_makes_its_script_s_bytes(program, words, rule):
     with np.load(program.folder / "a.npz") as saved:
         assert np.array_equal(saved["arr_0"], rule(values).clip(0, 255).astype(np.uint8))
         assert np.array_equal(saved["arr_1"], random_labels(SEED, IMAGES, 1000))
+
+
+@pytest.mark.parametrize(
+    ("words", "evaluations", "ends"),
+    [
+        (["--preset", "dit"], 500, [999, 0]),
+        (["--preset", "dit", "--guidance", 1], 250, [999, 0]),
+        (["--preset", "sit"], 250, [0, 0.992]),
+        (["--preset", "repa"], 100, [1, 0.02]),
+        (["--preset", "repa", "--guidance-interval", "0,0.7"], 85, [1, 0.02]),
+        (["--preset", "edm", "--classes", 5], 35, [80, 0.002]),
+        (["--preset", "edm2", "--classes", 5], 63, [80, 0.002]),
+    ],
+)
+def test_inspect_counts_the_evaluations_and_lists_the_times(program, words, evaluations, ends):
+    Denoiser(outputs=8, rows=1001).save(program.folder / "net.onnx")
+    report = json.loads(program("inspect", "net.onnx", *words, "--devices", "cpu", "--json").stdout)
+    sampler = report["sampler"]
+    assert sampler["evaluations"] == evaluations
+    assert len(sampler["times"]) == int(sampler["settings"]["steps"])
+    assert [sampler["times"][0], sampler["times"][-1]] == pytest.approx(ends)
+    assert (
+        report["flops"]
+        == sum(network["invocations"] * network["flops"] for network in report["networks"])
+        > 0
+    )
+    assert f"{evaluations} an image" in program("inspect", "net.onnx", *words, "--devices", "cpu").stdout

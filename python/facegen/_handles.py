@@ -5,17 +5,19 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import c_char_p, c_void_p, pointer
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_char_p, c_int, c_void_p, pointer
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import _arguments, _sampling
-from ._library import MAX_AXES, EngineOptions, InputError, ModelOptions, Request, check, library
+from ._library import ALL_STREAMS, MAX_AXES, EngineOptions, InputError, ModelOptions, Request, check, library
 from ._progress import Progress
 
 CALL_SECONDS = 0.25  # Python handles a signal only between two calls of the library.
 MAX_GROWTH = 16
+PER_THREAD_STREAM = 2  # CUDA's number for the calling thread's own stream
 
 
 class Exported(dict[str, bytes]):
@@ -58,16 +60,30 @@ def load_model(
 class _Engine:
     handle: c_void_p
     call_size: int = 1  # images that it makes in about CALL_SECONDS, as far as is known
-    least_call_size: int = 1
+    sampler_batch: int = 0  # a sampler is slow for one image too, so each call fills the devices
+
+    def _call(self, request: Request) -> None:
+        check(library.facegen_run(self.handle, request))
+
+    def _call_in_thread(self, request: Request) -> None:
+        """This thread then stays free for Ctrl-C, which stops the call."""
+        stop = c_int()
+        request.stop = pointer(stop)
+        request.stream = ALL_STREAMS if request.stream == PER_THREAD_STREAM else request.stream
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                pool.submit(self._call, request).result()
+            finally:
+                stop.value = 1
 
     def run(self, count: int, request: Callable[[int, int], Request], progress: Progress) -> None:
         start = 0
         while start < count:
             size, began = min(self.call_size, count - start), time.perf_counter()
-            check(library.facegen_run(self.handle, request(start, start + size)))
+            (self._call_in_thread if self.sampler_batch else self._call)(request(start, start + size))
             fitting = int(size * min(MAX_GROWTH, CALL_SECONDS / (time.perf_counter() - began)))
             if size == self.call_size or fitting > self.call_size:
-                self.call_size = max(self.least_call_size, fitting)
+                self.call_size = max(1, self.sampler_batch, fitting)
             start += size
             progress.update(start)
 
@@ -94,8 +110,8 @@ class Engines:
             if not engine.handle:
                 options = EngineOptions(devices=devices.encode(), pixel_type=pixel_type, **self._options)
                 check(library.facegen_engine_open_with(self._model, options, engine.handle))
-                if library.facegen_model_sampling(self._model):  # slow for one image too, so fill the devices
-                    engine.call_size = engine.least_call_size = library.facegen_engine_batch(engine.handle)
+                if library.facegen_model_sampling(self._model):
+                    engine.call_size = engine.sampler_batch = library.facegen_engine_batch(engine.handle)
             check(library.facegen_check(engine.handle, request(0, count)))
             with Progress(count) as progress:
                 engine.run(count, request, progress)

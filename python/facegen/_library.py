@@ -97,6 +97,7 @@ class Request(_Sized):
         ("latents_on_gpu", c_int),
         ("images_on_gpu", c_int),
         ("stream", c_void_p),
+        ("stop", POINTER(c_int)),
     )
 
 

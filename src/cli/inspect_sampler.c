@@ -73,14 +73,5 @@ void fg_write_sampler(const fg_model *model, fg_json *json) {
     for (int step = 0, position = 0; (first = next_step(model, step, &position)); step++)
         fg_json_number(json, NULL, first->arguments[FG_TIME_ARGUMENT]);
     fg_json_end_array(json);
-    fg_json_begin_array(json, "networks");
-    for (int i = 0; i < model->network_count; i++) {
-        fg_json_begin_object(json, NULL);
-        fg_json_string(json, "name", model->networks[i].name);
-        fg_json_integer(json, "runs", (uint64_t)fg_invocations_of(&model->invocations, i));
-        fg_json_number(json, "flops", fg_network_flops(&model->networks[i]));
-        fg_json_end_object(json);
-    }
-    fg_json_end_array(json);
     fg_json_end_object(json);
 }

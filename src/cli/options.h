@@ -32,8 +32,6 @@ typedef struct {
     double stall_timeout;
     bool no_mpi;
 
-    double simulated_rate;
-    int simulated_gpus;
     const char *plan; /* the GPU that `inspect` is to plan for */
     const char *layers;
     double seconds; /* default 1 */

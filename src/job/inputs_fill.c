@@ -1,4 +1,4 @@
-/* Fills each chunk's rows from the job's latents, labels and further inputs. */
+/* Fills each chunk's rows from the job's latents, labels and named inputs. */
 #include "base/threads.h"
 #include "job/job.h"
 

@@ -138,7 +138,7 @@ static fg_status make_latents(const checked_request *call, size_t position, size
     return FG_OK;
 }
 
-/* Spreads packed latents out to whole rows, from the last one on, and puts the further inputs behind each. */
+/* Spreads packed latents out to whole rows, from the last one on, and puts the named inputs behind each. */
 static void add_inputs(const checked_request *call, size_t position, size_t count, float *rows) {
     const fg_model *model = call->model;
     size_t size = (size_t)model->latent_size;
@@ -188,7 +188,7 @@ static fg_status fill_slot(void *context, fg_slot *slot, fg_error *error) {
     return FG_OK;
 }
 
-/* The caller's latents and further inputs are taken evenly from the request. Seeded latents are always the
+/* The caller's latents and named inputs are taken evenly from the request. Seeded latents are always the
  * same ones, as in the program. */
 static fg_status fill_sample(const checked_request *call, size_t count, float *rows, fg_error *error) {
     fg_seeding fixed = {0, call->seeding.distribution, 1};
@@ -264,6 +264,14 @@ static fg_status check_request(facegen_engine *engine, const facegen_request *re
     return check_range(engine, call, error);
 }
 
+static fg_status check_stop(void *context, fg_work_done done, fg_error *error) {
+    (void)done;
+    const volatile int *stop = ((const checked_request *)context)->request->stop;
+    return stop && __atomic_load_n(stop, __ATOMIC_RELAXED)
+               ? FG_FAIL(error, FG_STOPPED, "the request was stopped")
+               : FG_OK;
+}
+
 fg_status fg_request_check(facegen_engine *engine, const facegen_request *request, fg_error *error) {
     checked_request call;
     return check_request(engine, request, &call, error);
@@ -274,7 +282,8 @@ fg_status fg_request_run(facegen_engine *engine, const facegen_request *request,
     FG_TRY(check_request(engine, request, &call, error));
     if (request->count == 0)
         return FG_OK;
-    fg_workload workload = {.context = &call, .count = request->count, .fill = fill_slot};
+    fg_workload workload = {
+        .context = &call, .count = request->count, .fill = fill_slot, .report = check_stop};
     fg_pipeline_result result;
     return fg_pipeline_run(engine->engine, NULL, &workload, &result, error);
 }
