@@ -5,6 +5,7 @@
 #include "input/named_inputs.h"
 #include "library/request.h"
 #include "library/sampling.h"
+#include "library/scorer.h"
 #include "library/write.h"
 #include "sampler/assemble.h"
 
@@ -21,6 +22,7 @@ _Static_assert((int)FACEGEN_FLOAT32 == FG_DTYPE_FLOAT32, "types of pixels");
 _Static_assert((int)FACEGEN_NORMAL == FG_DISTRIBUTION_NORMAL &&
                    (int)FACEGEN_TRUNCATED == FG_DISTRIBUTION_TRUNCATED,
                "distributions");
+_Static_assert((int)FACEGEN_REFERENCE == FG_REFERENCE, "sets");
 _Static_assert((int)FACEGEN_MAX_AXES == FG_MAX_AXES, "axes");
 
 enum {
@@ -325,4 +327,58 @@ int facegen_generate_seeded(facegen_engine *engine, uint64_t seed, uint64_t firs
     request.seed = seed;
     request.first = first;
     return facegen_run(engine, &request);
+}
+
+int facegen_scorer_open(const facegen_score_options *options, facegen_scorer **scorer) {
+    FG_TRY(require(scorer, "scorer"));
+    *scorer = NULL;
+    facegen_score_options given;
+    FG_TRY(COPY_STRUCT(facegen_score_options, threads, options, &given));
+    FG_TRY(require_between(given.precision, FACEGEN_EXACT, FACEGEN_FP32, "precision"));
+    FG_TRY(require_between(given.crop, 0, FG_MAX_CROP, "crop"));
+    FG_TRY(require_between(given.batch, 0, MAX_BATCH, "batch"));
+    FG_TRY(require_between(given.threads, 0, MAX_THREADS, "threads"));
+    facegen_scorer *handle = calloc(1, sizeof *handle);
+    if (!handle)
+        return FG_FAIL(&last_error, FG_FAILURE, "out of memory for the scorer");
+    fg_error error; /* also filled when there merely is no GPU */
+    fg_status status = fg_library_open_scorer(handle, &given, &error);
+    if (status == FG_OK) {
+        *scorer = handle;
+    } else {
+        last_error = error;
+        facegen_scorer_close(handle);
+    }
+    return status;
+}
+
+static fg_status require_open(const facegen_scorer *scorer) {
+    FG_TRY(require(scorer, "scorer"));
+    return scorer->has_ended ? FG_FAIL(&last_error, FG_BAD_INPUT, "the scorer has finished or failed")
+                             : FG_OK;
+}
+
+int facegen_scorer_add(facegen_scorer *scorer, int set, const facegen_images *images) {
+    facegen_images given;
+    FG_TRY(require_open(scorer));
+    FG_TRY(require_between(set, FACEGEN_SAMPLES, FACEGEN_REFERENCE, "set"));
+    FG_TRY(COPY_STRUCT(facegen_images, first, images, &given));
+    fg_status status = fg_library_add_images(scorer, (fg_side)set, &given, &last_error);
+    scorer->has_ended = status != FG_OK;
+    return status;
+}
+
+int facegen_scorer_finish(facegen_scorer *scorer, const char **scores) {
+    FG_TRY(require_open(scorer));
+    FG_TRY(require(scores, "scores"));
+    scorer->has_ended = true;
+    FG_TRY(fg_library_finish_scorer(scorer, &last_error));
+    *scores = scorer->result;
+    return FG_OK;
+}
+
+void facegen_scorer_close(facegen_scorer *scorer) {
+    if (scorer)
+        fg_library_close_scorer(scorer);
+    free(scorer);
 }

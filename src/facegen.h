@@ -250,6 +250,39 @@ FACEGEN_API int facegen_labels(const facegen_model *model, const facegen_request
 /* Copies GPU memory to the host after the stream's work, for labels and further inputs that lie there. */
 FACEGEN_API int facegen_copy_from_gpu(void *to, const void *from, size_t bytes, void *stream);
 
+typedef struct facegen_scorer facegen_scorer;
+
+/* The sets that a scorer compares. */
+enum {
+    FACEGEN_SAMPLES = 0,
+    FACEGEN_REFERENCE = 1,
+};
+
+/* Each field is the option or operand of `facegen score` that has its name, and is not given where it is
+ * zero. */
+typedef struct {
+    size_t struct_size;              /* sizeof(facegen_score_options) */
+    const char *samples, *reference; /* paths; NULL for a set whose images are added */
+    int reference_is_added;
+    int crop;
+    const char *features, *metrics, *save_stats, *save_features;
+    const char *devices;
+    int precision, batch, threads;
+} facegen_score_options;
+
+/* Also computes the features of the sets that have a path. One thread at a time uses a scorer. */
+FACEGEN_API int facegen_scorer_open(const facegen_score_options *options, facegen_scorer **scorer);
+
+/* Computes the features of images of uint8. After a failure the scorer can only be closed. */
+FACEGEN_API int facegen_scorer_add(facegen_scorer *scorer, int set, const facegen_images *images);
+
+/* Comes once, and saves the files. `*scores` is the JSON of `facegen score --json`, and belongs to the
+ * scorer. */
+FACEGEN_API int facegen_scorer_finish(facegen_scorer *scorer, const char **scores);
+
+/* Accepts NULL. */
+FACEGEN_API void facegen_scorer_close(facegen_scorer *scorer);
+
 #ifdef __cplusplus
 }
 #endif

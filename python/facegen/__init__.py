@@ -10,10 +10,11 @@ import importlib
 from types import ModuleType
 
 from ._library import Error, InputError, library
+from ._score import score
 from .generator import Generator
 from .images import Images
 
-__all__ = ["Error", "Generator", "Images", "InputError"]
+__all__ = ["Error", "Generator", "Images", "InputError", "score"]
 __version__: str = library.facegen_version().decode()
 
 

@@ -116,6 +116,24 @@ class ImagesToWrite(_Sized):
     )
 
 
+class ScoreOptions(_Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("samples", c_char_p),
+        ("reference", c_char_p),
+        ("reference_is_added", c_int),
+        ("crop", c_int),
+        ("features", c_char_p),
+        ("metrics", c_char_p),
+        ("save_stats", c_char_p),
+        ("save_features", c_char_p),
+        ("devices", c_char_p),
+        ("precision", c_int),
+        ("batch", c_int),
+        ("threads", c_int),
+    )
+
+
 def check(status: int) -> None:
     if status != 0:
         message = library.facegen_last_error().decode(errors="replace")
@@ -157,6 +175,10 @@ for _name, _result, _arguments in [
     ("latents", c_int, [c_void_p, POINTER(Request), c_void_p]),
     ("labels", c_int, [c_void_p, POINTER(Request), c_void_p]),
     ("write", c_int, [c_char_p, POINTER(ImagesToWrite)]),
+    ("scorer_open", c_int, [POINTER(ScoreOptions), POINTER(c_void_p)]),
+    ("scorer_add", c_int, [c_void_p, c_int, POINTER(ImagesToWrite)]),
+    ("scorer_finish", c_int, [c_void_p, POINTER(c_char_p)]),
+    ("scorer_close", None, [c_void_p]),
     ("copy_from_gpu", c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),
 ]:
     _function = getattr(library, f"facegen_{_name}")

@@ -10,6 +10,7 @@ const fg_command fg_commands[] = {
      .summary = "Makes images from seeded latents or a file of latents.",
      .examples = "  facegen generate --count 64 -o faces.png\n"
                  "  facegen generate --model generator.onnx --count 50000 -o samples.npz\n"
+                 "  facegen generate --model generator.onnx --count 50000 --features adm --reference real/\n"
                  "  facegen generate --latents z.npy --dtype float32 -o images.npy -o pictures/\n"
                  "  mpirun -np 8 --bind-to none facegen generate --count 100000000 \\\n"
                  "      --shard-size 10000 --write ranks --resume -o out/faces-%06d.tar\n"},

@@ -1,10 +1,13 @@
-/* facegen score. */
+/* facegen score, and generate --features. */
 #include "cli/score.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
+#include "cli/run.h"
 #include "cluster/cluster.h"
+#include "job/scored_run.h"
 
-void fg_show_scoring_progress(void *context, uint64_t done, uint64_t total) {
+/* The context is an fg_progress that starts as all zero. */
+static void show_progress(void *context, uint64_t done, uint64_t total) {
     fg_progress *progress = context;
     if (progress->total == 0)
         *progress = fg_progress_start(total);
@@ -48,10 +51,41 @@ static void print_scores(const fg_options *options, const fg_scorer *scorer) {
 fg_status fg_command_score(const fg_options *options, fg_error *error) {
     fg_progress progress = {0};
     fg_resources resources;
-    fg_scoring scoring = {.progress = fg_show_scoring_progress, .progress_context = &progress};
+    fg_scoring scoring = {.progress = show_progress, .progress_context = &progress};
     fg_status status = score(options, &scoring, &resources, error);
     if (status == FG_OK && fg_cluster_rank() == 0)
         print_scores(options, &scoring.scorer);
     fg_scorer_close(&scoring.scorer);
+    return status;
+}
+
+fg_status fg_check_score_options(const fg_options *options, fg_error *error) {
+    for (const fg_option *option = fg_score_option_table; option->name && !options->score.features; option++)
+        if (fg_option_given(options, option->name))
+            return FG_FAIL(error, FG_BAD_INPUT,
+                           "%s needs --features: adm, pytorch-fid, clean-fid, dinov2 or an ONNX file",
+                           option->name);
+    return FG_OK;
+}
+
+static bool writes_standard_output(const fg_words *names) {
+    for (int i = 0; i < names->count; i++)
+        if (strcmp(names->words[i], "-") == 0 || fg_path_is_same(names->words[i], "/dev/stdout"))
+            return true;
+    return false;
+}
+
+fg_status fg_run_scored_job(const fg_options *options, fg_error *error) {
+    fg_progress progress = {0};
+    fg_scored_run run = {.scoring = {.progress = show_progress, .progress_context = &progress}};
+    fg_options scored = *options;
+    scored.job.scoring = &run.hooks;
+    fg_status status = fg_scored_run_open(&run, &options->score, &options->job, error);
+    if (status == FG_OK)
+        status = fg_run_job(&scored, error);
+    if (status == FG_OK && !options->json && fg_cluster_rank() == 0)
+        fg_scorer_print(&run.scoring.scorer,
+                        writes_standard_output(&options->job.output.names) ? stderr : stdout);
+    fg_scored_run_close(&run);
     return status;
 }

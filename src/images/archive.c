@@ -30,6 +30,12 @@ fg_status fg_archive_open(const char *path, fg_archive *archive, fg_error *error
     return FG_OK;
 }
 
+/* libarchive also takes the end of the file for the end of a tar. */
+static bool lacks_end(struct archive *reader) {
+    return (archive_format(reader) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR &&
+           archive_filter_bytes(reader, 0) == archive_read_header_position(reader);
+}
+
 /* libarchive translates names to the thread's locale, and drops those that the locale cannot spell. */
 fg_status fg_archive_next(fg_archive *archive, fg_error *error) {
     static _Atomic(locale_t) utf8;
@@ -42,18 +48,25 @@ fg_status fg_archive_next(fg_archive *archive, fg_error *error) {
     archive->name = has_entry ? archive_entry_pathname(entry) : NULL;
     archive->is_link = has_entry && (archive_entry_hardlink(entry) || archive_entry_symlink(entry));
     uselocale(before);
+    if (result == ARCHIVE_EOF && lacks_end(archive->reader))
+        return FG_FAIL(error, FG_BAD_INPUT, "%s: is cut short: it lacks the zeros that end a tar",
+                       archive->path);
     if (!archive->name)
         return result == ARCHIVE_EOF ? FG_OK : fail(archive, "the list of its members", error);
     archive->number++;
-    archive->size = (uint64_t)archive_entry_size(entry);
+    archive->size = archive->unread = (uint64_t)archive_entry_size(entry);
     archive->is_folder = archive_entry_filetype(entry) == AE_IFDIR;
     return FG_OK;
 }
 
+/* libarchive compares the checksum only when it is asked for more than the member has. */
 fg_status fg_archive_read(fg_archive *archive, void *data, size_t size, fg_error *error) {
-    return archive_read_data(archive->reader, data, size) == (la_ssize_t)size
-               ? FG_OK
-               : fail(archive, archive->name, error);
+    char beyond;
+    archive->unread -= size;
+    if (archive_read_data(archive->reader, data, size) != (la_ssize_t)size ||
+        (archive->unread == 0 && archive_read_data(archive->reader, &beyond, 1) != 0))
+        return fail(archive, archive->name, error);
+    return FG_OK;
 }
 
 void fg_archive_close(fg_archive *archive) {

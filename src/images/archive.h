@@ -12,7 +12,7 @@ typedef struct {
     /* The member that is being read. */
     int64_t number;   /* from 0, with folders counted */
     const char *name; /* valid until the next member; NULL after the last */
-    uint64_t size;
+    uint64_t size, unread;
     bool is_folder, is_link;
 } fg_archive;
 

@@ -1,6 +1,6 @@
 /* ADM's preparation of a picture (Dhariwal and Nichol 2021): halve it with a box filter while it is at least
  * twice too large, scale its short side to the size with a bicubic filter, and cut out the middle. The
- * resampling is in fixed point, and gives Pillow's bytes. */
+ * resampling is in fixed point, takes the width first, and gives the bytes of the Pillow that ADM used. */
 #include "base/allocate.h"
 #include "images/picture.h"
 #include "shared/portable.h"

@@ -109,7 +109,8 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error) {
     fg_job_inputs *inputs = &job->inputs;
     fg_input_settings settings = job->settings->input;
     settings.wants_fingerprint = job->outputs.needs.records_settings;
-    bool discards = job->settings->output.discard, writes_bytes = job->outputs.needs.quantizes && !discards;
+    bool discards = job->settings->output.discard,
+         writes_bytes = (job->outputs.needs.quantizes && !discards) || job->settings->scoring;
     if (settings.range[0] < settings.range[1] && !writes_bytes && !discards)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "--range sets only bytes, but every output holds the model's own values");

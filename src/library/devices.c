@@ -11,6 +11,16 @@ fg_status fg_library_check_gpus_usable(fg_error *error) {
                    "GPUs were in use before fork, so the child cannot use them (start it by exec or spawn)");
 }
 
+fg_status fg_library_find_devices(const char *names, fg_device_list *devices, fg_error *error) {
+    FG_TRY(fg_devices_parse(names ? names : "auto", devices, error));
+    for (int i = 0; i < devices->count; i++)
+        if (!fg_is_cpu(devices->ids[i])) {
+            FG_TRY(fg_library_check_gpus_usable(error));
+            gpu_process = getpid();
+        }
+    return FG_OK;
+}
+
 fg_status fg_library_choose_kernels(const fg_device_list *devices, fg_arithmetic *arithmetic,
                                     fg_device_options *options, fg_error *error) {
     fg_device_arithmetic described[FG_MAX_DEVICES] = {0};
@@ -42,15 +52,9 @@ fg_status fg_library_start_engine(facegen_engine *handle, const facegen_model *s
                                               .threads = options->threads},
                                    .lends_no_buffers = true};
     fg_device_list devices;
-    FG_TRY(fg_devices_parse(options->devices ? options->devices : "auto", &devices, error));
-    for (int i = 0; i < devices.count; i++) {
-        if (fg_is_cpu(devices.ids[i])) {
-            handle->uses_cpu = true;
-        } else {
-            FG_TRY(fg_library_check_gpus_usable(error));
-            gpu_process = getpid();
-        }
-    }
+    FG_TRY(fg_library_find_devices(options->devices, &devices, error));
+    for (int i = 0; i < devices.count; i++)
+        handle->uses_cpu |= fg_is_cpu(devices.ids[i]);
     FG_TRY(fg_library_choose_kernels(&devices, &handle->arithmetic, &settings.device, error));
     FG_TRY(fg_engine_open(&devices, NULL, &handle->engine, error));
     FG_TRY(fg_engine_reserve(handle->engine, model, &settings, error));

@@ -26,6 +26,9 @@ struct facegen_engine {
 fg_status fg_library_start_engine(facegen_engine *handle, const facegen_model *source,
                                   const facegen_engine_options *options, fg_error *error);
 
+/* NULL is "auto". Notes that this process uses GPUs, if it does. */
+fg_status fg_library_find_devices(const char *names, fg_device_list *devices, fg_error *error);
+
 /* Holds unlike devices to the arithmetic that they have in common. `options` then points into `arithmetic`.
  */
 fg_status fg_library_choose_kernels(const fg_device_list *devices, fg_arithmetic *arithmetic,

@@ -208,7 +208,7 @@ static fg_status check_count(const fg_scorer *scorer, fg_side side, fg_error *er
     const fg_scored_set *set = &scorer->sets[side];
     for (fg_metric metric = 0; metric < FG_METRIC_COUNT; metric++) {
         const fg_metric_kind *kind = &fg_metrics[metric];
-        uint64_t count = set->count ? set->count : kind->needs_rows ? set->images.count : 0;
+        uint64_t count = set->count ? set->count : kind->needs_rows && set->is_stored ? set->images.count : 0;
         bool is_saved = metric == FG_METRIC_FID && side == FG_SAMPLES && scorer->options.save_stats;
         if ((is_needed_of(scorer, metric, side) || is_saved) && count > 0 && count < kind->fewest_images)
             return FG_FAIL(error, FG_BAD_INPUT,

@@ -44,12 +44,25 @@ static fg_status compute(fg_scorer *scorer, fg_metric metric, fg_error *error) {
     return FG_FAIL(error, FG_FAILURE, "a fault in facegen: metric %d", (int)metric);
 }
 
+static fg_status finish_features(fg_scored_set *set, fg_error *error) {
+    fg_feature_set *features = &set->features;
+    uint64_t count = set->is_stored ? set->images.count : set->count;
+    for (int i = 0; i < FG_FEATURE_OUTPUTS; i++) {
+        if ((features->moments[i].sums && features->moments[i].count != count) ||
+            (features->takes_rows[i] && features->rows[i].count != count))
+            return FG_FAIL(error, FG_FAILURE,
+                           "a fault in facegen: the features of %s are not those of %" PRIu64 " images",
+                           set->name, count);
+        if (features->moments[i].sums)
+            features->statistics[i] = fg_moments_finish(&features->moments[i]);
+    }
+    return FG_OK;
+}
+
 fg_status fg_scorer_finish(fg_scorer *scorer, fg_error *error) {
     FG_TRY(fg_scorer_check(scorer, error));
     for (fg_scored_set *set = scorer->sets; set < scorer->sets + FG_SIDES; set++)
-        for (int i = 0; i < FG_FEATURE_OUTPUTS; i++)
-            if (set->features.moments[i].sums)
-                set->features.statistics[i] = fg_moments_finish(&set->features.moments[i]);
+        FG_TRY(finish_features(set, error));
     FG_TRY(save_files(scorer, error));
     for (fg_scored_set *set = scorer->sets; set < scorer->sets + FG_SIDES; set++)
         for (int i = 0; i < FG_FEATURE_OUTPUTS; i++)

@@ -61,7 +61,7 @@ def _bicubic_weights(graph: Graph, axis: int) -> str:
     return graph.cast(graph("Round", graph("Mul", weights, real(2**22))), np.float32)
 
 
-def _resize(graph: Graph, x: str, axis: int) -> str:
+def _resize_rows(graph: Graph, x: str, axis: int) -> str:
     """Along the last axis, to Pillow's very bytes. Its sums need 30 bits, so they are made in two halves,
     each of which float32 holds exactly."""
     half = 2.0**11
@@ -71,6 +71,13 @@ def _resize(graph: Graph, x: str, axis: int) -> str:
     carry = graph("Floor", graph("Mul", graph("MatMul", x, low), 1 / half))
     total = graph("Add", graph("Add", graph("MatMul", x, high), half / 2), carry)
     return graph("Clip", graph("Floor", graph("Mul", total, 1 / half)), 0.0, 255.0)
+
+
+def resize(graph: Graph) -> str:
+    x = graph.images
+    for axis in (3, 2):
+        x = graph("Transpose", _resize_rows(graph, x, axis), perm=[0, 1, 3, 2])
+    return x
 
 
 def _resample_positions(table: Array, side: int) -> Array:
@@ -119,9 +126,7 @@ def _block(graph: Graph, x: str, name: str) -> str:
 def build(graph: Graph) -> None:
     weights = graph.weights
     _use_one_set_of_names(weights)
-    x = graph.images
-    for axis in (3, 2):
-        x = graph("Transpose", _resize(graph, x, axis), perm=[0, 1, 3, 2])
+    x = resize(graph)
     x = graph("Div", graph("Sub", x, 255 * MEAN[:, None, None]), 255 * DEVIATION[:, None, None])
 
     kernel = weights.take("patch_embed.proj.weight")

@@ -1,0 +1,116 @@
+"""generate --features: the scores of a run are those of its files, however it was made."""
+
+import signal
+
+import numpy as np
+import pytest
+
+from feature_networks import (
+    ALL_METRICS,
+    numbers,
+    random_images,
+    save_features,
+    save_identity,
+    scores_of,
+    to_nine_digits,
+)
+from small_models import read_tree, save_model
+from waiting import wait_until
+
+SCORING = ["--features", "f.onnx", "--metrics", ALL_METRICS]
+
+
+@pytest.fixture
+def generate(tmp_path):
+    save_features(tmp_path / "f.onnx", size=100)
+    np.save(tmp_path / "real.npy", random_images(50))
+    return [*save_model(tmp_path / "g.onnx", latent_size=32, classes=3), *SCORING, "--reference", "real.npy"]
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("words", [[], ["--quantize", "truncate", "--range=-0.7,0.9"]])
+def test_the_network_sees_the_bytes_of_the_files(program, tmp_path, device, channels, words):
+    model = [*save_model(tmp_path / "g.onnx", shape=(20, 24, channels)), "--devices", device, "--count", 300]
+    model[1:3] = []
+    save_identity(tmp_path / "f.onnx")
+    program(*model, *words, "-o", "plain.npy")
+    program(*model, *words, "--features", "f.onnx", "--save-features", "seen.npy", "-o", "scored.npy")
+    images = np.load(tmp_path / "scored.npy")
+    np.testing.assert_array_equal(images, np.load(tmp_path / "plain.npy"))
+    rgb = images[..., [0, 1, 2] if channels > 2 else [0, 0, 0]]
+    np.testing.assert_array_equal(np.load(tmp_path / "seen.npy"), rgb.reshape(300, -1))
+
+
+def test_with_any_output_or_none_the_scores_are_those_of_the_files(program, generate):
+    generate += ["--count", 70, "--first", 5]
+    written = scores_of(program, *generate, "-o", "a.tar")
+    assert written["count"] == 70
+    assert numbers(written) == to_nine_digits(scores_of(program, "score", "a.tar", "real.npy", *SCORING))
+    for words in [], ["--discard", "--batch", 3], ["--dtype", "float32", "-o", "a.npy"]:
+        assert numbers(scores_of(program, *generate, *words)) == to_nine_digits(written)
+    assert f"{written['fid']:.9g}" in program(*generate).stdout
+    piped = program(*generate, "-o", "-", "--format", "raw", text=False)
+    assert len(piped.stdout) == 70 * 180
+    assert f"{written['fid']:.9g}".encode() in piped.stderr
+
+
+@pytest.mark.parametrize(("ranks", "write"), [(2, "root"), (3, "ranks"), (8, "root")])
+def test_ranks_and_resuming(program, mpirun, generate, tmp_path, ranks, write):
+    generate += ["--count", 95, "--first", 7]
+    alone = scores_of(program, *generate, "--save-features", "alone.npy")
+    generate += ["--shard-size", 10, "--write", write, "--resume", "--batch", 4, "-o", "s%d.tar"]
+    for missing in [], [1, 4, 9]:
+        for shard in missing:
+            (tmp_path / f"s{shard}.tar").unlink()
+        assert numbers(scores_of(mpirun(ranks), *generate, "--save-features", "all.npy")) == to_nine_digits(
+            alone
+        )
+        assert (tmp_path / "all.npy").read_bytes() == (tmp_path / "alone.npy").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "output", ["s%d.npz", "s%d.zip", "s%d/ --class-folders", "s%d.npy --dtype float32", "s%d.raw -o s%d.npy"]
+)
+def test_a_run_that_was_not_scored_grows_into_one_that_is(program, generate, output):
+    shards = ["--shard-size", 10, "--resume", "-o", *output.split()]
+    program(*generate[:5], "--count", 20, *shards)
+    whole = scores_of(program, *generate, "--count", 45)
+    for _ in "grown", "already whole":
+        assert numbers(scores_of(program, *generate, "--count", 45, *shards)) == to_nine_digits(whole)
+
+
+def test_after_a_kill(program, generate, tmp_path):
+    generate[generate.index(ALL_METRICS)] = "fid,sfid,is"
+    generate += ["--count", 20_000, "--threads", 1]
+    shards = ["--shard-size", 100, "--resume", "--no-flush", "-o", "s%03d.npy"]
+    with program.start(*generate, *shards, "--batch", 1) as process:
+        wait_until((tmp_path / "s020.npy").exists)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert numbers(scores_of(program, *generate, *shards)) == to_nine_digits(scores_of(program, *generate))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--count 9 -o real.npy", "is the reference"),
+        ("--count 9 -o a.npz --save-stats ./a.npz", "also an input or an output"),
+        ("--latents z.npy --save-features z.npy", "also an input or an output"),
+        ("--count 9 --save-features real.npy", "is an input"),
+        ("--count 9 -o s%d.tar --shard-size 5 --encoding jpeg --resume", "reads the finished shards back"),
+        ("--indices 5,1,2,3 --save-features a.npy", "cannot be used with --indices"),
+        ("--count 3 -o a.npy", "needs 4 images or more"),
+        ("--count 9 -o a.npy --reference missing/", "missing/"),
+    ],
+)
+def test_refusals_leave_all_files_as_they_were(program, generate, tmp_path, words, message):
+    np.save(tmp_path / "z.npy", np.random.default_rng(0).normal(size=(9, 32)))
+    before = read_tree(tmp_path)
+    assert message in program.fails(*(generate[:-2] if "--reference" in words else generate), *words.split())
+    assert read_tree(tmp_path) == before
+
+
+def test_the_options_need_a_network(program):
+    assert "--reference needs --features" in program.fails(
+        "generate", "--count", 4, "--reference", "a", "-o", "a.npy"
+    )
