@@ -179,3 +179,32 @@ def test_without_a_network_the_present_python_is_used(machine, tmp_path, has_pac
     else:
         assert "Missing Python packages" in result.stderr
         assert "pytest" in result.stderr.splitlines()[-1]
+
+
+def test_a_build_without_the_libraries_of_scores_names_them(tmp_path):
+    settings = ["PNG_LIBS=", "ARCHIVE_LIBS=", "LAPACK_LIBRARIES=libabsent.so"]
+    plan = make("--dry-run", f"BUILD={tmp_path}/build", *PLAIN, *settings).stdout
+    assert "-lpng" not in plan and "-larchive" not in plan and "libabsent.so" in plan
+    assert "images/png_absent.c" in plan and "images/archive_absent.c" in plan
+    (tmp_path / "main.c").write_text("""
+        #include "images/archive.h"
+        #include "images/picture.h"
+        #include "metrics/lapack.h"
+        #include <stdio.h>
+        int main(void) {
+            fg_error errors[4];
+            fg_archive archive;
+            int sum = fg_picture_decode_png((fg_bytes){0}, NULL, errors) + fg_lapack_load(errors + 1) +
+                      fg_picture_decode_jpeg((fg_bytes){0}, NULL, errors + 2) +
+                      fg_archive_open("a.zip", &archive, errors + 3);
+            for (int i = 0; i < 4; i++)
+                puts(errors[i].message);
+            return sum;
+        }""")
+    sources = [f"src/images/{name}_absent.c" for name in ("png", "jpeg", "archive")]
+    sources += [tmp_path / "main.c", "src/metrics/lapack.c", "src/base/error.c", "src/base/text.c"]
+    flags = ["-Isrc", "-Ikernels", '-DFG_LAPACK_LIBRARIES="libabsent.so"', "-pthread"]
+    tool("cc")(*flags, *sources, "-ldl", "-o", tmp_path / "main")
+    lines = tool(str(tmp_path / "main"))(status=4 * 2).stdout.splitlines()
+    for line, library in zip(lines, ["libpng", "LAPACK", "libjpeg-turbo", "libarchive"], strict=True):
+        assert library in line

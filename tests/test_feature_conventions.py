@@ -80,7 +80,7 @@ def test_adm_is_torch_fidelitys(program, make, inception, tmp_path):
 
 @pytest.mark.parametrize("convention", ["pytorch-fid", "clean-fid"])
 def test_the_other_inceptions(program, make, inception, monkeypatch, convention):
-    """clean-fid's own network is TorchScript with the weights inside, so its layers are pytorch-fid's here."""
+    """clean-fid's own network is TorchScript with its weights inside, so pytorch-fid's stands in."""
     module = pytest.importorskip("pytorch_fid.inception")
     monkeypatch.setattr(module, "load_state_dict_from_url", lambda *_, **__: inception[0].state_dict())
     is_clean = convention == "clean-fid"
@@ -103,7 +103,7 @@ def test_dinov2_is_transformers_with_metas_positions(program, make, tmp_path):
     )
     network = transformers.Dinov2Model(config).eval().requires_grad_(False)
     for parameter in network.parameters():
-        parameter += 0.05 * torch.randn_like(parameter)
+        parameter.add_(0.05 * torch.randn_like(parameter))
     network.save_pretrained(tmp_path)
     make("dinov2", "f.onnx", "--weights", "model.safetensors")
     table = network.embeddings.position_embeddings

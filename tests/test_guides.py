@@ -1,7 +1,8 @@
 """Runs the commands of each page in docs/guides as they are printed, but on a thousandth of the images.
 
 A page's `sh` blocks run in order in one folder, and then its `python` blocks as one script. The folder starts
-with `data`, the course's program names, and two small models: generator.onnx and conditional.onnx. A comment
+with `data`, the course's program names, two small models, generator.onnx and conditional.onnx, and a few
+pictures in `real`. A small feature network stands in the cache for `adm`. A comment
 above a block can hold it back: `<!-- needs: PROGRAM_OR_MODULE_OR_gpu ... -->` or `<!-- not run: REASON -->`.
 """
 
@@ -12,8 +13,10 @@ import shutil
 import sys
 
 import pytest
+from PIL import Image
 
 from conftest import MPI_ENVIRONMENT, ROOT, Program
+from feature_networks import random_images, save_features
 from packaging_tools import script
 from small_models import save_model
 from test_library import PACKAGE, sanitizers
@@ -51,7 +54,13 @@ def shell(executable, tmp_path):
         (folder / name).symlink_to(executable)
     save_model(folder / "generator.onnx", shape=(16, 16, 3))
     save_model(folder / "conditional.onnx", shape=(16, 16, 3), classes=10)
+    (tmp_path / "facegen/features").mkdir(parents=True)
+    save_features(tmp_path / "facegen/features/adm.onnx")
+    (folder / "real").mkdir()
+    for number, image in enumerate(random_images(8, shape=(16, 16, 3))):
+        Image.fromarray(image).save(folder / f"real/{number}.png")
     variables = MPI_ENVIRONMENT | OVERSUBSCRIBE | PACKAGE | {"PATH": f"{programs}:{os.environ['PATH']}"}
+    variables["XDG_CACHE_HOME"] = str(tmp_path)
     return Program(["bash", "-eu", "-o", "pipefail", "-c"], folder, variables)
 
 

@@ -73,7 +73,7 @@ static fg_status check_saved_file(const fg_job *job, const fg_output_config *con
     for (int i = 0; i < FG_MAX_INPUT_FILES; i++)
         is_taken |= inputs[i] && fg_path_is_same(path, inputs[i]);
     for (const fg_target *target = config->targets; target < config->targets + config->target_count; target++)
-        is_taken |= target->digits ? fg_target_has_shard(target, path, fg_plan_total_shards(&job->plan))
+        is_taken |= target->digits ? fg_target_has_shard(target, path, fg_shard_plan_total_shards(&job->plan))
                                    : is_same_place(path, target->name);
     return is_taken ? FG_FAIL(error, FG_BAD_INPUT, "%s: is also an input or an output of this run", path)
                     : FG_OK;
@@ -109,15 +109,15 @@ static fg_status extend_model(void *context, fg_job *job, fg_error *error) {
 
 static fg_status add_finished_shards(const fg_scored_run *run, const fg_target *target, fg_image_set *images,
                                      fg_error *error) {
-    const fg_plan *plan = &run->job->plan;
-    for (uint64_t shard = 0; shard < fg_plan_total_shards(plan); shard++) {
+    const fg_shard_plan *plan = &run->job->plan;
+    for (uint64_t shard = 0; shard < fg_shard_plan_total_shards(plan); shard++) {
         if (!run->is_finished[shard])
             continue;
         char path[PATH_MAX];
         fg_target_path(target, shard, path);
         FG_TRY(fg_image_set_add(images, path, error));
         fg_image_part *part = &images->parts[images->part_count - 1];
-        fg_range positions = fg_plan_shard(plan, shard);
+        fg_range positions = fg_shard_plan_range(plan, shard);
         part->position = positions.first;
         if (part->count != positions.count)
             return FG_FAIL(error, FG_BAD_INPUT, "%s: holds %" PRIu64 " images (expected %" PRIu64 ")", path,
@@ -142,8 +142,8 @@ static fg_status list_finished_shards(void *context, fg_side side, fg_error *err
 }
 
 static fg_status find_finished_shards(fg_scored_run *run, int *parts, fg_error *error) {
-    const fg_plan *plan = &run->job->plan;
-    uint64_t total = fg_plan_total_shards(plan);
+    const fg_shard_plan *plan = &run->job->plan;
+    uint64_t total = fg_shard_plan_total_shards(plan);
     FG_TRY(fg_cluster_agree(FG_ALLOCATE(run->is_finished, total, "the list of shards", error), error));
     memset(run->is_finished, true, total);
     for (size_t i = 0; is_root() && i < plan->shard_count; i++)

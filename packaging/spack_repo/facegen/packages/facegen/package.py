@@ -14,12 +14,16 @@ class Facegen(MakefilePackage, CudaPackage):
     version("main", branch="main")
 
     variant("jpeg", default=True, description="Write JPEG images")
+    variant("scores", default=True, description="Read images, and compute FID and other scores")
 
     depends_on("c", type="build")
     depends_on("cxx", type="build", when="+cuda")
     depends_on("mpi")
     depends_on("zlib-api")
     depends_on("libjpeg-turbo", when="+jpeg")
+    depends_on("libpng", when="+scores")
+    depends_on("libarchive", when="+scores")
+    depends_on("openblas", when="+scores")
     depends_on("cuda@12:", when="+cuda")
     conflicts("platform=darwin", msg="facegen runs on Linux")
 
@@ -31,6 +35,7 @@ class Facegen(MakefilePackage, CudaPackage):
         settings = [
             f"MPICC={spec['mpi'].mpicc}",
             "JPEG_LIBS=" + ("-ljpeg" if spec.satisfies("+jpeg") else ""),
+            *([] if spec.satisfies("+scores") else ["PNG_LIBS=", "ARCHIVE_LIBS="]),
         ]
         if not spec.satisfies("+cuda"):
             return [*settings, "NVCC="]
