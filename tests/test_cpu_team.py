@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from onnx_models import Graph, assert_close, generate, inspect, runtime_output
+from onnx_models import Graph, assert_close, check, generate, inspect, runtime_output
+from onnx_tensors import Expressions
 
 
 @pytest.fixture
@@ -30,3 +31,24 @@ def test_a_team_gives_the_bytes_of_one_thread(program, graph, tmp_path, count, t
     alone = generate(program, path, latents, "--threads", 1, "--batch", 1)
     assert_close(alone, runtime_output(path, z=latents))
     assert np.array_equal(generate(program, path, latents, "--threads", threads), alone)
+
+
+GATES = {
+    "geglu": lambda x: x.Gelu(),
+    "geglu_tanh": lambda x: x.Gelu(approximate="tanh"),
+    "swiglu": lambda x: x * x.Sigmoid(),
+}
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_gated_units_and_concatenations_are_right_alone_and_shared(program, name):
+    """Seven threads cut the maps in the middle of runs and of vectors."""
+    g = Expressions(8)
+    both = g.z.dense(8, 3, 1031, 26) * 3
+    gated = both.part(3, 0, 13) * GATES[name](both.part(3, 13))
+    path = check(program, g.ending_in(g.call("Concat", gated, both, axis=3)))
+    graph = program("inspect", "--graph", path).stdout
+    assert f" {name} " in graph and " concat " in graph
+    latents = g.latents(1)
+    alone, shared = (generate(program, path, latents, "--threads", threads) for threads in (1, 7))
+    assert np.array_equal(alone, shared)

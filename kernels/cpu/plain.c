@@ -25,8 +25,15 @@ static void read_run(const fg_access *access, const float *from, unsigned first,
     for (unsigned done = 0, part; done < count; done += part) {
         const float *row = from + fg_access_position(access, first + done);
         part = FG_MIN(count - done, length - (first + done) % length);
-        for (unsigned i = 0; i < part; i++)
-            to[done + i] = row[(ptrdiff_t)i * stride];
+        float *next = to + done;
+        if (stride == 1)
+            memcpy(next, row, part * sizeof *next);
+        else if (stride == 0)
+            for (size_t i = 0; i < part; i++)
+                next[i] = *row;
+        else
+            for (size_t i = 0; i < part; i++)
+                next[i] = row[(ptrdiff_t)i * stride];
     }
 }
 
@@ -43,14 +50,42 @@ __attribute__((flatten)) static void apply_run(fg_function function, float in[][
     switch (function.kind) { FG_FUNCTIONS(FUNCTION_LOOP) }
 }
 
-static void elementwise(const fg_node *node, const image_operands operands, fg_index_range elements,
+/* The activation of a gated unit's second operand; NONE for any other function. */
+static fg_function_kind gate_of(fg_function_kind kind) {
+    return kind == FG_FUNCTION_GEGLU        ? FG_FUNCTION_GELU
+           : kind == FG_FUNCTION_GEGLU_TANH ? FG_FUNCTION_GELU_TANH
+           : kind == FG_FUNCTION_SWIGLU     ? FG_FUNCTION_SILU
+                                            : FG_FUNCTION_NONE;
+}
+
+static void elementwise(const fg_cpu_call *call, const image_operands operands, fg_index_range elements,
                         float *out) {
+    const fg_node *node = call->node;
+    fg_function gate = {.kind = gate_of(node->function.kind)};
     float in[FG_OPERAND_C + 1][RUN] = {0};
     for (unsigned first = (unsigned)elements.first; first < elements.end; first += RUN) {
         unsigned count = FG_MIN((unsigned)elements.end - first, (unsigned)RUN);
         for (fg_operand_slot slot = FG_OPERAND_A; slot <= FG_OPERAND_C && fg_node_has(node, slot); slot++)
             read_run(&node->accesses[slot], operands[slot], first, count, in[slot]);
-        apply_run(node->function, in, count, out + first);
+        if (gate.kind == FG_FUNCTION_NONE) {
+            apply_run(node->function, in, count, out + first);
+        } else {
+            call->simd->gate(gate, in[0], in[1], count);
+            memcpy(out + first, in[0], count * sizeof *out);
+        }
+    }
+}
+
+static void concatenate(const fg_node *node, const image_operands operands, fg_index_range elements,
+                        float *out) {
+    size_t a_run = (size_t)node->concat.a_run, b_run = (size_t)node->concat.b_run;
+    for (size_t at = elements.first, count; at < elements.end; at += count) {
+        size_t pair = at / (a_run + b_run), within = at % (a_run + b_run);
+        bool is_a = within < a_run;
+        const float *from = is_a ? operands[FG_OPERAND_A] + pair * a_run + within
+                                 : operands[FG_OPERAND_B] + pair * b_run + (within - a_run);
+        count = FG_MIN((is_a ? a_run : a_run + b_run) - within, elements.end - at);
+        memcpy(out + at, from, count * sizeof *out);
     }
 }
 
@@ -131,7 +166,9 @@ static void run_image(const fg_cpu_call *call, size_t image) {
         read_run(&node->accesses[FG_OPERAND_A], operands[FG_OPERAND_A], (unsigned)elements.first,
                  (unsigned)(elements.end - elements.first), out + elements.first);
     else if (node->op == FG_OP_ELEMENTWISE)
-        elementwise(node, operands, elements, out);
+        elementwise(call, operands, elements, out);
+    else if (node->op == FG_OP_CONCAT)
+        concatenate(node, operands, elements, out);
     else if (node->op == FG_OP_SOFTMAX)
         softmax(call, operands[FG_OPERAND_A], out);
     else

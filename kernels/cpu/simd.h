@@ -92,6 +92,8 @@ typedef struct fg_simd {
     void (*resample)(const fg_resampling *resampling);
     /* Replaces `count` values x by the softmax of factor * x. */
     void (*softmax)(float *values, size_t count, float factor);
+    /* values[i] *= activation(gates[i]), in whole vectors. */
+    void (*gate)(fg_function activation, float *values, const float *gates, size_t count);
     /* Applies the node's epilogue, and writes these values of the call's output and no others. */
     void (*finish)(const fg_cpu_call *call, const fg_pixel_run *run);
 } fg_simd;

@@ -60,5 +60,5 @@ INLINE vector choose(integers condition, vector yes, vector no) {
 #define SIMD_FAMILY(name, supported)                                                                         \
     {                                                                                                        \
         name, LANES, GEMM_COLUMNS, supported, find_nonzeros, multiply, gemm, winograd_input,                 \
-            winograd_output, resample, softmax, finish                                                       \
+            winograd_output, resample, softmax, gate, finish                                                 \
     }

@@ -68,6 +68,11 @@ INLINE vector activate(fg_function activation, vector x) {
     }
 }
 
+TARGET static void gate(fg_function activation, float *values, const float *gates, size_t count) {
+    for (size_t i = 0; i < count; i += LANES)
+        store(values + i, load(values + i) * activate(activation, load(gates + i)));
+}
+
 /* One pixel's operands, from its first channel on. Those that the node lacks are NULL. */
 typedef struct {
     fg_epilogue epilogue;
