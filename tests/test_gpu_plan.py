@@ -80,7 +80,7 @@ def test_benchmark_generator(program, monkeypatch, name):
     network = generators.GENERATORS[name]().requires_grad_(False).eval()
     for tensor in network.state_dict().values():
         if tensor.is_floating_point():  # the exporter would drop or merge tensors of zeros and ones
-            tensor += 0.01 * torch.rand_like(tensor)
+            tensor.add_(0.01 * torch.rand_like(tensor))
     generators.export(network, program.folder / "model.onnx")
     used = check_plans(program, name, "model.onnx")
     assert GENERATORS[name] <= used["sm90"]

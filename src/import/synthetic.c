@@ -130,7 +130,7 @@ static fg_function parse_activation(parser *list) {
         return (fg_function){FG_FUNCTION_ELU, 1.6732632f, 1.050701f};
     for (fg_function_kind kind = 0; fg_is_activation(kind); kind++)
         if (take_activation(list, fg_function_name(kind)))
-            return (fg_function){kind, kind == FG_FUNCTION_ELU, kind == FG_FUNCTION_ELU};
+            return kind == FG_FUNCTION_ELU ? (fg_function){kind, 1, 1} : (fg_function){.kind = kind};
     return (fg_function){.kind = *list->at ? FG_FUNCTION_RELU : FG_FUNCTION_TANH};
 }
 
