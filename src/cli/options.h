@@ -82,7 +82,7 @@ extern const fg_option fg_input_option_table[], fg_sampler_option_table[], fg_ou
 extern const fg_option *const fg_option_tables[];
 
 extern const fg_input_settings fg_input_defaults;
-extern const fg_output_settings fg_output_defaults;
+extern const fg_output_options fg_output_defaults;
 
 /* Both refuse options of `generate` that are missing or contradict each other. */
 fg_status fg_check_input_options(const fg_options *options, fg_error *error);

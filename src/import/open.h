@@ -6,13 +6,6 @@
 
 #include <limits.h>
 
-/* What the public interface hands out. */
-struct facegen_model {
-    fg_model model;
-    bool draws_labels, truncates; /* see sampler/options.h */
-    double scaling_factor;        /* see fg_model_assemble */
-};
-
 /* Looks beside the program or shared library that holds this code, in an installation and in a checkout. */
 fg_status fg_model_find_bundled(char path[PATH_MAX], fg_error *error);
 

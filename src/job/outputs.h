@@ -4,8 +4,6 @@
 
 #include "output/outputs.h"
 
-typedef fg_output_options fg_output_settings;
-
 typedef struct {
     fg_output_options options;
     fg_output_needs needs;

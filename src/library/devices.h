@@ -1,11 +1,16 @@
-/* Starts the devices of one of the library's engines. */
+/* The library's two handles, and the start of an engine's devices. */
 #ifndef FG_LIBRARY_DEVICES_H
 #define FG_LIBRARY_DEVICES_H
 
 #include "facegen.h"
-#include "import/open.h"
 #include "runtime/arithmetic.h"
 #include "runtime/engine.h"
+
+struct facegen_model {
+    fg_model model;
+    bool draws_labels, truncates; /* see sampler/options.h */
+    double scaling_factor;        /* see fg_model_assemble */
+};
 
 struct facegen_engine {
     fg_engine *engine;
