@@ -32,6 +32,7 @@ typedef struct {
     float *rows; /* one batch, if they are uploaded */
     uint64_t submitted, finished;
     bool times_layers;
+    fg_batch_times times; /* of the last batch, if it was timed */
     double load_seconds, batch_seconds;
 } session;
 
@@ -81,6 +82,8 @@ static fg_status open_session(session *s, const fg_model *model, fg_error *error
     fg_batch_limits limits;
     FG_TRY(backend->plan(s->device, &s->model, &s->options, &limits, error));
     s->lanes = (uint64_t)limits.lanes;
+    s->times_layers =
+        s->options.timed && s->lanes == 1; /* such batches may be too slow to run for that alone */
     s->batch = fg_batch_size(&limits, &(fg_batch_demand){.requested = s->options.batch});
     FG_TRY(backend->reserve(s->device, s->batch, error));
     for (int lane = 0; lane < limits.lanes; lane++)
@@ -131,7 +134,7 @@ static fg_status run_for(session *s, double seconds, double *rate, fg_error *err
     double elapsed = 0;
     do {
         for (uint64_t lane = 0; lane < s->lanes; lane++)
-            FG_TRY(finish_batch(s, false, NULL, error));
+            FG_TRY(finish_batch(s, false, s->times_layers ? &s->times : NULL, error));
         elapsed = fg_clock_seconds() - start;
     } while (elapsed < seconds);
     s->batch_seconds = elapsed / (double)(s->finished - before);
@@ -161,10 +164,13 @@ static int affordable_parts(const session *s, uint64_t batches) {
     return (int)fmin(seconds / (s->batch_seconds * (double)batches), MAX_PARTS);
 }
 
-/* Where even the warm-up takes all the time, it is the one part. */
+/* A first batch that takes all the time is the one part, and there is no warm-up. */
 static fg_status sustain(session *s, fg_bench_rate *rate, fg_error *error) {
     double rates[MAX_PARTS];
-    FG_TRY(run_for(s, warm_up_share * s->setup->seconds, rates, error));
+    if (s->finished > 0 && affordable_parts(s, s->lanes) == 0)
+        rates[0] = (double)s->batch / s->batch_seconds;
+    else
+        FG_TRY(run_for(s, warm_up_share * s->setup->seconds, rates, error));
     int parts = affordable_parts(s, s->lanes);
     for (int part = 0; part < parts; part++)
         FG_TRY(run_for(s, s->setup->seconds / parts, &rates[part], error));
@@ -183,10 +189,10 @@ static fg_status time_layers(session *s, double (*seconds)[MAX_PARTS], fg_bench_
     for (uint64_t untimed = s->submitted; s->finished < untimed;)
         FG_TRY(finish_batch(s, false, NULL, error));
     for (int part = 0; part < parts; part++) {
-        fg_batch_times times;
-        FG_TRY(finish_batch(s, false, &times, error));
+        if (part > 0 || !s->times.layers)
+            FG_TRY(finish_batch(s, false, &s->times, error));
         for (int i = 0; i < layer_count; i++)
-            seconds[i][part] = times.layers[i].end - times.layers[i].begin;
+            seconds[i][part] = s->times.layers[i].end - s->times.layers[i].begin;
     }
     for (int i = 0, node; i < layer_count; i++) {
         layers[i].network = fg_model_find_layer(&s->model, i, &node);
