@@ -173,6 +173,7 @@ def test_weights_that_are_not_there(program, tmp_path, tensors, name, content, m
     ("words", "message"),
     [
         (".", "without model_index.json or config.json"),
+        (f"m/unet/{WEIGHTS}", "if diffusers saved it, name its folder"),
         ("m/unet", "is a denoiser without a schedule"),
         (f"m/unet --scheduler m/{SCHEDULER}", "expected --steps or --timesteps"),
         ("vae --steps 5", "--steps needs a denoiser, and vae is an autoencoder"),

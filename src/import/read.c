@@ -31,15 +31,18 @@ static const char *checkpoint_kind(fg_bytes file) {
     if (holds(file, 0, "\x80\2") || holds(file, 0, "\x80\3") || holds(file, 0, "\x80\4") ||
         holds(file, 0, "\x80\5"))
         return "a Python pickle, as older PyTorch checkpoints are";
-    if (holds(file, 0, "\x89HDF"))
-        return "a Keras HDF5 file";
-    return holds(file, 8, "{\"") ? "a safetensors file" : NULL;
+    return holds(file, 0, "\x89HDF") ? "a Keras HDF5 file" : NULL;
 }
 
 static fg_status refuse(fg_bytes file, fg_error *error) {
     static const char expected[] = "expected a course network or an ONNX model";
     if (file.size == 0)
         return FG_FAIL(error, FG_BAD_INPUT, "the file is empty (%s)", expected);
+    if (holds(file, 8, "{\""))
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "this is a safetensors file, which holds only weights (%s); if diffusers saved it, "
+                       "name its folder, and otherwise export it to ONNX as docs/your-model.md shows",
+                       expected);
     if (checkpoint_kind(file))
         return FG_FAIL(error, FG_BAD_INPUT, "this is %s (%s); export it to ONNX as docs/your-model.md shows",
                        checkpoint_kind(file), expected);
