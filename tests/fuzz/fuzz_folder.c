@@ -67,7 +67,7 @@ static bool is_small(const fg_model *model) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static fg_sampler_options sampler;
+    fg_sampler_options sampler = {0};
     static fg_model model;
     static double image[LARGEST_MAP];
     write_files(data, size);

@@ -137,10 +137,15 @@ bool fg_config_flag(fg_config *config, const char *key, bool otherwise) {
     return value;
 }
 
-/* A list while it is read. It holds choices, whole numbers up to `max`, or numbers. */
+/* A list while it is read. */
 typedef struct {
+    enum {
+        NUMBERS,
+        INTEGERS,
+        CHOICES
+    } kind;
     const char *choices;
-    int max;
+    int max; /* of the integers */
     int *integers;
     double *numbers;
     int count, capacity;
@@ -154,12 +159,12 @@ static bool read_element(fg_json_reader *json, const char *key, void *context) {
     if (list->count == list->capacity)
         return false;
     int at = list->count++;
-    if (list->integers && list->choices)
+    if (list->kind == CHOICES)
         return fg_json_read_string(json, word, sizeof word) &&
                (list->integers[at] = fg_word_position(list->choices, word)) >= 0;
     if (!fg_json_read_number(json, &number))
         return false;
-    if (!list->integers)
+    if (list->kind == NUMBERS)
         return fabs(list->numbers[at] = number) <= FLT_MAX;
     return number >= 1 && number <= list->max && (list->integers[at] = (int)number) == number;
 }
@@ -178,7 +183,7 @@ static int read_list(fg_config *config, const char *key, list_reader list) {
         fg_error_set(&expected, "%s", list.choices);
     else if (list.choices)
         fg_error_set(&expected, "1 to %d of %s", list.capacity, list.choices);
-    else if (list.numbers)
+    else if (list.kind == NUMBERS)
         fg_error_set(&expected, "1 to %d finite numbers", list.capacity);
     else
         fg_error_set(&expected, "1 to %d whole numbers from 1 to %d", list.capacity, list.max);
@@ -194,16 +199,17 @@ int fg_config_choice(fg_config *config, const char *key, const char *choices, co
 }
 
 int fg_config_numbers(fg_config *config, const char *key, double *numbers, int capacity) {
-    return read_list(config, key, (list_reader){.numbers = numbers, .capacity = capacity});
+    return read_list(config, key, (list_reader){NUMBERS, .numbers = numbers, .capacity = capacity});
 }
 
 int fg_config_integers(fg_config *config, const char *key, int max, int *integers, int capacity) {
-    return read_list(config, key, (list_reader){.max = max, .integers = integers, .capacity = capacity});
+    return read_list(config, key,
+                     (list_reader){INTEGERS, .max = max, .integers = integers, .capacity = capacity});
 }
 
 int fg_config_choices(fg_config *config, const char *key, const char *choices, int *positions, int capacity) {
     return read_list(config, key,
-                     (list_reader){.choices = choices, .integers = positions, .capacity = capacity});
+                     (list_reader){CHOICES, .choices = choices, .integers = positions, .capacity = capacity});
 }
 
 void fg_config_forbid(fg_config *config, const char *keys) {
