@@ -2,6 +2,7 @@
 #include "base/allocate.h"
 #include "base/crc32.h"
 #include "base/npy.h"
+#include "cluster/cluster.h"
 #include "input/named_inputs.h"
 #include "job/job.h"
 #include "runtime/range_check.h"
@@ -126,6 +127,20 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error) {
     return writes_bytes ? check_range(job, error) : FG_OK;
 }
 
+fg_status fg_inputs_share_names(fg_job *job, fg_error *error) {
+    fg_input_names *names = &job->inputs.names;
+    bool receives = fg_cluster_rank() != 0;
+    if (job->settings->output.write != FG_WRITE_RANKS)
+        return FG_OK;
+    fg_cluster_broadcast(&names->bytes, sizeof names->bytes);
+    if (names->bytes == 0)
+        return FG_OK;
+    FG_TRY(fg_cluster_agree(
+        receives ? FG_ALLOCATE(names->text, names->bytes, "the images' names", error) : FG_OK, error));
+    fg_cluster_broadcast(names->text, names->bytes);
+    return fg_cluster_agree(receives ? fg_input_names_index(names, error) : FG_OK, error);
+}
+
 fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error) {
     const char *paths[FG_MAX_INPUT_FILES];
     FG_TRY(make_latent_options(job, error));
@@ -156,4 +171,5 @@ void fg_inputs_describe(const fg_job *job, fg_settings *settings) {
 
 void fg_inputs_close(fg_job_inputs *inputs) {
     fg_latents_close(inputs->latents);
+    fg_input_names_free(&inputs->names);
 }

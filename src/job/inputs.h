@@ -4,6 +4,7 @@
 
 #include "base/selection.h"
 #include "input/latents.h"
+#include "output/input_names.h"
 #include "runtime/device_queue.h"
 #include "sampler/options.h"
 
@@ -39,6 +40,7 @@ typedef struct {
     char model_path[PATH_MAX]; /* on rank 0 */
     fg_latent_options options; /* on every rank */
     fg_latents *latents;       /* NULL on a rank that must ask rank 0 for its rows */
+    fg_input_names names;      /* that the outputs keep; may be empty */
 } fg_job_inputs;
 
 typedef struct fg_job fg_job;
@@ -62,6 +64,9 @@ void fg_inputs_list_files(const fg_job *job, const char *paths[FG_MAX_INPUT_FILE
 
 /* On rank 0: reads job->model, opens the latents and labels, and confirms a range that is only a guess. */
 fg_status fg_inputs_open(fg_job *job, fg_error *error);
+
+/* Every rank calls it, and all get the same status. Ranks that write get rank 0's `names`. */
+fg_status fg_inputs_share_names(fg_job *job, fg_error *error);
 
 /* On the other ranks, once they have job->model without its parameters. They read no files. */
 fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error);

@@ -86,6 +86,7 @@ static fg_status follow_root(fg_job *job, fg_error *error) {
 static fg_status reserve(fg_job *job, fg_error *error) {
     fg_cluster_broadcast(&job->plan, sizeof job->plan);
     fg_cluster_broadcast(&job->image_count, sizeof job->image_count);
+    FG_TRY(fg_inputs_share_names(job, error));
     if (fg_cluster_rank() != 0)
         FG_TRY(follow_root(job, error));
     fg_engine_settings settings = engine_settings(job);

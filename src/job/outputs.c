@@ -58,6 +58,7 @@ fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *e
     options->image_count = image_count;
     options->first = input->first;
     options->indices = input->indices;
+    options->input_names = job->inputs.names.count ? &job->inputs.names : NULL;
     options->images_per_latent = input->every_class ? (uint64_t)model->class_count : input->interpolate;
     options->threads = job->resources.threads;
     options->gpus = job->resources.gpus;

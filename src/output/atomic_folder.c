@@ -83,8 +83,12 @@ static int create_file(int folder, const char *name) {
     if (descriptor >= 0 || errno != ENOENT)
         return descriptor;
     char subfolder[PATH_MAX];
-    fg_path_folder(name, subfolder);
-    return mkdirat(folder, subfolder, 0777) == 0 || errno == EEXIST ? openat(folder, name, flags, 0666) : -1;
+    for (const char *slash = name; (slash = strchr(slash, '/')); slash++) {
+        snprintf(subfolder, sizeof subfolder, "%.*s", (int)(slash - name), name);
+        if (mkdirat(folder, subfolder, 0777) != 0 && errno != EEXIST)
+            return -1;
+    }
+    return openat(folder, name, flags, 0666);
 }
 
 fg_status fg_atomic_folder_write(const fg_atomic_folder *folder, const char *name, const void *data,

@@ -1,5 +1,4 @@
-/* A folder whose files wait in a hidden folder until all of them are whole. It may have one level of
- * subfolders. */
+/* A folder whose files wait in a hidden folder until all of them are whole. It may have subfolders. */
 #ifndef FG_OUTPUT_ATOMIC_FOLDER_H
 #define FG_OUTPUT_ATOMIC_FOLDER_H
 

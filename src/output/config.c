@@ -103,6 +103,8 @@ static char *put_digits(char *to, uint64_t number, int digits) {
 char *fg_output_image_name(const fg_output_config *config, uint64_t position, const char *ending,
                            char *name) {
     uint64_t number = fg_selection_at(&config->numbers, position).first;
+    if (config->options.input_names)
+        return stpcpy(stpcpy(name, config->options.input_names->stems[number]), ending);
     return stpcpy(put_digits(name, number, config->name_digits), ending);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/words.h"
+#include "output/input_names.h"
 #include "shared/encoding.h"
 #include "shared/layer.h"
 #include "shared/pixels.h"
@@ -59,6 +60,7 @@ typedef struct {
     uint64_t image_count;
     uint64_t first; /* this or `indices` numbers the images' names */
     const char *indices;
+    const fg_input_names *input_names; /* NULL: the names are those numbers */
     uint64_t images_per_latent; /* the steps of a walk, or the classes; they fill a sheet's row. 0: one */
 
     int threads; /* at least 1 */

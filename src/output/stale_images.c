@@ -73,6 +73,8 @@ static bool is_other_output(const folder_search *search, const char *path) {
 static bool has_own_form(const fg_output_config *config, const char *name) {
     static const char digits[] = "0123456789";
     const char *file = fg_path_name(name), *ending = file + strspn(file, digits);
+    if (config->options.input_names)
+        return strcmp(strrchr(file, '.'), fg_encoding_ending(config->options.encoding)) == 0;
     bool right_folder = config->options.class_folders
                             ? strspn(name, digits) > 0 && strchr(name, '/') == file - 1
                             : name == file;
@@ -115,7 +117,9 @@ static fg_status refuse(const folder_search *search, const char *name, fg_error 
 /* `name` is the end of `path` that lies within the folder. */
 static fg_status check_image(const folder_search *search, const char *path, const char *name,
                              fg_error *error) {
-    uint64_t number = strtoull(fg_path_name(name), NULL, 10), position;
+    const fg_input_names *names = search->config->options.input_names;
+    uint64_t number = names ? fg_input_names_find(names, name) : strtoull(fg_path_name(name), NULL, 10),
+             position;
     char own[FG_IMAGE_NAME_BYTES] = "";
     bool is_made =
         find_position(&search->config->numbers, number, &position) && holds(search->positions, position);

@@ -12,7 +12,7 @@
 
 enum {
     GROUP = 64, /* images that are listed in one write */
-    MAX_LISTING_BYTES = FG_ZIP_ENTRY_BYTES + 2 * FG_IMAGE_NAME_BYTES, /* for one image, in any listing */
+    MAX_LISTING_BYTES = FG_ZIP_ENTRY_BYTES + 4 * FG_IMAGE_NAME_BYTES, /* for one image, in any listing */
 };
 
 typedef struct {
@@ -83,11 +83,19 @@ static fg_status list_images(fg_sink *sink, image_lister *list, byte_consumer *c
     return FG_OK;
 }
 
+/* As a string of JSON. Names hold no control characters. */
+static char *put_quoted(char *to, const char *text) {
+    for (*to++ = '"'; *text; *to++ = *text++)
+        if (*text == '"' || *text == '\\')
+            *to++ = '\\';
+    return stpcpy(to, "\"");
+}
+
 static uint8_t *list_label(fg_sink *sink, uint64_t index, const char *name, image_record record,
-                           uint8_t *to) {
-    return to + snprintf((char *)to, MAX_LISTING_BYTES, "%s\n[\"%s\", %" PRId32 "]%s",
-                         index ? "," : "{\"labels\": [", name, record.label,
-                         index + 1 < sink->positions.count ? "" : "\n]}\n");
+                           uint8_t *start) {
+    char *to = put_quoted(stpcpy((char *)start, index ? ",\n[" : "{\"labels\": [\n["), name);
+    return (uint8_t *)to + snprintf(to, FG_IMAGE_NAME_BYTES, ", %" PRId32 "]%s", record.label,
+                                    index + 1 < sink->positions.count ? "" : "\n]}\n");
 }
 
 static fg_status list_labels(fg_sink *sink, byte_consumer *consume, fg_error *error) {
@@ -100,16 +108,11 @@ static uint8_t *list_row(fg_sink *sink, uint64_t index, const char *name, image_
                          uint8_t *start) {
     (void)index;
     const fg_output_config *config = sink->config;
-    char *to = stpcpy(stpcpy(stpcpy((char *)start, "{\"file_name\": \""), name), "\"");
+    char *to = put_quoted(stpcpy((char *)start, "{\"file_name\": "), name);
     if (config->options.class_count > 0)
         to += snprintf(to, FG_IMAGE_NAME_BYTES, ", \"label\": %" PRId32, record.label);
-    if (config->classes.names) {
-        to = stpcpy(to, ", \"class_name\": \"");
-        for (const char *from = config->classes.names[record.label]; *from; *to++ = *from++)
-            if (*from == '"' || *from == '\\')
-                *to++ = '\\';
-        *to++ = '"';
-    }
+    if (config->classes.names)
+        to = put_quoted(stpcpy(to, ", \"class_name\": "), config->classes.names[record.label]);
     return (uint8_t *)stpcpy(to, "}\n");
 }
 

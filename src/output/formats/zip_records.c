@@ -3,17 +3,26 @@
 #include "base/bytes.h"
 #include "shared/portable.h"
 
+#include <stdbool.h>
+
 enum {
     VERSION = 45, /* the first with ZIP64 */
     MADE_ON_UNIX = 3 << 8,
     FIRST_OF_JANUARY_1980 = 0x21,
     REGULAR_FILE = 0100644,
+    NAME_IS_UTF8 = 1 << 11,
 };
+
+static bool is_ascii(const char *name) {
+    while (*name && (uint8_t)*name < 0x80)
+        name++;
+    return !*name;
+}
 
 /* The fields that a header and an entry share. */
 static uint8_t *put_common_fields(uint8_t *to, fg_zip_member member, size_t extra_bytes) {
     to = fg_put_little(to, VERSION, 2);
-    to = fg_put_little(to, 0, 6); /* flags, method, time */
+    to = fg_put_little(to, is_ascii(member.name) ? 0 : NAME_IS_UTF8, 6); /* flags, method, time */
     to = fg_put_little(to, FIRST_OF_JANUARY_1980, 2);
     to = fg_put_little(to, member.data.crc, 4);
     to = fg_put_little(to, UINT64_MAX, 8); /* both sizes are in the extra field */
