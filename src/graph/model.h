@@ -32,6 +32,7 @@ typedef struct {
     const char *input_names[FG_MAX_INPUTS];
     int class_count; /* the classes, where the user states them; 0: not stated */
     bool wants_fingerprint;
+    bool may_give_values; /* the output need not be an image, and then keeps its own axes */
 } fg_model_options;
 
 /* An input besides the latent and the label. Its values follow the latent in each image's row. */

@@ -61,7 +61,7 @@ static void describe_label(const fg_import *import, bool has_label) {
 }
 
 /* The output as height, width and channels. A flat one becomes 1x1xN, until the user states its shape. */
-static fg_tensor shape_image(fg_import *import, const fg_traced *output) {
+static fg_tensor shape_image(fg_import *import, const fg_traced *output, const fg_model_options *options) {
     fg_tracer *tracer = &import->tracer;
     if (!output || output->items || fg_tensor_is_constant(tracer, &output->tensor))
         return fg_tracer_refuse(tracer, "the output does not depend on the latent");
@@ -86,7 +86,7 @@ static fg_tensor shape_image(fg_import *import, const fg_traced *output) {
         return image;
     if (sides.count == 3 && has_channels_first(tracer, &image))
         image = fg_tensor_transpose(tracer, image, (fg_list){3, {1, 2, 0}});
-    if (image.shape.at[2] > FG_MAX_IMAGE_CHANNELS)
+    if (image.shape.at[2] > FG_MAX_IMAGE_CHANNELS && !options->may_give_values)
         return fg_tracer_refuse(tracer,
                                 "one image's output has shape %s (expected 1 to %d channels, first or last)",
                                 fg_list_format(output->tensor.shape).text, FG_MAX_IMAGE_CHANNELS);
@@ -154,8 +154,9 @@ static bool follow_graph(fg_import *import, const fg_model_options *options, fg_
     fg_check_operators(import, &scope);
     fg_start_inputs(import, &scope, graph, options, assumed, model);
     fg_run_nodes(import, &scope);
-    fg_tensor image =
-        fg_tracer_failed(tracer) ? (fg_tensor){0} : shape_image(import, fg_symbol_value(import, output));
+    fg_tensor image = fg_tracer_failed(tracer)
+                          ? (fg_tensor){0}
+                          : shape_image(import, fg_symbol_value(import, output), options);
 
     /* Noise of three channels looks like a batch of three, so another batch is tried. */
     if (tracer->builder.status == FG_BAD_INPUT && assumed->any_batch && assumed->noise_has_batch &&
