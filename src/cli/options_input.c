@@ -80,6 +80,10 @@ const fg_option fg_input_option_table[] = {
      .help = "text, npy, npz or safetensors; - is standard input"},
     {"--truncate", "T", FG_FIELD(REAL, job.input.truncate), FG_FOR_GENERATE,
      .help = "scale the latents by T"},
+    {"--images", "SOURCE", FG_FIELD(TEXT, job.input.images), FG_FOR_GENERATE, .heading = "Images in place of latents",
+     .help = "a folder, zip, tar, npy, npz or manifest; outputs keep the names"},
+    {"--input-range", "LO,HI", FG_FIELD(RANGE, job.input.input_range), FG_FOR_GENERATE,
+     .help = "the values of the bytes 0 and 255 (default: -1,1)"},
     {"--interpolate", "STEPS", FG_FIELD(UINT64, job.input.interpolate), FG_FOR_GENERATE, .min = 2,
      .max = 1 << 20, .heading = "Walks", .help = "walk from each latent to the next in STEPS images"},
     {"--interpolation", "linear|spherical", FG_FIELD(CHOICE, job.input.interpolation), FG_FOR_GENERATE,
@@ -101,6 +105,7 @@ static const char *const exclusive[][2] = {
     {"--seeds", "--latents"},        {"--seeds", "--distribution"}, {"--labels", "--label"},
     {"--label-order", "--label"},    {"--label-order", "--labels"}, {"--label-order", "--every-class"},
     {"--every-class", "--label"},    {"--every-class", "--labels"}, {"--every-class", "--interpolate"},
+{"--images", "--latents"}, {"--images", "--seeds"}, {"--images", "--distribution"}, {"--images", "--truncate"}, {"--images", "--interpolate"}, {"--images", "--every-class"}, {"--images", "--latent-shape"}, {"--images", "--class-folders"}, 
 };
 
 static fg_status check_files(const fg_input_settings *input, fg_error *error) {
@@ -114,7 +119,7 @@ static fg_status check_files(const fg_input_settings *input, fg_error *error) {
     }
     if (on_standard_input > 1)
         return FG_FAIL(error, FG_BAD_INPUT, "only one input file can be -, the standard input");
-    if (!input->count && !input->indices && !file_count)
+    if (!input->count && !input->indices && !file_count && !input->images)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "no latents were named (expected --count, --seeds, --indices or --latents)");
     return FG_OK;
@@ -141,6 +146,8 @@ fg_status fg_check_input_options(const fg_options *options, fg_error *error) {
     if (!input->interpolate && (input->loop || fg_option_given(options, "--interpolation")))
         return FG_FAIL(error, FG_BAD_INPUT, "%s needs --interpolate STEPS",
                        input->loop ? "--loop" : "--interpolation");
+    if (!input->images && fg_option_given(options, "--input-range"))
+        return FG_FAIL(error, FG_BAD_INPUT, "--input-range needs --images");
     FG_TRY(check_files(input, error));
     uint64_t count;
     FG_TRY(count_latents(input, &count, error));

@@ -171,11 +171,11 @@ static fg_status list_npz(fg_image_set *set, fg_image_part *part, fg_error *erro
     return describe_array(set, part, error);
 }
 
-static fg_status list_file(fg_image_set *set, fg_image_part *part, fg_error *error) {
-    FG_TRY(fg_input_open(part->path, INT64_MAX, &set->input, error));
-    if (fg_npy_recognise(&set->input)) {
+static fg_status list_file(fg_image_set *set, fg_image_part *part, fg_input *input, fg_error *error) {
+    FG_TRY(fg_input_open(part->path, INT64_MAX, input, error));
+    if (fg_npy_recognise(input)) {
         part->kind = FG_PART_NPY;
-        FG_TRY(fg_npy_read_header(&set->input, &part->array, error));
+        FG_TRY(fg_npy_read_header(input, &part->array, error));
         return describe_array(set, part, error);
     }
     if (fg_path_ends_with(part->path, ".npz"))
@@ -195,9 +195,10 @@ static fg_status add_part(fg_image_set *set, const char *path, fg_error *error) 
         return FG_FAIL(error, FG_BAD_INPUT, "%s: is a pipe or a device (expected a file or a folder)", path);
     fg_image_part *part;
     FG_TRY(start_part(set, path, &part, error));
-    fg_status status = S_ISDIR(file.st_mode) ? list_folder(part, error) : list_file(set, part, error);
+    fg_input input = {0};
+    fg_status status = S_ISDIR(file.st_mode) ? list_folder(part, error) : list_file(set, part, &input, error);
     fg_archive_close(&set->archive);
-    fg_input_close(&set->input);
+    fg_input_close(&input);
     set->count += part->count;
     return status;
 }

@@ -56,8 +56,11 @@ typedef struct {
     /* The file that is being read. */
     const fg_image_part *open_part;
     fg_archive archive;
-    fg_input input;
     uint64_t next; /* the part's image that follows in `archive` */
+
+    /* From fg_image_set_unpack. */
+    fg_input unpacked;
+    uint64_t *offsets; /* of each image's bytes there, and of their end */
 } fg_image_set;
 
 /* These list the images, and decode none. Each refuses a source without any. */
@@ -79,6 +82,14 @@ fg_status fg_image_set_measure(fg_image_set *set, fg_error *error);
 /* Gives the images' bytes as floats, [count][height][width][FG_RGB]. It is quickest to go on where the last
  * call ended. */
 fg_status fg_image_set_read(fg_image_set *set, uint64_t first, size_t count, float *pixels, fg_error *error);
+
+/* Copies the images of archives to a scratch file, as they are encoded, so that they can be picked. */
+fg_status fg_image_set_unpack(fg_image_set *set, fg_error *error);
+
+/* After fg_image_set_unpack: decodes any images, and calls `take` on several threads with each one's index in the list. */
+typedef void fg_image_taker(void *context, size_t index, const uint8_t *rgb);
+fg_status fg_image_set_pick(const fg_image_set *set, const uint64_t *images, size_t count, fg_image_taker *take,
+                            void *context, fg_error *error);
 
 uint64_t fg_image_set_position(const fg_image_set *set, uint64_t image);
 

@@ -12,6 +12,7 @@
 #include "base/selection.h"
 #include "base/settings.h"
 #include "graph/model.h"
+#include "input/row_source.h"
 #include "input/walk.h"
 
 /* What the user gives for one of the model's further inputs. */
@@ -28,6 +29,7 @@ typedef struct {
 
 typedef struct {
     const char *path;      /* NULL: seeded; "-": standard input */
+    const fg_row_source *source; /* gives the rows that `path` names; NULL: it is a table */
     uint64_t first, count; /* of the sequence or the file's rows; count 0: as many as a file has rows */
     const char *indices;   /* a list, in place of `first` and `count` */
     bool numpy_seeds;      /* each index seeds its own latent, as in StyleGAN's scripts */

@@ -42,7 +42,9 @@ static fg_status fill_latents(const fg_latents *latents, fg_range indices, float
     const fg_latent_options *options = &latents->options;
     size_t count = (size_t)indices.count, size = (size_t)latents->model->latent_size;
     size_t row_size = (size_t)latents->model->row_size;
-    if (options->path)
+    if (options->source)
+        FG_TRY(options->source->read(options->source->context, indices, rows, error));
+    else if (options->path)
         FG_TRY(fg_table_read(&latents->file, indices.first, count, rows, error));
     for (size_t i = 0; options->numpy_seeds && i < count; i++)
         fg_numpy_latent((uint32_t)(indices.first + i), size, rows + i * size);

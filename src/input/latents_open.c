@@ -50,6 +50,11 @@ static fg_status check_values(const fg_table *table, const fg_model_input *input
 
 static fg_status open_latent_file(fg_latents *latents, fg_error *error) {
     const fg_model *model = latents->model;
+    const fg_row_source *source = latents->options.source;
+    if (source) {
+        latents->file = (fg_table){.row_count = source->count, .sum.crc = source->crc32};
+        return FG_OK;
+    }
     fg_model_input input = fg_latent_input(model);
     fg_table_spec spec = {
         .kind = FG_TABLE_LATENTS, .width = (size_t)model->latent_size, .integer = input.integer};
@@ -111,10 +116,11 @@ static fg_status select_sources(fg_latents *latents, fg_error *error) {
         FG_TRY(count_from_files(latents, &range.count, error));
     FG_TRY(fg_selection_make(options->indices, range, &latents->sources, error));
     uint64_t count = latents->sources.count, largest = latents->sources.largest, steps = options->walk.steps;
+    const char *row = options->source ? "image" : "latent";
     if (options->path && largest >= latents->file.row_count)
         return FG_FAIL(error, FG_BAD_INPUT,
-                       "%s: holds latents 0 to %" PRIu64 ", but the run asks for latent %" PRIu64,
-                       latents->file.input.name, latents->file.row_count - 1, largest);
+                       "%s: holds %ss 0 to %" PRIu64 ", but the run asks for %s %" PRIu64,
+                       options->source ? options->path : latents->file.input.name, row, latents->file.row_count - 1, row, largest);
     if (options->numpy_seeds && largest > UINT32_MAX)
         return FG_FAIL(error, FG_BAD_INPUT, "seed %" PRIu64 ": NumPy's seeds end at %" PRIu32, largest,
                        UINT32_MAX);
@@ -211,7 +217,7 @@ static void describe_sources(const fg_latents *latents, fg_settings *settings) {
     const fg_latent_options *options = &latents->options;
     bool from_sequence = !options->path && !options->numpy_seeds;
     if (options->path)
-        describe_table(&latents->file, "latents", settings);
+        describe_table(&latents->file, options->source ? "images" : "latents", settings);
     if (from_sequence || latents->model->draws_noise)
         fg_settings_add(settings, "seed", "%" PRIu64, options->seeding.seed);
     if (from_sequence)

@@ -4,7 +4,7 @@
 #include "base/npy.h"
 #include "cluster/cluster.h"
 #include "input/named_inputs.h"
-#include "job/job.h"
+#include "job/inputs_images.h"
 #include "runtime/range_check.h"
 #include "sampler/latent_checks.h"
 
@@ -21,10 +21,10 @@ static fg_status check_settings(const fg_input_settings *settings, const fg_mode
                        settings->label, model->class_count - 1);
     bool draws_labels = model->class_count > 0 && !labelling && settings->label == FG_NOT_GIVEN &&
                         fg_sampler_draws_labels(&settings->sampler);
-    if (settings->seed && (settings->latents || settings->numpy_seeds) && !model->draws_noise &&
+    if (settings->seed && (settings->latents || settings->images || settings->numpy_seeds) && !model->draws_noise &&
         !draws_labels)
         return FG_FAIL(error, FG_BAD_INPUT, "--seed cannot be used with %s, unless the model draws noise",
-                       settings->latents ? "--latents" : "--seeds");
+                       settings->latents ? "--latents" : settings->images ? "--images" : "--seeds");
     return FG_OK;
 }
 
@@ -46,7 +46,8 @@ static fg_status make_latent_options(fg_job *job, fg_error *error) {
     const fg_input_settings *settings = &job->settings->input;
     bool chosen = settings->distribution != FG_NOT_GIVEN;
     job->inputs.options = (fg_latent_options){
-        .path = settings->latents,
+        .path = settings->images ? settings->images : settings->latents,
+.source = settings->images ? &job->inputs.images.source : NULL,
         .first = settings->first,
         .count = settings->count,
         .indices = settings->indices,
@@ -89,7 +90,7 @@ static fg_status set_probe_rows(fg_job *job, fg_error *error) {
 
 static fg_status check_range(const fg_job *job, fg_error *error) {
     fg_range_sample sample = {.count = fg_range_sample_count(&job->model),
-                              .latents_are_given = job->inputs.options.path != NULL,
+                              .latents_are_given = job->settings->input.latents != NULL,
                               .device = job->resources.devices.ids[0],
                               .threads = job->resources.threads,
                               .how = "--range LO,HI"};
@@ -116,7 +117,7 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error) {
         return FG_FAIL(error, FG_BAD_INPUT,
                        "--range sets only bytes, but every output holds the model's own values");
     double scaling_factor = 0;
-    FG_TRY(fg_inputs_assemble_model(&settings, &job->model, inputs->model_path, &scaling_factor, error));
+    FG_TRY(settings.images ? fg_inputs_open_images(job, settings, error) : fg_inputs_assemble_model(&settings, &job->model, inputs->model_path, &scaling_factor, error));
     FG_TRY(check_settings(&settings, &job->model, error));
     FG_TRY(make_latent_options(job, error));
     FG_TRY(fg_latents_open(&inputs->options, &job->model, &inputs->latents, error));
@@ -171,5 +172,6 @@ void fg_inputs_describe(const fg_job *job, fg_settings *settings) {
 
 void fg_inputs_close(fg_job_inputs *inputs) {
     fg_latents_close(inputs->latents);
+    fg_image_rows_close(&inputs->images);
     fg_input_names_free(&inputs->names);
 }

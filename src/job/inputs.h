@@ -3,6 +3,7 @@
 #define FG_JOB_INPUTS_H
 
 #include "base/selection.h"
+#include "images/image_rows.h"
 #include "input/latents.h"
 #include "output/input_names.h"
 #include "runtime/device_queue.h"
@@ -26,6 +27,11 @@ typedef struct {
     fg_sampler_options sampler;
     bool wants_fingerprint; /* not the user's: fg_inputs_open sets it for a job with manifests */
 
+    const char *images;
+    double input_range[2];
+    int crop;
+    int image_sides[3]; /* not the user's: those of the images, for a model that leaves its input's sides symbolic */
+
     const char *latents, *indices, *labels;
     bool numpy_seeds; /* `indices` is the list of --seeds */
     uint64_t count, first, seed, interpolate;
@@ -40,6 +46,7 @@ typedef struct {
     char model_path[PATH_MAX]; /* on rank 0 */
     fg_latent_options options; /* on every rank */
     fg_latents *latents;       /* NULL on a rank that must ask rank 0 for its rows */
+    fg_image_rows images; /* on rank 0 */
     fg_input_names names;      /* that the outputs keep; may be empty */
 } fg_job_inputs;
 

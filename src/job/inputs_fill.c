@@ -11,7 +11,8 @@ fg_status fg_inputs_fill_rows(const fg_job *job, const fg_range *ranges, size_t 
                               fg_error *error) {
     static _Thread_local bool has_team;
     int threads = job->resources.threads;
-    size_t parts = rows.latents ? FG_MIN((size_t)threads, FG_CEIL_DIV(range_count, RANGES_PER_THREAD)) : 1;
+    bool is_shared = rows.latents && !job->inputs.options.source; /* a source uses all threads itself */
+    size_t parts = is_shared ? FG_MIN((size_t)threads, FG_CEIL_DIV(range_count, RANGES_PER_THREAD)) : 1;
     if (parts > 1 && !has_team)
         FG_TRY(fg_thread_start_team(threads, error));
     has_team |= parts > 1;

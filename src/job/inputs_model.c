@@ -12,7 +12,8 @@ static fg_model_options model_options(const fg_input_settings *settings) {
     fg_model_options options = {.output_name = settings->model_output,
                                 .input_count = settings->inputs.count,
                                 .class_count = settings->class_count,
-                                .wants_fingerprint = settings->wants_fingerprint};
+                                .wants_fingerprint = settings->wants_fingerprint,
+.may_give_values = settings->images != NULL};
     for (int i = 0; i < settings->inputs.count; i++)
         options.input_names[i] = settings->inputs.items[i].name;
     memcpy(options.latent_sides, settings->latent_shape, sizeof options.latent_sides);
@@ -21,6 +22,11 @@ static fg_model_options model_options(const fg_input_settings *settings) {
     options.latent_sides_are_hint = options.latent_rank == 0 && settings->latents;
     if (options.latent_sides_are_hint)
         fg_latents_peek_sides(settings->latents, &options.latent_rank, options.latent_sides);
+    if (settings->images) {
+        options.latent_sides_are_hint = true;
+        options.latent_rank = FG_LENGTH(settings->image_sides);
+        memcpy(options.latent_sides, settings->image_sides, sizeof settings->image_sides);
+    }
     return options;
 }
 
@@ -45,7 +51,7 @@ fg_status fg_inputs_assemble_model(const fg_input_settings *settings, fg_model *
         FG_TRY(fg_model_set_image(model, (fg_shape){sides[0], sides[1], sides[2]}, error));
     if (settings->range[0] < settings->range[1])
         FG_TRY(fg_model_set_range(model, (float)settings->range[0], (float)settings->range[1], error));
-    if (fg_model_check_image(model, error) != FG_OK) {
+    if (!settings->images && fg_model_check_image(model, error) != FG_OK) {
         fg_error_prefix(error, "--image-shape is needed");
         return FG_BAD_INPUT;
     }

@@ -12,15 +12,16 @@ static bool is_root(void) {
     return fg_cluster_rank() == 0;
 }
 
-/* Arrays come first, since they are quickest to read. The folders of classes lose the images' order. */
-static int find_exact_output(const fg_score_options *options, const fg_output_options *output,
+/* Arrays come first, since they are quickest to read. The folders of classes, and the names of input pictures, can lose the images' order. */
+static int find_exact_output(const fg_score_options *options, const fg_job_settings *settings,
                              const fg_output_needs *needs) {
+    const fg_output_options *output = &settings->output;
     int found = -1;
     for (int i = 0; i < output->names.count; i++) {
         unsigned traits = needs->traits[i];
         if (traits & FG_FORMAT_IS_ARRAY && strcmp(needs->endings[i], ".raw") != 0)
             return i;
-        bool loses_order = traits & FG_FORMAT_IS_FOLDER && output->class_folders && options->save_features;
+        bool loses_order = options->save_features && (settings->input.images || (traits & FG_FORMAT_IS_FOLDER && output->class_folders));
         if (traits & FG_FORMAT_HAS_FILES && output->encoding.kind != FG_ENCODING_JPEG && !loses_order)
             found = i;
     }
@@ -32,20 +33,18 @@ static fg_status check_settings(fg_scored_run *run, const fg_score_options *opti
     const fg_output_options *output = &settings->output;
     fg_output_needs needs;
     FG_TRY(fg_output_check(output, &needs, error));
-    run->exact_output = find_exact_output(options, output, &needs);
+    run->exact_output = find_exact_output(options, settings, &needs);
     if (output->resume && run->exact_output < 0)
         return FG_FAIL(
             error, FG_BAD_INPUT,
             "--resume with --features reads the finished shards back, so it needs an .npy, an .npz, "
             "or PNGs in a .tar, a .zip or a folder%s",
-            options->save_features ? " without --class-folders" : "");
+            options->save_features ? " without --class-folders or --images" : "");
     if (options->save_features && (settings->input.indices || settings->input.every_class))
         return FG_FAIL(
             error, FG_BAD_INPUT,
             "--save-features cannot be used with --indices, --seeds or --every-class (write the images, "
             "and give them to facegen score)");
-    if (options->crop && !options->reference)
-        return FG_FAIL(error, FG_BAD_INPUT, "--crop needs --reference");
     for (int i = 0; i <= output->names.count; i++) {
         const char *name = i < output->names.count ? output->names.words[i] : output->save_latents;
         if (name && options->reference && fg_path_is_same(name, options->reference))
