@@ -69,11 +69,24 @@ def test_parts_fill_one_folder_and_other_pictures_are_refused(program, negate, t
 
 @pytest.mark.parametrize("write", ["root", "ranks"])
 def test_ranks_and_resuming(program, mpirun, negate, tmp_path, write):
-    words = [*negate, "--images", store(tmp_path / "set", FILES), "--shard-size", 1, "--resume", "--write", write, "-o", "s%d.tar"]
+    words = [
+        *negate,
+        "--images",
+        store(tmp_path / "set", FILES),
+        "--shard-size",
+        1,
+        "--resume",
+        "--write",
+        write,
+        "-o",
+        "s%d.tar",
+    ]
     mpirun(3)(*words)
     (tmp_path / "s1.tar").unlink()
     assert json.loads(mpirun(2)(*words, "--json").stdout)["images"] == 1
-    assert_negated({name: file for shard in tmp_path.glob("s?.tar") for name, file in read_tar(shard).items()})
+    assert_negated(
+        {name: file for shard in tmp_path.glob("s?.tar") for name, file in read_tar(shard).items()}
+    )
     (tmp_path / "set/m.PNG").write_bytes(FILES["z.PNG"])
     assert "images" in program.fails(*words)
 
@@ -84,24 +97,39 @@ def test_ranks_and_resuming(program, mpirun, negate, tmp_path, write):
         ((3, 6, 10), "FLOAT", [], lambda x: x / 127.5 - 1),
         (("h", "w", 3), "FLOAT", ["--input-range", "0,1"], lambda x: x / 255),
         (("h", "w", 3), "UINT8", [], lambda x: x),
-        ((1, "h", "w"), "FLOAT", ["--input-range", "0,255"], lambda x: np.asarray(Image.fromarray(x).convert("L"))[..., None]),
+        (
+            (1, "h", "w"),
+            "FLOAT",
+            ["--input-range", "0,255"],
+            lambda x: np.asarray(Image.fromarray(x).convert("L"))[..., None],
+        ),
     ],
 )
 def test_layouts_and_ranges(program, tmp_path, sides, element, words, convert):
     np.savez(tmp_path / "a.npz", IMAGES)
     negate = save_network(tmp_path / "n.onnx", sides, element=element)
     program(*negate, "--images", "a.npz", *words, "--indices", "3,1", "--dtype", "float32", "-o", "out.npy")
-    np.testing.assert_allclose(-np.load(tmp_path / "out.npy"), [convert(IMAGES[i]) for i in (3, 1)], atol=1e-7)
+    np.testing.assert_allclose(
+        -np.load(tmp_path / "out.npy"), [convert(IMAGES[i]) for i in (3, 1)], atol=1e-7
+    )
 
 
 def test_an_encoders_latents_go_to_shards(program, tmp_path, device):
     kernel = np.float32(np.random.default_rng(0).normal(size=(16, 3, 1, 1)))
-    encoder = [*save_network(tmp_path / "e.onnx", (3, 6, 6), "Conv", kernel), "--devices", device, "--images", store(tmp_path / "set", FILES)]
+    encoder = [
+        *save_network(tmp_path / "e.onnx", (3, 6, 6), "Conv", kernel),
+        "--devices",
+        device,
+        "--images",
+        store(tmp_path / "set", FILES),
+    ]
     assert "--crop" in program.fails(*encoder, "--dtype", "float32", "-o", "z.npy")
     assert "no image" in program.fails(*encoder, "--crop", 6, "-o", "z.npy")
     program(*encoder, "--crop", 6, "--dtype", "float32", "--shard-size", 3, "-o", "z%d.npy")
     expected = np.einsum("nhwc,kc->nkhw", IMAGES[:, :, 2:8] / 127.5 - 1, kernel[..., 0, 0])
-    np.testing.assert_allclose(np.concatenate([np.load(tmp_path / f"z{i}.npy") for i in (0, 1)]), expected, atol=3e-4)
+    np.testing.assert_allclose(
+        np.concatenate([np.load(tmp_path / f"z{i}.npy") for i in (0, 1)]), expected, atol=3e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,7 +161,9 @@ def test_the_inputs_are_never_replaced_or_added_to(program, negate, tmp_path, ou
 
 
 def test_an_input_archive_is_not_replaced_and_a_damaged_picture_shows_first(program, negate, tmp_path):
-    assert "set.zip" in program.fails(*negate, "--images", store(tmp_path / "set.zip", FILES), "-o", "set.zip")
+    assert "set.zip" in program.fails(
+        *negate, "--images", store(tmp_path / "set.zip", FILES), "-o", "set.zip"
+    )
     store(tmp_path / "set", FILES | {"zz.png": b"?"})
     assert "zz.png" in program.fails(*negate, "--images", "set", "--shard-size", 1, "-o", "s%d.npy")
     assert not list(tmp_path.glob("s*.npy*"))

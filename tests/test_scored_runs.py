@@ -14,6 +14,7 @@ from feature_networks import (
     scores_of,
     to_nine_digits,
 )
+from sampler_models import Denoiser, save_decoder
 from small_models import read_tree, save_model
 from waiting import wait_until
 
@@ -39,6 +40,25 @@ def test_the_network_sees_the_bytes_of_the_files(program, tmp_path, device, chan
     np.testing.assert_array_equal(images, np.load(tmp_path / "plain.npy"))
     rgb = images[..., [0, 1, 2] if channels > 2 else [0, 0, 0]]
     np.testing.assert_array_equal(np.load(tmp_path / "seen.npy"), rgb.reshape(300, -1))
+
+
+def test_a_samplers_images_are_scored_after_its_decoder(program, tmp_path, device):
+    Denoiser(rows=4, frequency=0.01).save(tmp_path / "d.onnx")
+    save_decoder(tmp_path / "decoder.onnx")
+    save_identity(tmp_path / "f.onnx")
+    words = ["generate", "--model", "d.onnx", "--preset", "sit", "--classes", 3, "--decoder", "decoder.onnx"]
+    words += ["--steps", 3, "--count", 9, "--devices", device]
+    program(*words, "-o", "plain.npy")
+    program(*words, "--features", "f.onnx", "--save-features", "seen.npy")
+    images = np.load(tmp_path / "plain.npy")
+    assert images.std() > 10
+    np.testing.assert_array_equal(np.load(tmp_path / "seen.npy"), images.reshape(9, -1))
+
+
+def test_a_guessed_range_is_confirmed_also_without_an_output(program, generate, tmp_path):
+    save_decoder(tmp_path / "wide.onnx")
+    np.save(tmp_path / "z.npy", 500 * np.random.default_rng(0).normal(size=(9, 4, 8, 8)))
+    assert "--range" in program.fails("generate", "--model", "wide.onnx", "--latents", "z.npy", *generate[5:])
 
 
 def test_with_any_output_or_none_the_scores_are_those_of_the_files(program, generate):

@@ -80,7 +80,8 @@ const fg_option fg_input_option_table[] = {
      .help = "text, npy, npz or safetensors; - is standard input"},
     {"--truncate", "T", FG_FIELD(REAL, job.input.truncate), FG_FOR_GENERATE,
      .help = "scale the latents by T"},
-    {"--images", "SOURCE", FG_FIELD(TEXT, job.input.images), FG_FOR_GENERATE, .heading = "Images in place of latents",
+    {"--images", "SOURCE", FG_FIELD(TEXT, job.input.images), FG_FOR_GENERATE,
+     .heading = "Images in place of latents",
      .help = "a folder, zip, tar, npy, npz or manifest; outputs keep the names"},
     {"--input-range", "LO,HI", FG_FIELD(RANGE, job.input.input_range), FG_FOR_GENERATE,
      .help = "the values of the bytes 0 and 255 (default: -1,1)"},
@@ -100,12 +101,14 @@ const fg_option fg_input_option_table[] = {
 };
 
 static const char *const exclusive[][2] = {
-    {"--latents", "--distribution"}, {"--indices", "--count"},      {"--indices", "--first"},
-    {"--seeds", "--count"},          {"--seeds", "--first"},        {"--seeds", "--indices"},
-    {"--seeds", "--latents"},        {"--seeds", "--distribution"}, {"--labels", "--label"},
-    {"--label-order", "--label"},    {"--label-order", "--labels"}, {"--label-order", "--every-class"},
-    {"--every-class", "--label"},    {"--every-class", "--labels"}, {"--every-class", "--interpolate"},
-{"--images", "--latents"}, {"--images", "--seeds"}, {"--images", "--distribution"}, {"--images", "--truncate"}, {"--images", "--interpolate"}, {"--images", "--every-class"}, {"--images", "--latent-shape"}, {"--images", "--class-folders"}, 
+    {"--latents", "--distribution"}, {"--indices", "--count"},        {"--indices", "--first"},
+    {"--seeds", "--count"},          {"--seeds", "--first"},          {"--seeds", "--indices"},
+    {"--seeds", "--latents"},        {"--seeds", "--distribution"},   {"--labels", "--label"},
+    {"--label-order", "--label"},    {"--label-order", "--labels"},   {"--label-order", "--every-class"},
+    {"--every-class", "--label"},    {"--every-class", "--labels"},   {"--every-class", "--interpolate"},
+    {"--images", "--latents"},       {"--images", "--seeds"},         {"--images", "--distribution"},
+    {"--images", "--truncate"},      {"--images", "--interpolate"},   {"--images", "--every-class"},
+    {"--images", "--latent-shape"},  {"--images", "--class-folders"},
 };
 
 static fg_status check_files(const fg_input_settings *input, fg_error *error) {

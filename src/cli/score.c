@@ -63,7 +63,8 @@ fg_status fg_check_score_options(const fg_options *options, fg_error *error) {
     if (options->score.crop && !options->job.input.images && !options->score.reference)
         return FG_FAIL(error, FG_BAD_INPUT, "--crop needs --images or --reference");
     for (const fg_option *option = fg_score_option_table; option->name && !options->score.features; option++)
-        if (fg_option_given(options, option->name) && !(options->job.input.images && strcmp(option->name, "--crop") == 0))
+        if (fg_option_given(options, option->name) &&
+            !(options->job.input.images && strcmp(option->name, "--crop") == 0))
             return FG_FAIL(error, FG_BAD_INPUT,
                            "%s needs --features: adm, pytorch-fid, clean-fid, dinov2 or an ONNX file",
                            option->name);

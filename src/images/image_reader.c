@@ -66,7 +66,8 @@ static fg_status allocate_bytes(size_t size, fg_bytes *stored, uint8_t **data, f
     return FG_OK;
 }
 
-/* Takes an image's bytes out of its archive, if it is in one. The rows of an npz can be passed only by reading them. */
+/* Takes an image's bytes out of its archive, if it is in one. The rows of an npz can be passed only by
+ * reading them. */
 static fg_status unpack(fg_image_set *set, uint64_t image, fg_bytes *stored, fg_error *error) {
     const fg_image_part *part = part_of(set, image);
     if (!is_packed(part))
@@ -100,13 +101,15 @@ static fg_status load(const fg_image_set *set, uint64_t image, fg_bytes *stored,
     fg_input input = {0};
     fg_status status = fg_input_open(part->path, INT64_MAX, &input, error);
     if (status == FG_OK)
-        status = fg_input_read(&input, part->array.offset + (image - part->first) * stored->size, data, stored->size, error);
+        status = fg_input_read(&input, part->array.offset + (image - part->first) * stored->size, data,
+                               stored->size, error);
     fg_input_close(&input);
     return status;
 }
 
 /* One channel is grey, two are grey and alpha, and four are RGB and alpha. */
-static fg_status convert_row(const fg_image_set *set, const fg_image_part *part, const void *row, fg_picture *picture, fg_error *error) {
+static fg_status convert_row(const fg_image_set *set, const fg_image_part *part, const void *row,
+                             fg_picture *picture, fg_error *error) {
     FG_TRY(fg_picture_allocate(picture, (uint64_t)part->shape.height, (uint64_t)part->shape.width, error));
     size_t pixels = fg_shape_pixels(part->shape), channels = (size_t)part->shape.channels;
     size_t pixel_step = part->has_channels_first ? 1 : channels;
@@ -124,7 +127,8 @@ static fg_status decode(const fg_image_set *set, uint64_t image, fg_bytes stored
                         fg_error *error) {
     const fg_image_part *part = part_of(set, image);
     const uint8_t *row = part->memory ? part->memory + (image - part->first) * row_bytes(part) : stored.data;
-    FG_TRY(part->members ? fg_picture_decode(stored, picture, error) : convert_row(set, part, row, picture, error));
+    FG_TRY(part->members ? fg_picture_decode(stored, picture, error)
+                         : convert_row(set, part, row, picture, error));
     if (set->crop)
         return fg_picture_crop(picture, set->crop, error);
     if (set->shape.height && (picture->height != set->shape.height || picture->width != set->shape.width))
@@ -161,7 +165,8 @@ fg_status fg_image_set_measure(fg_image_set *set, fg_error *error) {
     return status;
 }
 
-/* `stored` is NULL, or has what `unpack` gave for each image. Of several failures, the first image's is reported. */
+/* `stored` is NULL, or has what `unpack` gave for each image. Of several failures, the first image's is
+ * reported. */
 static fg_status decode_all(const fg_image_set *set, const uint64_t *images, size_t count, fg_bytes *stored,
                             fg_image_taker *take, void *context, fg_error *error) {
     _Atomic size_t failed = count;
@@ -201,17 +206,20 @@ static void widen(void *context, size_t index, const uint8_t *rgb) {
 }
 
 /* Reads at most `*count` images, and stores how many. */
-static fg_status read_group(fg_image_set *set, uint64_t first, size_t *count, float *pixels, fg_error *error) {
+static fg_status read_group(fg_image_set *set, uint64_t first, size_t *count, float *pixels,
+                            fg_error *error) {
     size_t most = FG_MIN(*count, GROUP_IMAGES), bytes = 0;
     uint64_t images[GROUP_IMAGES];
     fg_bytes stored[GROUP_IMAGES] = {0};
     fg_status status = FG_OK;
-    for (*count = 0; status == FG_OK && *count < most && bytes < GROUP_BYTES; bytes += stored[(*count)++].size) {
+    for (*count = 0; status == FG_OK && *count < most && bytes < GROUP_BYTES;
+         bytes += stored[(*count)++].size) {
         images[*count] = first + *count;
         status = unpack(set, images[*count], &stored[*count], error);
     }
     if (status == FG_OK)
-        status = decode_all(set, images, *count, stored, widen, &(float_images){fg_shape_size(set->shape), pixels}, error);
+        status = decode_all(set, images, *count, stored, widen,
+                            &(float_images){fg_shape_size(set->shape), pixels}, error);
     for (size_t i = 0; i < *count; i++)
         fg_bytes_free(&stored[i]);
     return status;
@@ -244,8 +252,8 @@ fg_status fg_image_set_unpack(fg_image_set *set, fg_error *error) {
     return status;
 }
 
-fg_status fg_image_set_pick(const fg_image_set *set, const uint64_t *images, size_t count, fg_image_taker *take,
-                            void *context, fg_error *error) {
+fg_status fg_image_set_pick(const fg_image_set *set, const uint64_t *images, size_t count,
+                            fg_image_taker *take, void *context, fg_error *error) {
     return decode_all(set, images, count, NULL, take, context, error);
 }
 

@@ -39,10 +39,11 @@ static fg_status find_layout(fg_image_rows *rows, const fg_model *model, fg_erro
     for (; shape.rank < model->latent_rank; shape.rank++)
         shape.sizes[shape.rank] = (uint64_t)model->latent_sides[shape.rank];
     fg_npy_shape_text(shape, text);
-    return FG_FAIL(error, FG_BAD_INPUT,
-                   "the model's input has shape %s, but the images are %d high and %d wide (expected these sides "
-                   "with 3 channels or 1; --crop SIZE makes squares)",
-                   text, rows->set.shape.height, rows->set.shape.width);
+    return FG_FAIL(
+        error, FG_BAD_INPUT,
+        "the model's input has shape %s, but the images are %d high and %d wide (expected these sides "
+        "with 3 channels or 1; --crop SIZE makes squares)",
+        text, rows->set.shape.height, rows->set.shape.width);
 }
 
 /* The luma of ITU-R BT.601, in the fixed point of Pillow's convert("L"). */
@@ -92,7 +93,8 @@ static const char *name_at(const fg_image_rows *rows, const fg_image_part *part,
     return name;
 }
 
-fg_status fg_image_rows_bind(fg_image_rows *rows, const fg_model *model, double low, double high, fg_error *error) {
+fg_status fg_image_rows_bind(fg_image_rows *rows, const fg_model *model, double low, double high,
+                             fg_error *error) {
     fg_image_set *set = &rows->set;
     FG_TRY(find_layout(rows, model, error));
     for (int byte = 0; byte <= UINT8_MAX; byte++)
@@ -101,7 +103,8 @@ fg_status fg_image_rows_bind(fg_image_rows *rows, const fg_model *model, double 
     checksums sums = {.image_bytes = fg_shape_size(set->shape)};
     FG_TRY(FG_ALLOCATE(sums.crcs, set->count, "the images' checksums", error));
     fg_status status = fg_image_set_pick(set, rows->images, set->count, sum_image, &sums, error);
-    uint32_t crc = fg_crc32(fg_crc32(0, rows->levels, sizeof rows->levels), sums.crcs, set->count * sizeof *sums.crcs);
+    uint32_t crc =
+        fg_crc32(fg_crc32(0, rows->levels, sizeof rows->levels), sums.crcs, set->count * sizeof *sums.crcs);
     for (const fg_image_part *part = set->parts; part < set->parts + set->part_count; part++)
         for (uint64_t i = 0; part->members && i < part->count; i++)
             crc = fg_crc32(crc, name_at(rows, part, i), strlen(name_at(rows, part, i)) + 1);

@@ -27,7 +27,8 @@ void fg_image_rows_sides(const fg_image_rows *rows, int layout, int sides[3]);
 
 /* Completes `source`, with the bytes 0 and 255 as `low` and `high`. It decodes every image once, so that a
  * damaged one is found before the long work. */
-fg_status fg_image_rows_bind(fg_image_rows *rows, const fg_model *model, double low, double high, fg_error *error);
+fg_status fg_image_rows_bind(fg_image_rows *rows, const fg_model *model, double low, double high,
+                             fg_error *error);
 
 /* Leaves the names empty where some images come from an array. */
 fg_status fg_image_rows_names(const fg_image_rows *rows, fg_input_names *names, fg_error *error);

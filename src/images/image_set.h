@@ -86,10 +86,11 @@ fg_status fg_image_set_read(fg_image_set *set, uint64_t first, size_t count, flo
 /* Copies the images of archives to a scratch file, as they are encoded, so that they can be picked. */
 fg_status fg_image_set_unpack(fg_image_set *set, fg_error *error);
 
-/* After fg_image_set_unpack: decodes any images, and calls `take` on several threads with each one's index in the list. */
+/* After fg_image_set_unpack: decodes any images, and calls `take` on several threads with each one's index in
+ * the list. */
 typedef void fg_image_taker(void *context, size_t index, const uint8_t *rgb);
-fg_status fg_image_set_pick(const fg_image_set *set, const uint64_t *images, size_t count, fg_image_taker *take,
-                            void *context, fg_error *error);
+fg_status fg_image_set_pick(const fg_image_set *set, const uint64_t *images, size_t count,
+                            fg_image_taker *take, void *context, fg_error *error);
 
 uint64_t fg_image_set_position(const fg_image_set *set, uint64_t image);
 

@@ -28,12 +28,12 @@ typedef struct {
 } fg_named_inputs;
 
 typedef struct {
-    const char *path;      /* NULL: seeded; "-": standard input */
+    const char *path;            /* NULL: seeded; "-": standard input */
     const fg_row_source *source; /* gives the rows that `path` names; NULL: it is a table */
-    uint64_t first, count; /* of the sequence or the file's rows; count 0: as many as a file has rows */
-    const char *indices;   /* a list, in place of `first` and `count` */
-    bool numpy_seeds;      /* each index seeds its own latent, as in StyleGAN's scripts */
-    fg_seeding seeding;    /* its scale applies to all latents, and its seed also draws the model's noise */
+    uint64_t first, count;       /* of the sequence or the file's rows; count 0: as many as a file has rows */
+    const char *indices;         /* a list, in place of `first` and `count` */
+    bool numpy_seeds;            /* each index seeds its own latent, as in StyleGAN's scripts */
+    fg_seeding seeding; /* its scale applies to all latents, and its seed also draws the model's noise */
     fg_walk walk;
 
     /* At most one of these three, and only for a conditional model. */

@@ -120,7 +120,8 @@ static fg_status select_sources(fg_latents *latents, fg_error *error) {
     if (options->path && largest >= latents->file.row_count)
         return FG_FAIL(error, FG_BAD_INPUT,
                        "%s: holds %ss 0 to %" PRIu64 ", but the run asks for %s %" PRIu64,
-                       options->source ? options->path : latents->file.input.name, row, latents->file.row_count - 1, row, largest);
+                       options->source ? options->path : latents->file.input.name, row,
+                       latents->file.row_count - 1, row, largest);
     if (options->numpy_seeds && largest > UINT32_MAX)
         return FG_FAIL(error, FG_BAD_INPUT, "seed %" PRIu64 ": NumPy's seeds end at %" PRIu32, largest,
                        UINT32_MAX);

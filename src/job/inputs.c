@@ -21,10 +21,12 @@ static fg_status check_settings(const fg_input_settings *settings, const fg_mode
                        settings->label, model->class_count - 1);
     bool draws_labels = model->class_count > 0 && !labelling && settings->label == FG_NOT_GIVEN &&
                         fg_sampler_draws_labels(&settings->sampler);
-    if (settings->seed && (settings->latents || settings->images || settings->numpy_seeds) && !model->draws_noise &&
-        !draws_labels)
+    if (settings->seed && (settings->latents || settings->images || settings->numpy_seeds) &&
+        !model->draws_noise && !draws_labels)
         return FG_FAIL(error, FG_BAD_INPUT, "--seed cannot be used with %s, unless the model draws noise",
-                       settings->latents ? "--latents" : settings->images ? "--images" : "--seeds");
+                       settings->latents  ? "--latents"
+                       : settings->images ? "--images"
+                                          : "--seeds");
     return FG_OK;
 }
 
@@ -47,7 +49,7 @@ static fg_status make_latent_options(fg_job *job, fg_error *error) {
     bool chosen = settings->distribution != FG_NOT_GIVEN;
     job->inputs.options = (fg_latent_options){
         .path = settings->images ? settings->images : settings->latents,
-.source = settings->images ? &job->inputs.images.source : NULL,
+        .source = settings->images ? &job->inputs.images.source : NULL,
         .first = settings->first,
         .count = settings->count,
         .indices = settings->indices,
@@ -117,7 +119,9 @@ fg_status fg_inputs_open(fg_job *job, fg_error *error) {
         return FG_FAIL(error, FG_BAD_INPUT,
                        "--range sets only bytes, but every output holds the model's own values");
     double scaling_factor = 0;
-    FG_TRY(settings.images ? fg_inputs_open_images(job, settings, error) : fg_inputs_assemble_model(&settings, &job->model, inputs->model_path, &scaling_factor, error));
+    FG_TRY(settings.images ? fg_inputs_open_images(job, settings, error)
+                           : fg_inputs_assemble_model(&settings, &job->model, inputs->model_path,
+                                                      &scaling_factor, error));
     FG_TRY(check_settings(&settings, &job->model, error));
     FG_TRY(make_latent_options(job, error));
     FG_TRY(fg_latents_open(&inputs->options, &job->model, &inputs->latents, error));

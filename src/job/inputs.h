@@ -30,7 +30,8 @@ typedef struct {
     const char *images;
     double input_range[2];
     int crop;
-    int image_sides[3]; /* not the user's: those of the images, for a model that leaves its input's sides symbolic */
+    int image_sides[3]; /* not the user's: those of the images, for a model that leaves its input's sides
+                           symbolic */
 
     const char *latents, *indices, *labels;
     bool numpy_seeds; /* `indices` is the list of --seeds */
@@ -46,7 +47,7 @@ typedef struct {
     char model_path[PATH_MAX]; /* on rank 0 */
     fg_latent_options options; /* on every rank */
     fg_latents *latents;       /* NULL on a rank that must ask rank 0 for its rows */
-    fg_image_rows images; /* on rank 0 */
+    fg_image_rows images;      /* on rank 0 */
     fg_input_names names;      /* that the outputs keep; may be empty */
 } fg_job_inputs;
 

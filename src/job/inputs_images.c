@@ -25,13 +25,20 @@ static fg_status check_outputs(const fg_job *job, const char *source, fg_error *
     for (int i = 0; i < options->names.count; i++) {
         const char *name = options->names.words[i];
         unsigned traits = job->outputs.needs.traits[i];
-        if (traits & (FG_FORMAT_IS_FOLDER | FG_FORMAT_IS_SHEET) && (lies_within(name, source) || (traits & FG_FORMAT_IS_FOLDER && is_folder && lies_within(source, name))))
-            return FG_FAIL(error, FG_BAD_INPUT, "%s: overlaps %s, so its pictures would be mixed with the inputs", name, source);
+        if (traits & (FG_FORMAT_IS_FOLDER | FG_FORMAT_IS_SHEET) &&
+            (lies_within(name, source) ||
+             (traits & FG_FORMAT_IS_FOLDER && is_folder && lies_within(source, name))))
+            return FG_FAIL(error, FG_BAD_INPUT,
+                           "%s: overlaps %s, so its pictures would be mixed with the inputs", name, source);
         if (!is_image && !(traits & FG_FORMAT_IS_ARRAY && options->dtype == FG_DTYPE_FLOAT32))
             return FG_FAIL(error, FG_BAD_INPUT,
-                           "%s: the model's output is no image (use an .npy with --dtype float32, or state --image-shape)", name);
+                           "%s: the model's output is no image (use an .npy with --dtype float32, or state "
+                           "--image-shape)",
+                           name);
     }
-    return is_image || !job->settings->scoring ? FG_OK : FG_FAIL(error, FG_BAD_INPUT, "--features: the model's output is no image");
+    return is_image || !job->settings->scoring
+               ? FG_OK
+               : FG_FAIL(error, FG_BAD_INPUT, "--features: the model's output is no image");
 }
 
 static fg_status take_names(fg_job *job, fg_error *error) {
@@ -47,14 +54,16 @@ static fg_status take_names(fg_job *job, fg_error *error) {
     return FG_OK;
 }
 
-/* Symbolic sides do not tell where the channels are, so each layout is tried. The first failure is reported. */
+/* Symbolic sides do not tell where the channels are, so each layout is tried. The first failure is reported.
+ */
 static fg_status read_model(fg_job *job, fg_input_settings settings, fg_error *error) {
     fg_status status = FG_BAD_INPUT;
     fg_error later;
     for (int layout = 0; layout < FG_IMAGE_LAYOUTS && status == FG_BAD_INPUT; layout++) {
         fg_model_free(&job->model);
         fg_image_rows_sides(&job->inputs.images, layout, settings.image_sides);
-        status = fg_inputs_read_model(&settings, &job->model, job->inputs.model_path, layout ? &later : error);
+        status =
+            fg_inputs_read_model(&settings, &job->model, job->inputs.model_path, layout ? &later : error);
     }
     return status;
 }
@@ -73,7 +82,8 @@ fg_status fg_inputs_open_images(fg_job *job, fg_input_settings settings, fg_erro
     const double *range = settings.input_range;
     bool is_stated = range[0] < range[1];
     if (model->latent_is_integer && is_stated && (range[0] != 0 || range[1] != UINT8_MAX))
-        return FG_FAIL(error, FG_BAD_INPUT, "--input-range: the model takes whole numbers, which are the bytes themselves");
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "--input-range: the model takes whole numbers, which are the bytes themselves");
     if (!is_stated)
         range = model->latent_is_integer ? bytes : centred;
     return fg_image_rows_bind(images, model, range[0], range[1], error);

@@ -13,7 +13,7 @@ static fg_model_options model_options(const fg_input_settings *settings) {
                                 .input_count = settings->inputs.count,
                                 .class_count = settings->class_count,
                                 .wants_fingerprint = settings->wants_fingerprint,
-.may_give_values = settings->images != NULL};
+                                .may_give_values = settings->images != NULL};
     for (int i = 0; i < settings->inputs.count; i++)
         options.input_names[i] = settings->inputs.items[i].name;
     memcpy(options.latent_sides, settings->latent_shape, sizeof options.latent_sides);

@@ -12,7 +12,8 @@ static bool is_root(void) {
     return fg_cluster_rank() == 0;
 }
 
-/* Arrays come first, since they are quickest to read. The folders of classes, and the names of input pictures, can lose the images' order. */
+/* Arrays come first, since they are quickest to read. The folders of classes, and the names of input
+ * pictures, can lose the images' order. */
 static int find_exact_output(const fg_score_options *options, const fg_job_settings *settings,
                              const fg_output_needs *needs) {
     const fg_output_options *output = &settings->output;
@@ -21,7 +22,9 @@ static int find_exact_output(const fg_score_options *options, const fg_job_setti
         unsigned traits = needs->traits[i];
         if (traits & FG_FORMAT_IS_ARRAY && strcmp(needs->endings[i], ".raw") != 0)
             return i;
-        bool loses_order = options->save_features && (settings->input.images || (traits & FG_FORMAT_IS_FOLDER && output->class_folders));
+        bool loses_order =
+            options->save_features &&
+            (settings->input.images || (traits & FG_FORMAT_IS_FOLDER && output->class_folders));
         if (traits & FG_FORMAT_HAS_FILES && output->encoding.kind != FG_ENCODING_JPEG && !loses_order)
             found = i;
     }
@@ -160,6 +163,7 @@ static fg_status begin(void *context, fg_job *job, fg_error *error) {
     run->job = job;
     fg_cluster_broadcast(&run->first_index, sizeof run->first_index);
     fg_cluster_broadcast(scorer->sizes, sizeof scorer->sizes);
+    fg_cluster_broadcast(&scorer->network, sizeof scorer->network);
     fg_scoring_set_devices(scoring, &job->settings->device, &job->resources);
     if (scorer->options.reference)
         FG_TRY(fg_scoring_add_path(scoring, FG_REFERENCE, scorer->options.reference, &parts[FG_REFERENCE],

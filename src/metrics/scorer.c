@@ -272,7 +272,10 @@ static fg_status load_network(fg_scorer *scorer, fg_shape image, fg_error *error
 
 fg_status fg_scorer_extract(fg_scorer *scorer, fg_side side, int part, int parts, fg_error *error) {
     fg_scored_set *set = &scorer->sets[side];
-    if (set->images.count == 0)
+    bool is_needed = side == FG_SAMPLES;
+    for (fg_metric metric = 0; metric < FG_METRIC_COUNT; metric++)
+        is_needed |= is_needed_of(scorer, metric, side);
+    if (set->images.count == 0 || !is_needed)
         return FG_OK;
     FG_TRY(load_network(scorer, set->images.shape, error));
     FG_TRY(fg_feature_set_start(&set->features, scorer->sizes, error));
