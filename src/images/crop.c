@@ -72,7 +72,9 @@ static fg_status resample_rows(fg_picture *picture, filter kind, axis along, fg_
     }
     free(taps);
     free(picture->rgb);
-    *picture = turned;
+    picture->height = turned.height;
+    picture->width = turned.width;
+    picture->rgb = turned.rgb;
     return status;
 }
 
