@@ -11,7 +11,7 @@ from conftest import BUILD, MPI_ENVIRONMENT, MPIRUN, ROOT, Program
 from packaging_tools import make, tool
 from test_library import example, sanitizers
 
-COMMANDS = ["generate", "NETWORK", "compare", "inspect", "bench"]
+COMMANDS = ["generate", "score", "NETWORK", "compare", "inspect", "bench"]
 HEADER = (ROOT / "src/facegen.h").read_text()
 VERSION = re.search(r'FACEGEN_VERSION "(.*)"', HEADER)[1]
 
