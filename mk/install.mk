@@ -19,7 +19,7 @@ FILES_share/facegen/scripts := scripts/check.sh $(wildcard scripts/*.py)
 FILES_share/facegen/scripts/peers := $(wildcard scripts/peers/*.py)
 FILES_share/facegen/slurm := $(wildcard slurm/*)
 FILES_share/facegen/tests := tests/course_network.py tests/seeded_latents.py tests/sampler_models.py
-FILES_share/doc/facegen := $(addprefix $(BUILD)/pages/,README.md REPORT.md $(wildcard docs/*.md))
+FILES_share/doc/facegen := $(addprefix $(BUILD)/pages/,README.md REPORT.md CHANGELOG.md $(wildcard docs/*.md))
 FILES_share/doc/facegen/guides := $(addprefix $(BUILD)/pages/,$(wildcard docs/guides/*.md))
 FILES_share/doc/facegen/images := $(wildcard docs/images/*)
 FILES_share/modulefiles/facegen := $(BUILD)/modulefiles/$(VERSION)
@@ -54,7 +54,7 @@ uninstall:
 # Installed, the pages of docs lie beside the README, and the checkout's other folders in ../../facegen. So a link
 # loses one step: `../` from a page in docs, `docs/` from the README.
 LINK_START := \]\(((\.\./)*)
-FROM_DOCS := s,$(LINK_START)\.\./(README|REPORT|data/|scripts/|slurm/|tests/),](\1\3,g
+FROM_DOCS := s,$(LINK_START)\.\./(README|REPORT|CHANGELOG|data/|scripts/|slurm/|tests/),](\1\3,g
 FROM_TOP := s,\]\(docs/,](,g; s,$(LINK_START)(data/|(scripts/|slurm/|tests/)),](\1../../facegen/\4,g
 $(BUILD)/pages/%.md: %.md mk/install.mk
 	@mkdir -p $(@D)

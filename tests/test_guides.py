@@ -1,4 +1,4 @@
-"""Runs the commands of each page in docs/guides as they are printed, but on a thousandth of the images.
+"""Runs the commands of the README and the guides as they are printed, but on a thousandth of the images.
 
 A page's `sh` blocks run in order in one folder, and then its `python` blocks as one script. The folder starts
 with `data`, the course's program names, two small models, generator.onnx and conditional.onnx, and a few
@@ -21,7 +21,7 @@ from packaging_tools import script
 from small_models import save_model
 from test_library import PACKAGE, sanitizers
 
-GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
+GUIDES = [ROOT / "README.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
 BLOCK = re.compile(
     r"^(?:<!-- (needs|not run): (.*?) -->\n+)?```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL
 )

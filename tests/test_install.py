@@ -101,7 +101,7 @@ def test_the_courses_names_are_installed(prefix, tmp_path):
 
 def test_all_that_the_pages_refer_to_is_installed(prefix):
     pages = sorted(prefix.rglob("*.md"))
-    assert len(pages) == 3 + len(list((ROOT / "docs").rglob("*.md")))
+    assert len(pages) == 4 + len(list((ROOT / "docs").rglob("*.md")))
     missing = []
     for page in pages:
         text = page.read_text()
