@@ -109,6 +109,8 @@ __device__ __forceinline__ void for_each_product(Visit visit) {
 
 template <typename T>
 __device__ __forceinline__ void start_scores(float (&scores)[T::keys / 2], uint32_t q_slot, uint32_t k_slot) {
+    if (T::depth > 128) // the compiler would keep a descriptor for every step in registers
+        q_slot = opaque(q_slot), k_slot = opaque(k_slot);
     const uint64_t q = ptx::wgmma_chunked_operand(q_slot, 0), k = ptx::wgmma_chunked_operand(k_slot, 0);
     bool add = false;
     for_each_product<T::planes>([&](int q_plane, int k_plane) {
