@@ -1,0 +1,166 @@
+"""Blocks of transformers, UNets and Inception, at the sizes where a GPU's kernels take another path."""
+
+import numpy as np
+import pytest
+
+from onnx_models import check, onnx
+from test_blocks import LATENT, build, name_of, per_channel
+from test_gpu import run_kernel_test
+
+
+def linear(x, inputs, outputs):
+    return x.MatMul(x.graph.normal(inputs, outputs, terms=inputs)) + x.graph.normal(outputs, terms=9)
+
+
+def tokens_of(g, tokens, width):
+    return linear(g.z.dense(LATENT, tokens, 16), 16, width)
+
+
+def image_of(x, width):
+    return linear(x, width, 8).Unsqueeze([1])
+
+
+def layer_norm(g, x, width):
+    normalised = x.LayerNormalization(g.normal(width, terms=25) + 1, g.normal(width, terms=25))
+    return normalised * (g.z.dense(LATENT, 1, width) * 0.2 + 1) + g.z.dense(LATENT, 1, width) * 0.2
+
+
+def attend(x, source, heads, size, widths, bias=None):
+    def split(y, width):
+        return linear(y, width, heads * size).Reshape([0, 0, heads, size]).permute(0, 2, 1, 3)
+
+    scores = split(x, widths[0]).MatMul(split(source, widths[1]).permute(0, 1, 3, 2)) * (2 / size**0.5)
+    weights = (scores if bias is None else scores + bias).Softmax()
+    result = weights.MatMul(split(source, widths[1])).permute(0, 2, 1, 3).Reshape([0, 0, heads * size])
+    return linear(result, heads * size, widths[0])
+
+
+def self_attention(g, tokens, heads, size, masked=False):
+    """The mask hides all earlier keys, so the last queries see none in their first tiles."""
+    x = tokens_of(g, tokens, 32)
+    bias = np.where(np.tri(tokens, k=-1), -np.inf, 0) + g.normal(heads, tokens, tokens) if masked else None
+    return image_of(attend(x, x, heads, size, (32, 32), bias), 32)
+
+
+def rising_scores(g, tokens, size):
+    """Later keys score so much higher that their probabilities would overflow against the first maximum."""
+    x = tokens_of(g, tokens, 32)
+    rise = np.linspace(0, 30 / size**0.5, tokens)[:, None] * np.ones(size)
+    query, key, value = (linear(x, 32, size) for _ in range(3))
+    scores = (query * 0.2 + 1).MatMul((key + rise).permute(0, 2, 1)) / size**0.5
+    return image_of(scores.Softmax().MatMul(value), size)
+
+
+def cross_attention(g, tokens, keys, heads, size):
+    return image_of(attend(tokens_of(g, tokens, 32), tokens_of(g, keys, 48), heads, size, (32, 48)), 32)
+
+
+ACTIVATIONS = {
+    "gelu": lambda x: x.Gelu(),
+    "tanh": lambda x: x.Gelu(approximate="tanh"),
+    "silu": lambda x: x * x.Sigmoid(),
+}
+
+
+def transformer(g, tokens, heads, size, activation, gated=False):
+    width = heads * size
+    x = tokens_of(g, tokens, width)
+    normalised = layer_norm(g, x, width)
+    x = x + attend(normalised, normalised, heads, size, (width, width)) * (g.z.dense(LATENT, 1, width) * 0.3)
+    hidden = linear(layer_norm(g, x, width), width, 512 if gated else 256)
+    unit = ACTIVATIONS[activation]
+    hidden = hidden.part(2, 0, 256) * unit(hidden.part(2, 256)) if gated else unit(hidden)
+    return image_of(layer_norm(g, x + linear(hidden, 256, width), width), width)
+
+
+def outliers(g, tokens, width):
+    """A few channels of the residual stream are 10,000 times as large as the rest."""
+    sizes = np.where(np.arange(width) % 50 == 7, 1e4, 1)
+    x = tokens_of(g, tokens, width) * sizes
+    for _ in range(2):
+        normalised = x.LayerNormalization(2e3 / sizes)
+        x = x + attend(normalised, normalised, width // 32, 32, (width, width))
+    return image_of(x.LayerNormalization(2e3 / sizes), width)
+
+
+def norm(g, tokens, width, rms=False):
+    x = tokens_of(g, tokens, width) + 3
+    return image_of(x.RMSNormalization(g.normal(width) + 2) if rms else layer_norm(g, x, width), width)
+
+
+def group_norm(g, x, channels, groups=32):
+    x = x.GroupNormalization(g.normal(channels, terms=25) + 1, g.normal(channels, terms=25), num_groups=groups)
+    return x * x.Sigmoid()
+
+
+def unet(g, wide, skipped, height, width):
+    """The second concatenation cannot have the skipped map in place too, and copies it."""
+    first = g.z.dense(LATENT, 8, height, width).conv(8, skipped)
+    x = group_norm(g, first, skipped).conv(skipped, wide, 1) + per_channel(g, wide)
+    for _ in range(2):
+        both = x.Concat(first, axis=1)
+        x = group_norm(g, both, wide + skipped).conv(wide + skipped, wide, 1) + both.conv(wide + skipped, wide, 1)
+    return group_norm(g, x, wide, 4).conv(wide, 3)
+
+
+def inception(g, side):
+    x = g.z.dense(LATENT, 32, side, side).Relu()
+    halved = {"strides": [2, 2], "pads": [0] * 4}
+    averaged = x.AveragePool(kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)
+    x = g.call("Concat", x.conv(32, 64, 1).Relu(), x.conv(32, 96).Relu(), averaged.conv(32, 32, 1).Relu(), axis=1)
+    x = x.conv(192, 64, **halved).Relu().Concat(x.MaxPool(kernel_shape=[3, 3], strides=[2, 2]), axis=1)
+    return x.conv(256, 4, 1)
+
+
+BLOCKS = [
+    (self_attention, 70, 4, 40),
+    (self_attention, 257, 2, 64),
+    (self_attention, 300, 4, 72),
+    (self_attention, 64, 3, 8),
+    (self_attention, 65, 1, 40),
+    (self_attention, 130, 2, 128),
+    (self_attention, 129, 1, 160),
+    (self_attention, 70, 1, 256),
+    (self_attention, 140, 1, 512),
+    (self_attention, 150, 2, 32, True),
+    (self_attention, 70, 1, 192, True),
+    (self_attention, 33, 2, 6, True),
+    (rising_scores, 200, 64),
+    (cross_attention, 270, 77, 2, 80),
+    (cross_attention, 2, 5, 2, 16),
+    (transformer, 128, 4, 32, "gelu"),
+    (transformer, 50, 4, 72, "tanh"),
+    (transformer, 17, 2, 48, "silu"),
+    (transformer, 40, 2, 32, "gelu", True),
+    (transformer, 128, 2, 32, "silu", True),
+    (outliers, 20, 128),
+    (norm, 37, 8),
+    (norm, 37, 72, True),
+    (norm, 33, 1152),
+    (norm, 3, 1800),
+    (norm, 3, 3072, True),
+    (norm, 5, 21),
+    (unet, 64, 32, 4, 4),
+    (unet, 256, 128, 8, 9),
+    (unet, 64, 64, 32, 32),
+    (unet, 32, 64, 45, 47),
+    (inception, 17),
+]
+
+
+@pytest.mark.parametrize("case", BLOCKS, ids=name_of)
+def test_block_meets_onnx_runtime(program, case):
+    check(program, build(*case))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+@pytest.mark.parametrize("family", ["sm90", "mma"])
+def test_each_node_meets_the_reference(tmp_path, family, precision):
+    paths = [tmp_path / f"{name_of(case)}.onnx" for case in BLOCKS]
+    for case, path in zip(BLOCKS, paths, strict=True):
+        onnx.save(build(*case).model(), path)
+    text = run_kernel_test(family, precision, "--models", *paths)
+    kernels = [f"attention_{family}", "layer_norm", "group_norm", "elementwise", "fused"]
+    assert [name for name in kernels if name not in text] == []
+    assert "fell back" not in text  # that would hide a broken kernel
