@@ -139,16 +139,22 @@ struct Softmax {
                     pitch +
                 own_column;
         }
+        // A round's scales are all asked for before its first store, so that their loads overlap.
+        constexpr int round = Count / 2 > 32 ? (Count / 2 % 16 ? 8 : 16) : Count / 2;
+        float column_scales[round];
         Peak peak;
         UNROLLED_FOR (int k = 0; k < Count / 2; k += 2) {
             const int at = 4 * k;
-            auto scale_at = [&](int column) {
-                return Format == FG_FORMAT_FLOAT ? 1 : __ldg(scales + min(column, shape.channels - 1));
-            };
-            const float even_scale = scale_at(own_column + at), odd_scale = scale_at(own_column + at + 1);
+            UNROLLED_FOR (int i = 0; k % round == 0 && i < round; i++)
+                column_scales[i] =
+                    Format == FG_FORMAT_FLOAT
+                        ? 1
+                        : __ldg(scales + min(first_column + accumulator::column(k + i), shape.channels - 1));
             UNROLLED_FOR (int row = 0; row < 2; row++) {
-                const float even = output[accumulator::index(row, k)] * factors[row] * even_scale,
-                            odd = output[accumulator::index(row, k + 1)] * factors[row] * odd_scale;
+                const float even =
+                                output[accumulator::index(row, k)] * factors[row] * column_scales[k % round],
+                            odd = output[accumulator::index(row, k + 1)] * factors[row] *
+                                  column_scales[k % round + 1];
                 auto *to = elements_of<Format>(call.out) + places[row] + at;
                 if constexpr (Format == FG_FORMAT_FLOAT) {
                     ptx::store_if(at < columns[row], to, __float_as_uint(even));

@@ -16,6 +16,7 @@
 #include <numeric>
 
 #include "cuda/attention.cuh"
+#include "cuda/divisor.cuh"
 #include "cuda/sm90.cuh"
 
 namespace {
@@ -52,6 +53,7 @@ struct Problem {
     fg_attention_call call;
     uint8_t *flags;
     int heads, queries, key_tiles, query_blocks, column_blocks, item_count;
+    Divisor by_query_blocks, by_column_blocks, by_heads;
     bool adds_mask; // the scores are scaled apart from the softmax
 };
 
@@ -59,10 +61,19 @@ struct Problem {
 struct Item {
     int query_block, column_block, head, image;
 
-    __device__ Item(const Problem &p, unsigned index)
-        : query_block(index % p.query_blocks), column_block(index / p.query_blocks % p.column_blocks),
-          head(index / p.query_blocks / p.column_blocks % p.heads),
-          image(index / p.query_blocks / p.column_blocks / p.heads) {}
+    __device__ Item(const Problem &p, unsigned index) {
+        const unsigned columns = index / p.by_query_blocks, heads = columns / p.by_column_blocks;
+        image = heads / p.by_heads;
+        head = heads - image * p.heads;
+        column_block = columns - heads * p.column_blocks;
+        query_block = index - columns * p.query_blocks;
+    }
+
+    // The warpgroups take turns at an item's first queries, so that they share the work of a head's short
+    // last item.
+    __device__ int first_query(int group, int groups) const {
+        return (query_block * groups + (group + (head + image) / 3) % groups) * group_queries;
+    }
 };
 
 template <int Planes, int Chunks>
@@ -86,7 +97,7 @@ __device__ void produce(const Problem &p, uint32_t shared, int warp, int lane) {
 #pragma unroll 1
     for (int index = blockIdx.x; index < p.item_count; index += gridDim.x) {
         const Item item(p, index);
-        const int first_query = (item.query_block * T::groups + lane) * group_queries;
+        const int first_query = item.first_query(lane, T::groups);
         if (warp == 2 && first_query < p.queries)
             fill<T::planes, T::depth_chunks>(ring, p.maps[FG_OPERAND_A], item, 0, first_query);
 #pragma unroll 1
@@ -157,7 +168,7 @@ __device__ void consume(const Problem &p, uint32_t shared, int group) {
     };
 #pragma unroll 1
     for (int index = blockIdx.x; index < p.item_count; index += gridDim.x) {
-        const int first_query = (index % p.query_blocks * T::groups + group) * group_queries;
+        const int first_query = Item(p, index).first_query(group, T::groups);
         if (first_query >= p.queries) {
             for (int tile = 0; tile < p.key_tiles; tile++) {
                 Ring v = values_beside();
@@ -261,6 +272,9 @@ cudaError_t run(Problem &p, int columns, fg_launch launch) {
     p.query_blocks = FG_CEIL_DIV(p.queries, T::groups * group_queries);
     p.column_blocks = FG_CEIL_DIV(columns, T::columns);
     p.item_count = launch.count * p.heads * p.column_blocks * p.query_blocks;
+    p.by_query_blocks = Divisor::of(p.query_blocks);
+    p.by_column_blocks = Divisor::of(p.column_blocks);
+    p.by_heads = Divisor::of(p.heads);
     // A head's last item may have few queries, and no block must get only those.
     int blocks = FG_MIN(p.item_count, launch.multiprocessors);
     while (p.queries % (T::groups * group_queries) && blocks < p.item_count &&

@@ -1,5 +1,6 @@
 // ELEMENTWISE and GATHER nodes whose operands come in runs of eight. A thread makes eight values, and so
-// finds its positions once and moves 16 bytes at a time, in any format.
+// finds its positions once and moves 16 bytes at a time, in any format. A second kernel takes any other
+// strides, such as those of a transposed image, one value at a time.
 
 #include "cuda/divisor.cuh"
 #include "cuda/float_call.cuh"
@@ -12,7 +13,8 @@ constexpr int operand_count = FG_OPERAND_C + 1;
 struct Problem {
     fg_elementwise_call call;
     uint8_t *flags;
-    unsigned vectors; // of all images
+    unsigned items;    // one for each thread
+    Divisor by_groups; // of a pixel of the output
     Divisor by_size, by_sides[operand_count][FG_MAX_ACCESS_RANK], by_channels[operand_count + 1];
 };
 
@@ -63,7 +65,7 @@ __device__ __noinline__ float by_formula(fg_function function, float x, float y,
 }
 
 __global__ __launch_bounds__(item_threads, 4) void elementwise(const GRID_CONSTANT Problem p) {
-    if (item_index() >= p.vectors)
+    if (item_index() >= p.items)
         return;
     const fg_node &node = p.call.node;
     const unsigned first = item_index() * group_channels, image = first / p.by_size;
@@ -99,14 +101,51 @@ __global__ __launch_bounds__(item_threads, 4) void elementwise(const GRID_CONSTA
         p.flags[image] = 1;
 }
 
-} // namespace
+// A thread makes one float, or in a scheme the eight channels of a group, with zeros for the padding.
+template <int Count>
+__global__ void strided(const GRID_CONSTANT Problem p) {
+    if (item_index() >= p.items)
+        return;
+    const fg_node &node = p.call.node;
+    const fg_vector_operand &out = p.call.out;
+    const unsigned pixel = item_index() / p.by_groups, channel = item_index() * Count - pixel * out.map.pitch;
+    const unsigned first = Count == 1 ? item_index() : pixel * out.scales.channels + channel,
+                   image = first / p.by_size;
+    float values[Count];
+    UNROLLED_FOR (int c = 0; c < Count; c++) {
+        const bool real = Count == 1 || channel + c < out.scales.channels;
+        auto operand = [&](int slot) {
+            const fg_vector_operand &in = p.call.in[slot];
+            const unsigned index = first + c - image * fg_shape_size(node.out);
+            return real && node.operands[slot].value
+                       ? __ldg(static_cast<const float *>(in.map.data) +
+                               (image * in.image_size + in.offset +
+                                position_of(node.accesses[slot], p.by_sides[slot], index)))
+                       : 0;
+        };
+        values[c] = operand(FG_OPERAND_A);
+        if (real && node.op != FG_OP_GATHER)
+            values[c] = by_formula(node.function, values[c], operand(FG_OPERAND_B), operand(FG_OPERAND_C));
+    }
+    if constexpr (Count == 1) {
+        static_cast<float *>(out.map.data)[first] = values[0];
+    } else {
+        UNROLLED_FOR (int c = 0; c < Count; c++)
+            values[c] *= channel + c < out.scales.channels ? __ldg(out.scales.scales + channel + c) : 0;
+        Peak peak;
+        store_vector(out.map, item_index() * Count, true, values, peak);
+        if (peak.exceeds(out.map.format))
+            p.flags[pixel * out.scales.channels / p.by_size] = 1;
+    }
+}
 
-cudaError_t fg_cuda_elementwise(const fg_elementwise_call *call, fg_launch launch) {
+Problem problem_of(const fg_elementwise_call *call, fg_launch launch) {
     const size_t size = fg_shape_size(call->node.out);
     Problem p = {};
     p.call = *call;
     p.flags = launch.flags;
-    p.vectors = launch.count * size / group_channels;
+    p.items = launch.count * size;
+    p.by_groups = Divisor::of(FG_MAX(call->out.map.pitch / group_channels, 1));
     p.by_size = Divisor::of(size);
     for (int slot = 0; slot < operand_count; slot++) {
         for (int axis = 0; call->node.operands[slot].value && axis < call->node.accesses[slot].rank; axis++)
@@ -114,5 +153,22 @@ cudaError_t fg_cuda_elementwise(const fg_elementwise_call *call, fg_launch launc
         p.by_channels[slot] = Divisor::of(FG_MAX(call->in[slot].scales.channels, 1));
     }
     p.by_channels[operand_count] = Divisor::of(FG_MAX(call->out.scales.channels, 1));
-    return launch_kernel(elementwise, item_blocks(p.vectors), item_threads, 0, launch.stream, p);
+    return p;
+}
+
+} // namespace
+
+cudaError_t fg_cuda_elementwise(const fg_elementwise_call *call, fg_launch launch) {
+    Problem p = problem_of(call, launch);
+    p.items /= group_channels;
+    return launch_kernel(elementwise, item_blocks(p.items), item_threads, 0, launch.stream, p);
+}
+
+cudaError_t fg_cuda_strided(const fg_elementwise_call *call, fg_launch launch) {
+    Problem p = problem_of(call, launch);
+    const bool in_scheme = fg_is_scheme(call->out.map.format);
+    if (in_scheme)
+        p.items = p.items / call->out.scales.channels * (call->out.map.pitch / group_channels);
+    return launch_kernel(in_scheme ? strided<group_channels> : strided<1>, item_blocks(p.items), item_threads,
+                         0, launch.stream, p);
 }

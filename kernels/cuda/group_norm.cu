@@ -5,11 +5,12 @@
 // fits the registers is read only once. Otherwise a first launch leaves each chunk's sums, and a second adds
 // them up and applies. The order of each sum follows from the shape alone.
 
+#include "cuda/divisor.cuh"
 #include "cuda/vectors.cuh"
 
 namespace {
 
-constexpr int thread_count = 256, held_words = 16;
+constexpr int thread_count = 256, held_words = 16, max_grid_images = 65535;
 
 enum class Pass {
     both,
@@ -20,117 +21,130 @@ enum class Pass {
 struct Problem {
     fg_norm_call call;
     uint8_t *flags;
-    int slab, chunks, pixels;
+    int first_image, slab, width, pixels, chunk_pixels;
+    int rows, sharers; // the threads for each eight channels, and for each one
+    Divisor by_vectors, by_rows, by_sharers, by_width;
+    double share; // of one value in its group
 };
 
-// The count times the mean, and the sum of squares.
+// The sum of some values, and that of their squares.
 using Moments = double2;
 
-template <bool IsHalf, Pass Does>
+// `IsHalf` says that both maps are in `half`. Each choice is a template parameter, because a thread's code
+// for all that it holds must fit the instruction cache.
+template <bool IsHalf, bool IsSilu, Pass Does>
 __global__ __launch_bounds__(thread_count, 2) void group_norm(const GRID_CONSTANT Problem p) {
     constexpr int held = IsHalf ? held_words : held_words / 2;
-    __shared__ float2 parts[thread_count * group_channels]; // [row][channel]: mean and squared deviations
-    __shared__ Moments moments[FG_GROUP_NORM_MAX_SLAB];
-    __shared__ float2 statistics[FG_GROUP_NORM_MAX_SLAB]; // for each group: mean and 1 / deviation
+    __shared__ float2 parts[group_channels][thread_count + 1]; // each thread's means and squared deviations
+    __shared__ Moments moments[thread_count];
+    __shared__ __align__(
+        16) float lines[3][FG_GROUP_NORM_MAX_SLAB]; // each channel's factor, term and last factor
     const fg_norm_call &call = p.call;
-    const int channels = call.node.out.channels, width = channels / call.node.groups,
-              slabs = channels / p.slab;
+    const int channels = call.node.out.channels, groups = call.node.groups, width = p.width;
 
     // The second launch goes backwards, to begin with what the first has left in the cache.
-    const unsigned block = Does == Pass::apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-    const int first_channel = block % slabs * p.slab, chunk = block / slabs % p.chunks,
-              image = block / slabs / p.chunks;
-    const int chunk_size = FG_CEIL_DIV(p.pixels, p.chunks),
-              pixels = min(chunk_size, p.pixels - chunk * chunk_size);
-    const int vectors = p.slab / group_channels, rows = thread_count / vectors, row = threadIdx.x / vectors;
-    const int in_slab = threadIdx.x % vectors * group_channels, channel = first_channel + in_slab;
-    const int own_pixels = row < rows ? FG_CEIL_DIV(pixels - row, rows) : 0;
-    const unsigned first_pixel = image * p.pixels + chunk * chunk_size + row;
+    const bool backwards = Does == Pass::apply;
+    const int first_channel = blockIdx.x * p.slab,
+              chunk = backwards ? gridDim.y - 1 - blockIdx.y : blockIdx.y;
+    const int image = p.first_image + (backwards ? gridDim.z - 1 - blockIdx.z : blockIdx.z);
+    const int pixels = min(p.chunk_pixels, p.pixels - chunk * p.chunk_pixels);
+    const int vectors = p.slab / group_channels, rows = p.rows, row = threadIdx.x / p.by_vectors;
+    const int in_slab = (threadIdx.x - row * vectors) * group_channels;
+    const int fewest = pixels / p.by_rows, longer_rows = pixels - fewest * rows;
+    const int own_pixels = row < rows ? fewest + (row < longer_rows) : 0;
+    const unsigned first_pixel = image * p.pixels + chunk * p.chunk_pixels + row;
     const unsigned in_stride = pixel_stride(call.in, channels), out_stride = pixel_stride(call.out, channels);
 
     Vector<IsHalf> loaded[held];
     auto load = [&](int first) {
+        const unsigned start = (first_pixel + first * rows) * in_stride + first_channel + in_slab;
         UNROLLED_FOR (int i = 0; i < held; i++)
-            loaded[i].load(call.in, (first_pixel + (first + i) * rows) * in_stride + channel,
-                           first + i < own_pixels);
+            loaded[i].load(call.in, start + i * rows * in_stride, first + i < own_pixels);
     };
+    load(0);
+
+    // Each of the first threads works out one channel's line.
+    const bool has_channel = threadIdx.x < p.slab;
+    const int own_channel = first_channel + min(threadIdx.x, p.slab - 1),
+              own_group = own_channel / p.by_width;
+    auto unscale_of = [&](int channel) {
+        return call.in_scales ? inverse_of_scale(__ldg(call.in_scales + channel)) : 1;
+    };
+    const float *table = call.table.data + image * call.table.stride + own_channel;
+    if (Does != Pass::measure && has_channel) {
+        lines[0][threadIdx.x] = __ldg(table + FG_ROW_MULTIPLY * channels);
+        lines[1][threadIdx.x] = __ldg(table + FG_ROW_ADD * channels);
+        lines[2][threadIdx.x] = __ldg(table + FG_ROW_OUT * channels);
+    }
+    const int summed = threadIdx.x / p.by_sharers; // all threads share the rows of the channels
+    const float unscale = unscale_of(own_channel),
+                summed_unscale = unscale_of(first_channel + min(summed, p.slab - 1));
     Moments *const chunk_moments =
-        static_cast<Moments *>(call.scratch) + (image * p.chunks * call.node.groups + first_channel / width);
-    const bool has_group = threadIdx.x < p.slab / width;
+        static_cast<Moments *>(call.scratch) + (image * gridDim.y * groups + own_group);
     Moments total = {};
     if constexpr (Does != Pass::apply) {
-        Group origin = {}, sums = {}, squares = {}; // sums are relative to the thread's first pixel
+        Group origin, sums = {}, squares = {}; // sums are relative to the thread's first pixel
+        loaded[0].unpack_to(call.in, origin);
 #pragma unroll 1
         for (int first = 0; first < own_pixels; first += held) {
-            load(first);
-            if (first == 0)
-                loaded[0].unpack_to(call.in, origin);
-            UNROLLED_FOR (int i = 0; i < held; i++)
-                if (first + i < own_pixels) {
-                    Group values;
-                    loaded[i].unpack_to(call.in, values);
-                    UNROLLED_FOR (int c = 0; c < group_channels; c++) {
-                        const float deviation = values[c] - origin[c];
-                        sums[c] += deviation;
-                        squares[c] = fmaf(deviation, deviation, squares[c]);
-                    }
+            if (first > 0)
+                load(first);
+            UNROLLED_FOR (int i = 0; i < held; i++) {
+                if (first + i >= own_pixels)
+                    break;
+                Group values;
+                loaded[i].unpack_to(call.in, values);
+                UNROLLED_FOR (int c = 0; c < group_channels; c++) {
+                    const float deviation = values[c] - origin[c];
+                    sums[c] += deviation;
+                    squares[c] = fmaf(deviation, deviation, squares[c]);
                 }
+            }
         }
         const float share = 1.0f / max(own_pixels, 1);
         UNROLLED_FOR (int c = 0; c < group_channels; c++)
-            parts[c * thread_count + threadIdx.x] = {fmaf(sums[c], share, origin[c]),
-                                                     fmaf(-sums[c] * share, sums[c], squares[c])};
+            parts[c][threadIdx.x] = {fmaf(sums[c], share, origin[c]),
+                                     fmaf(-sums[c] * share, sums[c], squares[c])};
         __syncthreads();
 
-        // All threads share the rows of each channel, and then one thread adds up each group.
-        const int sharers = thread_count / p.slab, own = threadIdx.x / sharers;
-        if (own < p.slab) {
+        if (summed < p.slab) {
+            const double counts[] = {static_cast<double>(fewest), fewest + 1.0};
             Moments sum = {};
-            for (int r = threadIdx.x % sharers; r < min(rows, pixels); r += sharers) {
-                const float2 part =
-                    parts[own % group_channels * thread_count + r * vectors + own / group_channels];
-                const double scaled_mean = static_cast<double>(pixels / rows + (r < pixels % rows)) * part.x;
-                sum = {sum.x + scaled_mean, sum.y + fma(scaled_mean, double{part.x}, double{part.y})};
+#pragma unroll 4
+            for (int r = threadIdx.x - summed * p.sharers; r < rows; r += p.sharers) {
+                const float2 part = parts[summed % group_channels][r * vectors + summed / group_channels];
+                const double mean = part.x, weighted = (r < longer_rows ? counts[1] : counts[0]) * mean;
+                sum = {sum.x + weighted, sum.y + fma(weighted, mean, double{part.y})};
             }
-            const double unscale = call.in_scales ? inverse_of_scale(call.in_scales[first_channel + own]) : 1;
-            moments[threadIdx.x] = {sum.x * unscale, sum.y * unscale * unscale};
+            moments[threadIdx.x] = {sum.x * summed_unscale, sum.y * summed_unscale * summed_unscale};
         }
         __syncthreads();
-        for (int i = 0; has_group && i < width * sharers; i++)
-            total = {total.x + moments[threadIdx.x * width * sharers + i].x,
-                     total.y + moments[threadIdx.x * width * sharers + i].y};
-        if (Does == Pass::measure && has_group)
-            chunk_moments[chunk * call.node.groups + threadIdx.x] = total;
-    } else {
-        load(0);
-#pragma unroll 4
-        for (int i = 0; has_group && i < p.chunks; i++) {
-            const Moments part = chunk_moments[i * call.node.groups + threadIdx.x];
-            total = {total.x + part.x, total.y + part.y};
-        }
+        const Moments *of_group = moments + (own_group * width - first_channel) * p.sharers;
+#pragma unroll 8
+        for (int i = 0; has_channel && i < width * p.sharers; i++)
+            total = {total.x + of_group[i].x, total.y + of_group[i].y};
+        if (Does == Pass::measure && has_channel && own_channel == own_group * width)
+            chunk_moments[chunk * groups] = total;
+    } else if (has_channel) {
+#pragma unroll 8
+        for (int i = 0; i < gridDim.y; i++)
+            total = {total.x + chunk_moments[i * groups].x, total.y + chunk_moments[i * groups].y};
     }
     if constexpr (Does != Pass::measure) {
-        if (has_group) {
-            const double share = 1 / (static_cast<double>(p.pixels) * width), mean = total.x * share;
-            const float variance = total.y * share - mean * mean;
-            statistics[threadIdx.x] = {static_cast<float>(mean),
-                                       1 / sqrtf((variance < 0 ? 0 : variance) + call.node.norm.epsilon)};
+        if (has_channel) {
+            const double mean = total.x * p.share;
+            const float variance = total.y * p.share - mean * mean;
+            const float factor =
+                lines[0][threadIdx.x] / sqrtf((variance < 0 ? 0 : variance) + call.node.norm.epsilon);
+            lines[0][threadIdx.x] = factor * unscale;
+            lines[1][threadIdx.x] = fmaf(-static_cast<float>(mean), factor, lines[1][threadIdx.x]);
         }
-        Group multiply, add, last, scales;
-        const float *table = call.table.data + image * call.table.stride + channel;
-        load_floats(table + FG_ROW_MULTIPLY * channels, multiply);
-        load_floats(table + FG_ROW_ADD * channels, add);
-        load_floats(table + FG_ROW_OUT * channels, last);
-        if (call.in_scales)
-            load_floats(call.in_scales + channel, scales);
         __syncthreads();
-        UNROLLED_FOR (int c = 0; c < group_channels; c++) {
-            const float2 found = statistics[(in_slab + c) / width];
-            multiply[c] *= found.y;
-            add[c] = fmaf(-found.x, multiply[c], add[c]);
-            multiply[c] *= call.in_scales ? inverse_of_scale(scales[c]) : 1;
+        Group line[3];
+        UNROLLED_FOR (int i = 0; i < 3; i++) {
+            const float4 *from = reinterpret_cast<const float4 *>(lines[i] + in_slab);
+            unpack(from[0], from[1], line[i]);
         }
-        const bool is_silu = call.node.epilogue.activation.kind == FG_FUNCTION_SILU;
         const float slope = fg_slope_of(call.node.epilogue.activation);
         const int last_round = max(own_pixels - 1, 0) / held * held;
         Peak peak;
@@ -138,36 +152,32 @@ __global__ __launch_bounds__(thread_count, 2) void group_norm(const GRID_CONSTAN
         for (int done = 0; done < own_pixels; done += held) {
             const int first =
                 Does == Pass::both ? last_round - done : done; // it begins with what is still held
+            const unsigned start = (first_pixel + first * rows) * out_stride + first_channel + in_slab;
             if (done > 0)
                 load(first);
-            UNROLLED_FOR (int i = 0; i < held; i++)
-                if (first + i < own_pixels) {
-                    Group values;
-                    loaded[i].unpack_to(call.in, values);
-                    UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                        values[c] = fmaf(values[c], multiply[c], add[c]);
-                    if (is_silu)
-                        UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                            values[c] = silu(values[c]) * last[c];
-                    else
-                        UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                            values[c] = larger(values[c], slope * values[c]) * last[c];
-                    store_vector(call.out, (first_pixel + (first + i) * rows) * out_stride + channel, true,
-                                 values, peak);
+            UNROLLED_FOR (int i = 0; i < held; i++) {
+                if (first + i >= own_pixels)
+                    break;
+                Group values;
+                loaded[i].unpack_to(call.in, values);
+                UNROLLED_FOR (int c = 0; c < group_channels; c++) {
+                    const float x = fmaf(values[c], line[0][c], line[1][c]);
+                    values[c] = (IsSilu ? silu(x) : larger(x, slope * x)) * line[2][c];
                 }
+                store_vector<IsHalf>(call.out, start + i * rows * out_stride, true, values, peak);
+            }
         }
         if (peak.exceeds(call.out.format))
             p.flags[image] = 1;
     }
 }
 
-template <bool IsHalf>
-cudaError_t run(const Problem &p, fg_launch launch) {
-    const unsigned blocks = launch.count * p.chunks * (p.call.node.out.channels / p.slab);
-    if (p.chunks == 1)
-        return launch_kernel(group_norm<IsHalf, Pass::both>, blocks, thread_count, 0, launch.stream, p);
-    CUDA_TRY(launch_kernel(group_norm<IsHalf, Pass::measure>, blocks, thread_count, 0, launch.stream, p));
-    return launch_kernel(group_norm<IsHalf, Pass::apply>, blocks, thread_count, 0, launch.stream, p);
+template <bool IsHalf, bool IsSilu>
+cudaError_t run(const Problem &p, dim3 blocks, cudaStream_t stream) {
+    if (blocks.y == 1)
+        return launch_kernel(group_norm<IsHalf, IsSilu, Pass::both>, blocks, thread_count, 0, stream, p);
+    CUDA_TRY(launch_kernel(group_norm<IsHalf, false, Pass::measure>, blocks, thread_count, 0, stream, p));
+    return launch_kernel(group_norm<IsHalf, IsSilu, Pass::apply>, blocks, thread_count, 0, stream, p);
 }
 
 } // namespace
@@ -175,7 +185,28 @@ cudaError_t run(const Problem &p, fg_launch launch) {
 cudaError_t fg_cuda_group_norm(const fg_norm_call *call, fg_launch launch) {
     static_assert(FG_GROUP_NORM_MAX_SLAB <= thread_count, "a thread for each channel of a slab");
     const fg_group_norm_blocks blocks = fg_group_norm_blocks_of(&call->node);
-    const Problem p = {*call, launch.flags, blocks.slab, blocks.chunks,
-                       static_cast<int>(fg_shape_pixels(call->node.out))};
-    return call->in.format == FG_SCHEME_HALF ? run<true>(p, launch) : run<false>(p, launch);
+    Problem p = {};
+    p.call = *call;
+    p.flags = launch.flags;
+    p.slab = blocks.slab;
+    p.width = call->node.out.channels / call->node.groups;
+    p.pixels = static_cast<int>(fg_shape_pixels(call->node.out));
+    p.chunk_pixels = FG_CEIL_DIV(p.pixels, blocks.chunks);
+    p.rows = thread_count / (p.slab / group_channels);
+    p.sharers = thread_count / p.slab;
+    p.by_vectors = Divisor::of(p.slab / group_channels);
+    p.by_rows = Divisor::of(p.rows);
+    p.by_sharers = Divisor::of(p.sharers);
+    p.by_width = Divisor::of(p.width);
+    p.share = 1 / (static_cast<double>(p.pixels) * p.width);
+    const bool is_half = call->in.format == FG_SCHEME_HALF && call->out.format == FG_SCHEME_HALF;
+    const bool is_silu = call->node.epilogue.activation.kind == FG_FUNCTION_SILU;
+    auto start = is_half ? (is_silu ? run<true, true> : run<true, false>)
+                         : (is_silu ? run<false, true> : run<false, false>);
+    for (; p.first_image < launch.count; p.first_image += max_grid_images)
+        CUDA_TRY(start(p,
+                       dim3(call->node.out.channels / p.slab, blocks.chunks,
+                            FG_MIN(launch.count - p.first_image, max_grid_images)),
+                       launch.stream));
+    return cudaSuccess;
 }

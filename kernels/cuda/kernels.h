@@ -181,6 +181,9 @@ typedef struct {
 
 cudaError_t fg_cuda_elementwise(const fg_elementwise_call *call, fg_launch launch);
 
+/* The same for float operands with any strides. Its output may have padding. */
+cudaError_t fg_cuda_strided(const fg_elementwise_call *call, fg_launch launch);
+
 /* ---- Tensor-core kernels ---- */
 
 typedef struct {

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int thread_count = 256, block_turns = 4;
 
+static_assert(thread_count == warp_size * group_channels, "a thread fills one channel of each group's turn");
+
 enum {
     unscale_row,
     multiply_row,
@@ -31,14 +33,30 @@ __device__ float sum_over_lanes(float value, int lanes) {
 }
 
 template <bool IsHalf, int Groups>
-__global__ __launch_bounds__(thread_count,
-                             Groups <= 5 ? 3 : 1) void layer_norm(const GRID_CONSTANT Problem p) {
+__global__ __launch_bounds__(thread_count, Groups <= 3   ? 3
+                                           : Groups <= 5 ? 2
+                                                         : 1) void layer_norm(const GRID_CONSTANT Problem p) {
     __shared__ float4
         rows[row_count][2][Groups * warp_size]; // the halves of each group lie apart, to use all banks
     const fg_norm_call &call = p.call;
     const int channels = call.node.out.channels, pitch = fg_pitch(channels), run = blockIdx.x / p.run_blocks;
     const float *table = call.table.data + run * call.table.stride;
-    for (int c = threadIdx.x; c < Groups * warp_size * group_channels; c += thread_count) {
+    const int lanes = Groups > 1 ? warp_size : p.lanes, lane = threadIdx.x % lanes,
+              at_once = thread_count / lanes;
+    auto channel_of = [&](int group) { return (group * lanes + lane) * group_channels; };
+    auto in_run_at = [&](int turn) {
+        return (blockIdx.x % p.run_blocks * block_turns + turn) * at_once + threadIdx.x / lanes;
+    };
+    Vector<IsHalf> loaded[Groups];
+    auto load = [&](int turn) {
+        const unsigned pixel = run * p.run_pixels + in_run_at(turn);
+        UNROLLED_FOR (int g = 0; g < Groups; g++)
+            loaded[g].load(call.in, pixel * pixel_stride(call.in, channels) + channel_of(g),
+                           in_run_at(turn) < p.run_pixels && channel_of(g) < channels);
+    };
+    load(0);
+    UNROLLED_FOR (int g = 0; g < Groups; g++) {
+        const int c = g * thread_count + threadIdx.x;
         auto at = [&](int row) -> float & {
             return reinterpret_cast<float *>(&rows[row][c / 4 % 2][c / 8])[c % 4];
         };
@@ -51,22 +69,14 @@ __global__ __launch_bounds__(thread_count,
     }
     __syncthreads();
 
-    const int lanes = Groups > 1 ? warp_size : p.lanes, lane = threadIdx.x % lanes,
-              at_once = thread_count / lanes;
     const int stored_channels = fg_is_scheme(call.out.format) ? pitch : channels;
     auto row_at = [&](int row, int group, Group &to) {
         unpack(rows[row][0][group * lanes + lane], rows[row][1][group * lanes + lane], to);
     };
-    auto channel_of = [&](int group) { return (group * lanes + lane) * group_channels; };
 #pragma unroll 1
     for (int turn = 0; turn < block_turns; turn++) {
-        const int in_run = (blockIdx.x % p.run_blocks * block_turns + turn) * at_once + threadIdx.x / lanes;
-        const unsigned pixel = run * p.run_pixels + in_run;
-        const bool real = in_run < p.run_pixels;
-        Vector<IsHalf> loaded[Groups];
-        UNROLLED_FOR (int g = 0; g < Groups; g++)
-            loaded[g].load(call.in, pixel * pixel_stride(call.in, channels) + channel_of(g),
-                           real && channel_of(g) < channels);
+        const unsigned pixel = run * p.run_pixels + in_run_at(turn);
+        const bool real = in_run_at(turn) < p.run_pixels;
         Group values[Groups], first, second;
         float sum = 0, squares = 0;
         UNROLLED_FOR (int g = 0; g < Groups; g++) {
@@ -77,6 +87,8 @@ __global__ __launch_bounds__(thread_count,
                 part += values[g][c] *= first[c];
             sum += part;
         }
+        if (turn + 1 < block_turns)
+            load(turn + 1);
         const float mean = call.node.norm.is_rms ? 0 : sum_over_lanes(sum, lanes) / channels;
         UNROLLED_FOR (int g = 0; g < Groups; g++) {
             float part = 0;
@@ -93,8 +105,8 @@ __global__ __launch_bounds__(thread_count,
             row_at(add_row, g, second);
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
                 values[g][c] = fmaf(values[g][c] * scale, first[c], second[c]);
-            store_vector(call.out, pixel * pixel_stride(call.out, channels) + channel_of(g),
-                         real && channel_of(g) < stored_channels, values[g], peak);
+            store_vector<IsHalf>(call.out, pixel * pixel_stride(call.out, channels) + channel_of(g),
+                                 real && channel_of(g) < stored_channels, values[g], peak);
         }
         if (real && peak.exceeds(call.out.format))
             flag_pixel(p.flags, pixel, fg_shape_pixels(call.node.out));
@@ -125,7 +137,8 @@ cudaError_t fg_cuda_layer_norm(const fg_norm_call *call, fg_launch launch) {
     while (p.lanes / 2 >= vectors)
         p.lanes /= 2;
     p.run_blocks = FG_CEIL_DIV(p.run_pixels, block_turns * thread_count / p.lanes);
-    return launch_kernel(call->in.format == FG_SCHEME_HALF ? kernel_for<true>(groups)
-                                                           : kernel_for<false>(groups),
+    return launch_kernel(call->in.format == FG_SCHEME_HALF && call->out.format == FG_SCHEME_HALF
+                             ? kernel_for<true>(groups)
+                             : kernel_for<false>(groups),
                          runs * p.run_blocks, thread_count, 0, launch.stream, p);
 }

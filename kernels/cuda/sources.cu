@@ -10,6 +10,8 @@ namespace {
 // short one for strengths or attributes between 0 and 1.
 constexpr int min_normal_input = 17, probe_stream = 1 << 30;
 
+constexpr int large_latent = 4096, large_latent_threads = 1024;
+
 struct Image {
     size_t position;
     uint64_t index;
@@ -19,27 +21,41 @@ struct Image {
           index(source.indices ? source.indices[position] : source.first + position) {}
 };
 
-// A warp for each image.
-__global__ void latent(fg_cuda_source source, int size, float *out, int count, uint8_t *flags) {
-    const int image = item_index() / warp_size, lane = threadIdx.x % warp_size;
+// A warp for each image, or for a large latent a whole block.
+template <int Threads>
+__global__ __launch_bounds__(FG_MAX(Threads, item_threads)) void latent(
+    const GRID_CONSTANT fg_cuda_source source, int size, float *out, int count, uint8_t *flags) {
+    __shared__ float warp_sums[Threads / warp_size];
+    const int image = (blockIdx.x * blockDim.x + threadIdx.x) / Threads, lane = threadIdx.x % Threads;
     if (image >= count)
         return;
     const Image own(source, image);
     float squared_norm = 0;
-    for (int block = lane; 4 * block < size; block += warp_size) {
+#pragma unroll 2
+    for (int block = lane; 4 * block < size; block += Threads) {
         float values[4];
-        if (!source.rows)
+        if (source.rows)
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                values[i] =
+                    __ldg(source.rows + own.position * source.row_size + min(4 * block + i, size - 1));
+        else
             fg_seeded_block(source.seeding, own.index, block, values);
-        for (int i = 0; i < 4 && 4 * block + i < size; i++) {
-            float value =
-                source.rows ? source.rows[own.position * source.row_size + 4 * block + i] : values[i];
-            if (out)
-                out[image * size + 4 * block + i] = value;
-            squared_norm = fmaf(value, value, squared_norm);
-        }
+        UNROLLED_FOR (int i = 0; i < 4; i++)
+            if (4 * block + i < size) {
+                if (out)
+                    out[image * size + 4 * block + i] = values[i];
+                squared_norm = fmaf(values[i], values[i], squared_norm);
+            }
     }
     for (int distance = warp_size / 2; distance > 0; distance /= 2)
         squared_norm += __shfl_xor_sync(whole_warp, squared_norm, distance);
+    if constexpr (Threads > warp_size) {
+        if (lane % warp_size == 0)
+            warp_sums[lane / warp_size] = squared_norm;
+        __syncthreads();
+        for (int warp = 1; lane == 0 && warp < Threads / warp_size; warp++)
+            squared_norm += warp_sums[warp];
+    }
     if (lane == 0 && squared_norm > source.squared_norm_limit)
         flags[image] = 1;
 }
@@ -92,15 +108,18 @@ cudaError_t scatter_words(const void *images, size_t image_bytes, const int32_t 
 } // namespace
 
 cudaError_t fg_cuda_prepare_sources() {
-    return prepare_kernels(0, latent, other_source);
+    return prepare_kernels(0, latent<warp_size>, other_source);
 }
 
 cudaError_t fg_cuda_source_node(const fg_cuda_source *source, const fg_node *node, float *out,
                                 fg_launch launch) {
     const size_t count = launch.count, size = fg_shape_size(node->out);
+    if (node->op == FG_OP_LATENT && size >= large_latent)
+        return launch_kernel(latent<large_latent_threads>, count, large_latent_threads, 0, launch.stream,
+                             *source, size, out, launch.count, launch.flags);
     if (node->op == FG_OP_LATENT)
-        return launch_kernel(latent, item_blocks(count * warp_size), item_threads, 0, launch.stream, *source,
-                             size, out, launch.count, launch.flags);
+        return launch_kernel(latent<warp_size>, item_blocks(count * warp_size), item_threads, 0,
+                             launch.stream, *source, size, out, launch.count, launch.flags);
     return launch_kernel(other_source, item_blocks(count * FG_CEIL_DIV(size, 4)), item_threads, 0,
                          launch.stream, *source, node->op, size, node->source.index, node->source.uniform,
                          out, launch.count);

@@ -14,7 +14,8 @@ struct Vector {
         const uint4 *from = static_cast<const uint4 *>(map.data) + index / (floats ? 4 : 8);
         words[0] = real ? __ldg(from) : uint4{};
         if constexpr (!IsHalf)
-            words[1] = real ? __ldg(from + (floats ? 1 : map.plane_size / 8)) : uint4{};
+            words[1] = real && map.format != FG_SCHEME_HALF ? __ldg(from + (floats ? 1 : map.plane_size / 8))
+                                                            : uint4{};
     }
 
     // The values still have the map's scales.
@@ -34,17 +35,30 @@ struct Vector {
     }
 };
 
+// One code for `paired` and `split`, which differ only in the high part's share.
+__device__ __forceinline__ void store_two_planes(const fg_map &map, unsigned index, bool wanted,
+                                                 const Group &values, Peak &peak) {
+    uint32_t high[4], corrections[4];
+    UNROLLED_FOR (int i = 0; i < 4; i++) {
+        const Parts parts = round_pair(map.format == FG_SCHEME_PAIRED ? FG_SCHEME_PAIRED : FG_SCHEME_SPLIT,
+                                       false, values[2 * i], values[2 * i + 1]);
+        high[i] = parts.high;
+        corrections[i] = parts.correction;
+    }
+    peak.add(high[0], high[1]);
+    peak.add(high[2], high[3]);
+    ptx::store_if(wanted, static_cast<uint16_t *>(map.data) + index, high);
+    ptx::store_if(wanted, static_cast<uint16_t *>(map.data) + index + map.plane_size, corrections);
+}
+
 // The values already have the map's scales.
+template <bool IsHalf = false>
 __device__ __forceinline__ void store_vector(const fg_map &map, unsigned index, bool wanted,
                                              const Group &values, Peak &peak) {
-    if (map.format == FG_SCHEME_HALF)
+    if (IsHalf || map.format == FG_SCHEME_HALF)
         store_values<FG_SCHEME_HALF>(elements_of<FG_SCHEME_HALF>(map) + index, 0, wanted, values, peak);
-    else if (map.format == FG_SCHEME_PAIRED)
-        store_values<FG_SCHEME_PAIRED>(elements_of<FG_SCHEME_PAIRED>(map) + index, map.plane_size, wanted,
-                                       values, peak);
-    else if (map.format == FG_SCHEME_SPLIT)
-        store_values<FG_SCHEME_SPLIT>(elements_of<FG_SCHEME_SPLIT>(map) + index, map.plane_size, wanted,
-                                      values, peak);
+    else if (map.format != FG_FORMAT_FLOAT)
+        store_two_planes(map, index, wanted, values, peak);
     else
         store_values<FG_FORMAT_FLOAT>(elements_of<FG_FORMAT_FLOAT>(map) + index, 0, wanted, values, peak);
 }

@@ -49,8 +49,12 @@ bool fg_cuda_measures_linear(const fg_gpu_plan *plan, int index) {
            fg_is_slope(node->epilogue.activation);
 }
 
+/* To a dense layer, a whole image is one pixel. */
 static fg_map map_of(const context *c, int buffer) {
-    return fg_cuda_map(c->device, c->run, buffer);
+    fg_map map = fg_cuda_map(c->device, c->run, buffer);
+    if (c->step->node.op == FG_OP_DENSE)
+        map.pitch = fg_pitch((int)fg_shape_size(c->run->program->buffers[buffer].shape));
+    return map;
 }
 
 static const float *constant_of(const context *c, fg_operand operand) {
@@ -214,7 +218,8 @@ static cudaError_t launch_norm(const context *c, cudaError_t (*kernel)(const fg_
     return kernel(&call, c->launch);
 }
 
-static cudaError_t launch_elementwise(const context *c) {
+static cudaError_t launch_elementwise(const context *c,
+                                      cudaError_t (*kernel)(const fg_elementwise_call *, fg_launch)) {
     const fg_gpu_step *step = c->step;
     fg_elementwise_call call = {.node = step->node,
                                 .out = {map_of(c, step->out), fg_cuda_scales(c->run, step->out), 0, 0}};
@@ -225,7 +230,7 @@ static cudaError_t launch_elementwise(const context *c) {
                                             buffer ? operand.offset : 0,
                                             buffer ? c->plan->graph->values[operand.value].size : 0};
     }
-    return fg_cuda_elementwise(&call, c->launch);
+    return kernel(&call, c->launch);
 }
 
 static cudaError_t launch_tensor(const context *c, cudaError_t (*kernel)(const fg_tensor_call *, fg_launch)) {
@@ -265,7 +270,8 @@ static cudaError_t launch_kernel(const context *c) {
     case FG_KERNEL_CONV_FP32:          return launch_floats(c, fg_cuda_conv_fp32);
     case FG_KERNEL_GENERAL_SMALL:      return launch_small(c, fg_cuda_general_small);
     case FG_KERNEL_DENSE_SMALL:        return launch_small(c, fg_cuda_dense_small);
-    case FG_KERNEL_ELEMENTWISE:        return launch_elementwise(c);
+    case FG_KERNEL_ELEMENTWISE:        return launch_elementwise(c, fg_cuda_elementwise);
+    case FG_KERNEL_STRIDED:            return launch_elementwise(c, fg_cuda_strided);
     case FG_KERNEL_AFFINE:
     case FG_KERNEL_NORM:               return launch_map(c, fg_cuda_affine);
     case FG_KERNEL_FIR:                return launch_map(c, fg_cuda_fir);

@@ -140,9 +140,9 @@ static void try_view(fg_gpu_plan *plan, const fg_gpu_value *whole, int operand, 
     int producer = plan->graph->values[operand].producer;
     const fg_gpu_node *made = &plan->nodes[producer];
     if (value->root != operand || value->refuses_view || value->shape.channels != channels ||
-        made->fused_into != FG_NO_NODE || !fg_kernel_has(made->kernel, FG_TAKES_VIEWS) ||
-        !fg_gpu_writes_scheme(plan, producer) || made->layout.packed.columns.merged ||
-        plan->graph->nodes[producer].op == FG_OP_DENSE)
+        made->fused_into != FG_NO_NODE ||
+        !fg_kernel_takes_views(made->kernel, &plan->graph->nodes[producer]) ||
+        !fg_gpu_writes_scheme(plan, producer) || made->layout.packed.columns.merged)
         return;
     value->root = whole->root;
     value->first_channel = whole->first_channel + first_channel;

@@ -214,6 +214,10 @@ static const char *elementwise_declines(const fg_candidate *c) {
     return in_eights ? NULL : "needs runs of 8 values";
 }
 
+static const char *strided_declines(const fg_candidate *c) {
+    return c->node->op == FG_OP_ELEMENTWISE || c->node->op == FG_OP_GATHER ? NULL : "";
+}
+
 static const char *general_declines(const fg_candidate *c) {
     (void)c;
     return NULL;
@@ -278,6 +282,7 @@ const fg_gpu_kernel fg_gpu_kernels[FG_KERNEL_COUNT] = {
     [FG_KERNEL_GENERAL_SMALL] = {"general", FG_FAMILY_FP32, general_small_declines, .traits = FG_SHARES_LAUNCH},
     [FG_KERNEL_ELEMENTWISE] = {"elementwise", FG_FAMILY_FP32, elementwise_declines,
                                .traits = FG_READS_VECTORS | FG_WRITES_SCHEMES},
+    [FG_KERNEL_STRIDED] = {"strided", FG_FAMILY_FP32, strided_declines, .traits = FG_WRITES_SCHEMES},
     [FG_KERNEL_GENERAL] = {"general", FG_FAMILY_FP32, .declines = general_declines},
 
     [FG_KERNEL_CONV_WINOGRAD_SM90] = {"conv_winograd_sm90", FG_FAMILY_SM90_SPLIT, .traits = CONV,
@@ -334,8 +339,8 @@ fg_reading fg_kernel_reading(fg_kernel_id kernel, const fg_node *node, int slot,
 bool fg_kernel_writes_scheme(fg_kernel_id kernel, const fg_node *node, fg_shape stored) {
     if (!fg_kernel_has(kernel, FG_WRITES_SCHEMES))
         return false;
-    if (fg_kernel_has(kernel, FG_READS_VECTORS))
-        return !has_padding(stored);
+    if (node->op == FG_OP_ELEMENTWISE || node->op == FG_OP_GATHER)
+        return !fg_kernel_has(kernel, FG_READS_VECTORS) || !has_padding(stored);
     if (node->op == FG_OP_ATTENTION) { /* its kernels store pairs of columns, and pad only a lone head */
         fg_shape heads = fg_product_shape(node);
         if (node->product.interleaves_heads && heads.height > 1)

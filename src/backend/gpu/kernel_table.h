@@ -29,6 +29,7 @@ typedef enum {
     FG_KERNEL_SOURCE,
     FG_KERNEL_GENERAL_SMALL,
     FG_KERNEL_ELEMENTWISE,
+    FG_KERNEL_STRIDED,
     FG_KERNEL_GENERAL, /* takes every node that is left */
 
     /* These are never tried. A program or a fusion puts them in another's place. */
@@ -98,6 +99,11 @@ extern const fg_gpu_kernel fg_gpu_kernels[FG_KERNEL_COUNT];
 
 static inline bool fg_kernel_has(fg_kernel_id kernel, unsigned any_of_traits) {
     return (fg_gpu_kernels[kernel].traits & any_of_traits) != 0;
+}
+
+/* A dense layer takes a whole image for one pixel, so its maps can have no gaps. */
+static inline bool fg_kernel_takes_views(fg_kernel_id kernel, const fg_node *node) {
+    return fg_kernel_has(kernel, FG_TAKES_VIEWS) && node->op != FG_OP_DENSE;
 }
 
 /* Appends to `declined` why faster kernels were passed over. */

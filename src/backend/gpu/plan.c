@@ -9,11 +9,16 @@ enum {
     MIN_HALF_CHANNELS = 16, /* a map with fewer is cheap in float32, and is usually the image */
 };
 
+static bool is_activated_norm(const fg_node *node) {
+    return node->op == FG_OP_GROUP_NORM && node->epilogue.activation.kind == FG_FUNCTION_SILU;
+}
+
 /* `fast` must be no worse than a framework's float16, which rounds after every operation. Winograd's form
  * rounds more than a direct one, so it is kept to layers where an epilogue has saved roundings. */
 static bool saves_roundings(const fg_graph *graph, const fg_node *node) {
     const fg_node *before = fg_value_producer(graph, node->operands[FG_OPERAND_A].value);
-    return !fg_node_is_plain(node) || (before && fg_node_has_epilogue(before) && !fg_node_is_plain(before));
+    return !fg_node_is_plain(node) || (before && fg_node_has_epilogue(before) &&
+                                       (!fg_node_is_plain(before) || is_activated_norm(before)));
 }
 
 /* Winograd's weights are packed for an input in `half` (one plane) or in `paired` (two), or not at all. */
@@ -84,7 +89,7 @@ static void note_read(fg_gpu_plan *plan, const fg_node *node, fg_kernel_id kerne
     value->read_as_floats |= reading == FG_READ_FLOATS;
     value->read_in_any_format |= reading == FG_READ_ANY;
     value->is_residual |= slot == FG_OPERAND_RESIDUAL;
-    value->refuses_view |= reading != FG_READ_FLOATS && !fg_kernel_has(kernel, FG_TAKES_VIEWS);
+    value->refuses_view |= reading != FG_READ_FLOATS && !fg_kernel_takes_views(kernel, node);
     if (reading != FG_READ_SCHEME)
         return;
     value->feeds_dense |= node->op == FG_OP_DENSE;
@@ -118,9 +123,9 @@ static void choose_storage(fg_gpu_plan *plan) {
         root->refuses_paired |= value->refuses_paired;
         root->feeds_dense |= value->feeds_dense;
         value->may_be_half = !value->read_as_scheme && !value->read_as_floats && value->read_in_any_format &&
-                             fg_gpu_writes_scheme(plan, i) &&
-                             plan->nodes[i].kernel != FG_KERNEL_ELEMENTWISE &&
-                             value->shape.channels >= MIN_HALF_CHANNELS && fg_shape_pixels(value->shape) > 1;
+                             fg_gpu_writes_scheme(plan, i) && node->op != FG_OP_ELEMENTWISE &&
+                             node->op != FG_OP_GATHER && value->shape.channels >= MIN_HALF_CHANNELS &&
+                             fg_shape_pixels(value->shape) > 1;
         bool in_scheme = value->read_as_scheme || value->may_be_half || root->holds_views;
         value->scales.channels = plan->uses_tensor_cores && in_scheme ? value->shape.channels : 0;
         value->paired_rank = -1;

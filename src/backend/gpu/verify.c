@@ -37,7 +37,7 @@ static const char *check_read(const verifier *v, const fg_gpu_step *step, const 
     if (fg_kernel_has(step->kernel, FG_READS_PLANES) && reading == FG_READ_SCHEME &&
         !v->plan->values[value].has_uniform_scale)
         return "reads planes whose channels differ in scale";
-    if (fg_gpu_is_view(v->program, buffer) && !fg_kernel_has(step->kernel, FG_TAKES_VIEWS))
+    if (fg_gpu_is_view(v->program, buffer) && !fg_kernel_takes_views(step->kernel, node))
         return "reads a view, which its kernel does not take";
     return NULL;
 }
@@ -66,7 +66,7 @@ static const char *check_write(verifier *v, const fg_gpu_step *step, const fg_no
     if (own->value && !fg_is_scheme(own->format) && fg_kernel_has(step->kernel, FG_PACKS_WEIGHTS) &&
         !fg_kernel_has(step->kernel, FG_HAS_TABLE))
         return "writes floats, which its kernel cannot";
-    if (fg_gpu_is_view(v->program, buffer) && !fg_kernel_has(step->kernel, FG_TAKES_VIEWS))
+    if (fg_gpu_is_view(v->program, buffer) && !fg_kernel_takes_views(step->kernel, node))
         return "writes a view, which its kernel cannot";
     v->written_channels[own->root] += FG_MAX(own->shape.channels, 1);
     return NULL;
