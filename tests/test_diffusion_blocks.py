@@ -78,9 +78,9 @@ def outliers(g, tokens, width):
     sizes = np.where(np.arange(width) % 50 == 7, 1e4, 1)
     x = tokens_of(g, tokens, width) * sizes
     for _ in range(2):
-        normalised = x.LayerNormalization(2e3 / sizes)
+        normalised = x.RMSNormalization(1e3 / sizes)
         x = x + attend(normalised, normalised, width // 32, 32, (width, width))
-    return image_of(x.LayerNormalization(2e3 / sizes), width)
+    return image_of(x.RMSNormalization(1e3 / sizes), width)
 
 
 def norm(g, tokens, width, rms=False):
@@ -112,7 +112,16 @@ def inception(g, side):
     return x.conv(256, 4, 1)
 
 
+def patches(g, channels, side, kernel, stride):
+    """An image in PyTorch's order, whose patches are gathered for a product."""
+    image = g.z.dense(LATENT, channels * side * side).Sin().Reshape([-1, channels, side, side])
+    return image.conv(channels, 96, kernel, strides=[stride] * 2, pads=[0] * 4).Relu().conv(96, 3, 1)
+
+
 BLOCKS = [
+    (patches, 3, 21, 3, 2),
+    (patches, 4, 16, 2, 2),
+    (patches, 1, 28, 7, 7),
     (self_attention, 70, 4, 40),
     (self_attention, 257, 2, 64),
     (self_attention, 300, 4, 72),
@@ -161,6 +170,6 @@ def test_each_node_meets_the_reference(tmp_path, family, precision):
     for case, path in zip(BLOCKS, paths, strict=True):
         onnx.save(build(*case).model(), path)
     text = run_kernel_test(family, precision, "--models", *paths)
-    kernels = [f"attention_{family}", "layer_norm", "group_norm", "elementwise", "fused"]
+    kernels = [f"attention_{family}", "layer_norm", "group_norm", "elementwise", "strided", "fused"]
     assert [name for name in kernels if name not in text] == []
     assert "fell back" not in text  # that would hide a broken kernel

@@ -5,6 +5,7 @@
 
 enum {
     BLOCK = 32,              /* the side of the squares in which a transposed matrix is copied */
+    PIECE = 1 << 16,         /* elements that a thread takes at a time */
     PARALLEL_SIZE = 1 << 19, /* elements from which a copy is worth starting threads for */
 };
 
@@ -37,7 +38,10 @@ void fg_array_gather(fg_array from, const fg_access *access, fg_element_type typ
     if (size == 0)
         return;
     if (type == from.type && fg_access_is_contiguous(access)) {
-        memcpy(to, from.data, (size_t)(size * bytes));
+#pragma omp parallel for if (size >= PARALLEL_SIZE)
+        for (ptrdiff_t first = 0; first < size; first += PIECE)
+            memcpy((char *)to + first * bytes, fg_array_from(from, first).data,
+                   (size_t)(FG_MIN(size - first, PIECE) * bytes));
         return;
     }
     int last = access->rank - 1;
@@ -57,11 +61,22 @@ void fg_array_widen(fg_array from, size_t count, float *to) {
     fg_array_gather(from, &whole, FG_FLOAT32, to);
 }
 
-bool fg_array_is_finite(fg_array array, size_t count) {
+/* In 16 bits, NaN and infinity are the numbers whose exponent has all its bits set. */
+static bool piece_is_finite(fg_array array, size_t count) {
     if (array.type == FG_FLOAT32)
         return fg_first_not_finite(array.data, count) == count;
-    bool finite = true;
+    const uint16_t *bits = array.data, exponent = array.type == FG_FLOAT16 ? 0x7c00 : 0x7f80;
+    int any = 0;
     for (size_t i = 0; i < count; i++)
-        finite &= isfinite(fg_array_at(array, (ptrdiff_t)i)) != 0;
+        any |= (bits[i] & exponent) == exponent;
+    return !any;
+}
+
+bool fg_array_is_finite(fg_array array, size_t count) {
+    bool finite = true;
+#pragma omp parallel for reduction(&& : finite) if (count >= PARALLEL_SIZE)
+    for (size_t first = 0; first < count; first += PIECE)
+        finite =
+            piece_is_finite(fg_array_from(array, (ptrdiff_t)first), FG_MIN(count - first, PIECE)) && finite;
     return finite;
 }

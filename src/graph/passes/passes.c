@@ -42,6 +42,7 @@ static const struct {
     PASS(fg_match_pairs),
     PASS(fg_merge_filter),
     PASS(fg_join_projections),
+    PASS(fg_unfold_patches),
 };
 
 static void add_readers(fg_graph *graph, const fg_node *node, int change) {

@@ -188,6 +188,10 @@ fg_operand fg_tensor_weights(fg_tracer *tracer, fg_tensor tensor) {
         tracer->packed = packed;
         fg_array from = fg_builder_array(&tracer->builder, tensor.view.start);
         fg_element_type type = from.type == FG_FLOAT64 ? FG_FLOAT32 : from.type;
+        if (!tracer->builder.constants[tensor.view.start.value].owned && size > 0 &&
+            fg_access_is_contiguous(&tensor.view.access)) /* the file's own bytes will do */
+            return (fg_operand){
+                packed->value = fg_builder_borrow_constant(&tracer->builder, from, (size_t)size), 0};
         void *values = fg_builder_add_constant(&tracer->builder, (size_t)size, type, &packed->value);
         if (values && size > 0)
             fg_array_gather(from, &tensor.view.access, type, values);
