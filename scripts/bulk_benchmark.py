@@ -153,9 +153,9 @@ class Bench:
             )
         apart = statistics.median(rates("npy", "--write", "ranks", ranks=4))
         yield row("Four ranks, rank 0 writes npy shards", rates("npy", ranks=4), "`--write ranks`", apart)
-        simulation = self.report(
-            "bench", "--dtype", "uint8", "--simulate", SIMULATED_RATE, ranks=SIMULATED_RANKS
-        )
+        stand_ins = Path(self.facegen).parent / "tests/stand_in_gpus"
+        launcher = ["mpirun", "-np", SIMULATED_RANKS, "--oversubscribe", "--bind-to", "none"]
+        simulation = json.loads(run([*launcher, stand_ins, "rate", SIMULATED_RATE, 1])[1])
         yield row(
             f"{SIMULATED_RANKS} ranks with simulated GPUs, gathered",
             [simulation["gathered_images_per_second"]],

@@ -73,14 +73,28 @@ static void test_kinds(suite *tests) {
         run(tests, 13, "%s", models[i]);
 }
 
+/* Each activation ends every kind of layer, at sizes that reach each kernel's epilogue. */
 static void test_activations(suite *tests) {
-    static const char *const names[] = {"none", "relu", "leaky", "elu", "selu", "tanh", "sigmoid", "silu"};
+    static const char *const layers[] = {
+        "16,2x2x64/@,k4:64/@,k5:3/@",
+        "5,3x2x7/@,affine/@,c3:5/@",
+        "8,16x16x64/none,c3:64/@,c1:128/@,c3:3/@",
+        "8,6x5x32/none,c3s2:32/@,c3g32:32/@,c1:3/@",
+        "8,4x4x32/none,norm/@,c1:64/none,layer_norm/@,linear:7/@,c1:32/none,nearest:14/@",
+        "128,1x1x256/@,1x1x256/@,4x4x3/@",
+    };
     tests->group = "activations";
-    for (size_t i = 0; i < FG_LENGTH(names); i++) {
-        const char *name = names[i];
-        run(tests, 5, "16,2x2x64/%s,k4:64/%s,k5:3/%s", name, name, name);
-        run(tests, 5, "5,3x2x7/%s,affine/%s,c3:5/%s", name, name, name);
-    }
+    for (fg_function_kind kind = 0; fg_is_activation(kind); kind++)
+        for (size_t i = 0; i < FG_LENGTH(layers); i++) {
+            kernel_case test = {.count = 3};
+            for (const char *at = layers[i]; *at; at++) {
+                size_t used = strlen(test.layers);
+                snprintf(test.layers + used, sizeof test.layers - used, *at == '@' ? "%s" : "%.1s",
+                         *at == '@' ? fg_function_name(kind) : at);
+            }
+            run_case(tests, test);
+        }
+    run(tests, 5, "16,2x2x64/selu,k4:64/selu,k5:3/selu");
 }
 
 static void test_paddings(suite *tests) {

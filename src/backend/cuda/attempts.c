@@ -124,6 +124,8 @@ fg_status fg_cuda_make_images(fg_device *device, fg_lane *lane, fg_error *error)
 static fg_status remake(fg_device *device, fg_lane *lane, fg_list_run list, int count, fg_error *error) {
     list.is_repeated = true;
     FG_TRY(make_picked(device, lane, &list, lane->picks, count, error));
+    if (device->options.progress && !fg_model_is_list(device->model))
+        device->options.progress->repeated += (uint64_t)count; /* A list counts them as it runs. */
     for (int begin = 0, length; begin < count && !fg_cuda_writes_in_place(device); begin += length) {
         length = run_of_picks(lane->picks, begin, count);
         size_t offset = (size_t)lane->picks[begin] * device->image_bytes;
