@@ -126,14 +126,14 @@ struct Softmax {
         const int own_column = first_column + accumulator::column(0);
         const float *scales = call.out_scales.scales + (side_by_side ? queries.head * shape.channels : 0);
         float factors[2];
-        int places[2], columns[2];
+        int slots[2], columns[2];
         UNROLLED_FOR (int row = 0; row < 2; row++) {
             const int query = queries.first + accumulator::row(row);
             float total = row_sum[row] + __shfl_xor_sync(whole_warp, row_sum[row], 1);
             total += __shfl_xor_sync(whole_warp, total, 2);
             factors[row] = query < shape.width ? factor / total : 0;
             columns[row] = query < shape.width ? pitch - own_column : 0;
-            places[row] =
+            slots[row] =
                 (queries.image * shape.height * shape.width +
                  (side_by_side ? query * shape.height + queries.head : queries.head * shape.width + query)) *
                     pitch +
@@ -155,7 +155,7 @@ struct Softmax {
                                 output[accumulator::index(row, k)] * factors[row] * column_scales[k % round],
                             odd = output[accumulator::index(row, k + 1)] * factors[row] *
                                   column_scales[k % round + 1];
-                auto *to = elements_of<Format>(call.out) + places[row] + at;
+                auto *to = elements_of<Format>(call.out) + slots[row] + at;
                 if constexpr (Format == FG_FORMAT_FLOAT) {
                     ptx::store_if(at < columns[row], to, __float_as_uint(even));
                     ptx::store_if(at + 1 < columns[row], to + 1, __float_as_uint(odd));

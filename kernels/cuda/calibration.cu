@@ -207,7 +207,7 @@ __global__ void pack_columns(Weights weights, const float *scales, float whole_l
          i += gridDim.y * item_threads) {
         const int tap = i / tap_groups, first = i % tap_groups / columns.width * pack_channels;
         const fg_column column =
-            fg_column_at(&columns, block, fg_axis_x(&conv).phases, fg_column_in_place(i % columns.width));
+            fg_column_at(&columns, block, fg_axis_x(&conv).phases, fg_column_in_slot(i % columns.width));
         const int tap_y = fg_phase_tap(fg_axis_y(&conv), column.phase_y, y.first + tap / x.count * y.step);
         const int tap_x = fg_phase_tap(fg_axis_x(&conv), column.phase_x, x.first + tap % x.count * x.step);
         const Origin origin = {tap_y * conv.x.kernel + tap_x, column.channel,
@@ -230,7 +230,7 @@ __global__ void pack_winograd(Weights weights, const float *scales, float whole_
         const int index = i / product_groups, planes = packed.winograd.planes;
         const fg_winograd_product product = fg_winograd_product_at(&columns, planes, index);
         const int first = product.first_channel + i % product_groups / columns.width * pack_channels;
-        const int channel = block.part * columns.width + fg_column_in_place(i % columns.width);
+        const int channel = block.part * columns.width + fg_column_in_slot(i % columns.width);
         const int tap_x =
             fg_phase_tap(fg_axis_x(&conv), block.run_x, columns.x[block.run_x].first + product.tap_x);
         float values[pack_channels] = {};
@@ -276,7 +276,7 @@ __global__ void sample(const float *images, fg_sampling sampling) {
         sampling.differences[blockIdx.x] = sampling.averages ? found[0] / sampling.sample_size : found[0];
 }
 
-// Each word is mixed with its position, so that words that changed places are noticed too.
+// Each word is mixed with its position, so that words that changed positions are noticed too.
 __global__ void checksum(const unsigned long long *words, size_t count, unsigned long long *sum) {
     unsigned long long own = 0;
     for (size_t i = item_index(); i < count; i += gridDim.x * item_threads) {

@@ -11,7 +11,7 @@ extern "C" {
 cudaError_t fg_cuda_prepare_calibration(void);
 
 /* Raises each of `peaks` to the largest magnitude of its channel, then applies `activation` to the values in
- * place. */
+ * position. */
 cudaError_t fg_cuda_measure(float *values, size_t image_size, fg_scales peaks, fg_function activation,
                             fg_launch launch);
 

@@ -88,9 +88,9 @@ FG_INLINE fg_column fg_column_at(const fg_columns *columns, fg_column_block bloc
     return column;
 }
 
-/* The index of the column that the tensor cores see in this place. */
-FG_INLINE int fg_column_in_place(int place) {
-    return place / 32 * 32 + place % 8 / 2 * 8 + place % 32 / 8 * 2 + place % 2;
+/* The index of the column that the tensor cores see in this position. */
+FG_INLINE int fg_column_in_slot(int slot) {
+    return slot / 32 * 32 + slot % 8 / 2 * 8 + slot % 32 / 8 * 2 + slot % 2;
 }
 
 /* The tap of the kernel that joins this offset to the phase, or -1. */
@@ -141,10 +141,10 @@ FG_INLINE int fg_patch_pixel(const fg_patch_tiling *tiling, fg_position at) {
 }
 
 FG_INLINE fg_position fg_strip_row(const fg_patch_tiling *tiling, int row) {
-    int strip = row % 64 / 16 * 8 + row % 8, place = strip / tiling->pixel_stride;
-    int line = place / tiling->width * FG_STRIP_HEIGHT + row / 64 + row % 16 / 8 * 2;
+    int strip = row % 64 / 16 * 8 + row % 8, slot = strip / tiling->pixel_stride;
+    int line = slot / tiling->width * FG_STRIP_HEIGHT + row / 64 + row % 16 / 8 * 2;
     fg_position at = {line / tiling->height * tiling->pixel_stride + strip % tiling->pixel_stride,
-                      line % tiling->height, place % tiling->width};
+                      line % tiling->height, slot % tiling->width};
     return at;
 }
 
@@ -153,10 +153,10 @@ FG_INLINE fg_position fg_patch_row(const fg_patch_tiling *tiling, int row) {
     if (tiling->in_strips)
         return fg_strip_row(tiling, row);
     int pixel = row / 64 * tiling->half_stride + row % 64 / 8 * tiling->group_stride + row % 8;
-    int place = pixel / tiling->pixel_stride;
-    fg_position at = {place / (tiling->patch_width * tiling->patch_height) * tiling->pixel_stride +
+    int slot = pixel / tiling->pixel_stride;
+    fg_position at = {slot / (tiling->patch_width * tiling->patch_height) * tiling->pixel_stride +
                           pixel % tiling->pixel_stride,
-                      place / tiling->patch_width % tiling->patch_height, place % tiling->patch_width};
+                      slot / tiling->patch_width % tiling->patch_height, slot % tiling->patch_width};
     if (at.image >= tiling->images || at.y >= tiling->height || at.x >= tiling->width)
         at.image = -1;
     return at;

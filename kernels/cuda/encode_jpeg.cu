@@ -72,10 +72,10 @@ __device__ Corner corner_of(const Job &job, int mcu) {
     return {mcu / job.mcu_columns * job.mcu_side, mcu % job.mcu_columns * job.mcu_side};
 }
 
-// Makes colour sample `place` of an MCU, and the four samples of brightness that it covers. libjpeg fills the
+// Makes colour sample `slot` of an MCU, and the four samples of brightness that it covers. libjpeg fills the
 // rows below the image after halving the colour, so there the colour repeats the last two rows' mean.
-__device__ void load_colour(const Job &job, Corner corner, int place, Block *blocks) {
-    const int y = place / 8 * 2, x = place % 8 * 2;
+__device__ void load_colour(const Job &job, Corner corner, int slot, Block *blocks) {
+    const int y = slot / 8 * 2, x = slot % 8 * 2;
     const int top = min(corner.y + y, (job.shape.height - 1) & ~1);
     int brightness[4], cb = 0, cr = 0;
 #pragma unroll
@@ -90,9 +90,9 @@ __device__ void load_colour(const Job &job, Corner corner, int place, Block *blo
 #pragma unroll
     for (int i = 0; i < 4; i++)
         to[i / 2 * 8 + i % 2] = (top == corner.y + y ? brightness[i] : brightness[2 + i % 2]) - 128;
-    const int bias = 1 + place % 2; // means are rounded down and up in turn
-    blocks[first_colour_block].values[place] = (cb + bias) / 4 - 128;
-    blocks[first_colour_block + 1].values[place] = (cr + bias) / 4 - 128;
+    const int bias = 1 + slot % 2; // means are rounded down and up in turn
+    blocks[first_colour_block].values[slot] = (cb + bias) / 4 - 128;
+    blocks[first_colour_block + 1].values[slot] = (cr + bias) / 4 - 128;
 }
 
 // MCUs past the image's last are made too, from its edge, and never coded.
@@ -102,8 +102,8 @@ __device__ void transform_group(const Job &job, int first_mcu, Block *blocks) {
 #pragma unroll 4
         for (int i = 0; i < group_blocks; i++) {
             const Corner corner = corner_of(job, first_mcu + i);
-            for (int place = lane_index(); place < FG_JPEG_BLOCK_SAMPLES; place += warp_size)
-                blocks[i].values[place] = __ldg(job.pixel(corner.y + place / 8, corner.x + place % 8)) - 128;
+            for (int slot = lane_index(); slot < FG_JPEG_BLOCK_SAMPLES; slot += warp_size)
+                blocks[i].values[slot] = __ldg(job.pixel(corner.y + slot / 8, corner.x + slot % 8)) - 128;
         }
     } else {
 #pragma unroll
@@ -149,7 +149,7 @@ __device__ Bits code_level(const fg_code *codes, unsigned zeros, int level) {
 class BlockCoder {
   public:
     __device__ BlockCoder(const fg_jpeg_tables &tables, const fg_jpeg_component &component)
-        : component(component), places{tables.zigzag[2 * lane_index()], tables.zigzag[2 * lane_index() + 1]},
+        : component(component), slots{tables.zigzag[2 * lane_index()], tables.zigzag[2 * lane_index() + 1]},
           quantizers{Quantizer(component.steps[2 * lane_index()]),
                      Quantizer(component.steps[2 * lane_index() + 1])} {}
 
@@ -160,9 +160,9 @@ class BlockCoder {
         const int lane = lane_index();
         int even = 0, odd = 0;
         if (!outside) {
-            const int level = quantizers[0](block.values[places[0]]);
+            const int level = quantizers[0](block.values[slots[0]]);
             even = lane == 0 ? level - level_before : level;
-            odd = quantizers[1](block.values[places[1]]);
+            odd = quantizers[1](block.values[slots[1]]);
             level_before = level;
         }
         if (!writes)
@@ -181,7 +181,7 @@ class BlockCoder {
 
   private:
     const fg_jpeg_component &component;
-    int places[2];
+    int slots[2];
     Quantizer quantizers[2];
     Bits if_odd_is_zero = bits_of(lane_index() == warp_size - 1 ? component.ac[end_of_block] : 0);
     int level_before = 0;
@@ -283,11 +283,11 @@ __device__ void write_strip(const Job &job) {
     for (unsigned i = lane_index(); i - lane_index() < bytes.count(); i += warp_size) {
         const unsigned byte = i < bytes.count() ? bytes[i] : 0;
         const unsigned stuffed = __ballot_sync(whole_warp, byte == 0xff);
-        const unsigned place = i + __popc(stuffed & lower_lanes());
+        const unsigned slot = i + __popc(stuffed & lower_lanes());
         if (i < bytes.count())
-            to[place] = byte;
+            to[slot] = byte;
         if (byte == 0xff)
-            to[place + 1] = 0;
+            to[slot + 1] = 0;
         to += __popc(stuffed);
     }
 }

@@ -179,7 +179,7 @@ __device__ __forceinline__ void apply(float (&values)[Sites][Channels], Function
             value = function(value);
 }
 
-// The same with the function's code for only one channel: each passes through the first place in turn.
+// The same with the function's code for only one channel: each passes through the first position in turn.
 template <int Sites, int Channels, typename Function>
 __device__ __forceinline__ void apply_in_turn(float (&values)[Sites][Channels], Function function) {
 #pragma unroll 1
@@ -240,7 +240,7 @@ struct Epilogue {
 
     __device__ Epilogue(const fg_epilogue_call &call, uint8_t *flags) : call(call), flags(flags) {}
 
-    // A negative image, or a place outside the map, leaves the site unused.
+    // A negative image, or a position outside the map, leaves the site unused.
     __device__ __forceinline__ void set_site(int site, int image, int y, int x) {
         const fg_shape &shape = call.shape;
         const bool real = image >= 0 && y < shape.height && x < shape.width;
@@ -289,7 +289,7 @@ struct Epilogue {
     // One channel at a time, after which the channels rotate. That serves any number of channels with little
     // code.
     __device__ __forceinline__ void store_singly(const fg_map &map, int first_channel, Groups &values) const {
-        // Only a fused output needs the channels back in their places.
+        // Only a fused output needs the channels back in their positions.
         const int end =
             min(first_channel + group_channels, call.fused_out.data ? INT32_MAX : call.shape.channels);
 #pragma unroll 1

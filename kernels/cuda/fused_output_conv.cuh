@@ -36,12 +36,12 @@ struct FusedOutputConv : OutputProducts {
         const int groups = groups_of(call), pitch = call.packed.columns.pitch;
         for (int i = threadIdx.x; i < planes_of(call.epilogue) * groups * tiles * warp_size;
              i += blockDim.x) {
-            const int place = i % (tiles * warp_size), slice = i / (tiles * warp_size),
+            const int slot = i % (tiles * warp_size), slice = i / (tiles * warp_size),
                       channel = slice % groups * FG_PITCH_UNIT;
-            const int at = weights_at(place / warp_size, place % warp_size, pitch);
+            const int at = weights_at(slot / warp_size, slot % warp_size, pitch);
             const uint4 words = ptx::load_if(call.epilogue.output_weights[slice / groups] + at + channel,
                                              at >= 0 && channel < pitch);
-            uint32_t *own = to + slice * group_words + place;
+            uint32_t *own = to + slice * group_words + slot;
             own[0] = words.x, own[4 * columns] = words.y, own[8 * columns] = words.z,
             own[12 * columns] = words.w;
         }

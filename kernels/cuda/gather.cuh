@@ -26,17 +26,17 @@ struct Gather {
     __device__ Gather(const fg_conv &conv, int tile_rows, int column_blocks)
         : y(fg_axis_y(&conv)), x(fg_axis_x(&conv)) {
         int phases_y = min(y.phases, y.out), phases_x = min(x.phases, x.out);
-        int place = blockIdx.x / column_blocks;
+        int slot = blockIdx.x / column_blocks;
         column_block = blockIdx.x % column_blocks;
-        phase_x = place % phases_x;
-        phase_y = place / phases_x % phases_y;
-        first_row = place / phases_x / phases_y * tile_rows;
+        phase_x = slot % phases_x;
+        phase_y = slot / phases_x % phases_y;
+        first_row = slot / phases_x / phases_y * tile_rows;
     }
 
     __device__ Row row(int index, int count) const {
         int height = fg_phase_size(y, phase_y), width = fg_phase_size(x, phase_x);
-        int place = first_row + index;
-        int image = place / width / height, j_y = place / width % height, j_x = place % width;
+        int slot = first_row + index;
+        int image = slot / width / height, j_y = slot / width % height, j_x = slot % width;
         if (image >= count)
             return {-1, 0, 0, 0};
         return {image, j_y * y.step, j_x * x.step,

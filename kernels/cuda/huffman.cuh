@@ -26,7 +26,7 @@ __device__ inline HuffmanTree &shared_tree() {
     return tree;
 }
 
-// Each symbol's place among those that occur, by count and then by symbol; negative if it does not occur.
+// Each symbol's position among those that occur, by count and then by symbol; negative if it does not occur.
 // Returns how many occur.
 template <int n>
 __device__ int rank_symbols(const unsigned (&counts)[n], int (&ranks)[n]) {

@@ -11,7 +11,7 @@ namespace {
 constexpr int thread_count = 128;
 constexpr int rgb_prefetch_pixels = 1 << 19; // somewhat more than a large GPU works on at once
 
-struct Place {
+struct ThreadElement {
     int image, y, x, channel;
 
     __host__ __device__ static unsigned per_image(fg_shape shape) {
@@ -19,7 +19,7 @@ struct Place {
                (fg_pitch(shape.channels) / group_channels);
     }
 
-    __device__ Place(fg_shape shape) {
+    __device__ ThreadElement(fg_shape shape) {
         const unsigned index = blockIdx.x * thread_count + threadIdx.x,
                        groups = fg_pitch(shape.channels) / group_channels;
         const unsigned column = index / groups, strip = column / shape.width,
@@ -39,7 +39,7 @@ struct Place {
 __global__ __launch_bounds__(thread_count, 4) void affine(const GRID_CONSTANT fg_map_call call, int count,
                                                           uint8_t *flags) {
     const fg_shape shape = call.epilogue.shape;
-    const Place at(shape);
+    const ThreadElement at(shape);
     if (at.image >= count)
         return;
     Epilogue epilogue(call.epilogue, flags);
@@ -57,7 +57,7 @@ __device__ float2 tap_of(const float *tables, int first, int count, int out, int
 
 // Calls visit(the input pixels, their weights) for each tap of the thread's sites. A pixel may be negative.
 template <typename Visit>
-__device__ __forceinline__ void for_each_tap(const fg_map_call &call, int image, const Place &at,
+__device__ __forceinline__ void for_each_tap(const fg_map_call &call, int image, const ThreadElement &at,
                                              Visit visit) {
     const fg_node &node = call.node;
     for (int i = 0; i < max(node.y.kernel, 1); i++) {
@@ -86,7 +86,7 @@ __device__ __forceinline__ void for_each_tap(const fg_map_call &call, int image,
 template <bool Largest>
 __global__ __launch_bounds__(thread_count, 4) void resize(const GRID_CONSTANT fg_map_call call, int count,
                                                           uint8_t *flags) {
-    const Place at(call.node.out);
+    const ThreadElement at(call.node.out);
     if (at.image >= count)
         return;
     Groups values = {};
@@ -109,7 +109,8 @@ __global__ __launch_bounds__(thread_count, 4) void resize(const GRID_CONSTANT fg
 // The same as for_each_tap for two taps an axis, as in doubling an image, with far fewer instructions. A tap
 // that is left out reads the first row or column with a weight of zero.
 template <int Channels>
-__device__ __forceinline__ void resize_by_pairs(const fg_map_call &call, const float *map, const Place &at,
+__device__ __forceinline__ void resize_by_pairs(const fg_map_call &call, const float *map,
+                                                const ThreadElement &at,
                                                 float (&sums)[site_count][Channels]) {
     struct Tap {
         int position;
@@ -138,7 +139,7 @@ template <int Channels>
 __global__ __launch_bounds__(thread_count, 5) void rgb(const GRID_CONSTANT fg_map_call call, int count,
                                                        uint8_t *flags) {
     const fg_epilogue_call &own = call.epilogue;
-    const Place at(own.shape);
+    const ThreadElement at(own.shape);
     if (at.image >= count)
         return;
     const int size = fg_shape_pixels(own.shape);
@@ -221,7 +222,7 @@ __global__ __launch_bounds__(thread_count, 5) void rgb(const GRID_CONSTANT fg_ma
 
 template <typename Kernel>
 cudaError_t run(Kernel kernel, const fg_map_call *call, fg_launch launch) {
-    size_t threads = static_cast<size_t>(launch.count) * Place::per_image(call->epilogue.shape);
+    size_t threads = static_cast<size_t>(launch.count) * ThreadElement::per_image(call->epilogue.shape);
     return launch_kernel(kernel, static_cast<unsigned>(FG_CEIL_DIV(threads, thread_count)), thread_count, 0,
                          launch.stream, *call, launch.count, launch.flags);
 }

@@ -58,7 +58,7 @@ struct Problem {
     uint8_t *flags;
     int count, tile_count, item_count, phases_y, phases_x;
     int runs_inside_y, runs_inside_x; // the later phases of a last row or column lie outside the map
-    int clusters, place_step;
+    int clusters, position_step;
     bool has_strips, repeats_residual;
     Divisor by_blocks, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
     int patch_bytes, patch_slot_bytes, patch_stages;
@@ -84,19 +84,19 @@ __device__ inline unsigned rank_in_cluster(const Problem &p) {
     return blockIdx.x & p.cluster_shift;
 }
 
-// The items are dealt in rounds. A cluster's place in the round moves on, so that it gets each block in turn.
-// Blocks differ in cost, and those that read the same patches would otherwise drift apart in time.
+// The items are dealt in rounds. A cluster's position in the round moves on, so that it gets each block in
+// turn. Blocks differ in cost, and those that read the same patches would otherwise drift apart in time.
 template <int Consumers, typename Visit>
 __device__ __forceinline__ void for_each_item(const Problem &p, Visit visit) {
     const fg_columns &columns = p.call.packed.columns;
-    unsigned place = blockIdx.x >> p.cluster_shift;
+    unsigned position = blockIdx.x >> p.cluster_shift;
 #pragma unroll 1
-    for (unsigned first = 0; first + place < p.item_count; first += p.clusters) {
-        const unsigned group = (first + place) / p.by_blocks,
-                       block = first + place - group * columns.block_count;
+    for (unsigned first = 0; first + position < p.item_count; first += p.clusters) {
+        const unsigned group = (first + position) / p.by_blocks,
+                       block = first + position - group * columns.block_count;
         const unsigned line = block / p.by_runs_x, part = line / p.by_runs_y;
         const unsigned run_y = line - part * columns.runs_y, run_x = block - line * columns.runs_x;
-        place += p.place_step - (place + p.place_step >= p.clusters ? p.clusters : 0);
+        position += p.position_step - (position + p.position_step >= p.clusters ? p.clusters : 0);
         if (run_y < p.runs_inside_y && run_x < p.runs_inside_x)
             visit(Item{static_cast<int>(((group << p.cluster_shift) + rank_in_cluster(p)) * Consumers), block,
                        fg_column_block_of(&columns, run_y, run_x, part)});
@@ -230,7 +230,7 @@ struct Consumer {
     }
 };
 
-// A row's place in its tile, a byte for each coordinate. A row that is thrown away has all bits set.
+// A row's position in its tile, a byte for each coordinate. A row that is thrown away has all bits set.
 __device__ inline uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
     const fg_position at = fg_patch_row(&tiling, row);
     return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;

@@ -111,9 +111,9 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     p.lead = lead_of(p, consumers);
 
     p.clusters = FG_MIN(p.item_count, launch.multiprocessors >> p.cluster_shift);
-    while (std::gcd(p.clusters + p.place_step, call->packed.columns.block_count) > 1)
-        p.place_step++;
-    p.place_step %= p.clusters;
+    while (std::gcd(p.clusters + p.position_step, call->packed.columns.block_count) > 1)
+        p.position_step++;
+    p.position_step %= p.clusters;
     p.runs_inside_y = call->conv.out.height - tiling.first_y * p.phases_y;
     p.runs_inside_x = call->conv.out.width - tiling.first_x * p.phases_x;
     p.by_blocks = Divisor::of(call->packed.columns.block_count);

@@ -189,7 +189,7 @@ __device__ inline void cluster_sync() {
                      : "memory");
 }
 
-// The same place in the cluster's block number `rank`.
+// The same position in the cluster's block number `rank`.
 __device__ inline uint32_t address_in_block(uint32_t rank, uint32_t address) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
     return address;
@@ -199,7 +199,7 @@ __device__ inline void barrier_arrive_in_cluster(uint32_t barrier) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// A bulk_load to the same place, and the same barrier, of each block whose bit is set.
+// A bulk_load to the same position, and the same barrier, of each block whose bit is set.
 __device__ inline void bulk_multicast(uint32_t to, const void *from, int bytes, uint32_t barrier,
                                       uint16_t ranks) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "

@@ -20,7 +20,7 @@ static_assert(column_bytes == 128 && swizzle_bytes == 8 * column_bytes,
               "the operands use the 128-byte swizzle");
 static_assert(barriers_offset % swizzle_bytes == 0, "slots are aligned to the swizzle's period");
 
-// One thread's place in a ring of slots.
+// One thread's position in a ring of slots.
 struct Ring {
     uint32_t slots, barriers;
     int slot_bytes, stages;

@@ -76,8 +76,8 @@ struct TileEpilogue {
     }
 
     // The residual is read in two rounds: plane by plane, or with `Planes` of 2 by pairs of sites.
-    __device__ __forceinline__ const uint16_t *residual_at(int round, int place) const {
-        const int plane = Planes == 2 ? place / 2 : round, site = Planes == 2 ? 2 * round + place % 2 : place;
+    __device__ __forceinline__ const uint16_t *residual_at(int round, int slot) const {
+        const int plane = Planes == 2 ? slot / 2 : round, site = Planes == 2 ? 2 * round + slot % 2 : slot;
         return opaque(static_cast<const uint16_t *>(call.residual.data) + plane * call.residual.plane_size +
                       opaque(residuals[site]));
     }

@@ -81,12 +81,12 @@ static tiling tiling_of(const fg_conv *conv, int pixels) {
 static fg_unit unit_at(const tiling *t, int index) {
     if (index >= t->unit_count)
         return (fg_unit){.y = t->y.out};
-    int place = index / t->channel_blocks;
+    int slot = index / t->channel_blocks;
     return (fg_unit){
         .channel = index % t->channel_blocks * FG_TILE_CHANNELS,
-        .phase = place % t->x.phases,
-        .y = place / t->x.phases % t->y.out,
-        .x = place / t->x.phases / t->y.out * t->pixels,
+        .phase = slot % t->x.phases,
+        .y = slot / t->x.phases % t->y.out,
+        .x = slot / t->x.phases / t->y.out * t->pixels,
     };
 }
 
@@ -231,7 +231,7 @@ bool fg_tiles_plan(const fg_conv *conv, int pixels, int batch, int block_count, 
     }
     qsort(costs, (size_t)pair_count, sizeof *costs, dearest_first);
 
-    /* Count, turn the counts into starts one place along, and fill: that moves each to its block's end. */
+    /* Count, turn the counts into starts one position along, and fill: that moves each to its block's end. */
     deal(&t, costs, pair_count, batch, heap, block_count, starts + 1, NULL);
     for (int block = 0, total = 0; block < block_count; block++) {
         int32_t count = starts[block + 1];

@@ -51,18 +51,18 @@ FG_INLINE fg_winograd_product fg_winograd_product_at(const fg_columns *columns, 
     const int whole = inner_count + outer_count, chunk = index / whole;
     const int leading = chunk % 2 ? outer_count : inner_count;
     const bool trails = index % whole >= leading, outer = trails != (chunk % 2 == 1);
-    const int place = index % whole - (trails ? leading : 0), second = place % 2;
-    const int step = chunk * steps + place / 2 % steps;
+    const int slot = index % whole - (trails ? leading : 0), is_odd = slot % 2;
+    const int step = chunk * steps + slot / 2 % steps;
     fg_winograd_product product = {
-        place / 2 / steps, step / planes * FG_WINOGRAD_STEP, step % planes, {0, 0, 0}};
+        slot / 2 / steps, step / planes * FG_WINOGRAD_STEP, step % planes, {0, 0, 0}};
     if (outer) {
-        product.shares[second ? taps - 1 : 0] = second ? -1.f : 1.f;
+        product.shares[is_odd ? taps - 1 : 0] = is_odd ? -1.f : 1.f;
     } else if (taps == 2) {
         product.shares[0] = product.shares[1] = 1;
-        product.tap_x = second;
+        product.tap_x = is_odd;
     } else {
-        product.shares[0] = product.shares[2] = second ? -1.f : 0.5f;
-        product.shares[1] = second ? 1.f : 0.5f;
+        product.shares[0] = product.shares[2] = is_odd ? -1.f : 0.5f;
+        product.shares[1] = is_odd ? 1.f : 0.5f;
     }
     return product;
 }
