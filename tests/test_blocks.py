@@ -6,7 +6,7 @@ import pytest
 from onnx_models import check, onnx
 from onnx_operator_cases import BLUR
 from onnx_tensors import Expressions
-from test_gpu import run_kernel_test
+from test_gpu import run_kernel_test, run_sanitizer
 
 LATENT = 8
 
@@ -176,3 +176,13 @@ def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
     assert "fell back" not in text
     assert "kept split" not in text
     assert precision == "fast" or all(" paired" in line for line in text.splitlines() if "/residual-" in line)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_the_winograd_kernel_has_no_race(tmp_path, precision):
+    onnx.save(build(decoder, 128, 16, 8, 3, 2).model(), tmp_path / "small.onnx")
+    text = run_sanitizer("racecheck", "sm90", precision, "--models", tmp_path / "small.onnx", only="winograd")
+    assert "conv_winograd_sm90" in text
+    assert "0 errors" in text

@@ -49,6 +49,14 @@ def test_kernels_meet_the_reference(family, precision, kernel):
     assert kernel in run_kernel_test(family, precision)
 
 
+def run_sanitizer(tool, *words, only=None):
+    """`only` is a part of the name of the kernels to check."""
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", 1]
+    return run_kernel_test(*words, before=sanitizer + (["--kernel-name", f"kns={only}"] if only else []))
+
+
 SANITIZED = [("sm90", "exact"), ("sm90", "fast"), ("mma", "exact")]
 TOOLS = [("memcheck", ""), ("synccheck", "n=257"), ("racecheck", "n=33")]
 
@@ -60,10 +68,7 @@ TOOLS = [("memcheck", ""), ("synccheck", "n=257"), ("racecheck", "n=33")]
     [(*tool, *target) for tool in TOOLS for target in SANITIZED] + [("initcheck", "kinds", "mma", "exact")],
 )
 def test_compute_sanitizer_is_clean(tool, cases, family, precision):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("compute-sanitizer is not installed")
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", 1]
-    assert "0 errors" in run_kernel_test(family, precision, cases, before=sanitizer)
+    assert "0 errors" in run_sanitizer(tool, family, precision, cases)
 
 
 def compute_capability():

@@ -8,8 +8,9 @@
  * False if memory ran out. */
 bool fg_reference_node(const fg_node *node, const fg_array operands[FG_OPERAND_COUNT], double *out);
 
-/* Is given each value of one image, in every invocation, as soon as it is computed. */
-typedef void fg_reference_observer(void *context, const fg_node *node, const double *values);
+/* Is given each value of one image, in every invocation, as soon as it is computed. Later nodes read what it
+ * leaves in `values`. */
+typedef void fg_reference_observer(void *context, const fg_node *node, double *values);
 
 /* The image at `position` of the batch. */
 fg_status fg_reference_image(const fg_model *model, const fg_batch *batch, size_t position,

@@ -241,74 +241,96 @@ static fg_status check_batching(trial *run) {
     return check_part(run, DEVICE_SMALL, "alone", count / 2, 1);
 }
 
-/* The reference's values of one image, and the node that a device strays furthest from them in. */
+/* Of a value's largest element. One rounding to half precision is up to 4.9e-4, and a step rounds its weights
+ * and its result. */
+static const double half_step_tolerance = 2e-3;
+
+/* A device's values of one image, and the node that strays furthest from the reference. */
 typedef struct {
     const fg_graph *graph;
     size_t position;
-    double **expected; /* for each value */
+    float **found; /* for each value; NULL where a fusion never stores it */
+    bool isolates; /* the reference goes on from the device's values, so a step shows only its own error */
     int compared, worst_value;
     size_t worst_index;
     double worst_error;
 } node_check;
 
-static void keep_expected(void *context, const fg_node *node, const double *values) {
+static void keep_found(void *context, int value, size_t position, const float *values) {
     node_check *check = context;
-    size_t bytes = fg_shape_size(node->out) * sizeof *values;
-    if ((check->expected[node->output] = malloc(bytes)))
-        memcpy(check->expected[node->output], values, bytes);
+    size_t bytes = (size_t)check->graph->values[value].size * sizeof *values;
+    if (position != check->position)
+        return;
+    free(check->found[value]);
+    if ((check->found[value] = malloc(bytes)))
+        memcpy(check->found[value], values, bytes);
 }
 
 /* Errors are relative to the value's largest element. */
-static void compare_value(void *context, int value, size_t position, const float *values) {
+static void compare_value(void *context, const fg_node *node, double *expected) {
     node_check *check = context;
-    const double *expected = check->expected[value];
-    size_t size = (size_t)check->graph->values[value].size;
-    if (position != check->position || !expected)
+    const float *found = check->found[node->output];
+    size_t size = fg_shape_size(node->out);
+    if (!found)
         return;
     double scale = 1e-30;
     for (size_t i = 0; i < size; i++)
         scale = isfinite(expected[i]) ? fmax(scale, fabs(expected[i])) : scale;
     for (size_t i = 0; i < size; i++) {
-        double error = values[i] == expected[i] ? 0 : fabs(values[i] - expected[i]) / scale;
+        double error = found[i] == expected[i] ? 0 : fabs(found[i] - expected[i]) / scale;
         if (!(error <= check->worst_error) && !isinf(check->worst_error)) {
             check->worst_error = isnan(error) ? INFINITY : error;
-            check->worst_value = value;
+            check->worst_value = node->output;
             check->worst_index = i;
         }
+        if (check->isolates)
+            expected[i] = found[i];
     }
     check->compared++;
 }
 
-static fg_status compare_nodes(trial *run, node_check *check) {
-    fg_batch batch = given_batch(run, 0, check->position + 1);
-    FG_TRY(fg_reference_image(&run->model, &batch, check->position, keep_expected, check, run->error));
-    run->observer = (fg_observer){compare_value, check};
-    FG_TRY(start_device(run, DEVICE_OBSERVED));
-    FG_TRY(generate(run, DEVICE_OBSERVED, batch));
+static fg_status compare_nodes(trial *run, const fg_batch *batch, node_check *check, double tolerance) {
+    check->worst_error = 0;
+    FG_TRY(fg_reference_image(&run->model, batch, check->position, compare_value, check, run->error));
     if (check->compared == 0)
         return FG_FAIL(run->error, FG_FAILURE, "the device showed no value");
-    if (check->worst_error <= run->target->tolerance)
+    if (check->worst_error <= tolerance)
         return FG_OK;
     const fg_node *node = fg_value_producer(check->graph, check->worst_value);
     size_t pixel = check->worst_index / (size_t)node->out.channels;
     return FG_FAIL(run->error, FG_DIFFERENT,
-                   "value %%%d (%s): row %zu, column %zu, channel %zu is off by %.1e of the largest",
+                   "value %%%d (%s): row %zu, column %zu, channel %zu is off by %.1e of the largest%s",
                    check->worst_value, fg_op_name(node->op), pixel / (size_t)node->out.width,
                    pixel % (size_t)node->out.width, check->worst_index % (size_t)node->out.channels,
-                   check->worst_error);
+                   check->worst_error, check->isolates ? ", from the device's own inputs" : "");
+}
+
+static fg_status observe_and_compare(trial *run, node_check *check) {
+    fg_batch batch = given_batch(run, 0, check->position + 1);
+    run->observer = (fg_observer){keep_found, check};
+    FG_TRY(start_device(run, DEVICE_OBSERVED));
+    FG_TRY(generate(run, DEVICE_OBSERVED, batch));
+    FG_TRY(compare_nodes(run, &batch, check, run->target->tolerance));
+    if (run->target->precision != FG_PRECISION_FAST)
+        return FG_OK;
+    /* Half precision's errors add up to so much that a small wrong term would pass the check above. */
+    check->isolates = true;
+    fg_status status = compare_nodes(run, &batch, check, half_step_tolerance);
+    run->result->largest_step_error = check->worst_error;
+    return status;
 }
 
 /* A later node could hide an error: a saturated tanh, a ReLU, a crop. */
 static fg_status check_each_node(trial *run) {
-    node_check check = {.graph = &run->model.networks->graph,
+    const fg_graph *graph = &run->model.networks->graph;
+    node_check check = {.graph = graph,
                         .position = FG_MIN(run->test->count, 2) - 1,
-                        .expected =
-                            calloc((size_t)run->model.networks->graph.value_count, sizeof *check.expected)};
+                        .found = calloc((size_t)graph->value_count, sizeof *check.found)};
     fg_status status =
-        check.expected ? compare_nodes(run, &check) : FG_FAIL(run->error, FG_FAILURE, "out of memory");
-    for (int i = 0; check.expected && i < run->model.networks->graph.value_count; i++)
-        free(check.expected[i]);
-    free(check.expected);
+        check.found ? observe_and_compare(run, &check) : FG_FAIL(run->error, FG_FAILURE, "out of memory");
+    for (int i = 0; check.found && i < graph->value_count; i++)
+        free(check.found[i]);
+    free(check.found);
     return status;
 }
 

@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     char kernels[2048];
     double largest_error;
+    double largest_step_error; /* in `fast`: of one step, given the device's own inputs */
     fg_error failure;
 } kernel_result;
 

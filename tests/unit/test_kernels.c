@@ -32,7 +32,10 @@ static void run_case(suite *tests, kernel_case test) {
         return;
     kernel_result result;
     bool passed = kernel_case_run(&tests->target, &test, &result) == FG_OK;
-    printf("%s %-64s %.1e %s\n", passed ? "ok  " : "FAIL", name, result.largest_error, result.kernels);
+    printf("%s %-64s %.1e", passed ? "ok  " : "FAIL", name, result.largest_error);
+    if (result.largest_step_error > 0)
+        printf(" (a step %.1e)", result.largest_step_error);
+    printf(" %s\n", result.kernels);
     if (!passed)
         printf("     %s\n", result.failure.message);
     fflush(stdout);
@@ -153,7 +156,8 @@ static void test_counts(suite *tests) {
     tests->group = "counts";
     for (size_t i = 0; i < FG_LENGTH(counts); i++) {
         run(tests, counts[i], "20,1x2x64,k5:64,k5:3");
-        run(tests, counts[i], "20,5x8x32,k5:3"); /* rows of 48 values: Hopper has another head for these */
+        run(tests, counts[i],
+            "20,5x8x32,k5:3"); /* rows of 48 values: Hopper has another output kernel for these */
         run(tests, counts[i], "6+3,2x1x32/leaky,k4:32/leaky,c3:1");
     }
 }

@@ -166,7 +166,7 @@ static size_t allocated_bytes(void) {
     return heap.uordblks + heap.hblkhd;
 }
 
-static void observe(void *context, const fg_node *node, const double *values) {
+static void observe(void *context, const fg_node *node, double *values) {
     truth *known = context;
     size_t size = fg_shape_size(node->out);
     if (size == FEATURES || size == IMAGE)
