@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
-"""Prints REPORT.md's tables of facegen beside PyTorch on the full-size generators, on one GPU.
+"""Prints REPORT.md's tables of facegen beside PyTorch on full-size networks, on one GPU.
 
+A generator makes whole images, and a diffusion or feature network is timed on single evaluations.
 Every form of every network has a process of its own. All compile at the same time, and are then timed one
-after another. Latents and images stay on the device. Needs PyTorch and onnx."""
+after another. Latents and images stay on the device. Needs PyTorch and onnx, and for
+some networks torchvision, diffusers or transformers."""
 
 import argparse
 import json
@@ -22,6 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_benchmark import PRECISIONS, ROOT, gemm_flops, print_table, rounded
+from peers.evaluations import SAMPLE_SHAPES, inputs_for
 from peers.generators import GENERATORS
 from peers.worker import Form, export_network, serve
 
@@ -31,7 +34,15 @@ BATCHES = {  # of the peers
     "stylegan2-256": {"float32": 16, "float16": 64},
     "stylegan2-1024": {"float32": 4, "float16": 16},
     "taesd-512": {"float32": 4, "float16": 16},
+    "dit-xl": {"float32": 32, "float16": 128},
+    "ddpm-cifar": {"float32": 512, "float16": 512},
+    "sd15-unet": {"float32": 8, "float16": 16},
+    "sd-vae": {"float32": 16, "float16": 32},
+    "inception": {"float32": 256, "float16": 256},
+    "dinov2-l": {"float32": 64, "float16": 128},
 }
+NAMES = [*GENERATORS, *SAMPLE_SHAPES]
+FURTHER_INPUTS = {"t": 500, "label": 1, "text": 0.5}
 OTHER_BATCH = 16
 FORMS = [
     Form("float32", compiled=False),
@@ -91,7 +102,7 @@ def start(stack: ExitStack, function: Any, *arguments: object) -> Any:
 
 
 def start_peers(stack: ExitStack, network: str, options: argparse.Namespace) -> Iterator[Peer]:
-    upsamples = not network.startswith("stylegan2")
+    upsamples = network in GENERATORS and not network.startswith("stylegan2")
     for form in dict.fromkeys(form if upsamples else replace(form, merge="") for form in FORMS):
         batch = options.batch or BATCHES.get(network, {}).get(form.dtype, OTHER_BATCH)
         ours, theirs = PROCESSES.Pipe()
@@ -101,11 +112,19 @@ def start_peers(stack: ExitStack, network: str, options: argparse.Namespace) -> 
         yield Peer(network, form, batch, process, ours)
 
 
+def model_path(network: str, options: argparse.Namespace) -> Path:
+    """Each has a folder, since the files of two large networks' weights may have the same names."""
+    return Path(options.folder, network, "model.onnx")
+
+
 def bench(network: str, precision: str, options: argparse.Namespace) -> Any:
     """What `facegen bench` reports, or None if it fails."""
-    command = [options.program, "bench", "--json", "--quiet", "--model", options.folder / f"{network}.onnx"]
+    command = [options.program, "bench", "--json", "--quiet", "--model", model_path(network, options)]
     command += ["--devices", options.device, "--precision", precision]
     command += ["--seconds", options.seconds, "--check", options.check]
+    if network in SAMPLE_SHAPES:
+        for name in list(inputs_for(network, 1))[1:]:
+            command += ["--input", f"{name}={FURTHER_INPUTS[name]}"]
     run = subprocess.run(list(map(str, command)), check=False, stdout=subprocess.PIPE, text=True)
     if run.returncode != 0:
         return None
@@ -162,7 +181,7 @@ def run(stack: ExitStack, options: argparse.Namespace) -> bool:
     began = time.monotonic()
     PROCESSES.set_forkserver_preload(["torch"])
     exports = [
-        start(stack, export_network, name, options.torch_device, options.folder / f"{name}.onnx")
+        start(stack, export_network, name, options.torch_device, model_path(name, options))
         for name in options.names
     ]
     peers = [peer for name in options.names for peer in start_peers(stack, name, options)]
@@ -189,7 +208,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", default=list(BATCHES), help=f"of {', '.join(GENERATORS)} (default: full size)")
+    add("names", nargs="*", default=list(BATCHES), help=f"of {', '.join(NAMES)} (default: full size)")
     add("--device", default="0", help="a GPU's number (default: 0), or cpu to try the script")
     add("--seconds", type=float, default=0.5, help="for each rate (default: %(default)s)")
     add("--compile-limit", type=float, default=600, metavar="SECONDS", help="later forms are left out")
@@ -198,7 +217,7 @@ def main() -> None:
     add("--folder", type=Path, help="keeps the ONNX files and facegen's reports")
     add("--program", type=Path, default=ROOT / "build/facegen")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(GENERATORS):
+    if unknown := set(options.names) - set(NAMES):
         parser.error(f"unknown network {unknown.pop()}")
     options.torch_device = "cpu" if options.device == "cpu" else f"cuda:{options.device}"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that the processes are ended

@@ -89,7 +89,9 @@ def norm(g, tokens, width, rms=False):
 
 
 def group_norm(g, x, channels, groups=32):
-    x = x.GroupNormalization(g.normal(channels, terms=25) + 1, g.normal(channels, terms=25), num_groups=groups)
+    x = x.GroupNormalization(
+        g.normal(channels, terms=25) + 1, g.normal(channels, terms=25), num_groups=groups
+    )
     return x * x.Sigmoid()
 
 
@@ -99,7 +101,9 @@ def unet(g, wide, skipped, height, width):
     x = group_norm(g, first, skipped).conv(skipped, wide, 1) + per_channel(g, wide)
     for _ in range(2):
         both = x.Concat(first, axis=1)
-        x = group_norm(g, both, wide + skipped).conv(wide + skipped, wide, 1) + both.conv(wide + skipped, wide, 1)
+        x = group_norm(g, both, wide + skipped).conv(wide + skipped, wide, 1) + both.conv(
+            wide + skipped, wide, 1
+        )
     return group_norm(g, x, wide, 4).conv(wide, 3)
 
 
@@ -107,7 +111,9 @@ def inception(g, side):
     x = g.z.dense(LATENT, 32, side, side).Relu()
     halved = {"strides": [2, 2], "pads": [0] * 4}
     averaged = x.AveragePool(kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)
-    x = g.call("Concat", x.conv(32, 64, 1).Relu(), x.conv(32, 96).Relu(), averaged.conv(32, 32, 1).Relu(), axis=1)
+    x = g.call(
+        "Concat", x.conv(32, 64, 1).Relu(), x.conv(32, 96).Relu(), averaged.conv(32, 32, 1).Relu(), axis=1
+    )
     x = x.conv(192, 64, **halved).Relu().Concat(x.MaxPool(kernel_shape=[3, 3], strides=[2, 2]), axis=1)
     return x.conv(256, 4, 1)
 

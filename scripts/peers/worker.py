@@ -1,4 +1,4 @@
-"""One form of one generator in PyTorch, in a process of its own, so that many can compile at once."""
+"""One form of one network in PyTorch, in a process of its own, so that many can compile at once."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from peers.generators import build, export, inputs_for
+from peers import evaluations, generators
 from peers.merged import MERGES, merge_upsampling
 from peers.timing import TOLERANCES, sustained_rate
 
@@ -38,22 +38,34 @@ def start_process() -> None:
 
 def export_network(name: str, device: str, path: Path) -> None:
     start_process()
-    export(build(name, device).cpu(), path)
+    path.parent.mkdir(exist_ok=True)
+    if name in evaluations.SAMPLE_SHAPES:
+        evaluations.export(evaluations.build(name, device), evaluations.inputs_for(name, 1, device), path)
+    else:
+        generators.export(generators.build(name, device).cpu(), path)
+
+
+def network_and_inputs(name: str, batch: int, device: str) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+    if name in evaluations.SAMPLE_SHAPES:
+        return evaluations.build(name, device), list(evaluations.inputs_for(name, batch, device).values())
+    net = generators.build(name, device)
+    return net, generators.inputs_for(net, batch, device)
 
 
 def serve(name: str, form: Form, batch: int, device: str, lock_path: Path, parent: Connection) -> None:
     """Sends the largest difference from the float32 network once it is ready. Then it is sent a number of
     seconds, and answers with its images a second."""
     start_process()
-    net, dtype = build(name, device), getattr(torch, form.dtype)
-    inputs = inputs_for(net, batch, device)
+    net, inputs = network_and_inputs(name, batch, device)
+    dtype = getattr(torch, form.dtype)
     expected = net(*(values[:CHECKED] for values in inputs))
     if form.merge:
         merge_upsampling(net, MERGES[form.merge])
     # Without tensor cores, cuDNN has its Winograd and FFT algorithms for the default layout.
     channels_last = form.compiled or form.dtype == "float16"
     net.to(dtype=dtype, memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-    inputs[0] = inputs[0].to(dtype)
+    # A label or a time has at most two axes, and keeps its type.
+    inputs = [values.to(dtype) if i == 0 or values.dim() > 2 else values for i, values in enumerate(inputs)]
     net(*(values[:CHECKED] for values in inputs))  # loads the libraries, which needs no lock
     torch.backends.cudnn.benchmark = True
 
@@ -73,7 +85,7 @@ def serve(name: str, form: Form, batch: int, device: str, lock_path: Path, paren
         error = float((net(*inputs)[:CHECKED] - expected).abs().max())
         torch.cuda.empty_cache()
         fcntl.flock(lock, fcntl.LOCK_UN)
-    if not error < TOLERANCES[form.dtype]:
+    if not error < TOLERANCES[form.dtype] * max(float(expected.abs().max()), 1):
         raise ArithmeticError(f"{name} in {form.dtype}, {form}, is wrong by {error:.1e}")
     parent.send(error)
     seconds = parent.recv()
