@@ -199,7 +199,7 @@ void fg_builder_tidy(fg_builder *builder) {
     tidy.constants = fg_builder_allocate(builder, values, sizeof(fg_constant));
     value_state *states = fg_builder_allocate(builder, values, sizeof *states);
     int *lists = fg_builder_allocate(builder, 2 * nodes, sizeof *lists);
-    if (builder->status == FG_OK) {
+    if (tidy.graph.values && tidy.graph.nodes && tidy.constants && states && lists) {
         move_needed(builder, &tidy, states, lists, lists + nodes);
         fg_builder_free(builder);
         tidy.owned_bytes = builder->owned_bytes;
