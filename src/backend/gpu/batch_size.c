@@ -26,8 +26,8 @@ static double padded_flops(const fg_gpu_plan *plan, size_t batch) {
                    blocks = (size_t)layout->packed.columns.block_count;
             size_t items =
                 FG_CEIL_DIV(FG_CEIL_DIV(batch, (size_t)tiling->images) * image_tiles, ITEM_TILES) * blocks;
-            images = (double)FG_ROUND_UP(items, clusters) * ITEM_TILES * tiling->images /
-                     (double)(image_tiles * blocks);
+            size_t whole_waves = FG_ROUND_UP(items, clusters);
+            images = (double)whole_waves * ITEM_TILES * tiling->images / (double)(image_tiles * blocks);
         }
         flops += images * fg_node_flops(&plan->graph->nodes[i]);
     }
