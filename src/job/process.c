@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <omp.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -26,6 +27,9 @@ static void replace_status(int status, void *unused) {
 
 fg_status fg_process_begin(fg_error *error) {
     fg_thread_unpin();
+    /* Reading a large model would otherwise start this thread's team, and leave it pinned. */
+    if (omp_get_proc_bind() != omp_proc_bind_false)
+        FG_TRY(fg_thread_start_team(omp_get_max_threads(), error));
     /* Each is opened the wrong way round, so that using it fails as it would have while it was closed. */
     for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
         if (fcntl(descriptor, F_GETFD) < 0 &&
