@@ -10,6 +10,8 @@
 #include "sampler/assemble.h"
 
 #include <inttypes.h>
+#include <omp.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -31,6 +33,16 @@ enum {
 };
 
 static _Thread_local fg_error last_error;
+
+static void end_openmp_team(void) {
+    (void)omp_pause_resource_all(omp_pause_soft);
+}
+
+/* Loading and scoring give the caller's thread an OpenMP team. A child of fork would wait for that team's
+ * threads forever, so they are ended before each fork. OpenMP starts them again when it needs them. */
+__attribute__((constructor)) static void prepare_for_fork(void) {
+    (void)pthread_atfork(end_openmp_team, NULL, NULL);
+}
 
 const char *facegen_version(void) {
     return FACEGEN_VERSION;

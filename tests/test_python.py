@@ -223,6 +223,21 @@ def test_it_works_after_fork_pickling_closing_and_saving(small, tmp_path):
         np.testing.assert_array_equal(other.sample(3), expected)
 
 
+def test_a_large_model_loads_before_and_after_fork(tmp_path):
+    """Its weights are copied by several threads, of which the child has none."""
+    save_model(tmp_path / "large.onnx", latent_size=4096)
+    script = """
+import os, signal, facegen
+expected = facegen.Generator("large.onnx", devices="cpu").sample(1)
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int((facegen.Generator("large.onnx", devices="cpu").sample(1) != expected).any()))
+assert os.wait()[1] == 0
+facegen.Generator("large.onnx", devices="cpu")
+"""
+    Program([sys.executable, "-c", script], tmp_path, PACKAGE | {"OMP_NUM_THREADS": "2"})()
+
+
 def test_a_dropped_generator_ends_its_threads(path):
     before = set(Path("/proc/self/task").iterdir())
     generator = facegen.Generator(path, devices="cpu")
