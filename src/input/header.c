@@ -150,7 +150,7 @@ static void match_remaining(const fg_line *line, const fg_table_spec *spec, size
 
 fg_status fg_header_match(const fg_line *line, const fg_table_spec *spec, fg_header *header,
                           fg_error *error) {
-    *header = (fg_header){FG_HEADER_NONE};
+    *header = (fg_header){.kind = FG_HEADER_NONE};
     if (line->filled < spec->width)
         return FG_OK;
     header->columns = calloc(spec->width, sizeof *header->columns);
