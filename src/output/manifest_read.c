@@ -4,7 +4,21 @@
 #include "output/manifest.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+bool fg_releases_has(const fg_releases *releases, const char *name) {
+    for (size_t i = 0; i < releases->count; i++)
+        if (strcmp(releases->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+bool fg_releases_add(fg_releases *releases, const char *name) {
+    if (!fg_releases_has(releases, name) && releases->count < FG_MAX_RELEASES)
+        snprintf(releases->names[releases->count++], FG_RELEASE_BYTES, "%s", name);
+    return fg_releases_has(releases, name);
+}
 
 enum {
     MAX_MANIFEST_BYTES = 1 << 30,

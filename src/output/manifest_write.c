@@ -4,19 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-bool fg_releases_has(const fg_releases *releases, const char *name) {
-    for (size_t i = 0; i < releases->count; i++)
-        if (strcmp(releases->names[i], name) == 0)
-            return true;
-    return false;
-}
-
-bool fg_releases_add(fg_releases *releases, const char *name) {
-    if (!fg_releases_has(releases, name) && releases->count < FG_MAX_RELEASES)
-        snprintf(releases->names[releases->count++], FG_RELEASE_BYTES, "%s", name);
-    return fg_releases_has(releases, name);
-}
-
 static void write_shards(fg_json *json, const fg_manifest *manifest, const fg_target *target,
                          const fg_shard_plan *plan) {
     bool complete = true;
