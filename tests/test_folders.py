@@ -124,6 +124,15 @@ def test_wider_weights_of_the_same_values_give_the_same_images(program, tmp_path
     assert np.allclose(generate(program, "m", "--steps", 3), expected, atol=1e-5)
 
 
+def test_float64_weights_are_checked_as_float64(program, tmp_path, tensors):
+    """The last 16 bits of the finite number would be infinity in bfloat16."""
+    weights = tmp_path / "m/unet" / WEIGHTS
+    weights.write_bytes(safetensors_bytes(tensors | {BIAS: np.float64([1 + 0x7F80 / 2**52, 1])}))
+    program("inspect", "m")
+    weights.write_bytes(safetensors_bytes(tensors | {BIAS: np.float64([1, np.inf])}))
+    assert f"'{BIAS}' holds NaN" in program.fails("inspect", "m")
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -1,6 +1,5 @@
 #include "graph/array.h"
 
-#include "base/finite.h"
 #include "graph/access.h"
 
 enum {
@@ -61,15 +60,27 @@ void fg_array_widen(fg_array from, size_t count, float *to) {
     fg_array_gather(from, &whole, FG_FLOAT32, to);
 }
 
-/* In 16 bits, NaN and infinity are the numbers whose exponent has all its bits set. */
-static bool piece_is_finite(fg_array array, size_t count) {
-    if (array.type == FG_FLOAT32)
-        return fg_first_not_finite(array.data, count) == count;
-    const uint16_t *bits = array.data, exponent = array.type == FG_FLOAT16 ? 0x7c00 : 0x7f80;
+/* NaN and infinity are the numbers whose exponent has all its bits set. A file's array may be unaligned. */
+static inline bool exponents_are_finite(const char *data, size_t count, size_t bytes, uint32_t exponent) {
     int any = 0;
-    for (size_t i = 0; i < count; i++)
-        any |= (bits[i] & exponent) == exponent;
+    for (size_t i = 0; i < count; i++) {
+        uint16_t half = 0;
+        uint32_t word = 0;
+        if (bytes == sizeof half)
+            memcpy(&half, data + i * bytes, sizeof half);
+        else /* the exponent is in the last four bytes */
+            memcpy(&word, data + (i + 1) * bytes - sizeof word, sizeof word);
+        any |= ((half | word) & exponent) == exponent;
+    }
     return !any;
+}
+
+static bool piece_is_finite(fg_array array, size_t count) {
+    if (array.type == FG_FLOAT64)
+        return exponents_are_finite(array.data, count, 8, 0x7ff00000);
+    if (array.type == FG_FLOAT32)
+        return exponents_are_finite(array.data, count, 4, 0x7f800000);
+    return exponents_are_finite(array.data, count, 2, array.type == FG_FLOAT16 ? 0x7c00 : 0x7f80);
 }
 
 bool fg_array_is_finite(fg_array array, size_t count) {

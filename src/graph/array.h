@@ -27,7 +27,6 @@ void fg_array_gather(fg_array from, const fg_access *access, fg_element_type typ
 /* The first `count` elements as float32. */
 void fg_array_widen(fg_array from, size_t count, float *to);
 
-/* For an aligned array of any type but float64. */
 bool fg_array_is_finite(fg_array array, size_t count);
 
 #endif
