@@ -9,6 +9,7 @@
 #   test-exports   that, with PyTorch and TensorFlow
 #   lint           the linters
 #   clang          clang with OpenMP, the sanitizers and libFuzzer
+#   ccache         a compiler cache, which CI uses
 #   slurm          Slurm's daemons, for the tests that start a cluster. Debian also enables them as services.
 #
 # Python packages go to .venv. Standard output gets only the path of the Python that has them.
@@ -143,6 +144,10 @@ probe_clang() {
     CC=clang probe_compiler
     need "OpenMP for clang" libomp-dev links clang omp.h 'omp_get_max_threads()' -fopenmp
     need "clang's sanitizers" libclang-rt-dev links clang stdio.h 'puts("")' -fsanitize=thread
+}
+
+probe_ccache() {
+    want ccache ccache has ccache
 }
 
 probe_slurm() {
