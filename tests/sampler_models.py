@@ -118,4 +118,5 @@ def assert_close(found, expected, tolerance=1e-4):
     expected = np.asarray(expected).transpose(0, 2, 3, 1)
     assert found.shape == expected.shape
     assert expected.std() > 0.01
-    assert np.abs(found - expected).max() <= tolerance * max(1, np.abs(expected).max())
+    error = np.abs(found - expected).max() / max(1, np.abs(expected).max())
+    assert error <= tolerance, f"off by {error:.1e} of the largest value"

@@ -63,7 +63,7 @@ def exported(unet, tmp_path_factory):
 def test_one_evaluation_of_its_own_state_keeps_the_promise(program, gpu, unet, truth, exported, time):
     states = truth[0][min(time, max(truth[0]))].float()  # the first state is pure noise
     np.save(program.folder / "states.npy", states)
-    words = ["--latents", "states.npy", "--input", f"t={time}", "--range", "-1,1"]
+    words = ["--latents", "states.npy", "--input", f"t={time}"]
     found = generate(program, exported, *words, count=COUNT, device=gpu)
     network = copy.deepcopy(unet).to("cuda", torch.float64)
     expected = network(states.cuda().double(), time).sample.permute(0, 2, 3, 1).cpu().numpy()

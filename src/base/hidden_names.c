@@ -25,7 +25,8 @@ void fg_path_hidden(const char *path, const char *role, char hidden[PATH_MAX]) {
 static uint32_t process_token;
 
 static void draw_token(void) {
-    (void)getentropy(&process_token, sizeof process_token); /* cannot fail for so few bytes */
+    if (getentropy(&process_token, sizeof process_token) != 0)
+        process_token = (uint32_t)getpid();
 }
 
 uint32_t fg_process_token(void) {
