@@ -169,7 +169,10 @@ def test_a_terminal_gets_a_bar(program):
         while b"left" not in shown:
             shown += os.read(ours, 1000)
     os.close(ours)
-    assert re.search(rb"\r\[ {20}\] [\d,]+ of 1,000,000,000 images \(0%\), [\d,]+/s, \d+ h \d+ min", shown)
+    rate = rb"([\d,]+/s|\d\.\d/s|[\d.]+ s an image)"  # a busy machine gives the slower forms
+    assert re.search(
+        rb"\r\[ {20}\] [\d,]+ of 1,000,000,000 images \(0%\), " + rate + rb", \d+ h \d+ min", shown
+    )
 
 
 @pytest.mark.slow
