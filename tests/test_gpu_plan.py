@@ -12,6 +12,7 @@ import pytest
 
 from conftest import ROOT
 from onnx_models import onnx
+from onnx_tensors import Expressions
 from test_blocks import BLOCKS, build, name_of
 
 EXPECTED = ROOT / "tests/gpu-plans.txt"
@@ -85,3 +86,13 @@ def test_benchmark_generator(program, monkeypatch, name):
     used = check_plans(program, name, "model.onnx")
     assert GENERATORS[name] <= used["sm90"]
     assert "conv_fp32" not in used["sm80"] | used["sm90"]
+
+
+@pytest.mark.parametrize("ends_there", [True, False])
+def test_a_step_between_products_keeps_exact_from_the_tensor_cores(program, ends_there):
+    graph = Expressions(32, 8, 8)
+    hidden = graph.z.Conv(graph.random.normal(size=(32, 32, 3, 3)), pads=[1] * 4).Relu()
+    image = (hidden if ends_there else hidden.Floor()).Conv(graph.random.normal(size=(3, 32, 3, 3)))
+    onnx.save(graph.ending_in(image.Floor()).model(), program.folder / "model.onnx")
+    plan = program("inspect", "--plan", "sm90", "--model", "model.onnx").stdout
+    assert ("conv_patch_sm90" in plan) == ends_there

@@ -2,6 +2,7 @@
 #include "backend/gpu/plan.h"
 
 #include "backend/gpu/fusion.h"
+#include "graph/passes/rounding.h"
 
 #include <stdlib.h>
 
@@ -170,6 +171,9 @@ fg_status fg_gpu_plan_network(const fg_network *network, const fg_device_options
                               fg_gpu_abilities abilities, fg_gpu_plan *plan, fg_error *error) {
     const fg_graph *graph = &network->graph;
     FG_TRY(fg_gpu_limit_family(options, &abilities, error));
+    /* Tensor cores do not sum even whole numbers exactly, and no probe bounds what a step makes of that. */
+    if (options->precision == FG_PRECISION_EXACT && !options->kernels && fg_has_inner_steps(graph))
+        abilities.family = FG_FAMILY_FP32;
     *plan = (fg_gpu_plan){.network = network,
                           .graph = graph,
                           .abilities = abilities,

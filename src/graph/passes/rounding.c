@@ -4,7 +4,11 @@
  *
  * The search goes back from each step, and ends at what no two programs compute alike: sums of products,
  * norms and smooth activations. */
+#include "graph/passes/rounding.h"
+
 #include "graph/passes/passes.h"
+
+#include <stdlib.h>
 
 /* Adding this much rounds a float by up to 2^-12, and adding 1.5 * 2^23 is a known way to round it whole. */
 static const double large_shift = 4096;
@@ -85,4 +89,31 @@ bool *fg_find_exact_arithmetic(fg_builder *builder) {
             shifts || (exact[node->output] && !(elementwise && epilogue_rounds_alike(builder, node)));
     }
     return exact;
+}
+
+static bool sums_products(const fg_node *node) {
+    return fg_node_has_weights(node) || node->op == FG_OP_MATMUL || node->op == FG_OP_ATTENTION;
+}
+
+bool fg_has_inner_steps(const fg_graph *graph) {
+    struct {
+        bool follows_products, finishes_image;
+    } *values = calloc((size_t)graph->value_count, sizeof *values);
+    if (!values)
+        return true;
+    for (const fg_node *node = fg_value_producer(graph, graph->output);
+         node && !sums_products(node) && node->op != FG_OP_CONCAT;
+         node = fg_value_producer(graph, node->operands[FG_OPERAND_A].value))
+        values[node->output].finishes_image = true;
+    bool found = false;
+    for (const fg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        bool follows = sums_products(node);
+        for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
+            follows |= values[node->operands[slot].value].follows_products;
+        values[node->output].follows_products = follows;
+        found |= follows && node->op == FG_OP_ELEMENTWISE && is_step(node->function.kind) &&
+                 !values[node->output].finishes_image;
+    }
+    free(values);
+    return found;
 }
