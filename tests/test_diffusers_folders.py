@@ -239,7 +239,8 @@ def test_guidance_with_an_interval_and_channels(program, tmp_path, guide, device
     found = generate(
         program, "m", *words, *(["--guide-model", "weaker"] if guide else []), count=5, device=device
     )
-    assert_close(found, sample(scheduler, denoise, (3, 8, 8), count=5, steps=5))
+    tolerance = 1e-4 if device == "cpu" else 3e-4  # the promise of `exact` on a GPU
+    assert_close(found, sample(scheduler, denoise, (3, 8, 8), count=5, steps=5), tolerance)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

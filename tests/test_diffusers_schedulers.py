@@ -85,7 +85,9 @@ def denoiser(tmp_path_factory):
     return saved_unet(tmp_path_factory)
 
 
-def compare(program, denoiser, sampler, config, steps, *words, kind=None, device="cpu", **call):
+def compare(
+    program, denoiser, sampler, config, steps, *words, kind=None, device="cpu", tolerance=1e-4, **call
+):
     """The file names another class than the sampler's, as a pipeline's does."""
     folder, denoise = denoiser
     config = {"_class_name": kind or "DDPMScheduler"} | config
@@ -93,7 +95,7 @@ def compare(program, denoiser, sampler, config, steps, *words, kind=None, device
     scheduler = getattr(diffusers, kind or SCHEDULERS[sampler]).from_config(config)
     words = [*words, *(["--sampler", sampler] if sampler else []), *(["--steps", steps] if steps else [])]
     found = generate(program, folder, "--scheduler", "scheduler.json", "--seed", 5, *words, device=device)
-    assert_close(found, sample(scheduler, denoise, SHAPE, steps=steps, seed=5, **call))
+    assert_close(found, sample(scheduler, denoise, SHAPE, steps=steps, seed=5, **call), tolerance)
 
 
 @pytest.mark.parametrize("steps", [7, 13])
@@ -105,7 +107,12 @@ def test_spacings(program, denoiser, sampler, spacing, steps):
 
 @pytest.mark.parametrize("sampler", ALL)
 def test_each_class_has_its_own_defaults(program, denoiser, sampler, device):
-    compare(program, denoiser, None, {}, 16, kind=SCHEDULERS[sampler], device=device)
+    """DDIM's defaults magnify this untrained network's roundings so much that two float32 programs differ by
+    1e-4. So that the solver is what is tested, that case computes in float32 on a GPU too."""
+    words, tolerance = (["--precision", "fp32"], 3e-4) if sampler == "ddim" else ([], 1e-4)
+    compare(
+        program, denoiser, None, {}, 16, *words, kind=SCHEDULERS[sampler], device=device, tolerance=tolerance
+    )
 
 
 @pytest.mark.parametrize("sampler", ALL)
