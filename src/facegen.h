@@ -87,6 +87,8 @@ typedef struct {
     facegen_numbers guidance, guidance_interval; /* one number, and two */
     const char *guide_model, *label_order, *decoder;
     facegen_numbers latent_scale, latent_shift;
+    double churn, churn_noise;
+    facegen_numbers churn_interval;
 } facegen_sampling;
 
 /* What a model's file leaves open. All zero, but for the size, gives the defaults. */

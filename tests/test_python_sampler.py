@@ -35,6 +35,7 @@ def models(tmp_path, monkeypatch):
         ("net.onnx", REPA | {"sampler": "euler-maruyama", "guidance": 0, "guidance_interval": (0.2, 0.7)}),
         ("net.onnx", REPA | {"guide_model": "guide.onnx", "guidance_channels": 2, "label_order": "balanced"}),
         ("net.onnx", REPA | {"latent_scale": 0.5, "latent_shift": (1, 2, 3, -4)}),
+        ("net.onnx", REPA | {"preset": "edm2", "churn": 5, "churn_interval": (0.1, 9), "churn_noise": 1.2}),
     ],
 )
 def test_each_setting_gives_the_program_s_images(program, model, settings, device):
@@ -91,6 +92,7 @@ def test_settings_and_labels_can_be_read():
         ({"timesteps": np.linspace(1, 0.1, 1025)}, "expected at most 1024"),
         ({"guidance": (1, 2)}, "guidance: found 2 numbers"),
         ({"guidance_interval": (0.7, 0)}, "the lower first"),
+        ({"churn": 1, "churn_noise": 0}, "churn_noise: found 0"),
         ({"latent_scale": []}, "found no numbers"),
     ],
 )

@@ -117,6 +117,58 @@ def test_edm(program):
     assert_close(run(program, network, "--preset", "edm", time="sigma"), expected)
 
 
+@pytest.mark.parametrize(
+    ("sampler", "churn", "interval", "factor"),
+    [("heun", 40, None, None), ("heun", 2, (0.05, 50), 1.1), ("euler", 3, (0, 1), 0.9)],
+)
+def test_edm_with_churn(program, device, sampler, churn, interval, factor):
+    network, x = Denoiser(outputs=8, frequency=0.1), 80 * NOISE
+    low, high = interval or (0, np.inf)
+
+    def slope(x, sigma):
+        return (x - network(x, sigma)[:, :4]) / sigma
+
+    for step, (now, then) in enumerate(itertools.pairwise(karras_sigmas(9))):
+        raised = now * (1 + min(churn / 9, np.sqrt(2) - 1) * (low <= now <= high))
+        x = x + (factor or 1) * np.sqrt(raised**2 - now**2) * step_noise(SEED, IMAGES, step, SHAPE)
+        first = slope(x, raised)
+        second = slope(x + (then - raised) * first, then) if sampler == "heun" and then > 0 else first
+        x = x + (then - raised) * (first + second) / 2
+    words = ["--preset", "edm", "--sampler", sampler, "--steps", 9, "--churn", churn]
+    words += ["--churn-interval", f"{low},{high}", "--churn-noise", factor] if interval else []
+    assert_close(run(program, network, *words, device=device), x)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--churn 1", "--churn needs a diffusion model"),
+        ("--preset sit --churn 1", "needs the schedule of --preset edm"),
+        ("--preset edm --sampler ddpm --churn 1", "--sampler heun or euler"),
+        ("--preset edm --churn-noise 1.003", "--churn-noise needs --churn"),
+        ("--preset edm --churn-interval 1,2", "--churn-interval needs --churn"),
+        ("--preset edm --churn=-1", "--churn: found"),
+        ("--preset edm --churn 1 --churn-noise 3", "--churn-noise: found 3"),
+        ("--preset edm --churn 1 --churn-noise 0", "--churn-noise: found '0'"),
+        ("--preset edm --churn 1 --churn-interval 90,99", "holds none of the steps' times"),
+    ],
+)
+def test_churn_that_would_not_be_edms_is_refused(program, words, cause):
+    Denoiser((3, 4, 4)).save(program.folder / "net.onnx")
+    assert cause in program.fails(
+        "generate", "--model", "net.onnx", *words.split(), "--count", 1, "-o", "a.npy"
+    )
+
+
+@pytest.mark.parametrize("change", ["--churn 2", "--churn-interval 1,9", "--churn-noise 1.003"])
+def test_a_run_is_not_resumed_with_other_churn(program, change):
+    Denoiser((3, 4, 4)).save(program.folder / "net.onnx")
+    words = ["generate", "--model", "net.onnx", "--preset", "edm", "--churn", 1, "--count", 2]
+    words += ["--shard-size", 1, "--resume", "-o", "%d.npy"]
+    program(*words)
+    assert change.split()[0][2:] in program.fails(*words, *change.split())
+
+
 def test_edm2_with_a_guide_and_its_latents(program, device):
     network, guide = Denoiser(rows=10, one_hot=True, frequency=0.1), Denoiser(frequency=0.1, seed=1)
     guide.save(program.folder / "guide.onnx", time="sigma")

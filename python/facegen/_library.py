@@ -48,6 +48,9 @@ class Sampling(_Sized):
         ("decoder", c_char_p),
         ("latent_scale", Numbers),
         ("latent_shift", Numbers),
+        ("churn", c_double),
+        ("churn_noise", c_double),
+        ("churn_interval", Numbers),
     )
 
 

@@ -16,8 +16,8 @@ from ._library import InputError, Numbers, Sampling
 PATHS = ("scheduler", "guide_model", "decoder")
 WORDS = ("preset", "sampler", "label_order")
 COUNTS = ("steps", "guidance_channels")
-LISTS = ("timesteps", "guidance", "guidance_interval", "latent_scale", "latent_shift")
-NAMES = (*PATHS, *WORDS, *COUNTS, *LISTS, "eta")
+LISTS = ("timesteps", "guidance", "guidance_interval", "churn_interval", "latent_scale", "latent_shift")
+NAMES = (*PATHS, *WORDS, *COUNTS, *LISTS, "eta", "churn", "churn_noise")
 
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.onnx)(?<!\.bin)(?<!\.json)", re.ASCII)
 HUB_FILES = ["*.json", "*.safetensors"]
@@ -57,6 +57,8 @@ def _field(name: str, value: Any) -> Any:
         if _arguments.whole(value, 2**31, name) == 0:
             raise InputError(f"{name}: found 0 (expected 1 or more)")
         return value
+    if name == "churn_noise" and value == 0:  # which the library takes for none given
+        raise InputError("churn_noise: found 0 (expected a factor near 1)")
     if name not in LISTS:
         return value
     values = np.asarray(value, np.float64).reshape(-1)

@@ -27,6 +27,12 @@ static bool parse_guidance(const char *text, void *field) {
     return end != text && !*end;
 }
 
+/* Refuses 0, which stands for a factor that is not given. */
+static bool parse_factor(const char *text, void *field) {
+    char *end;
+    return (*(double *)field = strtod(text, &end)) != 0 && !*end;
+}
+
 const fg_option fg_sampler_option_table[] = {
     {"--scheduler", "FILE.json", SAMPLER(TEXT, scheduler), .heading = "Sampling diffusion and flow models",
      .help = "of diffusers: for an ONNX denoiser, or in place of a folder's own"},
@@ -38,6 +44,12 @@ const fg_option fg_sampler_option_table[] = {
     {"--timesteps", "T1,T2,...", SAMPLER(CUSTOM, timesteps), .parse = parse_numbers,
      .help = "the time at which each step starts; up to 1024"},
     {"--eta", "E", SAMPLER(REAL, eta), .help = "of DDIM's noise, from 0 to 1 (default: 0)"},
+    {"--churn", "S", SAMPLER(REAL, churn),
+     .help = "EDM's S_churn: the noise that its steps add (default: 0)"},
+    {"--churn-interval", "LO,HI", SAMPLER(RANGE, churn_interval),
+     .help = "its S_min and S_max (default: all steps)"},
+    {"--churn-noise", "FACTOR", SAMPLER(CUSTOM, churn_noise), .parse = parse_factor,
+     .help = "its S_noise (default: 1)"},
     {"--guidance", "W", FG_FIELD(CUSTOM, job.input.sampler), FG_FOR_ANY_MODEL, .parse = parse_guidance,
      .help = "by the null class, or by --guide-model; 1 is none"},
     {"--guidance-interval", "LO,HI", SAMPLER(RANGE, guidance_interval),

@@ -94,10 +94,13 @@ fg_status fg_add_prediction_network(fg_model *model, fg_sampler_shapes shapes, f
     return finish(&tracer, x0, "prediction", model, network);
 }
 
+static fg_tensor fixed_noise(fg_tracer *tracer, fg_sampler_shapes shapes) {
+    return times_argument(tracer, fg_layer_source(tracer, FG_OP_NOISE, shapes.state), FG_DEVIATION_ARGUMENT);
+}
+
 static fg_tensor scaled_noise(fg_tracer *tracer, fg_tensor output, fg_sampler_shapes shapes,
                               fg_variance variance) {
-    fg_tensor noise =
-        times_argument(tracer, fg_layer_source(tracer, FG_OP_NOISE, shapes.state), FG_DEVIATION_ARGUMENT);
+    fg_tensor noise = fixed_noise(tracer, shapes);
     if (variance != FG_VARIANCE_LEARNED && variance != FG_VARIANCE_LEARNED_RANGE)
         return noise;
     fg_tensor learned = output_half(tracer, output, shapes, 1);
@@ -117,6 +120,13 @@ fg_status fg_add_update_network(fg_model *model, fg_sampler_shapes shapes, fg_up
         state = fg_tensor_binary(&tracer, FG_FUNCTION_ADD, state,
                                  scaled_noise(&tracer, output, shapes, form.variance));
     return finish(&tracer, state, "update", model, network);
+}
+
+fg_status fg_add_churn_network(fg_model *model, fg_sampler_shapes shapes, int *network, fg_error *error) {
+    fg_tracer tracer = start_tracer(error);
+    fg_tensor state = fg_layer_variable(&tracer, 0, shapes.state);
+    state = fg_tensor_binary(&tracer, FG_FUNCTION_ADD, state, fixed_noise(&tracer, shapes));
+    return finish(&tracer, state, "churn", model, network);
 }
 
 fg_status fg_add_scaling_network(fg_model *model, fg_shape state, const fg_latent_scaling *scaling,

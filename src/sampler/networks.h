@@ -44,6 +44,9 @@ typedef struct {
 fg_status fg_add_update_network(fg_model *model, fg_sampler_shapes shapes, fg_update_form form, int *network,
                                 fg_error *error);
 
+/* The state of input 0, and noise of the deviation's argument. */
+fg_status fg_add_churn_network(fg_model *model, fg_sampler_shapes shapes, int *network, fg_error *error);
+
 /* A decoder's input from the last state. */
 fg_status fg_add_scaling_network(fg_model *model, fg_shape state, const fg_latent_scaling *scaling,
                                  int *network, fg_error *error);

@@ -17,6 +17,7 @@ typedef struct {
     int steps;
     fg_number_list timesteps;
     double eta;
+    double churn, churn_interval[2], churn_noise; /* EDM's S_churn, S_min and S_max, and S_noise */
 
     bool has_guidance;
     double guidance;

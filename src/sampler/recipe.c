@@ -26,6 +26,11 @@ static void write_numbers(fg_json *json, const char *key, int count, const doubl
     }
 }
 
+/* One that holds all steps is left out. */
+static void write_interval(fg_json *json, const char *key, const double interval[2]) {
+    write_numbers(json, key, isfinite(interval[0]) ? 2 : 0, interval);
+}
+
 static void write_source(fg_json *json, const char *key, uint64_t bytes, uint32_t crc) {
     char text[VALUE_BYTES];
     snprintf(text, sizeof text, "of %" PRIu64 " bytes, crc32 %08" PRIx32, bytes, crc);
@@ -55,10 +60,14 @@ static void write_sampling(const fg_assembly *assembly, fg_json *json) {
     fg_json_string(json, "prediction", predictions[sampling->prediction]);
     if (sampling->solver == FG_SOLVER_DDIM)
         fg_json_number(json, "eta", sampling->eta);
+    if (sampling->churn.gamma > 0) {
+        fg_json_number(json, "churn", options->churn);
+        write_interval(json, "churn-interval", sampling->churn.interval);
+        fg_json_number(json, "churn-noise", sampling->churn.noise);
+    }
     fg_json_number(json, "guidance", sampling->guidance);
     if (sampling->guidance != 1) {
-        write_numbers(json, "guidance-interval", isfinite(sampling->guidance_interval[0]) ? 2 : 0,
-                      sampling->guidance_interval);
+        write_interval(json, "guidance-interval", sampling->guidance_interval);
         fg_json_integer(json, "guidance-channels", (uint64_t)sampling->guidance_channels);
     }
     write_source(json, "scheduler", assembly->scheduler_source.bytes, assembly->scheduler_source.crc);

@@ -55,6 +55,14 @@ typedef struct {
     fg_level from, to;
 } fg_step;
 
+/* Karras et al. 2022, algorithm 2: a step that starts within the interval first raises its sigma to
+ * (1 + gamma) sigma, by fresh noise. */
+typedef struct {
+    double gamma; /* 0: no step does */
+    double interval[2];
+    double noise; /* multiplies that noise */
+} fg_churn;
+
 typedef struct {
     fg_solver solver;
     fg_prediction prediction;
@@ -70,6 +78,7 @@ typedef struct {
     bool corrects_at_zero;     /* Heun also evaluates where no noise is left */
     int first_order_from;      /* DPM-Solver++ takes no second-order step from this one on */
     bool has_heun_form;        /* DPM-Solver++, in place of the midpoint form */
+    fg_churn churn;            /* Euler and Heun */
 
     double guidance, guidance_interval[2];
     int guidance_channels; /* 0: all */
@@ -85,11 +94,14 @@ static inline bool fg_sampling_learns_variance(const fg_sampling *sampling) {
            (sampling->variance == FG_VARIANCE_LEARNED || sampling->variance == FG_VARIANCE_LEARNED_RANGE);
 }
 
+static inline bool fg_step_starts_within(const fg_step *step, const double interval[2]) {
+    float time = (float)step->from.time;
+    return time >= (float)interval[0] && time <= (float)interval[1];
+}
+
 /* A step's first time decides for all its evaluations. */
 static inline bool fg_sampling_guides(const fg_sampling *sampling, const fg_step *step) {
-    float time = (float)step->from.time;
-    return sampling->guidance != 1 && time >= (float)sampling->guidance_interval[0] &&
-           time <= (float)sampling->guidance_interval[1];
+    return sampling->guidance != 1 && fg_step_starts_within(step, sampling->guidance_interval);
 }
 
 /* Fills in the schedule and the solver's settings. The sampling has its count of steps, room for them, and
@@ -107,7 +119,8 @@ typedef struct {
     int steps;
     double guidance;
     int guidance_channels;
-    int classes; /* where the table of labels has one row more */
+    bool may_churn; /* its times are sigmas, and alpha is 1 */
+    int classes;    /* where the table of labels has one row more */
     int latent_channels;
     double latent_scale[4], latent_shift[4];
     bool overrides_scaling; /* also that of an autoencoder which has its own */

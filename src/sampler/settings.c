@@ -3,15 +3,22 @@
 #include "import/diffusers/config.h"
 #include "sampler/assembly.h"
 
-static bool has_interval(const fg_sampler_options *options) {
-    return options->guidance_interval[0] != 0 || options->guidance_interval[1] != 0;
+static bool is_given(const double interval[2]) {
+    return interval[0] != 0 || interval[1] != 0;
+}
+
+static const char *first_churn_option(const fg_sampler_options *options) {
+    return options->churn != 0                 ? "--churn"
+           : is_given(options->churn_interval) ? "--churn-interval"
+           : options->churn_noise != 0         ? "--churn-noise"
+                                               : NULL;
 }
 
 static const char *first_guidance_option(const fg_sampler_options *options) {
-    return options->guide_model         ? "--guide-model"
-           : has_interval(options)      ? "--guidance-interval"
-           : options->guidance_channels ? "--guidance-channels"
-                                        : NULL;
+    return options->guide_model                   ? "--guide-model"
+           : is_given(options->guidance_interval) ? "--guidance-interval"
+           : options->guidance_channels           ? "--guidance-channels"
+                                                  : NULL;
 }
 
 const char *fg_first_sampler_option(const fg_sampler_options *options) {
@@ -27,7 +34,7 @@ const char *fg_first_sampler_option(const fg_sampler_options *options) {
     for (size_t i = 0; i < FG_LENGTH(list); i++)
         if (list[i].given)
             return list[i].name;
-    return first_guidance_option(options);
+    return first_churn_option(options) ? first_churn_option(options) : first_guidance_option(options);
 }
 
 bool fg_sampler_draws_labels(const fg_sampler_options *options) {
@@ -93,29 +100,60 @@ static fg_status choose_schedule(fg_assembly *assembly, fg_error *error) {
     return FG_OK;
 }
 
+/* An interval that is not given holds all steps. */
+static fg_status choose_interval(const char *option, const double given[2], const fg_sampling *sampling,
+                                 double interval[2], fg_error *error) {
+    interval[0] = is_given(given) ? given[0] : -INFINITY;
+    interval[1] = is_given(given) ? given[1] : INFINITY;
+    const fg_step *last = sampling->steps + sampling->step_count - 1;
+    for (const fg_step *step = sampling->steps; step <= last; step++)
+        if (fg_step_starts_within(step, interval))
+            return FG_OK;
+    return FG_FAIL(error, FG_BAD_INPUT,
+                   "%s: %g to %g holds none of the steps' times, which run from %g to %g", option, given[0],
+                   given[1], sampling->steps->from.time, last->from.time);
+}
+
+static fg_status choose_churn(fg_assembly *assembly, fg_error *error) {
+    const fg_sampler_options *options = assembly->options;
+    fg_sampling *sampling = &assembly->sampling;
+    const char *option = first_churn_option(options);
+    if (!option)
+        return FG_OK;
+    if (options->churn == 0)
+        return FG_FAIL(error, FG_BAD_INPUT, "%s needs --churn above 0", option);
+    if (!(options->churn > 0 && isfinite(options->churn)))
+        return FG_FAIL(error, FG_BAD_INPUT, "--churn: found %g (expected a finite number from 0 on)",
+                       options->churn);
+    if (!(options->churn_noise >= 0 && options->churn_noise <= 2))
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "--churn-noise: found %g (expected a factor near 1, of at most 2)",
+                       options->churn_noise);
+    if (options->scheduler || !assembly->preset || !assembly->preset->may_churn ||
+        (sampling->solver != FG_SOLVER_HEUN && sampling->solver != FG_SOLVER_EULER))
+        return FG_FAIL(error, FG_BAD_INPUT,
+                       "--churn needs the schedule of --preset edm or edm2, and --sampler heun or euler");
+    sampling->churn.gamma = fmin(options->churn / sampling->step_count, M_SQRT2 - 1);
+    sampling->churn.noise = options->churn_noise != 0 ? options->churn_noise : 1;
+    return choose_interval("--churn-interval", options->churn_interval, sampling, sampling->churn.interval,
+                           error);
+}
+
 static fg_status choose_guidance(fg_assembly *assembly, fg_error *error) {
     const fg_sampler_options *options = assembly->options;
     fg_sampling *sampling = &assembly->sampling;
     sampling->guidance = options->has_guidance ? options->guidance
                          : assembly->preset    ? assembly->preset->guidance
                                                : assembly->pipeline.guidance;
-    sampling->guidance_interval[0] = has_interval(options) ? options->guidance_interval[0] : -INFINITY;
-    sampling->guidance_interval[1] = has_interval(options) ? options->guidance_interval[1] : INFINITY;
     if (!isfinite((float)sampling->guidance))
         return FG_FAIL(error, FG_BAD_INPUT, "--guidance: found %g (expected a finite number)",
                        sampling->guidance);
     if (sampling->guidance == 1 && !options->has_guidance && first_guidance_option(options))
         return FG_FAIL(error, FG_BAD_INPUT, "%s needs --guidance", first_guidance_option(options));
-    const fg_step *step = sampling->steps, *last = step + sampling->step_count - 1;
-    while (step < last && !fg_sampling_guides(sampling, step))
-        step++;
-    if (sampling->guidance != 1 && !fg_sampling_guides(sampling, step))
-        return FG_FAIL(
-            error, FG_BAD_INPUT,
-            "--guidance-interval: %g to %g holds none of the steps' times, which run from %g to %g",
-            sampling->guidance_interval[0], sampling->guidance_interval[1], sampling->steps->from.time,
-            last->from.time);
-    return FG_OK;
+    if (sampling->guidance == 1)
+        return FG_OK;
+    return choose_interval("--guidance-interval", options->guidance_interval, sampling,
+                           sampling->guidance_interval, error);
 }
 
 fg_status fg_choose_sampling(fg_assembly *assembly, fg_error *error) {
@@ -132,5 +170,6 @@ fg_status fg_choose_sampling(fg_assembly *assembly, fg_error *error) {
         return FG_FAIL(error, FG_BAD_INPUT, "--eta needs --sampler ddim");
     if (!(options->eta >= 0 && options->eta <= 1))
         return FG_FAIL(error, FG_BAD_INPUT, "--eta: found %g (expected 0 to 1)", options->eta);
+    FG_TRY(choose_churn(assembly, error));
     return choose_guidance(assembly, error);
 }

@@ -112,6 +112,16 @@ static void euler_maruyama(fg_trajectory *trajectory, fg_level t, fg_level s) {
     fg_advance(trajectory, mean, (fg_deviation){is_last_step(trajectory) ? 0 : sqrt(2 * t.sigma * dt), 0});
 }
 
+/* Karras et al. 2022, algorithm 2, lines 5 and 6. Returns the level that the step then starts from. */
+static fg_level churn(fg_trajectory *trajectory, const fg_step *step) {
+    const fg_churn *settings = &trajectory->sampling->churn;
+    if (settings->gamma == 0 || !fg_step_starts_within(step, settings->interval))
+        return step->from;
+    double sigma = step->from.sigma, raised = (1 + settings->gamma) * sigma;
+    fg_add_noise(trajectory, settings->noise * sqrt(raised * raised - sigma * sigma));
+    return (fg_level){raised, 1, raised};
+}
+
 void fg_solve_step(fg_trajectory *trajectory, fg_step step) {
     static void (*const solvers[])(fg_trajectory *, fg_level, fg_level) = {
         [FG_SOLVER_DDPM] = ddpm,
@@ -122,5 +132,5 @@ void fg_solve_step(fg_trajectory *trajectory, fg_step step) {
         [FG_SOLVER_DPM_2M] = dpm_2m,
         [FG_SOLVER_EULER_MARUYAMA] = euler_maruyama,
     };
-    solvers[trajectory->sampling->solver](trajectory, step.from, step.to);
+    solvers[trajectory->sampling->solver](trajectory, churn(trajectory, &step), step.to);
 }

@@ -137,6 +137,13 @@ void fg_advance(fg_trajectory *trajectory, fg_sum mean, fg_deviation deviation) 
     append(trajectory, invocation, next_state(trajectory));
 }
 
+void fg_add_noise(fg_trajectory *trajectory, double deviation) {
+    fg_invocation invocation = {
+        trajectory->networks.churn, .inputs = {trajectory->variables[last_state(trajectory)]},
+        .arguments = {[FG_DEVIATION_ARGUMENT] = (float)deviation}, .noise_stream = trajectory->step - 1};
+    append(trajectory, invocation, next_state(trajectory));
+}
+
 static void make_list(fg_trajectory *trajectory, const fg_sampling *sampling, fg_invocation_list *list) {
     const fg_sampler_networks *networks = &trajectory->networks;
     trajectory->sampling = sampling;
@@ -155,7 +162,7 @@ static void make_list(fg_trajectory *trajectory, const fg_sampling *sampling, fg
 }
 
 /* A few levels from the first to the last that is evaluated. Long steps of a higher order would lead to
- * states that no job meets, so these are of the first order, and without noise. */
+ * states that no job meets, so these are of the first order, and have no noise but churn. */
 static void make_calibration(fg_trajectory *trajectory, const fg_sampling *job) {
     fg_step steps[CALIBRATION_STEPS];
     const fg_step *last = &job->steps[job->step_count - 1];
@@ -164,8 +171,8 @@ static void make_calibration(fg_trajectory *trajectory, const fg_sampling *job) 
     sampling.solver = job->solver == FG_SOLVER_DDIM ? FG_SOLVER_DDIM : FG_SOLVER_EULER;
     sampling.eta = 0;
     sampling.is_stochastic = false;
-    sampling.guidance_interval[0] = -INFINITY;
-    sampling.guidance_interval[1] = INFINITY;
+    sampling.guidance_interval[0] = sampling.churn.interval[0] = -INFINITY;
+    sampling.guidance_interval[1] = sampling.churn.interval[1] = INFINITY;
     sampling.steps = steps;
     sampling.step_count = FG_MIN(levels, CALIBRATION_STEPS);
     for (int i = sampling.step_count; i-- > 0;) {
@@ -188,13 +195,15 @@ static fg_status add_first_networks(fg_trajectory *trajectory, const fg_sampling
     if (sampling->limit.bound > 0 || sampling->solver == FG_SOLVER_DPM_2M)
         FG_TRY(fg_add_prediction_network(model, trajectory->shapes, sampling->limit, &networks->prediction,
                                          error));
+    if (sampling->churn.gamma > 0)
+        FG_TRY(fg_add_churn_network(model, trajectory->shapes, &networks->churn, error));
     return FG_OK;
 }
 
 /* The network of the updates comes last, when the lists have shown which terms it needs. */
 fg_status fg_add_trajectory(fg_model *model, const fg_sampling *sampling, fg_sampler_shapes shapes,
                             int denoiser, int guide, fg_error *error) {
-    fg_trajectory trajectory = {model, shapes, {denoiser, guide, -1, -1, -1, -1, -1}, .error = error};
+    fg_trajectory trajectory = {model, shapes, {denoiser, guide, -1, -1, -1, -1, -1, -1}, .error = error};
     FG_TRY(add_first_networks(&trajectory, sampling, error));
     trajectory.networks.update = model->network_count;
     make_list(&trajectory, sampling, &model->invocations);

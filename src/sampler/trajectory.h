@@ -44,7 +44,7 @@ typedef struct {
 
 /* Positions among the model's networks; -1: there is none. */
 typedef struct {
-    int denoiser, guide, guidance, start, label, prediction, update;
+    int denoiser, guide, guidance, start, label, prediction, churn, update;
 } fg_sampler_networks;
 
 typedef struct {
@@ -70,6 +70,9 @@ fg_estimate fg_evaluate(fg_trajectory *trajectory, fg_level level);
 
 /* Stores mean + deviation z as the next state, where z is the step's noise. */
 void fg_advance(fg_trajectory *trajectory, fg_sum mean, fg_deviation deviation);
+
+/* Stores x + deviation z as the next state. Only a step that adds no other noise may, since z is the same. */
+void fg_add_noise(fg_trajectory *trajectory, double deviation);
 
 /* solvers.c: appends one step of the sampling's solver. */
 void fg_solve_step(fg_trajectory *trajectory, fg_step step);
