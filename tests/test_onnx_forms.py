@@ -119,6 +119,19 @@ def test_operators_whose_attributes_became_inputs(program, opset):
     check(program, graph)
 
 
+@pytest.mark.parametrize("layer", ["conv", "tconv"])
+def test_attributes_that_pytorch_wrote_for_one_axis_hold_for_both(program, layer):
+    def network(axes, pads=(1, 1)):
+        figures = {"pads": pads * axes, "strides": [2] * axes, "dilations": [2] * axes}
+        figures |= {"output_padding": [1] * axes} if layer == "tconv" else {}
+        return getattr(Graph(6).dense(6, 4, 9, 8), layer)(4, 3, **figures)
+
+    latents = network(2).latents()
+    expected = runtime_output(network(2).save(program.folder), z=latents)
+    assert_close(generate(program, network(1).save(program.folder), latents), expected)
+    assert "attribute pads is" in program.fails("inspect", network(1, (1, 0)).save(program.folder))
+
+
 @pytest.mark.parametrize("batch", [1, 128])
 def test_fixed_batch_runs_at_any_batch(program, batch):
     graph = dcgan(Graph(6, batch=batch)).add("Resize", "", "", [batch, 3, 7, 9])

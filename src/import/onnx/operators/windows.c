@@ -25,16 +25,29 @@ static fg_list repeated(int count, int64_t value) {
     return list;
 }
 
-/* The attribute must be as long as its default. */
-static fg_list take_figures(const fg_call *call, const char *name, int64_t lowest, fg_list otherwise) {
-    fg_list list = fg_call_list(call, -1, name, otherwise);
-    bool fits = list.count == otherwise.count;
+static fg_list check_figures(const fg_call *call, const char *name, fg_list list, int count, int64_t lowest) {
+    bool fits = list.count == count;
     for (int i = 0; i < list.count; i++)
         fits &= list.at[i] >= lowest && list.at[i] <= MAX_FIGURE;
     if (!fits)
         FG_REFUSE(call, "attribute %s is %s (expected %d values of %lld to %d)", name,
-                  fg_list_format(list).text, otherwise.count, (long long)lowest, MAX_FIGURE);
+                  fg_list_format(list).text, count, (long long)lowest, MAX_FIGURE);
     return list;
+}
+
+/* The attribute must be as long as its default. */
+static fg_list take_figures(const fg_call *call, const char *name, int64_t lowest, fg_list otherwise) {
+    return check_figures(call, name, fg_call_list(call, -1, name, otherwise), otherwise.count, lowest);
+}
+
+/* PyTorch takes a tuple of one, as in padding=(1,), for all axes, and its exporter writes that for only one
+ * axis. ONNX Runtime refuses such a file, but it has no other meaning. */
+static fg_list take_for_axes(const fg_call *call, const char *name, int axes, int for_each, int64_t lowest,
+                             int64_t otherwise) {
+    fg_list list = fg_call_list(call, -1, name, repeated(axes * for_each, otherwise));
+    if (list.count == for_each && list.at[0] == list.at[for_each - 1])
+        list = repeated(axes * for_each, list.at[0]);
+    return check_figures(call, name, list, axes * for_each, lowest);
 }
 
 static geometry take_geometry(const fg_call *call, fg_list kernel) {
@@ -44,10 +57,10 @@ static geometry take_geometry(const fg_call *call, fg_list kernel) {
     geometry given = {.transposed = call->entry->variant == FG_OP_TCONV,
                       .rounds_up = fg_call_integer(call, "ceil_mode", 0)};
     given.kernel = take_figures(call, "kernel_shape", 1, kernel);
-    given.strides = take_figures(call, "strides", 1, repeated(axes, 1));
-    given.dilations = take_figures(call, "dilations", 1, repeated(axes, 1));
-    given.pads = take_figures(call, "pads", -MAX_FIGURE, repeated(2 * axes, 0));
-    given.output_padding = take_figures(call, "output_padding", 0, repeated(axes, 0));
+    given.strides = take_for_axes(call, "strides", axes, 1, 1, 1);
+    given.dilations = take_for_axes(call, "dilations", axes, 1, 1, 1);
+    given.pads = take_for_axes(call, "pads", axes, 2, -MAX_FIGURE, 0);
+    given.output_padding = take_for_axes(call, "output_padding", axes, 1, 0, 0);
     given.auto_pad = fg_call_choice(call, "auto_pad", auto_pads);
     if (output_shape) /* some exporters give the batch and the channels too */
         given.output_shape = take_figures(
