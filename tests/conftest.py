@@ -4,6 +4,7 @@ FACEGEN_BUILD names the build folder, FACEGEN_SHARED the folder of outside data,
 """
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -28,6 +29,8 @@ MPI_ENVIRONMENT = {
 OVER_TCP = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo", "MPIR_CVAR_NOLOCAL": "1"}
 # MPICH's launcher is a link to mpiexec.hydra.
 IS_HYDRA = "hydra" in Path(shutil.which(MPIRUN) or MPIRUN).resolve().name
+# How the program and the library say that an optional library is missing.
+LACKING_LIBRARY = re.compile(r"needs (lib[\w-]+), and this build lacks it|scores need (BLAS and LAPACK)")
 
 
 class Program:
@@ -128,6 +131,20 @@ def device(request):
 def needs_gpu_if_marked(request):
     if request.node.get_closest_marker("gpu"):
         request.getfixturevalue("gpu")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A failure for lack of an optional library becomes a skip, unless FACEGEN_REQUIRE_LIBRARIES is set."""
+    report = (yield).get_result()
+    lacking = report.failed and call.excinfo and LACKING_LIBRARY.search(str(call.excinfo.value))
+    if lacking and not os.environ.get("FACEGEN_REQUIRE_LIBRARIES"):
+        report.outcome = "skipped"
+        report.longrepr = (
+            str(item.path),
+            item.location[1] + 1,
+            f"this build lacks {lacking[lacking.lastindex]}",
+        )
 
 
 def pytest_addoption(parser):

@@ -3,7 +3,7 @@
 
 static fg_status refuse(fg_error *error) {
     return FG_FAIL(error, FG_BAD_INPUT,
-                   "JPEG needs libjpeg-turbo, and this program was built without it (use PNG, or install its "
+                   "JPEG needs libjpeg-turbo, and this build lacks it (use PNG, or install its "
                    "headers and build again)");
 }
 
