@@ -97,7 +97,7 @@ typedef struct {
     const char *output_name; /* which output is the image; NULL: the first */
     int latent_rank;         /* sides of the latent after the batch, where they are symbolic */
     int latent_shape[FACEGEN_MAX_AXES];
-    int input_count; /* further inputs, which are then not taken for the latent or a label */
+    int input_count; /* named inputs, which are then not taken for the latent or a label */
     const char *const *input_names;
     int64_t class_count; /* the labels are 0 to this less 1, and a vector of that size is one; 0: as the model
                             says */
@@ -135,7 +135,7 @@ FACEGEN_API int facegen_model_normalizes_latent(const facegen_model *model);
 /* The settings of its sampler as a JSON object, which belongs to the model; NULL if it has none. */
 FACEGEN_API const char *facegen_model_sampling(const facegen_model *model);
 
-/* For `number` from 0 until NULL is returned: the name of a further input, and in `size` its values for one
+/* For `number` from 0 until NULL is returned: what a named input is called, and in `size` its values for one
  * image; what the reader guessed or found odd. The strings belong to the model. `size` and `is_warning` may
  * be NULL. */
 FACEGEN_API const char *facegen_model_input(const facegen_model *model, int number, int *size);
@@ -173,7 +173,7 @@ FACEGEN_API int facegen_generate_seeded(facegen_engine *engine, uint64_t seed, u
                                         const int32_t *labels, size_t count, void *images,
                                         size_t images_bytes);
 
-/* The values of one of the model's further inputs. */
+/* The values of one of the model's named inputs. */
 typedef struct {
     const char *name;
     const float *values; /* [row_count][the input's size] */
@@ -249,7 +249,7 @@ FACEGEN_API int facegen_write(const char *path, const facegen_images *images);
  * classes or, with a random order of labels, drawn from the seed and the index. */
 FACEGEN_API int facegen_labels(const facegen_model *model, const facegen_request *request, int32_t *labels);
 
-/* Copies GPU memory to the host after the stream's work, for labels and further inputs that lie there. */
+/* Copies GPU memory to the host after the stream's work, for labels and named inputs that lie there. */
 FACEGEN_API int facegen_copy_from_gpu(void *to, const void *from, size_t bytes, void *stream);
 
 typedef struct facegen_scorer facegen_scorer;

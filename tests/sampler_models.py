@@ -53,8 +53,8 @@ class Denoiser:
             shift = shift + np.vstack([self.table, 0 * self.table[:1]])[labels]
         return np.tanh(np.einsum("oc,nchw->nohw", self.weights[:, :, 0, 0], x) + shift[:, :, None, None])
 
-    def save(self, path, time="t", time_type=np.float32, further=None):
-        """`further` names an input that is added to the output."""
+    def save(self, path, time="t", time_type=np.float32, named_input=None):
+        """`named_input` names an input that is added to the output."""
         onnx = pytest.importorskip("onnx")
         node, float_type = onnx.helper.make_node, onnx.TensorProto.FLOAT
         inputs = {"x": (np.float32, self.shape), time: (time_type, [])}
@@ -85,9 +85,9 @@ class Denoiser:
             node("Add", ["mixed", "shift"], ["sum"]),
             node("Tanh", ["sum"], ["bounded"]),
         ]
-        if further:
-            inputs[further] = (np.float32, [1, 1, 1])
-            nodes.append(node("Add", ["bounded", further], ["moved"]))
+        if named_input:
+            inputs[named_input] = (np.float32, [1, 1, 1])
+            nodes.append(node("Add", ["bounded", named_input], ["moved"]))
         return save_graph(path, nodes, inputs, constants)
 
 

@@ -1,4 +1,4 @@
-"""Which input is the label, the latent or a further one, and which output is the image."""
+"""Which input is the label, the latent or a named one, and which output is the image."""
 
 import numpy as np
 import pytest
@@ -79,7 +79,7 @@ def test_latent_of_codes(program):
     assert "50" in line and "overflow" not in line
 
 
-def test_code_outside_its_table_is_named_in_a_further_input(program):
+def test_code_outside_its_table_is_refused_in_a_named_input(program):
     graph = Expressions(3, 5, 6)
     image = (decoded(graph, graph.further("codes", np.int32, 5, 6)) + graph.z).Tanh()
     np.save(program.folder / "codes.npy", np.full((1, 30), 77))

@@ -1,4 +1,4 @@
-"""A graph's labels, further inputs, outputs, functions and noise, and the range of its bytes."""
+"""A graph's labels, named inputs, outputs, functions and noise, and the range of its bytes."""
 
 import numpy as np
 import pytest
@@ -49,7 +49,7 @@ def test_one_hot_label_that_is_turned_back_into_a_number(program):
     assert_close(generate(program, path, latents, labels=LABELS), expected)
 
 
-def test_further_inputs_of_any_shape(program, device):
+def test_named_inputs_of_any_shape(program, device):
     graph = Expressions(6)
     attributes, mask = graph.further("attrs", np.float32, 5), graph.further("mask", np.float32, 1, 5, 7)
     tint = graph.further("tint", np.float32)

@@ -37,8 +37,8 @@ class Small(nn.Module):
         super().__init__()
         self.dense, self.function = nn.Linear(8, 3 * 4 * 4), function
 
-    def forward(self, latent, *further):
-        return self.function(self.dense(latent), *further).tanh().view(-1, 3, 4, 4)
+    def forward(self, latent, *named):
+        return self.function(self.dense(latent), *named).tanh().view(-1, 3, 4, 4)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def test_a_module_in_training_is_exported_and_left_as_it_was(program, tmp_path):
     )
 
 
-def test_one_hot_labels_further_inputs_and_noise():
+def test_one_hot_labels_named_inputs_and_noise():
     module = Small(lambda values, label, psi: (values + label @ torch.linspace(0, 1, 5)[:, None]) * psi)
     options = {"class_count": 5, "one_hot": True, "inputs": {"psi": [0.9]}, "devices": "cpu"}
     generator = facegen.Generator.from_torch(module, (8,), **options)

@@ -198,7 +198,7 @@ def test_a_one_hot_null_class_is_all_zeros(program):
     assert_close(found, guided(network, 3, classes=10)(2 * NOISE, 2))
 
 
-def test_given_times_and_further_inputs(program):
+def test_given_times_and_named_inputs(program):
     network = Denoiser()
     found = run(
         program,
@@ -211,7 +211,7 @@ def test_given_times_and_further_inputs(program):
         "0,0.75",
         "--input",
         "bias=2",
-        further="bias",
+        named_input="bias",
     )
     x = NOISE + 0.75 * (network(NOISE, 0) + 2)
     assert_close(found, x + 0.25 * (network(x, 0.75) + 2))

@@ -76,8 +76,8 @@ class Export:
         latents, labels = self.latents[images], self.labels[images]
         if self.one_hot:
             labels = torch.nn.functional.one_hot(labels, self.class_count).float()
-        further = [example.expand(len(latents), *example.shape).clone() for example in self.examples.values()]
-        return (latents.clone(), *([labels] if self.class_count else []), *further)
+        named = [example.expand(len(latents), *example.shape).clone() for example in self.examples.values()]
+        return (latents.clone(), *([labels] if self.class_count else []), *named)
 
     def _try_forward(self) -> None:
         arguments = self._arguments(slice(1))

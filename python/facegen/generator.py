@@ -41,7 +41,7 @@ class Generator:
     """Makes images, as N x H x W x C arrays, from an ONNX file, a folder of diffusers or its name on the hub,
     a course network or the bundled network.
 
-    The options mean what those of `facegen generate` mean. `inputs` names the model's further inputs, so that
+    The options mean what those of `facegen generate` mean. `inputs` lists the model's named inputs, so that
     none of them is taken for a label, and `class_count` is `--classes`. `sampling` takes the options of a
     sampler, as in `sampler="ddim", steps=50, guidance_interval=(0, 0.7)`.
 
@@ -51,7 +51,7 @@ class Generator:
     latent_shape: tuple[int, ...]
     image_shape: tuple[int, int, int]  # height, width, channels
     class_count: int  # 0: the model takes no labels
-    inputs: dict[str, int]  # each further input, with its number of values for one image
+    inputs: dict[str, int]  # each named input, with its number of values for one image
     value_range: tuple[float, float]  # the values that become the bytes 0 and 255
     notes: list[str]  # what the reader of the model had to guess
     sampling: dict[str, Any]  # the settings of its sampler; empty if it has none
@@ -141,7 +141,7 @@ class Generator:
         """Exports a PyTorch module in evaluation mode, and checks the result against it.
 
         The module is called with latents, then labels if it has classes (as int64, or `one_hot`), then the
-        further `inputs`, which are given by name with an example for one image. It is left as it was. A
+        named `inputs`, each of which is given with an example for one image. It is left as it was. A
         difference beyond `tolerance`, relative to the largest value, raises InputError.
 
         With a `preset` or a `scheduler` the module is a denoiser, and gets float32 times after its samples.

@@ -62,7 +62,7 @@ const fg_option fg_input_option_table[] = {
     {"--classes", "N", FG_FIELD(INT, job.input.class_count), FG_FOR_ANY_MODEL, .min = 1,
      .max = FG_MAX_CLASSES, .help = "the labels are 0 to N-1; also says that a vector is a one-hot label"},
     {"--input", "NAME=VALUE", FG_FIELD(CUSTOM, job.input.inputs), FG_FOR_ANY_MODEL, .parse = parse_input,
-     .help = "a further input: a number, or a file of rows; may be repeated"},
+     .help = "a named input: a number, or a file of rows; may be repeated"},
 
     {"--count", "N", FG_FIELD(UINT64, job.input.count), FG_FOR_GENERATE, .min = 1, .max = FG_MAX_IMAGES,
      .heading = "Which latents", .help = "how many seeded latents to use"},

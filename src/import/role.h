@@ -1,6 +1,6 @@
 /* A network that is read as a part of a sampler, and not as a whole generator.
  *
- * A reader fills an fg_model with the one network, its latent's sides, its further inputs and its
+ * A reader fills an fg_model with the one network, its latent's sides, its named inputs and its
  * fingerprint. The network reads its map from a variable, with the channels last, and a denoiser reads its
  * time from an argument. A denoiser's output also has its channels last, and may have any number of them. */
 #ifndef FG_IMPORT_ROLE_H

@@ -1,4 +1,4 @@
-/* The latents, labels and further inputs of a run, whatever they come from.
+/* The latents, labels and named inputs of a run, whatever they come from.
  *
  * The run selects source latents from a seeded sequence, a list of seeds or a file. Each gives one image, one
  * for every class, or a walk to the next. A position counts the run's images from 0.
@@ -15,7 +15,7 @@
 #include "input/row_source.h"
 #include "input/walk.h"
 
-/* What the user gives for one of the model's further inputs. */
+/* What the user gives for one of the model's named inputs. */
 typedef struct {
     char name[FG_NAME_BYTES];
     const char *path; /* NULL: every element is `value` */
@@ -80,10 +80,10 @@ fg_status fg_latents_fill(const fg_latents *latents, uint64_t position, size_t c
  * selects. */
 fg_status fg_latents_sample(const fg_latents *latents, size_t *count, float *rows, fg_error *error);
 
-/* Writes all the run's latents, without further inputs, as a float32 npy file. */
+/* Writes all the run's latents, without named inputs, as a float32 npy file. */
 fg_status fg_latents_save(const fg_latents *latents, const fg_atomic_file *file, fg_error *error);
 
-/* Adds what decides the latents, labels and further inputs. */
+/* Adds what decides the latents, labels and named inputs. */
 void fg_latents_describe(const fg_latents *latents, fg_settings *settings);
 
 #endif

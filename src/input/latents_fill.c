@@ -37,7 +37,7 @@ bool fg_latents_are_seeded(const fg_latents *latents) {
            !latents->model->input_count;
 }
 
-/* Leaves the rows' further inputs undefined. */
+/* Leaves the rows' named inputs undefined. */
 static fg_status fill_latents(const fg_latents *latents, fg_range indices, float *rows, fg_error *error) {
     const fg_latent_options *options = &latents->options;
     size_t count = (size_t)indices.count, size = (size_t)latents->model->latent_size;
@@ -57,7 +57,7 @@ static fg_status fill_latents(const fg_latents *latents, fg_range indices, float
     return FG_OK;
 }
 
-/* Copies consecutive rows of a further input's file into its part of each row. */
+/* Copies consecutive rows of a named input's file into its part of each row. */
 static fg_status read_input(const fg_latents *latents, int number, fg_range from, float *rows,
                             fg_error *error) {
     const fg_model_input *input = &latents->model->inputs[number];
@@ -146,7 +146,7 @@ static fg_status fill_every_class(const fg_latents *latents, uint64_t position, 
     return FG_OK;
 }
 
-/* Further inputs walk in a straight line, but whole numbers keep their start, as the label does. */
+/* Named inputs walk in a straight line, but whole numbers keep their start, as the label does. */
 static void interpolate_row(const fg_latents *latents, const float *ends, double share, float *row) {
     const fg_model *model = latents->model;
     const float *to = ends + model->row_size;

@@ -232,7 +232,7 @@ static void describe_sources(const fg_latents *latents, fg_settings *settings) {
     fg_settings_add(settings, "truncate", "%.9g", (double)options->seeding.scale);
 }
 
-/* One checksum stands for all further inputs, since there may be more than a manifest has settings. */
+/* One checksum stands for all named inputs, since there may be more than a manifest has settings. */
 static uint32_t checksum_of_inputs(const fg_latents *latents) {
     uint32_t crc = fg_crc32(0, latents->common_row, (size_t)latents->model->row_size * sizeof(float));
     for (int i = 0; i < latents->model->input_count; i++) {

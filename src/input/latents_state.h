@@ -5,7 +5,7 @@
 #include "input/latents.h"
 #include "input/table.h"
 
-/* What a file of labels or of a further input has a row for. */
+/* What a file of labels or of a named input has a row for. */
 typedef enum {
     FG_SAME_FOR_ALL, /* also where there is no file */
     FG_FOR_EACH_FILE_ROW,

@@ -26,8 +26,7 @@ fg_status fg_match_inputs(const fg_model *model, const char *const *names, int c
             i++;
         if (i == model->input_count || positions[i] >= 0)
             return FG_FAIL(error, FG_BAD_INPUT, "input '%s': %s", names[given],
-                           i < model->input_count ? "is given twice"
-                                                  : "the model uses no further input of that name");
+                           i < model->input_count ? "is given twice" : "the model has no such named input");
         positions[i] = given;
     }
     for (int i = 0; i < model->input_count; i++) {

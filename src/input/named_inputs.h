@@ -1,4 +1,4 @@
-/* Matches what a user names with a model's further inputs, and checks their values and a latent's. The
+/* Matches what a user gives with a model's named inputs, and checks their values and a latent's. The
  * program and the library both do it here. */
 #ifndef FG_INPUT_NAMED_INPUTS_H
 #define FG_INPUT_NAMED_INPUTS_H
@@ -12,7 +12,7 @@ enum {
 /* Refuses a number of classes that the user has stated, unless the model that was read has just these. */
 fg_status fg_check_stated_classes(const fg_model *model, int stated, fg_error *error);
 
-/* Stores, for each of the model's further inputs, the position of its name among `names`. Refuses a name that
+/* Stores, for each of the model's named inputs, the position of its name among `names`. Refuses a name that
  * is unknown, repeated or missing; `how` tells the user how a missing value is given. */
 fg_status fg_match_inputs(const fg_model *model, const char *const *names, int count, const char *how,
                           int positions[FG_MAX_INPUTS], fg_error *error);

@@ -9,7 +9,7 @@
 typedef enum {
     FG_TABLE_LATENTS,
     FG_TABLE_LABELS, /* one value wide; there is no count line, and they may all stand on one line */
-    FG_TABLE_INPUT,  /* the values of one of the model's further inputs */
+    FG_TABLE_INPUT,  /* the values of one of the model's named inputs */
 } fg_table_kind;
 
 /* What the file has to hold. */
@@ -17,7 +17,7 @@ typedef struct {
     fg_table_kind kind;
     size_t width;       /* values in a row */
     bool integer;       /* the latent is whole numbers, such as codes */
-    const char *name;   /* of the further input */
+    const char *name;   /* of the named input */
     fg_npy_shape sides; /* of a latent that is a map rather than a vector; otherwise rank 0 */
 } fg_table_spec;
 

@@ -129,7 +129,7 @@ static fg_status wrong_width(const text_reader *reader, size_t expected, fg_erro
 }
 
 /* An index without a header is a name in every row, or a whole number. Beside labels the numbers must count
- * from 0 or 1, beside latents they must change, and beside codes or a further input they could be values. */
+ * from 0 or 1, beside latents they must change, and beside codes or a named input they could be values. */
 static bool may_be_index(const text_reader *reader, const fg_cell *cell) {
     uint64_t rows = reader->table->row_count;
     if (cell->kind != FG_CELL_NUMBER)

@@ -1,4 +1,4 @@
-/* Checks a job's input options against its model, and opens its latents, labels and further inputs. */
+/* Checks a job's input options against its model, and opens its latents, labels and named inputs. */
 #include "base/allocate.h"
 #include "base/crc32.h"
 #include "base/npy.h"
@@ -30,7 +30,7 @@ static fg_status check_settings(const fg_input_settings *settings, const fg_mode
     return FG_OK;
 }
 
-/* Puts what the user gave for the model's further inputs in the model's order. */
+/* Puts what the user gave for the model's named inputs in the model's order. */
 static fg_status match_inputs(const fg_named_inputs *given, const fg_model *model, fg_named_input *inputs,
                               fg_error *error) {
     const char *names[FG_MAX_INPUTS];

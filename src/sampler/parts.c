@@ -99,7 +99,7 @@ static fg_status read_guide(fg_assembly *assembly, fg_error *error) {
         if (i >= denoiser->input_count || strcmp(guide->inputs[i].name, denoiser->inputs[i].name) != 0 ||
             guide->inputs[i].size != denoiser->inputs[i].size)
             return FG_FAIL(error, FG_BAD_INPUT,
-                           "%s: has the further input '%s' (expected only the model's, in their order)", name,
+                           "%s: has the input '%s' (expected only the model's, in their order)", name,
                            guide->inputs[i].name);
     return FG_OK;
 }

@@ -74,7 +74,7 @@ static void follow_graph(fg_import *import, fg_shape image, const bool *wanted, 
         fg_error_prefix(tracer->builder.error, "it cannot take images of %d x %d pixels", image.width,
                         image.height);
     if (import->model->input_count > 0)
-        fg_tracer_refuse(tracer, "it has the further input '%s' (expected only images)",
+        fg_tracer_refuse(tracer, "it also has the input '%s' (expected only images)",
                          import->model->inputs[0].name);
     fg_run_nodes(import, &scope);
     fg_tensor row = {0};

@@ -1,4 +1,4 @@
-/* Decides what each input of a graph is: the latent, the label, or a further input that the user feeds. */
+/* Decides what each input of a graph is: the latent, the label, or a named input that the user feeds. */
 #ifndef FG_IMPORT_ONNX_INPUTS_H
 #define FG_IMPORT_ONNX_INPUTS_H
 

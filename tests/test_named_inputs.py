@@ -1,4 +1,4 @@
-"""Further inputs, latent shapes and outputs in the program and in Python; noise; files that change."""
+"""Named inputs, latent shapes and outputs in the program and in Python; noise; files that change."""
 
 import contextlib
 import json
