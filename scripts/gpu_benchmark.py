@@ -48,7 +48,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def rounded(rate: float) -> str:
-    return f"{float(f'{rate:.3g}'):,.0f}"
+    return f"{float(f'{rate:.3g}'):,g}" if rate < 100 else f"{float(f'{rate:.3g}'):,.0f}"
 
 
 def measure_peer(form: Any, latents: Any, truth: Any) -> tuple[float, float]:

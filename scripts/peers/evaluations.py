@@ -4,7 +4,7 @@ Needs PyTorch, and for some networks torchvision, diffusers or transformers."""
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,13 @@ SAMPLE_SHAPES = {
     "sd-vae": (4, 32, 32),
     "inception": (3, 299, 299),
     "dinov2-l": (3, 224, 224),
+    "dinov2-s": (3, 224, 224),
+}
+TRANSFORMERS = {  # width, depth and heads
+    "dit-xl": (1152, 28, 16),
+    "dit-b": (768, 12, 12),
+    "dinov2-l": (1024, 24, 16),
+    "dinov2-s": (384, 12, 6),
 }
 
 
@@ -64,11 +71,13 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """The layers of DiT and SiT (Peebles and Xie, 2023), without the variance's outputs.
+    """The layers of DiT and SiT (Peebles and Xie, 2023). With 8 outputs, the last 4 are the variance's.
 
     The last class is the null class."""
 
-    def __init__(self, width: int, depth: int, heads: int, side: int = 32, classes: int = 1000) -> None:
+    def __init__(
+        self, width: int, depth: int, heads: int, side: int = 32, classes: int = 1000, outputs: int = 4
+    ) -> None:
         super().__init__()
         self.grid = side // 2
         self.patches = nn.Conv2d(4, width, 2, 2)
@@ -76,7 +85,7 @@ class Transformer(nn.Module):
         self.time = nn.Sequential(nn.Linear(256, width), nn.SiLU(), nn.Linear(width, width))
         self.classes = nn.Embedding(classes + 1, width)
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
-        self.conditioning, self.pixels = nn.Linear(width, 2 * width), nn.Linear(width, 4 * 2 * 2)
+        self.conditioning, self.pixels = nn.Linear(width, 2 * width), nn.Linear(width, outputs * 2 * 2)
 
     def forward(self, sample: Tensor, t: Tensor, label: Tensor) -> Tensor:
         frequencies = torch.exp(torch.arange(128, device=t.device, dtype=t.dtype) * (-math.log(1e4) / 128))
@@ -105,7 +114,8 @@ def diffusers_network(name: str) -> nn.Module:
     import diffusers
 
     if name == "sd-vae":
-        return Call(diffusers.AutoencoderKL(**SD_VAE), lambda net, z: net.decode(z).sample)
+        autoencoder = diffusers.AutoencoderKL(**SD_VAE)
+        return nn.Sequential(autoencoder.post_quant_conv, autoencoder.decoder)
     if name == "ddpm-cifar":
         unet = diffusers.UNet2DModel(**DDPM_CIFAR)
     else:
@@ -124,24 +134,26 @@ def inception() -> nn.Module:
     return Call(net, lambda net, x: net(x).reshape(-1, 1, 32, 64))
 
 
-def dinov2() -> nn.Module:
+def dinov2(width: int, depth: int, heads: int) -> nn.Module:
     import transformers
 
     config = transformers.Dinov2Config(
-        hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, image_size=224, patch_size=14
+        hidden_size=width, num_hidden_layers=depth, num_attention_heads=heads, image_size=224, patch_size=14
     )
-    return Call(transformers.Dinov2Model(config), lambda net, x: net(x).pooler_output.reshape(-1, 1, 32, 32))
+    return Call(
+        transformers.Dinov2Model(config), lambda net, x: net(x).pooler_output.reshape(-1, 1, width // 32, 32)
+    )
 
 
 def build(name: str, device: str = "cpu") -> nn.Module:
     torch.manual_seed(0)
     with torch.device(device):
         if name.startswith("dit"):
-            net: nn.Module = Transformer(1152, 28, 16) if name == "dit-xl" else Transformer(768, 12, 12)
+            net: nn.Module = Transformer(*TRANSFORMERS[name])
         elif name == "inception":
             net = inception()
-        elif name == "dinov2-l":
-            net = dinov2()
+        elif name.startswith("dinov2"):
+            net = dinov2(*TRANSFORMERS[name])
         else:
             net = diffusers_network(name)
     return net.to(device).eval().requires_grad_(False)
@@ -157,6 +169,11 @@ def inputs_for(name: str, batch: int, device: str = "cpu") -> dict[str, Tensor]:
     if name == "sd15-unet":
         inputs["text"] = torch.randn(batch, 77, 768)
     return {key: values.to(device) for key, values in inputs.items()}
+
+
+def converted(inputs: Iterable[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """A label or a time has at most two axes, and keeps its type."""
+    return [values.to(dtype) if i == 0 or values.dim() > 2 else values for i, values in enumerate(inputs)]
 
 
 def export(net: nn.Module, inputs: dict[str, Tensor], path: Path) -> None:
