@@ -6,6 +6,7 @@ import pytest
 from onnx_models import check, onnx
 from test_blocks import LATENT, build, name_of, per_channel
 from test_gpu import run_kernel_test
+from test_onnx_transformers import ROTARY
 
 
 def linear(x, inputs, outputs):
@@ -124,7 +125,30 @@ def patches(g, channels, side, kernel, stride):
     return image.conv(channels, 96, kernel, strides=[stride] * 2, pads=[0] * 4).Relu().conv(96, 3, 1)
 
 
+def chain(g, channels, side):
+    """Chains between products read two maps, a number of each image, and tables by channel and by pixel."""
+    first = g.z.dense(LATENT, 8, side, side)
+    x, y = first.conv(8, channels), first.conv(8, channels, 1)
+    gate = (x * y).Tanh()
+    x = gate * gate.Abs().Max(y) + (x / 3).Cos() * g.z.dense(LATENT, 1, 1, 1)
+    x = x.conv(channels, channels)
+    return ((x.Softplus() * g.normal(channels, 1, 1)).Sin() * g.normal(side, side) - x).conv(channels, 3)
+
+
+def rotary(g, tokens, heads, size, turn):
+    """The queries and keys are read from one product, and written for attention, by one chain each."""
+    x = linear(tokens_of(g, tokens, 32), 32, 3 * heads * size).Reshape([0, 0, 3, heads, size])
+    q, k, v = (x.permute(2, 0, 3, 1, 4).Gather(np.int64(index)) for index in range(3))
+    angles = 3 * g.normal(tokens, size // 2)
+    result = ROTARY[turn](q, angles).Attention(ROTARY[turn](k, angles), v)
+    return image_of(result.permute(0, 2, 1, 3).Reshape([0, 0, heads * size]), heads * size)
+
+
 BLOCKS = [
+    (chain, 64, 9),
+    (chain, 21, 7),
+    (rotary, 70, 2, 64, "halves"),
+    (rotary, 33, 4, 24, "neighbours"),
     (patches, 3, 21, 3, 2),
     (patches, 4, 16, 2, 2),
     (patches, 1, 28, 7, 7),

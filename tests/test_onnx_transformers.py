@@ -253,13 +253,6 @@ def test_rotary_embedding_is_one_node(program, device, name):
     ]
 
 
-def test_weights_that_are_no_cosines_and_sines_are_not_taken_for_a_rotation(program):
-    def block(g, x):
-        return x * g.normal(WIDTH) + x.part(2, -1, -99, -1) * g.normal(WIDTH)
-
-    assert len(layers_of(program, "cpu", block)) > 1
-
-
 @pytest.mark.parametrize("interleaved", [0, 1])
 def test_rotary_embedding_of_part_of_each_head_at_computed_positions(program, interleaved):
     def block(g, x):

@@ -114,7 +114,7 @@ def test_cast_to_bytes_leaves_the_layers_before_it_fused(program):
     image = ((large + small) * 127.5 + 128).Clip(0.0, 255.0).cast(np.uint8)
     layers = kinds(program, graph.ending_in(image).save(program.folder))
     assert sorted(layers[:5]) == ["conv", "conv", "dense", "resize", "tconv"]
-    assert layers[5:] == ["elementwise", "elementwise", "affine", "elementwise"]
+    assert layers[5:] == ["elementwise"]
 
 
 @pytest.mark.parametrize(("dtype", "factor", "label"), [(np.float32, 0.7, 10), (np.float64, 0.29, 100)])

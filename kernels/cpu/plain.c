@@ -40,13 +40,12 @@ static void read_run(const fg_access *access, const float *from, unsigned first,
 /* With the function known in each loop, the compiler can vectorise it. */
 #define FUNCTION_LOOP(name, text, arithmetic)                                                                \
     case FG_FUNCTION_##name:                                                                                 \
-        for (unsigned i = 0; i < count; i++)                                                                 \
-            out[i] = fg_apply((fg_function){FG_FUNCTION_##name, function.a, function.b}, in[0][i], in[1][i], \
-                              in[2][i]);                                                                     \
+        for (size_t i = 0; i < count; i++)                                                                   \
+            out[i] = fg_apply((fg_function){FG_FUNCTION_##name, function.a, function.b}, x[i], y[i], z[i]);  \
         break;
 
-__attribute__((flatten)) static void apply_run(fg_function function, float in[][RUN], unsigned count,
-                                               float *restrict out) {
+__attribute__((flatten)) static void apply_formula(fg_function function, const float *x, const float *y,
+                                                   const float *z, size_t count, float *restrict out) {
     switch (function.kind) { FG_FUNCTIONS(FUNCTION_LOOP) }
 }
 
@@ -58,21 +57,53 @@ static fg_function_kind gate_of(fg_function_kind kind) {
                                             : FG_FUNCTION_NONE;
 }
 
+static void fill_run(float *run, float value) {
+    for (int i = 0; i < RUN; i++)
+        run[i] = value;
+}
+
+/* Each array holds RUN values, so that whole vectors may pass `count`. */
+static void apply_run(const fg_simd *simd, fg_function function, const float *const in[FG_STEP_SOURCES],
+                      size_t count, float *out) {
+    fg_function gate = {.kind = gate_of(function.kind)};
+    if (gate.kind != FG_FUNCTION_NONE) {
+        simd->gate(gate, memcpy(out, in[0], RUN * sizeof *out), in[1], count);
+    } else if (fg_is_activation(function.kind)) {
+        fill_run(out, 1);
+        simd->gate(function, out, in[0], count);
+    } else {
+        apply_formula(function, in[0], in[1], in[2], count, out);
+    }
+}
+
 static void elementwise(const fg_cpu_call *call, const image_operands operands, fg_index_range elements,
                         float *out) {
     const fg_node *node = call->node;
-    fg_function gate = {.kind = gate_of(node->function.kind)};
-    float in[FG_OPERAND_C + 1][RUN] = {0};
+    const fg_chain *chain = &node->chain;
+    float runs[FG_SOURCE_ZERO + 1][RUN], spare_run[RUN];
+    float *sources[FG_SOURCE_ZERO + 1], *spare = spare_run;
+    for (int i = 0; i <= FG_SOURCE_ZERO; i++) {
+        bool is_single = fg_source_is_operand(i) && node->operands[i].value && !fg_operand_access(node, i);
+        fill_run(sources[i] = runs[i], is_single ? *operands[i] : fg_chain_number(chain, i));
+    }
     for (unsigned first = (unsigned)elements.first; first < elements.end; first += RUN) {
         unsigned count = FG_MIN((unsigned)elements.end - first, (unsigned)RUN);
-        for (fg_operand_slot slot = FG_OPERAND_A; slot <= FG_OPERAND_C && fg_node_has(node, slot); slot++)
-            read_run(&node->accesses[slot], operands[slot], first, count, in[slot]);
-        if (gate.kind == FG_FUNCTION_NONE) {
-            apply_run(node->function, in, count, out + first);
-        } else {
-            call->simd->gate(gate, in[0], in[1], count);
-            memcpy(out + first, in[0], count * sizeof *out);
+        for (int slot = 0; slot < FG_CHAIN_OPERANDS; slot++)
+            if (node->operands[slot].value && fg_operand_access(node, slot))
+                read_run(fg_operand_access(node, slot), operands[slot], first, count, sources[slot]);
+        float *result = spare;
+        if (!fg_node_is_chain(node))
+            apply_run(call->simd, node->function, (const float *[]){sources[0], sources[1], sources[2]},
+                      count, result);
+        /* A step may read the register that it writes, so it writes the spare run, which takes its place. */
+        for (const fg_chain_step *step = chain->steps; step < chain->steps + chain->length; step++) {
+            const float *in[] = {sources[step->from[0]], sources[step->from[1]], sources[step->from[2]]};
+            result = spare;
+            apply_run(call->simd, fg_chain_function(chain, step), in, count, result);
+            spare = sources[FG_SOURCE_REGISTER + step->to];
+            sources[FG_SOURCE_REGISTER + step->to] = result;
         }
+        memcpy(out + first, result, count * sizeof *out);
     }
 }
 

@@ -29,6 +29,26 @@ FG_INLINE real fg_operand_element(const fg_node *node, const source *operands, i
     return load(operands[slot], fg_access_position(&node->accesses[slot], index));
 }
 
+FG_INLINE real fg_chain_element(const fg_node *node, const source *operands, unsigned index) {
+    const fg_chain *chain = &node->chain;
+    real registers[FG_CHAIN_REGISTERS] = {0}, result = 0;
+    for (const fg_chain_step *step = chain->steps; step < chain->steps + chain->length; step++) {
+        real in[FG_STEP_SOURCES];
+        for (int k = 0; k < FG_STEP_SOURCES; k++) {
+            int from = step->from[k];
+            if (fg_source_is_operand(from)) {
+                const fg_access *access = fg_operand_access(node, from);
+                in[k] = load(operands[from], access ? fg_access_position(access, index) : 0);
+            } else {
+                in[k] = fg_source_is_register(from) ? registers[from - FG_SOURCE_REGISTER]
+                                                    : fg_chain_number(chain, from);
+            }
+        }
+        result = registers[step->to] = fg_apply(fg_chain_function(chain, step), in[0], in[1], in[2]);
+    }
+    return result;
+}
+
 /* A negative row counts from the end. A row that the table lacks gives NaN. */
 FG_INLINE real fg_embedding_element(const fg_node *node, const source *operands, unsigned index) {
     unsigned row_size = (unsigned)node->out.channels;
@@ -145,6 +165,8 @@ FG_INLINE real fg_element(const fg_node *node, const source *operands, unsigned 
     case FG_OP_GATHER:
         return fg_operand_element(node, operands, FG_OPERAND_A, index);
     case FG_OP_ELEMENTWISE:
+        if (fg_node_is_chain(node))
+            return fg_chain_element(node, operands, index);
         return fg_apply(node->function, fg_operand_element(node, operands, FG_OPERAND_A, index),
                         fg_operand_element(node, operands, FG_OPERAND_B, index),
                         fg_operand_element(node, operands, FG_OPERAND_C, index));

@@ -89,7 +89,6 @@
     ROW(AND, "and", x != 0 && y != 0) \
     ROW(OR, "or", x != 0 || y != 0) \
     ROW(XOR, "xor", (x != 0) != (y != 0)) \
-    ROW(ROTATE, "rotate", x * cos(z) + y * sin(z)) \
     ROW(WHERE, "where", x != 0 ? y : z)
 /* clang-format on */
 

@@ -6,6 +6,7 @@
 #ifndef FG_SHARED_NODE_H
 #define FG_SHARED_NODE_H
 
+#include "shared/chain.h"
 #include "shared/function.h"
 #include "shared/layer.h"
 #include "shared/operation.h"
@@ -105,6 +106,7 @@ typedef struct {
                                 stride of 1 and the pads of `y` and `x` */
             float taps_y[FG_MAX_FIR_TAPS], taps_x[FG_MAX_FIR_TAPS];
         } resize;
+        fg_chain chain; /* of ELEMENTWISE */
     };
 } fg_node;
 
@@ -122,6 +124,16 @@ FG_INLINE bool fg_node_is_source(const fg_node *node) {
 
 FG_INLINE bool fg_node_is_convolution(const fg_node *node) {
     return node->op == FG_OP_CONV || node->op == FG_OP_TCONV;
+}
+
+FG_INLINE bool fg_node_is_chain(const fg_node *node) {
+    return node->op == FG_OP_ELEMENTWISE && node->chain.length > 0;
+}
+
+/* The access through which ELEMENTWISE or GATHER reads an operand. NULL for a chain's single number. */
+FG_INLINE const fg_access *fg_operand_access(const fg_node *node, int slot) {
+    int owner = slot <= FG_OPERAND_C ? slot : node->chain.shared_accesses[slot - FG_CHAIN_MAIN_OPERANDS];
+    return owner <= FG_OPERAND_C ? &node->accesses[owner] : NULL;
 }
 
 /* Whether B holds weights. */

@@ -35,7 +35,7 @@ typedef enum {
     ROW(CONCAT, "concat", FG_TRAIT_COPIES | FG_TRAIT_ANY_SHAPE) \
     /* A copy of A through its access: transposes, slices, repeats. */ \
     ROW(GATHER, "gather", FG_TRAIT_COPIES | FG_TRAIT_ANY_SHAPE) \
-    /* `function` of A, B and C, each through its access. */ \
+    /* `function` of A, B and C, each through its access; or a `chain` of functions. */ \
     ROW(ELEMENTWISE, "elementwise", FG_TRAIT_ANY_SHAPE) \
     /* Each run of A's access, combined by `function`. */ \
     ROW(REDUCE, "reduce", 0) \

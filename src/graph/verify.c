@@ -74,6 +74,10 @@ static extent extent_of(const fg_node *node, int slot) {
     int shift = node->epilogue.residual_shift;
     if (slot <= FG_OPERAND_C)
         return main_extent(node, slot);
+    if (fg_node_is_chain(node) && slot < FG_CHAIN_OPERANDS && node->operands[slot].value) {
+        const fg_access *access = fg_operand_access(node, slot);
+        return access ? walked(access, (double)fg_shape_size(out)) : elements(1);
+    }
     if (node->op == FG_OP_ATTENTION && slot == FG_OPERAND_MASK) {
         const int *strides = node->product.mask_strides;
         fg_shape heads = fg_product_shape(node);
@@ -109,9 +113,30 @@ static const char *check_operand(const fg_graph *graph, int index, int slot) {
     bool is_map = slot == FG_OPERAND_A && fg_node_has_epilogue(node);
     if ((is_map || slot == FG_OPERAND_RESIDUAL) && read.last + 1 != value->size)
         return "is read in part";
-    if ((slot == FG_OPERAND_SCALE || slot == FG_OPERAND_BIAS) && value->producer != FG_NO_NODE)
+    if ((slot == FG_OPERAND_SCALE || slot == FG_OPERAND_BIAS) && fg_node_has_epilogue(node) &&
+        value->producer != FG_NO_NODE)
         return "is no constant";
     return NULL;
+}
+
+/* Whether each step reads only operands that the node has, and registers that were written before. */
+static bool chain_is_valid(const fg_node *node) {
+    const fg_chain *chain = &node->chain;
+    bool readable[FG_SOURCE_ZERO + 1];
+    for (int source = 0; source <= FG_SOURCE_ZERO; source++)
+        readable[source] =
+            fg_source_is_operand(source) ? node->operands[source].value != 0 : !fg_source_is_register(source);
+    if (chain->length > FG_CHAIN_STEPS)
+        return false;
+    for (const fg_chain_step *step = chain->steps; step < chain->steps + chain->length; step++) {
+        for (int k = 0; k < FG_STEP_SOURCES; k++)
+            if (step->from[k] > FG_SOURCE_ZERO || !readable[step->from[k]])
+                return false;
+        if (step->to >= FG_CHAIN_REGISTERS)
+            return false;
+        readable[FG_SOURCE_REGISTER + step->to] = true;
+    }
+    return true;
 }
 
 static fg_status check_nodes(const fg_graph *graph, int *readers, fg_error *error) {
@@ -122,6 +147,8 @@ static fg_status check_nodes(const fg_graph *graph, int *readers, fg_error *erro
             (size_t)graph->values[node->output].size != fg_shape_size(node->out))
             return FG_FAIL(error, FG_FAILURE, "node %d (%s) does not match its value", i,
                            fg_op_name(node->op));
+        if (fg_node_is_chain(node) && !chain_is_valid(node))
+            return FG_FAIL(error, FG_FAILURE, "the chain of node %d reads what it does not have", i);
         for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
             const char *fault = check_operand(graph, i, slot);
             if (fault)

@@ -207,7 +207,8 @@ static bool reads_eights(const fg_candidate *c, int slot) {
 }
 
 static const char *elementwise_declines(const fg_candidate *c) {
-    if (c->node->op != FG_OP_ELEMENTWISE && c->node->op != FG_OP_GATHER)
+    if ((c->node->op != FG_OP_ELEMENTWISE && c->node->op != FG_OP_GATHER) ||
+        fg_node_has(c->node, FG_OPERAND_C + 1))
         return "";
     bool in_eights = fg_shape_size(c->node->out) % FG_GROUP_CHANNELS == 0 && reads_eights(c, FG_OPERAND_A) &&
                      reads_eights(c, FG_OPERAND_B) && reads_eights(c, FG_OPERAND_C);
@@ -215,7 +216,10 @@ static const char *elementwise_declines(const fg_candidate *c) {
 }
 
 static const char *strided_declines(const fg_candidate *c) {
-    return c->node->op == FG_OP_ELEMENTWISE || c->node->op == FG_OP_GATHER ? NULL : "";
+    return (c->node->op == FG_OP_ELEMENTWISE || c->node->op == FG_OP_GATHER) &&
+                   !fg_node_has(c->node, FG_OPERAND_C + 1)
+               ? NULL
+               : "";
 }
 
 static const char *general_declines(const fg_candidate *c) {

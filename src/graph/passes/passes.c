@@ -14,7 +14,6 @@ static const struct {
     PASS(fg_match_gated_activation),
     PASS(fg_match_reciprocal_root),
     PASS(fg_match_turned_pairs),
-    PASS(fg_match_rotation),
     PASS(fg_match_attention),
     PASS(fg_interleave_heads),
 
@@ -43,9 +42,12 @@ static const struct {
     PASS(fg_merge_filter),
     PASS(fg_join_projections),
     PASS(fg_unfold_patches),
+
+    /* No other pass can read a chain. */
+    {.name = "fg_merge_chains", .for_graph = fg_merge_chains},
 };
 
-static void add_readers(fg_graph *graph, const fg_node *node, int change) {
+void fg_add_readers(fg_graph *graph, const fg_node *node, int change) {
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
         graph->values[node->operands[slot].value].readers += change;
 }
@@ -58,11 +60,11 @@ void fg_replace_node(fg_builder *builder, int index, fg_node node) {
     fg_node old = graph->nodes[index];
     node.output = old.output;
     graph->nodes[index] = node;
-    add_readers(graph, &node, 1);
+    fg_add_readers(graph, &node, 1);
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++) {
         int value = old.operands[slot].value;
         if (--graph->values[value].readers == 0 && !fg_value_is_constant(graph, value))
-            add_readers(graph, fg_value_producer(graph, value), -1);
+            fg_add_readers(graph, fg_value_producer(graph, value), -1);
     }
 }
 

@@ -38,9 +38,11 @@ fg_pass fg_unfold_patches;
 /* attention.c */
 fg_pass fg_match_attention, fg_interleave_heads, fg_keep_map_sides;
 /* rotary.c */
-fg_pass fg_match_turned_pairs, fg_match_rotation;
+fg_pass fg_match_turned_pairs;
 /* projections.c */
 fg_pass fg_join_projections;
+/* chains.c: called once, for the whole graph. It needs no other pass before it. */
+void fg_merge_chains(fg_builder *builder);
 
 /* rounding.c: for each value, whether the node that makes it must round as the file does. The
  * caller frees the array. */
@@ -49,6 +51,9 @@ bool *fg_find_exact_arithmetic(fg_builder *builder);
 static inline bool fg_is_gated_activation(fg_function_kind kind) {
     return kind == FG_FUNCTION_GEGLU || kind == FG_FUNCTION_GEGLU_TANH || kind == FG_FUNCTION_SWIGLU;
 }
+
+/* Changes the count of readers of each of the node's operands. */
+void fg_add_readers(fg_graph *graph, const fg_node *node, int change);
 
 /* Puts `node` in the place of node `index`, whose value it then makes. */
 void fg_replace_node(fg_builder *builder, int index, fg_node node);

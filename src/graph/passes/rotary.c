@@ -1,7 +1,6 @@
 /* A rotary embedding is x cos + turn(x) sin, where turn takes each pair (a, b) of channels to (-b, a).
  * Exporters write it with two slices, a negation and a concat. Here the product reads the swapped pairs where
- * they lie, and the constant takes the signs. The two products and their sum then become one node. */
-#include "graph/passes/formula.h"
+ * they lie, and the constant takes the signs. The two products and their sum then become one chain. */
 #include "graph/passes/passes.h"
 
 /* One operand of a concat as a sign times a view, which is cut into its runs and the values of each run. */
@@ -74,52 +73,4 @@ void fg_match_turned_pairs(fg_builder *builder, int index) {
         fg_replace_node(builder, index, node);
         return;
     }
-}
-
-/* A computed view times a constant one. */
-typedef struct {
-    fg_view map, constant;
-} weighted_map;
-
-static bool find_weighted_map(const fg_builder *builder, fg_view view, weighted_map *found) {
-    const fg_node *node = fg_view_function(builder, view, FG_FUNCTION_MUL);
-    if (!node || !fg_has_one_reader(builder, node))
-        return false;
-    int slot = fg_value_is_constant(&builder->graph, node->operands[FG_OPERAND_A].value);
-    *found = (weighted_map){fg_view_of(node, slot), fg_view_of(node, !slot)};
-    return fg_value_is_constant(&builder->graph, found->constant.start.value);
-}
-
-/* x c + y s is a rotation, where x and y come from one map and the constants are a cosine and a sine. */
-void fg_match_rotation(fg_builder *builder, int index) {
-    fg_node node = builder->graph.nodes[index];
-    weighted_map x, y;
-    if (node.op != FG_OP_ELEMENTWISE || node.function.kind != FG_FUNCTION_ADD ||
-        !find_weighted_map(builder, fg_view_of(&node, FG_OPERAND_A), &x) ||
-        !find_weighted_map(builder, fg_view_of(&node, FG_OPERAND_B), &y) ||
-        x.map.start.value != y.map.start.value || fg_access_is_uniform(&x.constant.access) ||
-        !fg_access_equal(&x.constant.access, &y.constant.access))
-        return;
-    int64_t first, last;
-    fg_access_bounds(&x.constant.access, &first, &last);
-    fg_array cosines = fg_builder_array(builder, x.constant.start),
-             sines = fg_builder_array(builder, y.constant.start);
-    bool turns = false; /* by more than right angles, whose sines and cosines are exact as they are */
-    for (int64_t i = first; i <= last; i++) {
-        double cosine = fg_array_at(cosines, i), sine = fg_array_at(sines, i);
-        if (!(fabs(hypot(cosine, sine) - 1) <= 2e-7))
-            return;
-        turns |= cosine * sine != 0;
-    }
-    if (!turns)
-        return;
-    fg_view angles = {{0, (int)-first}, x.constant.access};
-    float *angle = fg_builder_add_floats(builder, (size_t)(last - first + 1), &angles.start.value);
-    for (int64_t i = first; angle && i <= last; i++)
-        angle[i - first] = (float)atan2(fg_array_at(sines, i), fg_array_at(cosines, i));
-    node.function.kind = FG_FUNCTION_ROTATE;
-    fg_node_read_view(&node, FG_OPERAND_A, x.map);
-    fg_node_read_view(&node, FG_OPERAND_B, y.map);
-    fg_node_read_view(&node, FG_OPERAND_C, angles);
-    fg_replace_node(builder, index, node);
 }

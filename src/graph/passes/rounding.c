@@ -95,24 +95,60 @@ static bool sums_products(const fg_node *node) {
     return fg_node_has_weights(node) || node->op == FG_OP_MATMUL || node->op == FG_OP_ATTENTION;
 }
 
+/* A node's work as a chain, so that steps are found alike within a chain and outside one. */
+static fg_chain steps_of(const fg_node *node) {
+    uint8_t kind = node->op == FG_OP_ELEMENTWISE ? (uint8_t)node->function.kind : FG_FUNCTION_NONE;
+    fg_chain single = {.length = 1, .steps = {{kind, {FG_OPERAND_A, FG_OPERAND_B, FG_OPERAND_C}, 0}}};
+    return fg_node_is_chain(node) ? node->chain : single;
+}
+
+typedef struct {
+    bool follows_products;
+    bool finishes_image[FG_CHAIN_STEPS]; /* for each step of the node that makes the value */
+} value_facts;
+
+/* The steps that finish the image lie on the way back from the output, along each one's first operand. */
+static void mark_finishing_steps(const fg_graph *graph, value_facts *values) {
+    const fg_node *node = fg_value_producer(graph, graph->output);
+    while (node && !sums_products(node) && node->op != FG_OP_CONCAT) {
+        fg_chain chain = steps_of(node);
+        int wanted = FG_SOURCE_REGISTER + chain.steps[chain.length - 1].to;
+        for (int i = chain.length; i-- > 0;)
+            if (FG_SOURCE_REGISTER + chain.steps[i].to == wanted) {
+                values[node->output].finishes_image[i] = true;
+                wanted = chain.steps[i].from[0];
+            }
+        node = fg_source_is_operand(wanted) ? fg_value_producer(graph, node->operands[wanted].value) : NULL;
+    }
+}
+
+static bool has_inner_step(const fg_node *node, const value_facts *values) {
+    fg_chain chain = steps_of(node);
+    bool follows[FG_SOURCE_ZERO + 1] = {false};
+    for (int slot = 0; slot < FG_CHAIN_OPERANDS; slot++)
+        follows[slot] = values[node->operands[slot].value].follows_products;
+    for (int i = 0; i < chain.length; i++) {
+        const fg_chain_step *step = &chain.steps[i];
+        bool any = follows[step->from[0]] || follows[step->from[1]] || follows[step->from[2]];
+        if (any && is_step((fg_function_kind)step->kind) && !values[node->output].finishes_image[i])
+            return true;
+        follows[FG_SOURCE_REGISTER + step->to] = any;
+    }
+    return false;
+}
+
 bool fg_has_inner_steps(const fg_graph *graph) {
-    struct {
-        bool follows_products, finishes_image;
-    } *values = calloc((size_t)graph->value_count, sizeof *values);
+    value_facts *values = calloc((size_t)graph->value_count, sizeof *values);
     if (!values)
         return true;
-    for (const fg_node *node = fg_value_producer(graph, graph->output);
-         node && !sums_products(node) && node->op != FG_OP_CONCAT;
-         node = fg_value_producer(graph, node->operands[FG_OPERAND_A].value))
-        values[node->output].finishes_image = true;
+    mark_finishing_steps(graph, values);
     bool found = false;
     for (const fg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         bool follows = sums_products(node);
         for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
             follows |= values[node->operands[slot].value].follows_products;
         values[node->output].follows_products = follows;
-        found |= follows && node->op == FG_OP_ELEMENTWISE && is_step(node->function.kind) &&
-                 !values[node->output].finishes_image;
+        found |= has_inner_step(node, values);
     }
     free(values);
     return found;
