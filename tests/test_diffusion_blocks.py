@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_models import check, onnx
+from onnx_models import check, kinds, onnx
 from test_blocks import LATENT, build, name_of, per_channel
 from test_gpu import run_kernel_test
 from test_onnx_transformers import ROTARY
@@ -119,6 +119,15 @@ def inception(g, side):
     return x.conv(256, 4, 1)
 
 
+def pooled_branches(g, side, counts_padding):
+    """One pooling moves after its convolution and writes into a concatenation. The other reads from it."""
+    x = g.z.dense(LATENT, 8, side, side).conv(8, 96).Relu()
+    window = {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": counts_padding}
+    part = x.conv(96, 32, 1).Relu()
+    narrowed = x.AveragePool(**window).conv(96, 64, 1).Relu()
+    return g.call("Concat", part, narrowed, part.AveragePool(**window), axis=1).conv(128, 4, 1)
+
+
 def patches(g, channels, side, kernel, stride):
     """An image in PyTorch's order, whose patches are gathered for a product."""
     image = g.z.dense(LATENT, channels * side * side).Sin().Reshape([-1, channels, side, side])
@@ -184,12 +193,32 @@ BLOCKS = [
     (unet, 64, 64, 32, 32),
     (unet, 32, 64, 45, 47),
     (inception, 17),
+    (pooled_branches, 35, 1),
+    (pooled_branches, 8, 0),
 ]
 
 
 @pytest.mark.parametrize("case", BLOCKS, ids=name_of)
 def test_block_meets_onnx_runtime(program, case):
     check(program, build(*case))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "kernel", "stride", "order"),
+    [
+        (4, 1, 1, ["conv", "resize"]),
+        (16, 1, 1, ["resize", "conv"]),
+        (4, 3, 1, ["resize", "conv"]),
+        (4, 1, 2, ["resize", "conv"]),
+    ],
+)
+def test_pooling_follows_only_a_1x1_convolution_that_narrows_its_map(program, outputs, kernel, stride, order):
+    def block(g):
+        x = g.z.dense(LATENT, 16, 6, 7)
+        x = x.AveragePool(kernel_shape=[3, 3], pads=[1] * 4, strides=[stride] * 2, count_include_pad=1)
+        return (x.conv(16, outputs, kernel) * per_channel(g, outputs)).Relu().conv(outputs, 3)
+
+    assert kinds(program, check(program, build(block)))[-3:-1] == order
 
 
 @pytest.mark.gpu

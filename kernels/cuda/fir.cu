@@ -4,7 +4,7 @@
 // along x, keeps the last rows for the filter along y, and has the loads of the next row in flight meanwhile.
 // Its part of the epilogue's table stays in registers.
 
-#include "cuda/epilogue.cuh"
+#include "cuda/vectors.cuh"
 
 namespace {
 
@@ -19,6 +19,8 @@ struct Problem {
     fg_map out;
     uint8_t *flags;
     int count, pitch, groups, strips_x, strips_y;
+    int in_step,
+        out_step; // between pixels, in 16 bytes and in elements; either map may be part of a wider one
 };
 
 // Outside the map it reads the nearest pixel with a weight of zero, so that no load waits for a branch.
@@ -34,10 +36,10 @@ struct RowFilter {
 
     __device__ RowFilter(const Problem &p, int image, int first_x, int group)
         : node(p.call.node), in(static_cast<const uint4 *>(p.call.in.data)),
-          row_step(node.in.width * p.groups) {
+          row_step(node.in.width * p.in_step) {
         UNROLLED_FOR (int i = 0; i < span; i++) {
             const int x = first_x - node.x.pad + i, nearest = min(max(x, 0), node.in.width - 1);
-            offsets[i] = image * node.in.height * row_step + nearest * p.groups + group;
+            offsets[i] = image * node.in.height * row_step + nearest * p.in_step + group;
             UNROLLED_FOR (int column = max(i - taps + 1, 0); column < min(i + 1, columns); column++) {
                 const float weight = x == nearest ? node.resize.taps_x[i - column] : 0;
                 if constexpr (In == FG_SCHEME_HALF)
@@ -170,7 +172,7 @@ __global__ __launch_bounds__(thread_count, 3) void fir(const GRID_CONSTANT Probl
                 }
                 epilogue.apply(values, row_noise[column]);
                 const int pixel = (image * node.out.height + y) * node.out.width + x + column;
-                store_values<Out>(elements_of<Out>(p.out) + (pixel * p.pitch + group * Filter::channels),
+                store_values<Out>(elements_of<Out>(p.out) + (pixel * p.out_step + group * Filter::channels),
                                   p.out.plane_size, x + column < node.out.width, values, peak);
             }
         }
@@ -189,7 +191,9 @@ cudaError_t run(const fg_map_call &call, fg_map out, fg_launch launch) {
                        pitch,
                        pitch / own_channels<In>,
                        FG_CEIL_DIV(shape.width, columns),
-                       FG_CEIL_DIV(shape.height, strip_rows)};
+                       FG_CEIL_DIV(shape.height, strip_rows),
+                       pixel_stride(call.in, pitch) / own_channels<In>,
+                       pixel_stride(out, pitch)};
     const size_t threads = static_cast<size_t>(launch.count) * p.strips_y * p.strips_x * p.groups;
     return launch_kernel(fir<In, Out>, static_cast<unsigned>(FG_CEIL_DIV(threads, thread_count)),
                          thread_count, 0, launch.stream, p);

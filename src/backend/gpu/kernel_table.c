@@ -262,7 +262,7 @@ const fg_gpu_kernel fg_gpu_kernels[FG_KERNEL_COUNT] = {
                               .scratch_bytes = fg_group_norm_scratch_bytes},
     [FG_KERNEL_NORM] = {"norm", FG_FAMILY_FP32, norm_declines, MAP, .scratch_bytes = fg_norm_scratch_bytes},
     [FG_KERNEL_LAYER_NORM] = {"layer_norm", FG_FAMILY_FP32, layer_norm_declines, .traits = NORM},
-    [FG_KERNEL_FIR] = {"fir", FG_FAMILY_FP32, fir_declines, .traits = FG_READS_MAP | EPILOGUE},
+    [FG_KERNEL_FIR] = {"fir", FG_FAMILY_FP32, fir_declines, .traits = MAP},
     [FG_KERNEL_RESIZE] = {"resize", FG_FAMILY_FP32, resize_declines, .traits = MAP},
     [FG_KERNEL_DENSE_SMALL] = {"dense_small", FG_FAMILY_FP32, dense_small_declines, .traits = FG_SHARES_LAUNCH},
     [FG_KERNEL_OUTPUT_SM90] = {"output_sm90", FG_FAMILY_SM90_SPLIT, output_sm90_declines, OUTPUT_CONV,

@@ -37,6 +37,7 @@ static const struct {
 
     PASS(fg_keep_map_sides),
     PASS(fg_enlarge_residual),
+    PASS(fg_convolve_before_filter),
     PASS(fg_match_fir),
     PASS(fg_match_pairs),
     PASS(fg_merge_filter),

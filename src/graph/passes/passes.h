@@ -32,7 +32,8 @@ fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir, fg_match_pairs;
  * step. */
 fg_pass fg_divide_after_pooling;
 /* upsampling.c */
-fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_merge_upsampling, fg_merge_filter;
+fg_pass fg_crop_convolution, fg_convolve_before_resize, fg_convolve_before_filter, fg_merge_upsampling,
+    fg_merge_filter;
 /* patches.c */
 fg_pass fg_unfold_patches;
 /* attention.c */

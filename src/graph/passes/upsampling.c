@@ -1,4 +1,4 @@
-/* Moves padding, cropping and upsampling into the convolution beside them. */
+/* Moves padding, cropping, upsampling and filters into or past the convolution beside them. */
 #include "graph/passes/passes.h"
 #include "graph/resize_table.h"
 
@@ -67,14 +67,18 @@ static bool keeps_constant_maps(const fg_builder *builder, const fg_node *resize
     return true;
 }
 
+/* Whether each pixel of the convolution's output comes from the same pixel of its input. */
+static bool is_pointwise(const fg_node *node) {
+    const fg_window single = {1, 1, 1, 0};
+    return memcmp(&node->y, &single, sizeof single) == 0 && memcmp(&node->x, &single, sizeof single) == 0 &&
+           node->out.height == node->in.height && node->out.width == node->in.width;
+}
+
 /* A 1x1 convolution gives the same before an enlargement as after it, and has fewer pixels there. */
 void fg_convolve_before_resize(fg_builder *builder, int index) {
     fg_node node = builder->graph.nodes[index];
     const fg_node *before = resize_before(builder, &node);
-    const fg_window single = {1, 1, 1, 0};
-    if (!before || memcmp(&node.y, &single, sizeof single) != 0 ||
-        memcmp(&node.x, &single, sizeof single) != 0 || node.out.height != node.in.height ||
-        node.out.width != node.in.width || !fg_has_linear_epilogue(&node) ||
+    if (!before || !is_pointwise(&node) || !fg_has_linear_epilogue(&node) ||
         fg_shape_pixels(before->in) >= fg_shape_pixels(before->out) ||
         FG_MAX(before->in.height, before->in.width) > FG_MAX(node.in.height, node.in.width) ||
         !keeps_constant_maps(builder, before))
@@ -86,6 +90,29 @@ void fg_convolve_before_resize(fg_builder *builder, int index) {
     node.out = resize.in;
     resize.operands[FG_OPERAND_A].value = fg_builder_add_node(builder, node);
     fg_replace_node(builder, index, resize);
+}
+
+/* A filter that keeps the count of pixels, such as Inception's average pooling, has fewer channels to read
+ * after a 1x1 convolution that narrows the map. The filter takes the epilogue, so zero padding gets no bias.
+ */
+void fg_convolve_before_filter(fg_builder *builder, int index) {
+    const fg_node node = builder->graph.nodes[index];
+    const fg_node *before = resize_before(builder, &node);
+    if (!before || !is_pointwise(&node) || !fg_has_one_reader(builder, before) ||
+        !fg_shape_equal(before->in, before->out) || node.out.channels >= node.in.channels)
+        return;
+    fg_node filter = *before, conv = fg_node_of(node.op, node.out);
+    conv.in = node.in;
+    conv.y = conv.x = node.x;
+    conv.groups = node.groups;
+    conv.operands[FG_OPERAND_A] = filter.operands[FG_OPERAND_A];
+    conv.operands[FG_OPERAND_B] = node.operands[FG_OPERAND_B];
+    filter.in = filter.out = node.out;
+    filter.epilogue = node.epilogue;
+    for (int slot = FG_OPERAND_SCALE; slot < FG_OPERAND_COUNT; slot++)
+        filter.operands[slot] = node.operands[slot];
+    filter.operands[FG_OPERAND_A] = (fg_operand){fg_builder_add_node(builder, conv), 0};
+    fg_replace_node(builder, index, filter);
 }
 
 /* The kernel convolved with the taps of `forms`. */
