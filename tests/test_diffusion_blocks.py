@@ -108,6 +108,17 @@ def unet(g, wide, skipped, height, width):
     return group_norm(g, x, wide, 4).conv(wide, 3)
 
 
+def timed(g, blocks, scales_too=False):
+    """Each block adds its own projection of one embedding. With `scales_too`, the first also scales by it."""
+    embedding = g.z.dense(LATENT, 64).Tanh()
+    x, channels = g.z.dense(LATENT, 8, 6, 6), 8
+    for block in range(blocks):
+        shift = embedding.dense(64, 32 + 8 * block).Unsqueeze([2, 3])
+        x, channels = (x.conv(channels, 32 + 8 * block) + shift).Relu(), 32 + 8 * block
+        x = x * shift if scales_too and block == 0 else x
+    return x.conv(channels, 3)
+
+
 def inception(g, side):
     x = g.z.dense(LATENT, 32, side, side).Relu()
     halved = {"strides": [2, 2], "pads": [0] * 4}
@@ -192,6 +203,7 @@ BLOCKS = [
     (unet, 256, 128, 8, 9),
     (unet, 64, 64, 32, 32),
     (unet, 32, 64, 45, 47),
+    (timed, 4),
     (inception, 17),
     (pooled_branches, 35, 1),
     (pooled_branches, 8, 0),
@@ -219,6 +231,11 @@ def test_pooling_follows_only_a_1x1_convolution_that_narrows_its_map(program, ou
         return (x.conv(16, outputs, kernel) * per_channel(g, outputs)).Relu().conv(outputs, 3)
 
     assert kinds(program, check(program, build(block)))[-3:-1] == order
+
+
+@pytest.mark.parametrize(("scales_too", "projections"), [(False, 1), (True, 2)])
+def test_projections_that_only_shift_are_one_layer(program, scales_too, projections):
+    assert kinds(program, check(program, build(timed, 4, scales_too))).count("dense") == 2 + projections
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 #include "sampler/networks.h"
 
+#include "graph/passes/passes.h"
 #include "sampler/threshold.h"
 
 static fg_tracer start_tracer(fg_error *error) {
@@ -22,6 +23,7 @@ static fg_status finish(fg_tracer *tracer, fg_tensor output, const char *name, f
     if (last)
         last->out = fg_map_shape(&output);
     fg_tracer_free(tracer);
+    fg_merge_chains(builder);
     fg_network network = {0};
     fg_status status = fg_network_finish(&network, builder);
     if (status == FG_OK)

@@ -25,7 +25,11 @@ typedef struct {
     bool overflows;
 } draft;
 
+/* A gated activation of one product's two halves stays alone, for that product's epilogue on a GPU. */
 static bool can_join(const fg_node *node) {
+    if (node->op == FG_OP_ELEMENTWISE && fg_is_gated_activation(node->function.kind) &&
+        node->operands[FG_OPERAND_A].value == node->operands[FG_OPERAND_B].value)
+        return false;
     return node->op == FG_OP_GATHER || (node->op == FG_OP_ELEMENTWISE && !fg_node_is_chain(node)) ||
            (node->op == FG_OP_AFFINE && node->epilogue.residual_shift == 0);
 }

@@ -1,9 +1,14 @@
 /* Joins the linear layers that one node reads, if they have the same input: the queries, keys and values of
- * attention, or the two halves of a gated activation. One wider product then reads that input once. */
+ * attention, or the two halves of a gated activation. One wider product then reads that input once.
+ * A UNet's projections of its time embedding are joined likewise. */
 #include "graph/passes/passes.h"
+
+#include <stdlib.h>
 
 enum {
     MAX_PROJECTIONS = FG_OPERAND_C + 1,
+    MIN_JOINED_SHIFTS = 3,        /* a GAN's block has two, which share a launch with its scales */
+    MAX_SHIFT_WEIGHTS = 32 << 20, /* of the joined layer, which is a second copy while it is made */
 };
 
 /* A 1x1 convolution that only one operand reads, perhaps after taking the largest of 2 x 2 pixels. */
@@ -114,4 +119,58 @@ void fg_join_projections(fg_builder *builder, int index) {
     for (int i = 0; i < count; i++)
         node.operands[parts[i].slot].value = value;
     fg_replace_node(builder, index, node);
+}
+
+/* Whether the node is a linear layer of a vector, all of whose readers add it to their channels. */
+static bool makes_shifts(const fg_builder *builder, const fg_node *node) {
+    const fg_graph *graph = &builder->graph;
+    if (node->op != FG_OP_DENSE || !fg_has_constant_weights(builder, node) || !fg_has_linear_epilogue(node))
+        return false;
+    int shifts = 0;
+    for (const fg_node *reader = graph->nodes; reader < graph->nodes + graph->node_count; reader++)
+        shifts += reader->operands[FG_OPERAND_IMAGE_SHIFT].value == node->output;
+    return shifts > 0 && shifts == graph->values[node->output].readers;
+}
+
+/* Lists the layers from node `index` on that make shifts of its input. Returns their count. */
+static int find_shifts(const fg_builder *builder, int index, projection *parts, fg_node *joined) {
+    const fg_graph *graph = &builder->graph;
+    size_t inputs = fg_shape_size(joined->in), outputs = 0;
+    int count = 0;
+    for (const fg_node *node = graph->nodes + index; node < graph->nodes + graph->node_count; node++) {
+        size_t size = fg_shape_size(node->out);
+        if (node->operands[FG_OPERAND_A].value != joined->operands[FG_OPERAND_A].value ||
+            !makes_shifts(builder, node) || inputs * (outputs + size) > MAX_SHIFT_WEIGHTS)
+            continue;
+        if (parts) {
+            parts[count].conv = *node;
+            parts[count].conv.out = fg_shape_flat(node->out);
+        }
+        count++;
+        outputs += size;
+    }
+    joined->out = (fg_shape){1, 1, (int)outputs};
+    return count;
+}
+
+void fg_join_shifts(fg_builder *builder, int index) {
+    fg_graph *graph = &builder->graph;
+    fg_node joined = graph->nodes[index];
+    int count = makes_shifts(builder, &joined) ? find_shifts(builder, index, NULL, &joined) : 0;
+    projection *parts =
+        count >= MIN_JOINED_SHIFTS ? fg_builder_allocate(builder, (size_t)count, sizeof *parts) : NULL;
+    if (!parts)
+        return;
+    find_shifts(builder, index, parts, &joined);
+    fg_shape matrix = {1, (int)fg_shape_size(joined.in), joined.out.channels};
+    joined.operands[FG_OPERAND_B] = join_columns(builder, parts, count, FG_OPERAND_B, matrix);
+    joined.operands[FG_OPERAND_BIAS] = join_columns(builder, parts, count, FG_OPERAND_BIAS, joined.out);
+    int value = fg_builder_add_node(builder, joined);
+    for (int i = 0, first = 0; i < count; first += parts[i++].conv.out.channels)
+        for (fg_node *reader = graph->nodes; reader < graph->nodes + graph->node_count; reader++) {
+            fg_operand *shift = &reader->operands[FG_OPERAND_IMAGE_SHIFT];
+            if (shift->value == parts[i].conv.output)
+                *shift = (fg_operand){value, first + shift->offset};
+        }
+    free(parts);
 }
