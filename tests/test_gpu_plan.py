@@ -29,6 +29,16 @@ GENERATORS = {
     "taesd-512": {"conv_patch_sm90", "fuses_output_conv"},
 }
 
+# The benchmark's networks of diffusion and of scoring, and the library that defines each.
+EVALUATIONS = {
+    "dit-xl": "torch",
+    "ddpm-cifar": "diffusers",
+    "sd15-unet": "diffusers",
+    "sd-vae": "diffusers",
+    "inception": "torchvision",
+    "dinov2-l": "transformers",
+}
+
 
 def summarise(dump):
     """Returns a line with the steps of each program and what the first is made of, and the latter's names."""
@@ -85,6 +95,53 @@ def test_benchmark_generator(program, monkeypatch, name):
     generators.export(network, program.folder / "model.onnx")
     used = check_plans(program, name, "model.onnx")
     assert GENERATORS[name] <= used["sm90"]
+    assert "conv_fp32" not in used["sm80"] | used["sm90"]
+
+
+def short_network(evaluations, monkeypatch, name):
+    """The benchmark's network at its real widths, with one block of each kind and small maps."""
+    monkeypatch.setitem(evaluations.TRANSFORMERS, "dit-xl", (1152, 1, 16))
+    monkeypatch.setitem(evaluations.TRANSFORMERS, "dinov2-l", (1024, 1, 16))
+    monkeypatch.setitem(evaluations.SAMPLE_SHAPES, "sd-vae", (4, 16, 16))
+    monkeypatch.setitem(evaluations.SAMPLE_SHAPES, "sd15-unet", (4, 16, 16))
+    for settings, widths in [(evaluations.DDPM_CIFAR, slice(0, 2)), (evaluations.SD_VAE, slice(1, 3))]:
+        monkeypatch.setitem(settings, "layers_per_block", 1)
+        for key, blocks in [
+            ("block_out_channels", widths),
+            ("down_block_types", slice(0, 2)),
+            ("up_block_types", slice(2, 4)),
+        ]:
+            monkeypatch.setitem(settings, key, settings[key][blocks])
+    if name != "sd15-unet":
+        return evaluations.build(name)
+    unet = pytest.importorskip("diffusers").UNet2DConditionModel(
+        block_out_channels=(320, 640),
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        layers_per_block=1,
+        cross_attention_dim=768,
+    )
+    return (
+        evaluations.Call(unet, lambda net, x, t, text: net(x, t.flatten(), text).sample)
+        .requires_grad_(False)
+        .eval()
+    )
+
+
+@pytest.mark.parametrize("name", EVALUATIONS)
+def test_benchmark_evaluation(program, monkeypatch, name):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip(EVALUATIONS[name])
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    evaluations = pytest.importorskip("peers.evaluations")
+    network = short_network(evaluations, monkeypatch, name)
+    for tensor in network.state_dict().values():
+        if (
+            tensor.is_floating_point() and tensor.dim() == 1
+        ):  # the exporter would drop or merge zeros and ones
+            tensor.add_(0.01 * torch.rand_like(tensor))
+    evaluations.export(network, evaluations.inputs_for(name, 1), program.folder / "model.onnx")
+    used = check_plans(program, name, "model.onnx")
     assert "conv_fp32" not in used["sm80"] | used["sm90"]
 
 
