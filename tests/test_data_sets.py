@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from small_models import decode_pngs, read_picture, read_tar, read_tree, save_model
-from waiting import running
+from waiting import read_fifo, running
 
 
 @pytest.fixture
@@ -152,8 +152,7 @@ def test_standard_output_gets_the_files_bytes(program, tmp_path, labelled, kind)
 def test_a_fifo_gets_the_files_bytes(program, tmp_path, labelled, ending):
     os.mkfifo(tmp_path / f"pipe{ending}")
     with running(program.start(*labelled, "--count", 300, "-o", f"pipe{ending}", "-o", f"a{ending}")) as job:
-        streamed = (tmp_path / f"pipe{ending}").read_bytes()
-        assert job.wait(60) == 0
+        streamed = read_fifo(tmp_path / f"pipe{ending}", job)
     assert streamed == (tmp_path / f"a{ending}").read_bytes() and (tmp_path / f"pipe{ending}").is_fifo()
 
 
@@ -164,8 +163,7 @@ def test_under_a_launcher_a_fifo_replaces_standard_output(program, mpirun, tmp_p
     assert "/dev/stdout" in mpirun(ranks).fails(*run, "-o", "/dev/stdout")
     os.mkfifo(tmp_path / "pipe")
     with running(mpirun(ranks).start(*run, "-o", "pipe")) as job:
-        streamed = (tmp_path / "pipe").read_bytes()
-        assert job.wait(60) == 0
+        streamed = read_fifo(tmp_path / "pipe", job)
     assert streamed == program(*run, "-o", "-", text=False).stdout
 
 

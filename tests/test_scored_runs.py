@@ -16,7 +16,7 @@ from feature_networks import (
 )
 from sampler_models import Denoiser, save_decoder
 from small_models import read_tree, save_model
-from waiting import wait_until
+from waiting import wait_for_file
 
 SCORING = ["--features", "f.onnx", "--metrics", ALL_METRICS]
 
@@ -104,7 +104,7 @@ def test_after_a_kill(program, generate, tmp_path):
     generate += ["--count", 20_000, "--threads", 1]
     shards = ["--shard-size", 100, "--resume", "--no-flush", "-o", "s%03d.npy"]
     with program.start(*generate, *shards, "--batch", 1) as process:
-        wait_until((tmp_path / "s020.npy").exists)
+        wait_for_file(tmp_path / "s020.npy", process)
         process.kill()
     assert process.returncode == -signal.SIGKILL
     assert numbers(scores_of(program, *generate, *shards)) == to_nine_digits(scores_of(program, *generate))

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -17,6 +18,22 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "the awaited condition never came"
         time.sleep(0.02)
     return value
+
+
+def wait_for_file(path, process):
+    """Fails at once, with the process's message, if that ends first."""
+    wait_until(lambda: path.exists() or process.poll() is not None)
+    assert path.exists(), process.communicate()[1]
+
+
+def read_fifo(path, process):
+    """What the process writes to it. Fails, and does not wait for a writer, if the process fails."""
+    with tempfile.TemporaryFile() as copy, running(subprocess.Popen(["cat", path], stdout=copy)) as reader:
+        errors = process.communicate(timeout=60)[1]
+        assert process.returncode == 0, errors
+        assert reader.wait(60) == 0
+        copy.seek(0)
+        return copy.read()
 
 
 def children(pid):
