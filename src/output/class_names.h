@@ -1,22 +1,16 @@
-/* The names of a model's classes, from a text file with a line for each. */
+/* The names of a model's classes: those of a text file with a line for each, or else the model's own. */
 #ifndef FG_OUTPUT_CLASS_NAMES_H
 #define FG_OUTPUT_CLASS_NAMES_H
 
-#include "base/error.h"
-
-#include <stdint.h>
-
-enum {
-    FG_MAX_CLASS_NAME_BYTES = 200,
-};
+#include "output/options.h"
 
 /* All zero is none. */
 typedef struct {
-    char (*names)[FG_MAX_CLASS_NAME_BYTES + 1]; /* UTF-8 without control characters */
+    fg_class_name *names;
     uint32_t crc;
 } fg_class_names;
 
 /* The caller frees `names`, also after a failure. */
-fg_status fg_class_names_read(const char *path, int class_count, fg_class_names *classes, fg_error *error);
+fg_status fg_class_names_choose(const fg_output_options *options, fg_class_names *classes, fg_error *error);
 
 #endif

@@ -83,8 +83,7 @@ fg_status fg_output_config_make(const fg_output_options *options, fg_output_conf
     if (options->rgb && options->image.channels == 1)
         config->image.channels = 3;
     FG_TRY(parse_targets(options, config, error));
-    if (options->class_names)
-        FG_TRY(fg_class_names_read(options->class_names, options->class_count, &config->classes, error));
+    FG_TRY(fg_class_names_choose(options, &config->classes, error));
     return choose_numbers(config, error);
 }
 

@@ -2,6 +2,7 @@
 #ifndef FG_OUTPUT_OPTIONS_H
 #define FG_OUTPUT_OPTIONS_H
 
+#include "base/class_name.h"
 #include "base/error.h"
 #include "base/words.h"
 #include "output/input_names.h"
@@ -55,7 +56,8 @@ typedef struct {
     /* The rest comes from the model and the latents. */
     fg_shape image;
     fg_quantizer quantizer;
-    int class_count; /* 0: the model takes no label */
+    int class_count;                  /* 0: the model takes no label */
+    fg_class_name *model_class_names; /* one for each class; may be NULL */
     int latent_size, row_size;
     uint64_t image_count;
     uint64_t first; /* this or `indices` numbers the images' names */
