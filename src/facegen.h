@@ -25,7 +25,7 @@ enum {
     FACEGEN_OK = 0,
     FACEGEN_BAD_INPUT = 2,
     FACEGEN_FAILURE = 3,
-    FACEGEN_STOPPED = 75, /* only where a request has `stop` */
+    FACEGEN_STOPPED = 75, /* only where the caller gave a `stop` */
 };
 
 /* Precisions. On the CPU all three are float32. */
@@ -180,6 +180,12 @@ typedef struct {
     size_t row_count;    /* 1: the same for all images; otherwise one for each */
 } facegen_input;
 
+/* How far a call is, in images. The call stores it many times a second, for another thread to read. A
+ * sampler's unfinished images count in part. */
+typedef struct {
+    double done, total;
+} facegen_progress;
+
 /* Everything that can be asked for. Start from facegen_default_request. */
 typedef struct {
     size_t struct_size;
@@ -209,6 +215,7 @@ typedef struct {
     /* May be NULL. Once another thread or a signal handler has made this nonzero, the call ends soon with
      * FACEGEN_STOPPED, also within a sampler's batch. */
     const volatile int *stop;
+    volatile facegen_progress *progress; /* may be NULL */
 } facegen_request;
 
 static __inline__ facegen_request facegen_default_request(void) {
@@ -270,6 +277,10 @@ typedef struct {
     const char *features, *metrics, *save_stats, *save_features;
     const char *devices;
     int precision, batch, threads;
+
+    /* As in a request, for each set of images whose features are computed. They must outlive the scorer. */
+    const volatile int *stop;
+    volatile facegen_progress *progress;
 } facegen_score_options;
 
 /* Also computes the features of the sets that have a path. One thread at a time uses a scorer. */

@@ -1,7 +1,9 @@
 """Samplers through the Python package, and so through the library: they give the program's bytes."""
 
 import pickle
+import re
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -133,3 +135,15 @@ def test_ctrl_c_ends_a_trajectory_and_the_generator_goes_on():
             assert np.isnan(out).all()  # the image was not finished first
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_progress_moves_within_each_trajectory(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    monkeypatch.setattr("facegen._progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("facegen._progress.REDRAW_SECONDS", 0.005)
+    Denoiser((3, 48, 48)).save("slow.onnx")
+    generator = facegen.Generator("slow.onnx", preset="sit", steps=1000, devices="cpu", batch=1, threads=1)
+    for _ in range(2):  # the second call starts from nothing too
+        generator.sample(1)
+        shares = [int(share) for share in re.findall(r"\((\d+)%\)", capsys.readouterr().err)]
+        assert shares == sorted(shares) and 0 < shares[len(shares) // 2] < shares[-1] == 100

@@ -1,5 +1,7 @@
 """facegen.score gives the program's result, for paths, arrays and generators."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,8 @@ from small_models import save_model
 from test_library import import_package
 
 facegen = import_package()
+
+STOPPED = 75
 
 
 def test_paths_arrays_and_generators(program, tmp_path, monkeypatch):
@@ -59,3 +63,31 @@ def test_refusals(tmp_path, samples, options, message):
         facegen.score(
             samples, random_images(5), **({"features": save_features(tmp_path / "f.onnx")} | options)
         )
+
+
+@pytest.mark.parametrize("source", ["path", "array"])
+def test_ctrl_c_ends_a_call_that_shows_its_progress(tmp_path, monkeypatch, source):
+    np.save(tmp_path / "a.npy", images := random_images(100).repeat(2000, axis=0))
+    shown = []
+
+    def interrupt(progress, done, total):
+        if done > 0:
+            shown.append((done, total))
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr("facegen._progress.Progress.update", interrupt)
+    monkeypatch.setattr("facegen._progress.REDRAW_SECONDS", 0.01)
+    statuses, check = [], facegen._progress.check
+    monkeypatch.setattr("facegen._progress.check", lambda status: check(statuses.append(status) or status))
+    options = {"features": save_features(tmp_path / "f.onnx"), "devices": "cpu", "batch": 1}
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            facegen.score(
+                tmp_path / "a.npy" if source == "path" else images, save_stats=tmp_path / "s.npz", **options
+            )
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert shown[0][0] < shown[0][1] == len(images)
+    assert statuses[-1] == STOPPED
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "f.onnx"]

@@ -5,15 +5,24 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_char_p, c_int, c_void_p, pointer
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import _arguments, _sampling
-from ._library import ALL_STREAMS, MAX_AXES, EngineOptions, InputError, ModelOptions, Request, check, library
-from ._progress import Progress
+from ._library import (
+    ALL_STREAMS,
+    MAX_AXES,
+    EngineOptions,
+    InputError,
+    ModelOptions,
+    ProgressOfCall,
+    Request,
+    check,
+    library,
+)
+from ._progress import Progress, call_in_thread
 
 CALL_SECONDS = 0.25  # Python handles a signal only between two calls of the library.
 MAX_GROWTH = 16
@@ -62,30 +71,29 @@ class _Engine:
     call_size: int = 1  # images that it makes in about CALL_SECONDS, as far as is known
     sampler_batch: int = 0  # a sampler is slow for one image too, so each call fills the devices
 
-    def _call(self, request: Request) -> None:
-        check(library.facegen_run(self.handle, request))
-
-    def _call_in_thread(self, request: Request) -> None:
-        """This thread then stays free for Ctrl-C, which stops the call."""
-        stop = c_int()
-        request.stop = pointer(stop)
+    def _call(self, request: Request, start: int, count: int, progress: Progress) -> None:
+        if not self.sampler_batch:
+            check(library.facegen_run(self.handle, request))
+            return
+        stop, part = c_int(), ProgressOfCall()
+        request.stop, request.progress = pointer(stop), pointer(part)
         request.stream = ALL_STREAMS if request.stream == PER_THREAD_STREAM else request.stream
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                pool.submit(self._call, request).result()
-            finally:
-                stop.value = 1
+        call_in_thread(
+            lambda: library.facegen_run(self.handle, request),
+            stop,
+            lambda: progress.update(start + part.done, count),
+        )
 
     def run(self, count: int, request: Callable[[int, int], Request], progress: Progress) -> None:
         start = 0
         while start < count:
             size, began = min(self.call_size, count - start), time.perf_counter()
-            (self._call_in_thread if self.sampler_batch else self._call)(request(start, start + size))
+            self._call(request(start, start + size), start, count, progress)
             fitting = int(size * min(MAX_GROWTH, CALL_SECONDS / (time.perf_counter() - began)))
             if size == self.call_size or fitting > self.call_size:
                 self.call_size = max(1, self.sampler_batch, fitting)
             start += size
-            progress.update(start)
+            progress.update(start, count)
 
 
 class Engines:
@@ -113,7 +121,7 @@ class Engines:
                 if library.facegen_model_sampling(self._model):
                     engine.call_size = engine.sampler_batch = library.facegen_engine_batch(engine.handle)
             check(library.facegen_check(engine.handle, request(0, count)))
-            with Progress(count) as progress:
+            with Progress() as progress:
                 engine.run(count, request, progress)
 
     def close(self) -> None:

@@ -82,6 +82,10 @@ class Input(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("values", c_void_p), ("row_count", c_size_t))
 
 
+class ProgressOfCall(ctypes.Structure):
+    _fields_ = (("done", c_double), ("total", c_double))
+
+
 class Request(_Sized):
     _fields_ = (
         ("struct_size", c_size_t),
@@ -101,6 +105,7 @@ class Request(_Sized):
         ("images_on_gpu", c_int),
         ("stream", c_void_p),
         ("stop", POINTER(c_int)),
+        ("progress", POINTER(ProgressOfCall)),
     )
 
 
@@ -134,6 +139,8 @@ class ScoreOptions(_Sized):
         ("precision", c_int),
         ("batch", c_int),
         ("threads", c_int),
+        ("stop", POINTER(c_int)),
+        ("progress", POINTER(ProgressOfCall)),
     )
 
 

@@ -1,22 +1,26 @@
 """facegen.score: FID and its relatives, of a generator, an array or files."""
 
+import contextlib
 import ctypes
 import json
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import features as networks
-from ._library import PRECISIONS, ImagesToWrite, InputError, ScoreOptions, check, library
-from ._progress import Progress
+from ._library import PRECISIONS, ImagesToWrite, InputError, ProgressOfCall, ScoreOptions, check, library
+from ._progress import Progress, call_in_thread
 from .generator import Generator
 
 PathLike = str | os.PathLike[str]
 CHUNK_BYTES = 64 << 20  # of the images that are held at once
 MAX_CHANNELS = 4
+SAMPLES, REFERENCE = 0, 1
+SCORED = "images scored"
 
 
 def score(
@@ -49,13 +53,13 @@ def score(
     devices = devices if devices is not None else samples.devices if is_generator else "auto"
     given = {
         side: _as_images(source)
-        for side, source in ((1, reference), (0, None if is_generator else samples))
+        for side, source in ((REFERENCE, reference), (SAMPLES, None if is_generator else samples))
         if source is not None and not isinstance(source, str | os.PathLike)
     }
     options = ScoreOptions(
         samples=_encoded(samples),
         reference=_encoded(reference),
-        reference_is_added=1 in given,
+        reference_is_added=REFERENCE in given,
         features=_encoded(_network(features)),
         metrics=_encoded(metrics if metrics is None or isinstance(metrics, str) else ",".join(metrics)),
         save_stats=_encoded(save_stats),
@@ -66,18 +70,69 @@ def score(
         batch=batch or 0,
         threads=threads or 0,
     )
-    scorer, result = ctypes.c_void_p(), ctypes.c_char_p()
-    check(library.facegen_scorer_open(options, scorer))
-    try:
+    with contextlib.closing(_Scorer()) as scorer:
+        scorer.open(options)
         for side, images in given.items():
-            for first, size in _chunks(len(images), images.shape[1:]):
-                _add(scorer, side, images[first : first + size])
-        for first, size in _chunks(count, samples.image_shape) if count is not None else ():
-            _add(scorer, 0, _as_images(samples.sample(size, seed, first, dtype="uint8")))
-        check(library.facegen_scorer_finish(scorer, result))
+            scorer.add(side, len(images), images.shape[1:], images.__getitem__)
+        if count is not None:
+
+            def generated(part: slice) -> Any:
+                return _as_images(samples.sample(part.stop - part.start, seed, part.start, dtype="uint8"))
+
+            scorer.add(SAMPLES, count, samples.image_shape, generated)
+        return scorer.finish()
+
+
+class _Scorer:
+    """The library's, with calls that show progress and end on Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._handle, self._stop, self._call = ctypes.c_void_p(), ctypes.c_int(), ProgressOfCall()
+
+    def open(self, options: ScoreOptions) -> None:
+        """The sets that have a path are read one after the other, and each gets a line."""
+        options.stop, options.progress = ctypes.pointer(self._stop), ctypes.pointer(self._call)
+        with contextlib.ExitStack() as shown:
+            line, last = shown.enter_context(Progress(SCORED)), 0.0
+
+            def update() -> None:
+                nonlocal line, last
+                done, total = self._call.done, self._call.total
+                if done < last:
+                    shown.close()
+                    line = shown.enter_context(Progress(SCORED))
+                line.update(min(last := done, total), total)
+
+            call_in_thread(lambda: library.facegen_scorer_open(options, self._handle), self._stop, update)
+
+    def add(self, side: int, count: int, shape: tuple[int, ...], images: Callable[[slice], Any]) -> None:
+        """`images` gives a slice of them."""
+        step = max(1, CHUNK_BYTES // math.prod(shape))
+        with Progress(SCORED) as line:
+            for first in range(0, count, step):
+                self._add_chunk(side, images(slice(first, min(first + step, count))), first, count, line)
+
+    def _add_chunk(self, side: int, images: Any, first: int, total: int, line: Progress) -> None:
+        pixels = np.ascontiguousarray(images)
+        count, height, width, channels = pixels.shape
+        described = ImagesToWrite(
+            pixels=pixels.ctypes.data, count=count, height=height, width=width, channels=channels
+        )
+        self._call.done = 0
+        call_in_thread(
+            lambda: library.facegen_scorer_add(self._handle, side, described),
+            self._stop,
+            lambda: line.update(first + self._call.done, total),
+        )
+        line.update(first + count, total)
+
+    def finish(self) -> dict[str, Any]:
+        result = ctypes.c_char_p()
+        check(library.facegen_scorer_finish(self._handle, result))
         return dict(json.loads(result.value or b""))
-    finally:
-        library.facegen_scorer_close(scorer)
+
+    def close(self) -> None:
+        library.facegen_scorer_close(self._handle)
 
 
 def _encoded(text: object) -> bytes | None:
@@ -103,20 +158,3 @@ def _as_images(source: Any) -> Any:
     if images.ndim != 4 or images.shape[3] > MAX_CHANNELS or images.size == 0:
         raise InputError(f"found shape {shape} (expected N, H, W, C or N, C, H, W or N, H, W)")
     return images
-
-
-def _chunks(count: int, image_shape: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-    step = max(1, CHUNK_BYTES // int(np.prod(image_shape)))
-    with Progress(count) as progress:
-        for first in range(0, count, step):
-            yield first, min(step, count - first)
-            progress.update(min(first + step, count))
-
-
-def _add(scorer: ctypes.c_void_p, side: int, images: Any) -> None:
-    pixels = np.ascontiguousarray(images)
-    count, height, width, channels = pixels.shape
-    described = ImagesToWrite(
-        pixels=pixels.ctypes.data, count=count, height=height, width=width, channels=channels
-    )
-    check(library.facegen_scorer_add(scorer, side, described))

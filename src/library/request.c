@@ -4,6 +4,7 @@
 #include "base/allocate.h"
 #include "input/named_inputs.h"
 #include "input/seeded.h"
+#include "library/progress.h"
 #include "runtime/pipeline.h"
 #include "runtime/range_check.h"
 #include "sampler/latent_checks.h"
@@ -21,6 +22,7 @@ typedef struct {
     fg_seeding seeding;
     size_t image_bytes;
     bool draws_labels;
+    uint64_t earlier_invocations; /* that the devices had finished before this call */
 } checked_request;
 
 static fg_status check_source(checked_request *call, fg_error *error) {
@@ -264,12 +266,12 @@ static fg_status check_request(facegen_engine *engine, const facegen_request *re
     return check_range(engine, call, error);
 }
 
-static fg_status check_stop(void *context, fg_work_done done, fg_error *error) {
-    (void)done;
-    const volatile int *stop = ((const checked_request *)context)->request->stop;
-    return stop && __atomic_load_n(stop, __ATOMIC_RELAXED)
-               ? FG_FAIL(error, FG_STOPPED, "the request was stopped")
-               : FG_OK;
+static fg_status report(void *context, fg_work_done done, fg_error *error) {
+    const checked_request *call = context;
+    double total = (double)call->request->count;
+    double images = (double)(done.invocations - call->earlier_invocations) / call->model->invocations.count;
+    facegen_progress now = {fmin(fmax(images, (double)done.delivered), total), total};
+    return fg_library_report(call->request->progress, now, call->request->stop, error);
 }
 
 fg_status fg_request_check(facegen_engine *engine, const facegen_request *request, fg_error *error) {
@@ -282,8 +284,9 @@ fg_status fg_request_run(facegen_engine *engine, const facegen_request *request,
     FG_TRY(check_request(engine, request, &call, error));
     if (request->count == 0)
         return FG_OK;
-    fg_workload workload = {
-        .context = &call, .count = request->count, .fill = fill_slot, .report = check_stop};
+    for (int i = 0; i < fg_engine_device_count(engine->engine); i++)
+        call.earlier_invocations += fg_engine_queue(engine->engine, i)->progress.invocations;
+    fg_workload workload = {.context = &call, .count = request->count, .fill = fill_slot, .report = report};
     fg_pipeline_result result;
     return fg_pipeline_run(engine->engine, NULL, &workload, &result, error);
 }

@@ -1,6 +1,7 @@
 #include "library/scorer.h"
 
 #include "library/devices.h"
+#include "library/progress.h"
 
 #include <omp.h>
 #include <stdlib.h>
@@ -19,6 +20,18 @@ static fg_status copy_options(facegen_scorer *handle, const facegen_score_option
     return FG_OK;
 }
 
+static fg_status report(void *context, uint64_t done, fg_error *error) {
+    const facegen_scorer *handle = context;
+    facegen_progress now = {(double)done, (double)handle->scorer.sets[handle->side].images.count};
+    return fg_library_report(handle->progress, now, handle->stop, error);
+}
+
+static fg_status extract(facegen_scorer *handle, fg_side side, fg_error *error) {
+    handle->side = side;
+    FG_TRY(report(handle, 0, error));
+    return fg_scorer_extract(&handle->scorer, side, 0, 1, error);
+}
+
 fg_status fg_library_open_scorer(facegen_scorer *handle, const facegen_score_options *options,
                                  fg_error *error) {
     fg_scorer *scorer = &handle->scorer;
@@ -28,6 +41,10 @@ fg_status fg_library_open_scorer(facegen_scorer *handle, const facegen_score_opt
     FG_TRY(fg_scorer_open(scorer, &own, options->reference || options->reference_is_added, error));
     FG_TRY(fg_scorer_find_network(scorer, error));
     fg_extractor_settings *settings = &scorer->settings;
+    handle->stop = options->stop;
+    handle->progress = options->progress;
+    settings->report = report;
+    settings->context = handle;
     settings->options =
         (fg_device_options){.precision = (fg_precision)options->precision,
                             .batch = (size_t)options->batch,
@@ -40,7 +57,7 @@ fg_status fg_library_open_scorer(facegen_scorer *handle, const facegen_score_opt
     FG_TRY(fg_scorer_check(scorer, error));
     FG_TRY(fg_scorer_open_files(scorer, error));
     for (fg_side side = 0; side < FG_SIDES; side++)
-        FG_TRY(fg_scorer_extract(scorer, side, 0, 1, error));
+        FG_TRY(extract(handle, side, error));
     return FG_OK;
 }
 
@@ -67,7 +84,7 @@ fg_status fg_library_add_images(facegen_scorer *handle, fg_side side, const face
     FG_TRY(fg_image_set_add_memory(&set->images, images->pixels, shape, error));
     set->images.parts->position = set->count;
     FG_TRY(fg_image_set_measure(&set->images, error));
-    FG_TRY(fg_scorer_extract(scorer, side, 0, 1, error));
+    FG_TRY(extract(handle, side, error));
     set->count += images->count;
     return FG_OK;
 }

@@ -11,6 +11,9 @@ struct facegen_scorer {
     fg_arithmetic arithmetic;
     char *strings[6]; /* copies of the options' */
     char *result;
+    const volatile int *stop;
+    volatile facegen_progress *progress;
+    fg_side side;   /* whose features are being computed */
     bool has_ended; /* it has finished, or failed */
 };
 
