@@ -1,7 +1,7 @@
 #include "sampler/assemble.h"
 
 #include "base/allocate.h"
-#include "import/diffusers/config.h"
+#include "base/words.h"
 #include "import/read.h"
 #include "sampler/assembly.h"
 #include "sampler/trajectory.h"

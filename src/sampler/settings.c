@@ -1,6 +1,6 @@
 /* Each setting is the user's, or else the preset's, or else the pipeline's. */
 #include "base/allocate.h"
-#include "import/diffusers/config.h"
+#include "base/words.h"
 #include "sampler/assembly.h"
 
 static bool is_given(const double interval[2]) {

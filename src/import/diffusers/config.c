@@ -79,16 +79,6 @@ fg_status fg_config_close(fg_config *config) {
     return config->status;
 }
 
-int fg_word_position(const char *words, const char *word) {
-    for (int position = 0; *words; position++) {
-        size_t length = strcspn(words, "|");
-        if (strlen(word) == length && memcmp(words, word, length) == 0)
-            return position;
-        words += length + (words[length] == '|');
-    }
-    return -1;
-}
-
 bool fg_config_is_null(const fg_config *config, const char *key) {
     int position = position_of(config, key);
     return config->status == FG_OK && position >= 0 && *config->members[position].start == 'n';

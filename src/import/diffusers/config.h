@@ -7,6 +7,7 @@
 
 #include "base/crc32.h"
 #include "base/files.h"
+#include "base/words.h"
 
 #include <limits.h>
 
@@ -40,9 +41,6 @@ fg_status fg_config_close(fg_config *config);
 
 /* Fails with a message that starts with the file's name. */
 void fg_config_refuse(fg_config *config, const char *format, ...) __attribute__((format(printf, 2, 3)));
-
-/* The position of a word in a list; -1 if it is not there. */
-int fg_word_position(const char *words, const char *word);
 
 /* NULL if the key is absent or null. The key then counts as read. */
 const fg_config_member *fg_config_find(fg_config *config, const char *key);
