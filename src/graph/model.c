@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 void fg_model_free(fg_model *model) {
+    free(model->class_names);
     for (int i = 0; i < model->network_count; i++)
         fg_network_free(&model->networks[i]);
     free(model->invocations.at);

@@ -5,6 +5,7 @@
 #ifndef FG_GRAPH_MODEL_H
 #define FG_GRAPH_MODEL_H
 
+#include "base/class_name.h"
 #include "graph/invocation.h"
 #include "graph/network.h"
 #include "shared/seeding.h"
@@ -72,6 +73,7 @@ typedef struct {
     float low, high;              /* the range of its output values */
     float magnitude;              /* half the range that the graph itself gives; 0 if it gives none */
     int class_count;              /* 0: the model takes no label */
+    fg_class_name *class_names;   /* one for each class, from malloc; NULL: they have none */
 
     char recipe[FG_RECIPE_BYTES]; /* a JSON object with all else that decides the images; or empty */
 

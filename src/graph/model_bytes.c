@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 enum {
-    MAX_PARTS = 2 * FG_MAX_NETWORKS + 3,
+    MAX_PARTS = 2 * FG_MAX_NETWORKS + 4,
 };
 
 /* An array that the model points to. */
@@ -24,6 +24,8 @@ static int list_parts(fg_model *model, part parts[MAX_PARTS]) {
     parts[count++] = (part){&model->calibration.at, (size_t)model->calibration.count * sizeof(fg_invocation)};
     parts[count++] =
         (part){&model->probe_rows, (size_t)model->probe_row_count * (size_t)model->row_size * sizeof(float)};
+    parts[count++] = (part){&model->class_names,
+                            model->class_names ? (size_t)model->class_count * sizeof(fg_class_name) : 0};
     return count;
 }
 
