@@ -161,6 +161,11 @@ int facegen_model_class_count(const facegen_model *model) {
     return model ? model->model.class_count : 0;
 }
 
+const char *facegen_model_class_name(const facegen_model *model, int label) {
+    bool is_named = model && model->model.class_names && label >= 0 && label < model->model.class_count;
+    return is_named ? model->model.class_names[label] : NULL;
+}
+
 int facegen_model_height(const facegen_model *model) {
     return model ? fg_model_image(&model->model).height : 0;
 }

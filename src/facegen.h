@@ -122,6 +122,9 @@ FACEGEN_API int facegen_model_height(const facegen_model *model);
 FACEGEN_API int facegen_model_width(const facegen_model *model);
 FACEGEN_API int facegen_model_channels(const facegen_model *model);
 
+/* The name that a pipeline gives a class, which belongs to the model; NULL if there is none. */
+FACEGEN_API const char *facegen_model_class_name(const facegen_model *model, int label);
+
 /* Returns the number of the latent's axes after the batch, and stores their sides. */
 FACEGEN_API int facegen_model_latent_shape(const facegen_model *model, int shape[FACEGEN_MAX_AXES]);
 
@@ -245,7 +248,8 @@ typedef struct {
     int pixel_type, height, width, channels;
     const int32_t *labels; /* NULL: there are none */
     int class_count;
-    uint64_t first; /* numbers the files of a folder or an archive */
+    uint64_t first;                 /* numbers the files of a folder or an archive */
+    const char *const *class_names; /* one for each class, in UTF-8, for tars and zips; may be NULL */
 } facegen_images;
 
 /* Writes them as `facegen generate -o path` does. Arrays take either type of pixels, .txt takes float32, and

@@ -144,6 +144,20 @@ def save_pipeline(folder, **scheduler):
     return tensors
 
 
+def save_dit_pipeline(folder, id2label):
+    """Of two classes."""
+    save_network(folder / "transformer", *dit())
+    save_network(folder / "vae", *autoencoder())
+    parts = {"transformer": "DiTTransformer2DModel", "vae": "AutoencoderKL", "scheduler": "DDIMScheduler"}
+    index = {name: ["diffusers", kind] for name, kind in parts.items()}
+    (folder / "model_index.json").write_text(
+        json.dumps({"_class_name": "DiTPipeline", "id2label": id2label} | index)
+    )
+    (folder / "scheduler").mkdir()
+    (folder / "scheduler/scheduler_config.json").write_text('{"_class_name": "DDIMScheduler"}')
+    return ["generate", "--model", folder, "--steps", 2]
+
+
 def write_fuzz_seeds(seeds):
     thresholds = {"thresholding": True, "sample_max_value": 2, "variance_type": "fixed_large"}
     karras = {"use_karras_sigmas": True, "lambda_min_clipped": -np.inf, "solver_type": "heun"}
@@ -174,7 +188,8 @@ def write_fuzz_seeds(seeds):
             save_network(Path(folder), *network)
             shards = {"weight_map": {"a": "part"}} if name == "kl" else None
             index = {"_class_name": "DDIMPipeline", "unet": ["diffusers", ""], "scheduler": ["diffusers", ""]}
-            texts = [network[0], scheduler, index if name == "unet" else None, shards]
+            indices = {"unet": index, "dit": index | {"id2label": {"0": "a", "1": "\u00e9"}}}
+            texts = [network[0], scheduler, indices.get(name), shards]
             parts = [json.dumps(text).encode() if text else b"" for text in texts]
             (seeds / name).write_bytes(b"\0".join([*parts, Path(folder, WEIGHTS).read_bytes()]))
 

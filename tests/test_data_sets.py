@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from small_folders import save_dit_pipeline
 from small_models import decode_pngs, read_picture, read_tar, read_tree, save_model
 from waiting import read_fifo, running
 
@@ -245,7 +246,7 @@ def test_classes_have_names_from_a_file(program, tmp_path, form, line_break):
         "--class-folders",
     ]
     program(*run, "-o", "a.tar", "-o", "a.zip", "-o", "d/")
-    assert [text.decode() for name, text in read_tar(tmp_path / "a.tar").items() if ".txt" in name] == names
+    assert names_in_tar(tmp_path / "a.tar") == names
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
         rows = [json.loads(line) for line in archive.read("metadata.jsonl").splitlines()]
     assert rows == [{"file_name": f"{i:09}.png", "label": i, "class_name": names[i]} for i in range(3)]
@@ -262,6 +263,32 @@ def test_names_that_do_not_fit_the_classes_are_refused(program, tmp_path, conten
     (tmp_path / "names").write_bytes(content)
     run = [*save_model(tmp_path / "m.onnx", classes=3), "--count", 3, "--class-names", "names"]
     assert cause in program.fails(*run, "-o", "a.tar")
+
+
+def names_in_tar(path):
+    return [text.decode() for name, text in read_tar(path).items() if name.endswith(".txt")]
+
+
+def test_classes_have_a_pipelines_names_unless_a_file_gives_others(program, mpirun, tmp_path):
+    run = save_dit_pipeline(tmp_path / "dit", {"1": " é/猫", "2": "null", "0": "tench, Tinca tinca"})
+    program(*run, "--count", 2, "--class-folders", "-o", "d/")
+    assert sorted(os.listdir(tmp_path / "d")) == ["0-tench, Tinca tinca", "1-é_猫"]
+    mpirun(2)(*run, "--count", 8, "--shard-size", 2, "--write", "ranks", "-o", "%d.tar")
+    assert [names_in_tar(tmp_path / f"{i}.tar") for i in range(4)] == [["tench, Tinca tinca", "é/猫"]] * 4
+    (tmp_path / "names").write_text("a\nb")
+    program(*run, "--count", 2, "--class-names", "names", "-o", "a.tar")
+    assert names_in_tar(tmp_path / "a.tar") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "id2label",
+    [None, ["a", "b"], {"0": "a"}, {"0": "a", "1": 7}, {"0": "a", "1": "b\tc"},
+     {"0": "a", "1": "b" * 900}, {"0": "a", "1x": "b"}],
+)  # fmt: skip
+def test_a_pipeline_without_a_name_for_each_class_gives_none(program, tmp_path, id2label):
+    notes = program(*save_dit_pipeline(tmp_path / "dit", id2label), "--count", 2, "-o", "a.tar").stderr
+    assert ("id2label has no name" in notes) == (id2label is not None)
+    assert names_in_tar(tmp_path / "a.tar") == []
 
 
 def test_class_names_are_an_input_and_a_setting(program, tmp_path):

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from small_models import read_picture, read_tree, save_model
+from small_folders import save_dit_pipeline
+from small_models import read_picture, read_tar, read_tree, save_model
 from test_library import import_package
 
 facegen = import_package()
@@ -55,6 +56,21 @@ def test_files_are_the_programs(small, run, program, tmp_path, name):
         for folder in ("ours", "theirs")
     )
     assert ours == theirs and ours
+
+
+def test_a_pipelines_class_names_are_written_unless_they_are_replaced(small, program, tmp_path):
+    program(*save_dit_pipeline(tmp_path / "dit", {"0": "tench", "1": "猫"}), "--count", 3, "-o", "theirs.tar")
+    generator = facegen.Generator(tmp_path / "dit", steps=2, devices="cpu")
+    assert (generator.class_names, small.class_names) == (("tench", "猫"), ())
+    images = pickle.loads(pickle.dumps(generator.sample(4).copy()))[:3]
+    images.save(tmp_path / "ours.tar")
+    assert read_tar(tmp_path / "ours.tar") == read_tar(tmp_path / "theirs.tar")
+    images.class_names = ["a", "b"]
+    images.save(tmp_path / "ours.tar")
+    assert read_tar(tmp_path / "ours.tar")["000000001.txt"] == b"b"
+    for images.class_names, cause in (["a"], "class_names: found 1"), (["a", "b\nc"], "the name of class 1"):
+        with pytest.raises(facegen.InputError, match=cause):
+            images.save(tmp_path / "ours.tar")
 
 
 def test_what_cannot_be_written_is_refused(small, tmp_path):

@@ -121,6 +121,7 @@ class ImagesToWrite(_Sized):
         ("labels", c_void_p),
         ("class_count", c_int),
         ("first", c_uint64),
+        ("class_names", POINTER(c_char_p)),
     )
 
 
@@ -169,6 +170,7 @@ for _name, _result, _arguments in [
     ("model_set_range", c_int, [c_void_p, c_float, c_float]),
     ("model_set_image_shape", c_int, [c_void_p, c_int, c_int, c_int]),
     ("model_class_count", c_int, [c_void_p]),
+    ("model_class_name", c_char_p, [c_void_p, c_int]),
     ("model_height", c_int, [c_void_p]),
     ("model_width", c_int, [c_void_p]),
     ("model_channels", c_int, [c_void_p]),

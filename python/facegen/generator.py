@@ -51,6 +51,7 @@ class Generator:
     latent_shape: tuple[int, ...]
     image_shape: tuple[int, int, int]  # height, width, channels
     class_count: int  # 0: the model takes no labels
+    class_names: tuple[str, ...]  # of a pipeline that names its classes; otherwise empty
     inputs: dict[str, int]  # each named input, with its number of values for one image
     value_range: tuple[float, float]  # the values that become the bytes 0 and 255
     notes: list[str]  # what the reader of the model had to guess
@@ -116,6 +117,8 @@ class Generator:
             library.facegen_model_channels(model),
         )
         self.class_count = library.facegen_model_class_count(model)
+        names = (library.facegen_model_class_name(model, label) for label in itertools.count())
+        self.class_names = tuple(name.decode() for name in itertools.takewhile(bool, names))
         self.inputs = dict(self._listed(library.facegen_model_input))
         check(library.facegen_model_range(model, low, high, c_int()))
         self.value_range = low.value, high.value
@@ -286,7 +289,8 @@ class Generator:
         _arguments.choice(wanted or "uint8", PIXEL_TYPES, "dtype")
         if out is None:
             made = self._labels(classes, seeds, request, count)
-            out = with_labels(np.empty((count, *self.image_shape), wanted or "uint8"), made, self.class_count)
+            pixels = np.empty((count, *self.image_shape), wanted or "uint8")
+            out = with_labels(pixels, made, self.class_count, self.class_names)
         images = _arguments.out(out, (count, *self.image_shape), wanted)
         image_bytes = math.prod(self.image_shape) * images.dtype.itemsize
         streams = {memory.stream for memory in (latents, images) if memory and memory.on_gpu}

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
+from ctypes import c_char_p
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ class Images(np.ndarray[Any, Any]):
 
     labels: NDArray[np.int64] | None = None  # None: the model takes none
     class_count: int = 0
+    class_names: Sequence[str] = ()  # empty, or one for each class
 
     def __getitem__(self, key: Any) -> Any:
         chosen = super().__getitem__(key)
@@ -27,21 +30,18 @@ class Images(np.ndarray[Any, Any]):
             return chosen
         if isinstance(key, tuple) or chosen.ndim != 4 or (not isinstance(key, slice) and np.ndim(key) != 1):
             return np.asarray(chosen)
-        chosen.labels, chosen.class_count = (
-            None if self.labels is None else self.labels[key],
-            self.class_count,
-        )
-        return chosen
+        labels = None if self.labels is None else self.labels[key]
+        return with_labels(chosen, labels, self.class_count, self.class_names)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return with_labels, (np.asarray(self), self.labels, self.class_count)
+        return with_labels, (np.asarray(self), self.labels, self.class_count, self.class_names)
 
     def copy(self, order: Any = "C") -> "Images":
         labels = None if self.labels is None else self.labels.copy()
-        return with_labels(np.asarray(self).copy(order), labels, self.class_count)
+        return with_labels(np.asarray(self).copy(order), labels, self.class_count, self.class_names)
 
     def save(self, path: str | os.PathLike[str], first: int = 0) -> None:
         """Writes them as `facegen generate -o path` does. Files in a folder or archive count from `first`."""
@@ -51,6 +51,11 @@ class Images(np.ndarray[Any, Any]):
             )
         if self.labels is not None and len(self.labels) != len(self):
             raise InputError(f"labels: found {len(self.labels)} (expected {len(self)}, one for each image)")
+        names = [str(name).encode() for name in self.class_names]
+        if len(names) not in (0, self.class_count):
+            raise InputError(
+                f"class_names: found {len(names)} (expected {self.class_count}, one for each class)"
+            )
         pixels = np.ascontiguousarray(self)
         labels = None if self.labels is None else np.ascontiguousarray(self.labels, np.int32)
         count, height, width, channels = self.shape
@@ -59,6 +64,7 @@ class Images(np.ndarray[Any, Any]):
             count=count, height=height, width=width, channels=channels,
             labels=None if labels is None else labels.ctypes.data, class_count=self.class_count,
             first=_arguments.whole(first, 2**63, "first"),
+            class_names=(c_char_p * len(names))(*names) if names else None,
         )  # fmt: skip
         check(library.facegen_write(os.fsencode(path), images))
 
@@ -73,7 +79,9 @@ class Images(np.ndarray[Any, Any]):
             return path.read_bytes()
 
 
-def with_labels(array: NDArray[Any], labels: NDArray[np.int64] | None, class_count: int) -> Images:
+def with_labels(
+    array: NDArray[Any], labels: NDArray[np.int64] | None, class_count: int, class_names: Sequence[str]
+) -> Images:
     images = array.view(Images)
-    images.labels, images.class_count = labels, class_count
+    images.labels, images.class_count, images.class_names = labels, class_count, class_names
     return images

@@ -53,6 +53,7 @@ fg_status fg_job_describe_outputs(fg_job *job, uint64_t image_count, fg_error *e
     options->quantizer = job->outputs.pixels.quantizer =
         fg_quantizer_for(options->quantize, model->low, model->high);
     options->class_count = model->class_count;
+    options->model_class_names = model->class_names;
     options->latent_size = model->latent_size;
     options->row_size = model->row_size;
     options->image_count = image_count;

@@ -1,5 +1,6 @@
 #include "library/write.h"
 
+#include "base/allocate.h"
 #include "base/crc32.h"
 #include "base/selection.h"
 #include "graph/model.h"
@@ -7,6 +8,7 @@
 
 #include <inttypes.h>
 #include <omp.h>
+#include <string.h>
 
 enum {
     JPEG_QUALITY = 95,
@@ -67,6 +69,21 @@ static fg_status describe(const char *path, const facegen_images *images, fg_out
     return FG_OK;
 }
 
+/* The caller frees the options' names, also after a failure. */
+static fg_status copy_class_names(const char *const *given, fg_output_options *options, fg_error *error) {
+    if (!given || options->class_count == 0)
+        return FG_OK;
+    FG_TRY(FG_ALLOCATE(options->model_class_names, options->class_count, "the classes' names", error));
+    for (int label = 0; label < options->class_count; label++) {
+        const char *name = given[label] ? given[label] : "";
+        if (fg_class_name_set(options->model_class_names[label], name, strlen(name), error) != FG_OK) {
+            fg_error_prefix(error, "the name of class %d", label);
+            return FG_BAD_INPUT;
+        }
+    }
+    return FG_OK;
+}
+
 static fg_status write_all(fg_outputs *outputs, const facegen_images *images, size_t image_bytes,
                            fg_error *error) {
     for (size_t done = 0, most = FG_CEIL_DIV(CHUNK_BYTES, image_bytes); done < images->count; done += most) {
@@ -88,9 +105,12 @@ fg_status fg_library_write(const char *path, const facegen_images *images, fg_er
     fg_settings_add(&owner.settings, "images", "crc32 %08" PRIx32,
                     fg_crc32(0, images->pixels, images->count * image_bytes));
     fg_outputs *outputs = NULL;
-    fg_status status = fg_outputs_open(&options, &owner, &outputs, error);
+    fg_status status = copy_class_names(images->class_names, &options, error);
+    if (status == FG_OK)
+        status = fg_outputs_open(&options, &owner, &outputs, error);
     if (status == FG_OK)
         status = write_all(outputs, images, image_bytes, error);
     fg_outputs_close(outputs);
+    free(options.model_class_names);
     return status;
 }

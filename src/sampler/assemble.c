@@ -62,6 +62,7 @@ static fg_status assemble_sampler(fg_assembly *assembly, fg_model *model, fg_err
     model->network_count = 0;
     model->invocations = (fg_invocation_list){0};
     describe_values(assembly, model);
+    FG_TRY(fg_diffusers_read_class_names(&assembly->pipeline, model, error));
     int denoiser = 0, guide = -1;
     FG_TRY(add_denoiser(model, &assembly->denoiser, FG_DENOISER_NAME, &denoiser, error));
     if (assembly->guide.model.network_count > 0)

@@ -54,7 +54,7 @@ static void read_index(fg_config *index, const char *folder, fg_diffusers_pipeli
     pipeline->sampler = pipelines[i].sampler;
     pipeline->steps = pipelines[i].steps;
     pipeline->guidance = pipelines[i].guidance;
-    fg_config_ignore(index, "id2label");
+    fg_config_ignore(index, "id2label"); /* class_names.c reads it, once the classes are counted */
     fg_config_check_all_read(index);
 }
 
@@ -62,7 +62,8 @@ fg_status fg_diffusers_read_pipeline(const char *folder, fg_diffusers_pipeline *
     *pipeline = (fg_diffusers_pipeline){.guidance = 1};
     fg_config config;
     if (fg_folder_has(folder, "model_index.json")) {
-        fg_config_open(&config, fg_path_join(folder, "model_index.json").text, NULL, error);
+        pipeline->index = fg_path_join(folder, "model_index.json");
+        fg_config_open(&config, pipeline->index.text, NULL, error);
         read_index(&config, folder, pipeline);
     } else if (fg_folder_has(folder, "config.json")) {
         fg_config_open(&config, fg_path_join(folder, "config.json").text, NULL, error);
