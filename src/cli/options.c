@@ -57,16 +57,6 @@ static bool read_ints(const fg_option *option, const char *text, int count, int 
     return true;
 }
 
-static bool read_choice(const char *choices, const char *text, int *position) {
-    for (*position = 0; *choices; ++*position) {
-        size_t length = strcspn(choices, "|");
-        if (is_named(text, choices, length))
-            return true;
-        choices += length + (choices[length] == '|');
-    }
-    return false;
-}
-
 static fg_status add_word(fg_words *list, const char *word, fg_error *error) {
     if (list->count == FG_MAX_WORDS)
         return FG_FAIL(error, FG_BAD_INPUT, "%s: too many files (expected at most %d)", word, FG_MAX_WORDS);
@@ -78,7 +68,7 @@ static bool store(const fg_option *option, const char *text, void *field) {
     double *reals = field;
     switch (option->kind) {
     case FG_OPTION_CHOICE:
-        return read_choice(option->value, text, field);
+        return (*(int *)field = fg_word_position(option->value, text)) >= 0;
     case FG_OPTION_INT:
         return read_ints(option, text, 1, field);
     case FG_OPTION_SHAPE:
