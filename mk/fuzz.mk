@@ -6,7 +6,7 @@ FUZZ_CC ?= clang
 FUZZ_BUILD ?= build-fuzz
 
 FUZZ_TARGETS := $(patsubst tests/fuzz/fuzz_%.c,fuzz-%,$(wildcard tests/fuzz/fuzz_*.c))
-FUZZ_FLAGS := -std=c11 -O1 -g -Isrc -Ikernels -D_GNU_SOURCE -fsanitize=fuzzer,address,undefined \
+FUZZ_FLAGS := -std=c11 -O1 -g1 -Isrc -Ikernels -D_GNU_SOURCE -fsanitize=fuzzer,address,undefined \
 	-fno-sanitize-recover=all
 FUZZ_SOURCES := $(sort $(shell find src/base src/graph src/import src/input src/sampler -name '*.c')) \
 	src/output/manifest_read.c src/cli/compare_reader.c

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from conftest import ROOT
+from small_models import save_model
 
 LATENTS = np.float32(np.random.default_rng(1).uniform(-1, 1, (3, 100)).round(6))
 ROWS = [[f"{value:.6f}" for value in row] for row in LATENTS]
 NAMES = [f"z{column}" for column in range(100)]
-GENERATE = ["generate", "--devices", "cpu", "--discard", "--save-latents", "used.npy", "--latents"]
 
 
 def table(rows=ROWS, separator=",", end="\n"):
@@ -166,11 +166,18 @@ REFUSED = {
 }
 
 
+@pytest.fixture(scope="module")
+def generate(tmp_path_factory):
+    """The words before a file of latents. The model has the bundled network's latent, and loads at once."""
+    model = save_model(tmp_path_factory.mktemp("model") / "small.onnx", latent_size=100)
+    return [*model, "--discard", "--save-latents", "used.npy", "--latents"]
+
+
 @pytest.fixture
-def latents_of(program, tmp_path):
+def latents_of(program, generate, tmp_path):
     def read(content, *arguments):
         (tmp_path / "z").write_bytes(content.encode() if isinstance(content, str) else content)
-        errors = program(*GENERATE, "z", *arguments, env={"LC_ALL": "de_DE.UTF-8"}).stderr
+        errors = program(*generate, "z", *arguments, env={"LC_ALL": "de_DE.UTF-8"}).stderr
         assert "warning" not in errors
         return np.load(tmp_path / "used.npy")
 
@@ -183,10 +190,10 @@ def test_form_gives_the_same_latents(latents_of, form):
 
 
 @pytest.mark.parametrize("form", REFUSED)
-def test_fault_is_named(program, tmp_path, form):
+def test_fault_is_named(program, generate, tmp_path, form):
     content, cause = REFUSED[form]
     (tmp_path / "z").write_bytes(content.encode() if isinstance(content, str) else content)
-    line = program.fails(*GENERATE, "z")
+    line = program.fails(*generate, "z")
     assert line.startswith("facegen: z: ") and cause in line
     assert [path.name for path in tmp_path.iterdir()] == ["z"]
 
@@ -240,21 +247,21 @@ def test_bfloat16_is_exact(latents_of):
     np.testing.assert_array_equal(latents_of(safetensors("BF16", np.uint16(bits))), (bits << 16).view("f4"))
 
 
-def test_npy_on_standard_input(program, tmp_path):
-    program(*GENERATE, "-", input=npy(LATENTS))
+def test_npy_on_standard_input(program, generate, tmp_path):
+    program(*generate, "-", input=npy(LATENTS))
     np.testing.assert_array_equal(np.load(tmp_path / "used.npy"), LATENTS)
 
 
-def test_rows_can_be_chosen_and_scaled(latents_of, program):
+def test_rows_can_be_chosen_and_scaled(latents_of, program, generate):
     np.testing.assert_array_equal(
         latents_of(COURSE, "--indices", "2,0", "--truncate", 0.5), LATENTS[[2, 0]] / 2
     )
     np.testing.assert_array_equal(latents_of(COURSE, "--first", 1), LATENTS[1:])
-    assert "holds latents 0 to 2" in program.fails(*GENERATE, "z", "--count", 4)
+    assert "holds latents 0 to 2" in program.fails(*generate, "z", "--count", 4)
 
 
-def test_what_is_no_latent_file_is_named(program):
-    assert "No such file" in program.fails(*GENERATE, "missing.txt")
-    assert "is a directory" in program.fails(*GENERATE, ".")
-    assert "is a device" in program.fails(*GENERATE, "/dev/zero")
-    assert "swapped" in program.fails(*GENERATE, ROOT / "data/network.bin")
+def test_what_is_no_latent_file_is_named(program, generate):
+    assert "No such file" in program.fails(*generate, "missing.txt")
+    assert "is a directory" in program.fails(*generate, ".")
+    assert "is a device" in program.fails(*generate, "/dev/zero")
+    assert "swapped" in program.fails(*generate, ROOT / "data/network.bin")
