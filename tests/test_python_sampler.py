@@ -4,6 +4,8 @@ import pickle
 import re
 import signal
 import sys
+import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,6 +103,36 @@ def test_settings_and_labels_can_be_read():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(facegen.InputError, match=message):
         facegen.Generator("net.onnx", **REPA | settings)
+
+
+@pytest.mark.parametrize("takes_text", [False, True])
+def test_a_hub_name_is_downloaded_unless_its_index_is_refused(tmp_path, monkeypatch, takes_text):
+    repository, snapshot = tmp_path / "hub/models--a--b", tmp_path / "hub/models--a--b/snapshots/0"
+    if takes_text:
+        (tmp_path / "pipeline/model_index.json").write_text(
+            '{"_class_name": "Sd", "text_encoder": ["t", "C"]}'
+        )
+
+    def snapshot_download(name, allow_patterns, local_files_only=False):
+        if local_files_only:
+            raise FileNotFoundError(name)
+        for path in (path for pattern in allow_patterns for path in Path("pipeline").rglob(pattern)):
+            copy = snapshot / path.relative_to("pipeline")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(path.read_bytes())
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs/main").write_text("0")
+        return snapshot
+
+    hub = types.SimpleNamespace(__spec__=sys.__spec__, snapshot_download=snapshot_download)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    if takes_text:
+        with pytest.raises(facegen.InputError, match="text-to-image"):
+            facegen.Generator("a/b")
+        assert not list(snapshot.rglob("*.safetensors"))
+    else:
+        assert facegen.Generator("a/b").image_shape == (4, 4, 3)
 
 
 def test_an_unknown_keyword_is_a_type_error():

@@ -23,6 +23,13 @@ HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.onnx)(?<!\.bin)(?<!\.json)", re.A
 HUB_FILES = ["*.json", "*.safetensors"]
 
 
+def _download(hub: Any, name: str) -> None:
+    """The library refuses a text-to-image pipeline by its index, so its gigabytes of weights are left out."""
+    index = Path(hub.snapshot_download(name, allow_patterns=["model_index.json"]), "model_index.json")
+    if not (index.exists() and b'"text_encoder"' in index.read_bytes()):
+        hub.snapshot_download(name, allow_patterns=HUB_FILES)
+
+
 def locate(name: str | os.PathLike[str]) -> Path | str:
     """A path becomes absolute. A hub name stays as it is, and is downloaded unless the cache has it."""
     if not isinstance(name, str) or os.path.lexists(name) or not HUB_NAME.fullmatch(name):
@@ -33,7 +40,7 @@ def locate(name: str | os.PathLike[str]) -> Path | str:
             hub.snapshot_download(name, allow_patterns=HUB_FILES, local_files_only=True)
         except OSError:
             try:
-                hub.snapshot_download(name, allow_patterns=HUB_FILES)
+                _download(hub, name)
             except OSError as error:
                 raise InputError(
                     f"{name}: is no file or folder, and cannot be downloaded: {error}"
