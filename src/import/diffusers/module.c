@@ -19,7 +19,8 @@ static const fg_safetensor *take(const fg_module *module, const char *name, cons
     return fg_weights_take(module->weights, whole, data);
 }
 
-bool fg_module_has(const fg_module *module, const char *name) {
+/* The tensor then counts as read. */
+static bool has_weight(const fg_module *module, const char *name) {
     const uint8_t *data = NULL;
     return take(module, name, &data) != NULL;
 }
@@ -114,7 +115,7 @@ fg_tensor fg_module_self_attention(const fg_module *module, fg_tensor sequence, 
                                    int head_size, bool has_bias) {
     static const char *const names[][4] = {{"to_q", "to_k", "to_v", "to_out.0"},
                                            {"query", "key", "value", "proj_attn"}};
-    const char *const *name = names[fg_module_has(module, "query.weight")]; /* before diffusers 0.18 */
+    const char *const *name = names[has_weight(module, "query.weight")]; /* before diffusers 0.18 */
     fg_tensor projections[3];
     for (int i = 0; i < 3; i++)
         projections[i] = linear(module, name[i], sequence, heads * head_size, has_bias);

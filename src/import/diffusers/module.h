@@ -22,9 +22,6 @@ typedef struct {
 fg_module fg_submodule(const fg_module *parent, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Whether the weights have such a tensor, which then counts as read. */
-bool fg_module_has(const fg_module *module, const char *name);
-
 /* Refuses a tensor that is absent, has another shape, or is not finite. */
 fg_tensor fg_module_tensor(const fg_module *module, const char *name, fg_list shape);
 
