@@ -155,10 +155,12 @@ def chain(g, channels, side):
     return ((x.Softplus() * g.normal(channels, 1, 1)).Sin() * g.normal(side, side) - x).conv(channels, 3)
 
 
-def rotary(g, tokens, heads, size, turn):
+def rotary(g, tokens, heads, size, turn, normalises=False):
     """The queries and keys are read from one product, and written for attention, by one chain each."""
     x = linear(tokens_of(g, tokens, 32), 32, 3 * heads * size).Reshape([0, 0, 3, heads, size])
     q, k, v = (x.permute(2, 0, 3, 1, 4).Gather(np.int64(index)) for index in range(3))
+    if normalises:
+        q, k = (part.RMSNormalization(g.normal(size, terms=25) + 1) for part in (q, k))
     angles = 3 * g.normal(tokens, size // 2)
     result = ROTARY[turn](q, angles).Attention(ROTARY[turn](k, angles), v)
     return image_of(result.permute(0, 2, 1, 3).Reshape([0, 0, heads * size]), heads * size)
@@ -168,6 +170,7 @@ BLOCKS = [
     (chain, 64, 9),
     (chain, 21, 7),
     (rotary, 70, 2, 64, "halves"),
+    (rotary, 40, 4, 32, "halves", True),
     (rotary, 33, 4, 24, "neighbours"),
     (patches, 3, 21, 3, 2),
     (patches, 4, 16, 2, 2),

@@ -212,7 +212,16 @@ def test_norms_of_queries_and_keys(program, device):
         q, k = (part.RMSNormalization(g.normal(SIZE)) for part in (q, k))
         return linear(joined_heads(exported(q, k, v, 0.0)))
 
-    assert layers_of(program, device, block) == ["conv", *["gather", "layer_norm"] * 2, "attention", "conv"]
+    assert layers_of(program, device, block) == [*["conv", "layer_norm"] * 2, "conv", "attention", "conv"]
+
+
+def test_values_that_come_first_keep_their_product_whole(program):
+    def block(g, x):
+        v, q, k = one_layer(x)
+        q, k = (part.RMSNormalization(g.normal(SIZE)) for part in (q, k))
+        return linear(joined_heads(exported(q, k, v, 0.0)))
+
+    assert layers_of(program, "cpu", block) == ["conv", *["gather", "layer_norm"] * 2, "attention", "conv"]
 
 
 def turned_halves(x, angles):

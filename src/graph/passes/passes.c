@@ -42,6 +42,7 @@ static const struct {
     PASS(fg_match_pairs),
     PASS(fg_merge_filter),
     PASS(fg_join_projections),
+    PASS(fg_split_projections),
     PASS(fg_join_shifts),
     PASS(fg_unfold_patches),
 

@@ -41,7 +41,7 @@ fg_pass fg_match_attention, fg_interleave_heads, fg_keep_map_sides;
 /* rotary.c */
 fg_pass fg_match_turned_pairs;
 /* projections.c */
-fg_pass fg_join_projections, fg_join_shifts;
+fg_pass fg_join_projections, fg_join_shifts, fg_split_projections;
 /* chains.c: called once, for the whole graph. It needs no other pass before it. */
 void fg_merge_chains(fg_builder *builder);
 

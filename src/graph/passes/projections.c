@@ -1,6 +1,7 @@
 /* Joins the linear layers that one node reads, if they have the same input: the queries, keys and values of
  * attention, or the two halves of a gated activation. One wider product then reads that input once.
- * A UNet's projections of its time embedding are joined likewise. */
+ * A UNet's projections of its time embedding are joined likewise. A joined layer is split only where its
+ * parts would otherwise be copied out. */
 #include "graph/passes/passes.h"
 
 #include <stdlib.h>
@@ -173,4 +174,72 @@ void fg_join_shifts(fg_builder *builder, int index) {
                 *shift = (fg_operand){value, first + shift->offset};
         }
     free(parts);
+}
+
+/* Whether the node copies a run of each pixel's channels out of the convolution's output. */
+static bool copies_channels(const fg_node *node, const fg_node *conv) {
+    const fg_access *access = &node->accesses[FG_OPERAND_A];
+    return node->op == FG_OP_GATHER && node->operands[FG_OPERAND_A].value == conv->output &&
+           access->rank == 2 && (size_t)access->sizes[0] == fg_shape_pixels(conv->out) &&
+           access->strides[0] == conv->out.channels && access->strides[1] == 1;
+}
+
+/* Makes an operand read a map that holds only the channels from `first` on. False if it reads an earlier one,
+ * or has an axis that runs neither over pixels nor within one. */
+static bool read_from_narrower(fg_node *reader, fg_operand_slot slot, int channels, int first) {
+    fg_node trial = *reader;
+    if (reader->operands[slot].offset % channels < first ||
+        !read_from_wider(&trial, slot, channels, -first, channels - first))
+        return false;
+    *reader = trial;
+    return true;
+}
+
+/* The convolution with only `count` of its output channels. */
+static fg_node take_columns(fg_builder *builder, fg_node conv, int first, int count) {
+    for (fg_operand_slot slot = FG_OPERAND_B; slot <= FG_OPERAND_BIAS; slot++) {
+        fg_operand from = conv.operands[slot], *to = &conv.operands[slot];
+        if (!from.value)
+            continue;
+        fg_access columns = fg_access_run(slot == FG_OPERAND_B ? conv.in.channels : 1, conv.out.channels);
+        fg_access_append(&columns, count, 1);
+        fg_array array = fg_array_from(fg_builder_array(builder, from), first);
+        to->offset = 0;
+        void *data =
+            fg_builder_add_constant(builder, (size_t)fg_access_size(&columns), array.type, &to->value);
+        if (data)
+            fg_array_gather(array, &columns, array.type, data);
+    }
+    conv.out.channels = count;
+    return conv;
+}
+
+/* Norms of the queries and the keys need maps of their own. Where those are copied out of the product that
+ * also makes the values, each of the three gets its own product instead. */
+void fg_split_projections(fg_builder *builder, int index) {
+    fg_graph *graph = &builder->graph;
+    fg_node attention = graph->nodes[index];
+    const fg_node *joined = fg_operand_from(builder, &attention, FG_OPERAND_C, FG_OP_CONV);
+    if (attention.op != FG_OP_ATTENTION || !joined || joined->y.kernel != 1 || joined->x.kernel != 1 ||
+        joined->groups != 1 || !fg_has_constant_weights(builder, joined) || !fg_has_linear_epilogue(joined) ||
+        graph->values[joined->output].readers != MAX_PROJECTIONS)
+        return;
+    const fg_node conv = *joined;
+    int copies[MAX_PROJECTIONS], count = 0, copied = 0;
+    for (int i = graph->values[conv.output].producer; i < index && count < MAX_PROJECTIONS; i++)
+        if (copies_channels(&graph->nodes[i], &conv)) {
+            copies[count++] = i;
+            copied += graph->nodes[i].accesses[FG_OPERAND_A].sizes[1];
+        }
+    if (count != 2 || !read_from_narrower(&attention, FG_OPERAND_C, conv.out.channels, copied))
+        return;
+    for (int i = 0; i < count; i++) {
+        const fg_node *copy = &graph->nodes[copies[i]];
+        fg_replace_node(builder, copies[i],
+                        take_columns(builder, conv, copy->operands[FG_OPERAND_A].offset,
+                                     copy->accesses[FG_OPERAND_A].sizes[1]));
+    }
+    attention.operands[FG_OPERAND_C].value =
+        fg_builder_add_node(builder, take_columns(builder, conv, copied, conv.out.channels - copied));
+    fg_replace_node(builder, index, attention);
 }
