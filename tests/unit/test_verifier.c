@@ -39,6 +39,19 @@ static void build(void) {
     graph = (fg_graph){VALUE_COUNT, 3, values, nodes, MIRRORED};
 }
 
+/* Makes the last node a chain that multiplies by one number of the latent, and then negates. */
+static fg_chain *build_chain(void) {
+    mirror->op = FG_OP_ELEMENTWISE;
+    mirror->operands[FG_CHAIN_MAIN_OPERANDS] = (fg_operand){LATENT, 3};
+    values[LATENT].readers++;
+    mirror->chain =
+        (fg_chain){.length = 2,
+                   .steps = {{FG_FUNCTION_MUL, {FG_OPERAND_A, FG_CHAIN_MAIN_OPERANDS, FG_SOURCE_ZERO}, 1},
+                             {FG_FUNCTION_NEG, {FG_SOURCE_REGISTER + 1, FG_SOURCE_ZERO, FG_SOURCE_ZERO}, 0}},
+                   .shared_accesses = {FG_CHAIN_MAIN_OPERANDS}};
+    return &mirror->chain;
+}
+
 /* Builds the graph anew for the next case. */
 static void expect_fault(const char *words) {
     fg_error error = {""};
@@ -76,5 +89,14 @@ int main(void) {
     expect_fault("has 1 readers, but counts 2");
     graph.output = LAYER;
     expect_fault("the last node does not make the output");
+
+    fg_chain *chain = build_chain();
+    CHECK(fg_graph_verify(&graph, &error) == FG_OK, "%s", error.message);
+    chain->shared_accesses[0] = FG_OPERAND_A;
+    expect_fault("operand 3 of node 2 (elementwise) is read outside its bounds");
+    build_chain()->steps[0].to = 0;
+    expect_fault("the chain of node 2 reads what it does not have");
+    build_chain()->steps[0].from[1] = FG_OPERAND_B;
+    expect_fault("the chain of node 2 reads what it does not have");
     return 0;
 }
