@@ -2,8 +2,11 @@
 
 #include "graph/access.h"
 
+#include <stdlib.h>
+
 enum {
-    BLOCK = 32,              /* the side of the squares in which a transposed matrix is copied */
+    BLOCK = 32, /* the side of the squares in which a transposed matrix is copied */
+    MAX_INTERLEAVED = 64,
     PIECE = 1 << 16,         /* elements that a thread takes at a time */
     PARALLEL_SIZE = 1 << 19, /* elements from which a copy is worth starting threads for */
 };
@@ -23,13 +26,43 @@ static inline void copy_element(fg_array from, ptrdiff_t source, fg_element_type
         memcpy((uint16_t *)to + at, (const char *)from.data + 2 * source, 2);
 }
 
-/* Up to BLOCK rows of a matrix. Square blocks use each cache line of a transposed source to its end. */
-static void copy_rows(fg_array from, matrix m, ptrdiff_t rows, fg_element_type type, void *to) {
-    for (ptrdiff_t first = 0; first < m.columns; first += BLOCK)
+/* Transposes up to BLOCK rows and columns of elements that keep their type. A column of the source is read
+ * to its end before the next: columns that lie a power of two apart would push each other out of the cache.
+ */
+static inline __attribute__((always_inline)) void
+transpose_block(const char *from, matrix m, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t bytes, char *to) {
+    char block[BLOCK][BLOCK * sizeof(float)];
+    for (ptrdiff_t column = 0; column < columns; column++)
         for (ptrdiff_t row = 0; row < rows; row++)
-            for (ptrdiff_t column = first; column < FG_MIN(first + BLOCK, m.columns); column++)
+            memcpy(block[row] + column * bytes,
+                   from + (row * m.row_stride + column * m.column_stride) * bytes, (size_t)bytes);
+    for (ptrdiff_t row = 0; row < rows; row++)
+        if (columns == BLOCK) /* a copy of constant size takes a few instructions */
+            memcpy(to + row * m.columns * bytes, block[row], (size_t)(BLOCK * bytes));
+        else
+            memcpy(to + row * m.columns * bytes, block[row], (size_t)(columns * bytes));
+}
+
+static void copy_block(fg_array from, matrix m, ptrdiff_t rows, ptrdiff_t columns, fg_element_type type,
+                       void *to) {
+    bool transposes = type == from.type && labs(m.row_stride) < labs(m.column_stride);
+    if (transposes && type == FG_FLOAT32)
+        transpose_block(from.data, m, rows, columns, sizeof(float), to);
+    else if (transposes && fg_element_bytes(type) == sizeof(uint16_t))
+        transpose_block(from.data, m, rows, columns, sizeof(uint16_t), to);
+    else
+        for (ptrdiff_t row = 0; row < rows; row++)
+            for (ptrdiff_t column = 0; column < columns; column++)
                 copy_element(from, row * m.row_stride + column * m.column_stride, type, to,
                              row * m.columns + column);
+}
+
+/* How many consecutive matrices share the source's cache lines, as those of a convolution's taps do. */
+static ptrdiff_t count_interleaved(const fg_access *access, matrix m) {
+    ptrdiff_t count = 1;
+    for (int axis = access->rank - 3; axis >= 0 && abs(access->strides[axis]) < labs(m.row_stride); axis--)
+        count *= access->sizes[axis];
+    return count <= MAX_INTERLEAVED ? count : 1;
 }
 
 void fg_array_gather(fg_array from, const fg_access *access, fg_element_type type, void *to) {
@@ -46,13 +79,17 @@ void fg_array_gather(fg_array from, const fg_access *access, fg_element_type typ
     int last = access->rank - 1;
     matrix m = {last > 0 ? access->sizes[last - 1] : 1, last >= 0 ? access->sizes[last] : 1,
                 last > 0 ? access->strides[last - 1] : 0, last >= 0 ? access->strides[last] : 0};
-    ptrdiff_t blocks = FG_CEIL_DIV(m.rows, BLOCK), count = size / (m.rows * m.columns) * blocks;
-#pragma omp parallel for if (size >= PARALLEL_SIZE)
-    for (ptrdiff_t i = 0; i < count; i++) {
-        ptrdiff_t row = i % blocks * BLOCK, first = (i / blocks * m.rows + row) * m.columns;
-        copy_rows(fg_array_from(from, fg_access_position(access, (unsigned)first)), m,
-                  FG_MIN(m.rows - row, BLOCK), type, (char *)to + first * bytes);
-    }
+    ptrdiff_t interleaved = count_interleaved(access, m), area = m.rows * m.columns;
+#pragma omp parallel for collapse(3) if (size >= PARALLEL_SIZE)
+    for (ptrdiff_t group = 0; group < size; group += interleaved * area)
+        for (ptrdiff_t row = 0; row < m.rows; row += BLOCK)
+            for (ptrdiff_t column = 0; column < m.columns; column += BLOCK)
+                for (ptrdiff_t i = 0; i < interleaved; i++) {
+                    ptrdiff_t first = group + i * area + row * m.columns + column;
+                    copy_block(fg_array_from(from, fg_access_position(access, (unsigned)first)), m,
+                               FG_MIN(m.rows - row, BLOCK), FG_MIN(m.columns - column, BLOCK), type,
+                               (char *)to + first * bytes);
+                }
 }
 
 void fg_array_widen(fg_array from, size_t count, float *to) {

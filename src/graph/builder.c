@@ -1,9 +1,11 @@
 #include "graph/builder.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     MAX_VALUES = 1 << 19, /* before the passes, which merge most nodes */
+    HUGE_PAGE_BYTES = 2 << 20,
 };
 
 static size_t bytes_of(const fg_builder *builder, int value) {
@@ -30,6 +32,10 @@ void *fg_builder_allocate(fg_builder *builder, size_t count, size_t size) {
     void *memory = builder->status == FG_OK ? calloc(FG_MAX(count, 1), size) : NULL;
     if (!memory)
         FG_BUILDER_FAIL(builder, FG_FAILURE, "out of memory for %zu values", count);
+    /* Faults of small pages would take longer than copying the weights in. This is only a hint. */
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE_BYTES;
+    if (memory && count * size >= skipped + HUGE_PAGE_BYTES)
+        (void)madvise((char *)memory + skipped, count * size - skipped, MADV_HUGEPAGE);
     return memory;
 }
 

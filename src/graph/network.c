@@ -3,12 +3,9 @@
 #include "graph/access.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 enum {
     CONSTANT_ALIGNMENT = 64,
-    HUGE_PAGE_BYTES = 2 << 20,
-    LARGE_BYTES = 32 * HUGE_PAGE_BYTES,
     MIN_NARROW_OUTPUTS = 8, /* the kernels for layers with fewer output channels read float32 weights */
 };
 
@@ -89,11 +86,6 @@ static void *pack_constants(fg_builder *builder, size_t *bytes) {
             *bytes += FG_ROUND_UP((size_t)value->size * fg_element_bytes(value->type), CONSTANT_ALIGNMENT);
         }
     char *constants = fg_builder_allocate(builder, *bytes, 1);
-    if (constants &&
-        *bytes >= LARGE_BYTES) { /* page faults would take longer than the copy; this is only a hint */
-        size_t skipped = -(uintptr_t)constants % HUGE_PAGE_BYTES;
-        (void)madvise(constants + skipped, *bytes - skipped, MADV_HUGEPAGE);
-    }
     for (int i = 1; constants && i < graph->value_count; i++)
         if (fg_value_is_constant(graph, i)) {
             const fg_value *value = &graph->values[i];
