@@ -52,3 +52,18 @@ def test_gated_units_and_concatenations_are_right_alone_and_shared(program, name
     latents = g.latents(1)
     alone, shared = (generate(program, path, latents, "--threads", threads) for threads in (1, 7))
     assert np.array_equal(alone, shared)
+
+
+def test_wide_pointwise_layers_take_strassens_form_unless_their_weights_are_pruned(program):
+    """The map's 143 pixels are no whole number of tiles, and nor are its rows."""
+    g = Expressions(8)
+    x = g.z.dense(8, 16, 11, 13).conv(16, 384, 1)
+    x = x + x.conv(384, 640, 1).Gelu().conv(640, 384, 1)
+    pruned = np.triu(g.normal(384, 384, terms=384))[:, :, None, None]
+    path = check(program, g.ending_in(x.Conv(pruned).Tanh().conv(384, 3, 1)))
+    kernels = [layer["kernel"].rsplit("_", 1)[0] for layer in inspect(program, path)["layers"]]
+    assert [kernel for kernel in kernels if "strassen" in kernel] == ["strassen", "strassen", "strassen_off"]
+    latents = g.latents(5)
+    alone = generate(program, path, latents, "--threads", 1, "--batch", 1)
+    assert np.array_equal(generate(program, path, latents, "--threads", 4), alone)
+    assert np.array_equal(generate(program, path, latents, "--threads", 1), alone)

@@ -19,6 +19,13 @@ static inline size_t fg_gemm_packed_size(const fg_simd *simd, size_t rows, size_
     return rows * FG_ROUND_UP(columns, simd->lanes);
 }
 
+static inline size_t fg_gemm_packed_position(const fg_simd *simd, size_t rows, size_t columns, size_t row,
+                                             size_t column) {
+    size_t first = column - column % simd->gemm_columns;
+    return first * rows + row * FG_MIN(FG_ROUND_UP(columns - first, simd->lanes), simd->gemm_columns) +
+           column - first;
+}
+
 void fg_gemm_pack(const fg_simd *simd, fg_matrix matrix, float *packed);
 
 #endif

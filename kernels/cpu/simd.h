@@ -13,12 +13,15 @@ enum {
     FG_LINE = 16,           /* floats in a cache line */
     FG_PANEL_LINES = 8,     /* lines of sums that one pixel keeps in registers */
     FG_BLOCK_CHANNELS = 64, /* one mask's worth; with a whole panel, 32 KiB of weights, which stay in L1 */
-    FG_GEMM_ROWS = 6,       /* of a product, whose sums are in registers together */
+    FG_PREFETCH_LINES = 4,
+    FG_GEMM_ROWS = 6, /* of a product, whose sums are in registers together */
 
     /* Winograd's F(4 x 4, 3 x 3): a tile of 6 x 6 inputs gives 4 x 4 outputs from 36 products. */
     FG_WINOGRAD_INPUTS = 6,
     FG_WINOGRAD_OUTPUTS = 4,
     FG_WINOGRAD_POINTS = FG_WINOGRAD_INPUTS * FG_WINOGRAD_INPUTS,
+
+    FG_STRASSEN_PRODUCTS = 7, /* for matrices of 2 x 2 blocks */
 };
 
 /* An input pixel, and where in the sums its first tap lands. */
@@ -44,6 +47,13 @@ typedef struct {
 #define FG_WINOGRAD_A 0.625f
 #define FG_WINOGRAD_B 1.5f
 
+/* Runs of FG_PREFETCH_LINES lines that the caller needs soon. A product prefetches `step` of them with each
+ * group of rows in each panel, and so uses up the list. */
+typedef struct {
+    const float *const *runs;
+    size_t count, step;
+} fg_prefetch_list;
+
 /* out[r][c] = the sum over taps t and k < depth of rows[t][r][offset + k] * weights[tap_rows[t] + k][c],
  * added in that order. The weights are a matrix of `weight_rows` rows, packed by fg_gemm_pack. */
 typedef struct {
@@ -55,7 +65,23 @@ typedef struct {
     size_t weight_rows, columns;
     float *out; /* each row is written in whole vectors */
     size_t out_stride;
+    fg_prefetch_list *prefetch; /* may be NULL */
 } fg_gemm;
+
+/* A matrix of 2 x 2 blocks. Value k of block (i, j), with c = j * quarter + k, is
+ * pixels[i][c] * channel_scales[c] * factors[i]. */
+typedef struct {
+    const float *pixels[2], *channel_scales;
+    float factors[2];
+} fg_strassen_term;
+
+/* Four blocks, a stride apart, to which sign * others are added. */
+typedef struct {
+    float *values; /* NULL: none */
+    size_t stride;
+    float sign;
+    bool is_empty; /* nothing was added yet, and the values are not read */
+} fg_strassen_sum;
 
 /* The values before the epilogue of some channels of some pixels of a row. Pixel i is at column x + i * step,
  * and its values start at values[i * stride]. */
@@ -89,6 +115,15 @@ typedef struct fg_simd {
     /* out[pixel * stride + c], from the products in[point][offset + c]. */
     void (*winograd_output)(const float *const *in, size_t offset, size_t channels, float *out,
                             size_t stride);
+    /* The sum of the squares of values[i] * factors[i], in whole lines. */
+    float (*sum_of_squares)(const float *values, const float *factors, size_t count);
+    /* out[i] = values[i] * factors[i] * factor, in whole vectors. */
+    void (*scale)(const float *values, const float *factors, float factor, size_t count, float *out);
+    /* out[product * stride + k], the left-hand factors of Strassen's products for the sum of two terms. */
+    void (*strassen_input)(const fg_strassen_term terms[2], size_t quarter, size_t count, float *out,
+                           size_t stride);
+    /* Adds the 2 x 2 blocks that the products in[product * stride + k] give to both sums. */
+    void (*strassen_output)(const float *in, size_t stride, size_t count, const fg_strassen_sum sums[2]);
     void (*resample)(const fg_resampling *resampling);
     /* Replaces `count` values x by the softmax of factor * x. */
     void (*softmax)(float *values, size_t count, float factor);

@@ -55,10 +55,12 @@ INLINE vector choose(integers condition, vector yes, vector no) {
 #include "cpu/simd_gemm.h"
 #include "cpu/simd_rows.h"
 #include "cpu/simd_scatter.h"
+#include "cpu/simd_strassen.h"
 #include "cpu/simd_winograd.h"
 
 #define SIMD_FAMILY(name, supported)                                                                         \
     {                                                                                                        \
         name, LANES, GEMM_COLUMNS, supported, find_nonzeros, multiply, gemm, winograd_input,                 \
-            winograd_output, resample, softmax, gate, finish                                                 \
+            winograd_output, sum_of_squares, scale, strassen_input, strassen_output, resample, softmax,      \
+            gate, finish                                                                                     \
     }

@@ -7,7 +7,7 @@ typedef struct {
 
 /* To about an ulp: x = n ln 2 + r, and Taylor's series for r. NaN stays NaN. */
 INLINE exponential split_exponential(vector x) {
-    x = choose(x < splat(-80), splat(-80), choose(x > splat(80), splat(80), x));
+    x = smaller(splat(80), larger(splat(-80), x));
     vector rounder = splat(0x1.8p23f); /* adding it leaves n in the lowest bits */
     vector rounded = multiply_add(x, splat(1.44269504f), rounder);
     vector n = rounded - rounder;
@@ -28,7 +28,7 @@ INLINE vector exp_minus_one(vector x) {
 /* The standard normal distribution function, within 1e-7: formula 26.2.17 of Abramowitz and Stegun. */
 INLINE vector normal_distribution(vector x) {
     integers negative = x < splat(0);
-    vector t = 1 / multiply_add(choose(negative, -x, x), splat(0.2316419f), splat(1));
+    vector t = 1 / multiply_add(larger(-x, x), splat(0.2316419f), splat(1));
     vector series = multiply_add(t, splat(1.330274429f), splat(-1.821255978f));
     series = multiply_add(t, series, splat(1.781477937f));
     series = multiply_add(t, series, splat(-0.356563782f));
@@ -150,6 +150,10 @@ TARGET static void finish(const fg_cpu_call *call, const fg_pixel_run *run) {
         finish_run(call, run, (fg_function){FG_FUNCTION_RELU, 0, 0});
     else if (activation.kind == FG_FUNCTION_LEAKY_RELU)
         finish_run(call, run, (fg_function){FG_FUNCTION_LEAKY_RELU, activation.a, 0});
+    else if (activation.kind == FG_FUNCTION_GELU)
+        finish_run(call, run, (fg_function){FG_FUNCTION_GELU, 0, 0});
+    else if (activation.kind == FG_FUNCTION_GELU_TANH)
+        finish_run(call, run, (fg_function){FG_FUNCTION_GELU_TANH, 0, 0});
     else
         finish_run(call, run, activation);
 }

@@ -12,9 +12,17 @@ typedef struct {
     size_t prefetch_step; /* floats for each row of weights */
 } gemm_panel;
 
+INLINE void prefetch_some(fg_prefetch_list *list) {
+    for (size_t i = 0; i < list->step && list->count > 0; i++, list->runs++, list->count--)
+        UNROLLED_FOR (size_t line = 0; line < FG_PREFETCH_LINES; line++)
+            __builtin_prefetch(*list->runs + line * FG_LINE, 0, 2);
+}
+
 INLINE void gemm_tile(const fg_gemm *product, gemm_panel panel, size_t first_row, int rows, int vectors) {
     size_t width = (size_t)vectors * LANES, depth = product->depth;
     size_t ahead = product->weight_rows * width + first_row / FG_GEMM_ROWS * depth * panel.prefetch_step;
+    if (product->prefetch)
+        prefetch_some(product->prefetch);
     vector sums[FG_GEMM_ROWS][GEMM_VECTORS];
     UNROLLED_FOR (int r = 0; r < FG_GEMM_ROWS; r++)
         UNROLLED_FOR (int v = 0; v < GEMM_VECTORS; v++)

@@ -134,15 +134,31 @@ def inception() -> nn.Module:
     return Call(net, lambda net, x: net(x).reshape(-1, 1, 32, 64))
 
 
+def pooled(model: nn.Module) -> nn.Module:
+    """DINOv2's features, in rows of 32 as if they were an image."""
+    rows = model.config.hidden_size // 32
+    return Call(model, lambda net, x: net(x).pooler_output.reshape(-1, 1, rows, 32))
+
+
+def trained_dinov2(name: str) -> nn.Module:
+    """The positions are resized once, to those of 224 x 224 pixels, and not in each evaluation."""
+    import transformers
+
+    model = transformers.Dinov2Model.from_pretrained(name).eval().requires_grad_(False)
+    side = SAMPLE_SHAPES["dinov2-s"][-1]
+    tokens = torch.empty(1, 1 + (side // model.config.patch_size) ** 2, model.config.hidden_size)
+    positions = model.embeddings.interpolate_pos_encoding(tokens, side, side)
+    model.embeddings.interpolate_pos_encoding = lambda *_: positions
+    return pooled(model).eval()
+
+
 def dinov2(width: int, depth: int, heads: int) -> nn.Module:
     import transformers
 
     config = transformers.Dinov2Config(
         hidden_size=width, num_hidden_layers=depth, num_attention_heads=heads, image_size=224, patch_size=14
     )
-    return Call(
-        transformers.Dinov2Model(config), lambda net, x: net(x).pooler_output.reshape(-1, 1, width // 32, 32)
-    )
+    return pooled(transformers.Dinov2Model(config))
 
 
 def build(name: str, device: str = "cpu") -> nn.Module:

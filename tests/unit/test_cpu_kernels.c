@@ -8,6 +8,7 @@
 #include "cpu/plain.h"
 #include "cpu/resize.h"
 #include "cpu/scatter.h"
+#include "cpu/strassen.h"
 #include "cpu/winograd.h"
 
 #include <string.h>
@@ -27,6 +28,7 @@ typedef enum {
     WINOGRAD,
     DIRECT,
     SCATTER,
+    STRASSEN,
     RESIZE,
     MATMUL,
     NORM,
@@ -105,6 +107,23 @@ static void draw_convolution(kernel which, int max_side, fg_node *node, fg_cpu_c
                 1 / sqrtf((float)(node->y.kernel * node->x.kernel * node->in.channels)));
 }
 
+/* Most are smaller than the planner would give to this kernel. Every fourth keeps the zeros of its weights,
+ * which leave it to the direct kernel. */
+static void draw_pointwise(int trial, fg_node *node, fg_cpu_call *call) {
+    node->op = FG_OP_CONV;
+    node->groups = 1;
+    node->y = node->x = (fg_window){1, 1, 1, 0};
+    node->in = (fg_shape){between(1, 3), between(1, trial % 20 == 1 ? 300 : 20), 64 * between(1, 2)};
+    node->out = (fg_shape){node->in.height, node->in.width, 64 * between(1, trial % 5 == 2 ? 10 : 2)};
+    if (trial % 10 == 3)
+        node->in.channels = 64 * between(13, 26);
+    size_t count = (size_t)node->in.channels * (size_t)node->out.channels;
+    float scale = 1 / sqrtf((float)node->in.channels);
+    float *weights = add_operand(node, call, FG_OPERAND_B, count, true, scale);
+    for (size_t i = 0; i < count && trial % 4 != 0; i++)
+        weights[i] = scale * (float)between(-1000, 1000) / 1000;
+}
+
 static void draw_resize(fg_node *node, fg_cpu_call *call) {
     node->op = random_below(3) ? FG_OP_RESIZE : FG_OP_MAX_POOL;
     node->y.kernel = between(0, 4);
@@ -156,6 +175,8 @@ static void draw_node(kernel which, int trial, fg_node *node, fg_cpu_call *call)
     }
     if (which == RESIZE) {
         draw_resize(node, call);
+    } else if (which == STRASSEN) {
+        draw_pointwise(trial, node, call);
     } else if (which == NORM) {
         node->groups = between(1, 20);
         node->in.channels = node->out.channels = node->groups * between(1, 20);
@@ -237,6 +258,13 @@ static void run_part(kernel which, int trial, fg_cpu_call call) {
         call.scratch = filled_with_nan(fg_winograd_scratch_size(&conv));
         fg_winograd_pack(call.simd, &conv, call.operands[FG_OPERAND_B], packed, 1);
         fg_winograd_run(&call, packed);
+    } else if (which == STRASSEN) {
+        packed = filled_with_nan(fg_strassen_packed_size(&conv));
+        call.scratch = filled_with_nan(fg_strassen_scratch_size(&conv, call.count));
+        fg_strassen_pack(call.simd, &conv, call.operands[FG_OPERAND_B], packed, (int)FG_MIN(call.threads, 2));
+        CHECK(fg_strassen_is_used(packed) == (trial % 4 != 0), "trial %d has the wrong form of weights",
+              trial);
+        fg_strassen_run(&call, packed);
     } else if (which == DIRECT) {
         packed = filled_with_nan(fg_direct_packed_size(call.simd, &conv));
         call.scratch = filled_with_nan(fg_direct_scratch_size(&conv));
@@ -289,7 +317,73 @@ static void check_trial(kernel which, int trial) {
         free((void *)call.operands[slot]);
 }
 
+typedef enum {
+    LARGE_PIXELS,
+    LARGE_INPUTS, /* whose weights are small in return */
+    LARGE_OUTPUTS,
+    UNUSED_INPUTS, /* large, with weights of zero */
+    LARGE_INPUTS_OF_FEW_OUTPUTS,
+    OUTPUTS_OF_ONE_SMALL_INPUT,
+    OUTLIER_KINDS,
+} outliers;
+
+static float outlier_input(outliers kind, int pixel, int channel) {
+    if (kind == LARGE_PIXELS)
+        return pixel % 7 == 0 ? 1e4f : pixel % 7 == 1 ? 1e-4f : 1;
+    if (kind == LARGE_OUTPUTS || channel % 50 != 7)
+        return 1;
+    return kind == OUTPUTS_OF_ONE_SMALL_INPUT ? 1e-4f : 1e4f;
+}
+
+static float outlier_weight(outliers kind, int input, int output) {
+    bool row = input % 50 == 7, column = output % 50 == 7;
+    if (kind == LARGE_OUTPUTS)
+        return column ? 1e4f : 1;
+    if (kind == OUTPUTS_OF_ONE_SMALL_INPUT)
+        return column && input == output ? 1e4f : 1;
+    if (kind == LARGE_PIXELS || !row)
+        return 1;
+    return kind == UNUSED_INPUTS ? 0 : kind == LARGE_INPUTS_OF_FEW_OUTPUTS && column ? 1 : 1e-4f;
+}
+
+/* Each value's error is judged by the size of its own terms, as that of a plain sum would be. */
+static void check_strassen_with(outliers kind) {
+    enum {
+        PIXELS = 15,
+        CHANNELS = 192
+    };
+    static float in[PIXELS][CHANNELS], weights[CHANNELS][CHANNELS];
+    for (int k = 0; k < CHANNELS; k++) {
+        for (int i = 0; i < PIXELS; i++)
+            in[i][k] = outlier_input(kind, i, k) * (float)between(-1000, 1000) / 1000;
+        for (int c = 0; c < CHANNELS; c++)
+            weights[k][c] = outlier_weight(kind, k, c) * (float)between(-1000, 1000) / 1000;
+    }
+    fg_node node = {.op = FG_OP_CONV,
+                    .in = {1, PIXELS, CHANNELS},
+                    .out = {1, PIXELS, CHANNELS},
+                    .groups = 1,
+                    .y = {1, 1, 1, 0},
+                    .x = {1, 1, 1, 0},
+                    .epilogue = {.gain = 1, .low = -INFINITY, .high = INFINITY}};
+    fg_cpu_call call = {.node = &node, .operands = {(float *)in, (float *)weights}};
+    float *out = run(STRASSEN, kind < LARGE_INPUTS_OF_FEW_OUTPUTS, call, NULL, 1, 1);
+    for (int i = 0; i < PIXELS * CHANNELS; i++) {
+        double sum = 0, squares = 0;
+        for (int k = 0; k < CHANNELS; k++) {
+            double term = (double)in[i / CHANNELS][k] * weights[k][i % CHANNELS];
+            sum += term;
+            squares += term * term;
+        }
+        CHECK(fabs(out[i] - sum) < 4e-6 * sqrt(squares),
+              "outliers of kind %d: value %d is %.9g (expected %.9g)", kind, i, out[i], sum);
+    }
+    free(out);
+}
+
 int main(void) {
+    for (outliers kind = 0; kind < OUTLIER_KINDS; kind++)
+        check_strassen_with(kind);
     for (kernel which = WINOGRAD; which <= PLAIN; which++)
         for (int trial = 0; trial < TRIALS; trial++)
             check_trial(which, trial);

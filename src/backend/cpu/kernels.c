@@ -5,6 +5,7 @@
 #include "cpu/norm.h"
 #include "cpu/plain.h"
 #include "cpu/resize.h"
+#include "cpu/strassen.h"
 #include "cpu/winograd.h"
 
 #include <stdlib.h>
@@ -138,6 +139,37 @@ static const char *scatter_variant(const fg_cpu_step *step, const char **reason)
     return step->scatter.sparse ? "_sparse" : "_dense";
 }
 
+static const char *strassen_declines(const fg_graph *graph, const fg_node *node) {
+    fg_conv conv = fg_node_conv(node);
+    return node->op == FG_OP_CONV && fg_strassen_takes(&conv) ? packing_declines(graph, node) : "";
+}
+
+static bool strassen_prepare(const fg_graph *graph, const fg_conv *conv, fg_cpu_step *step) {
+    (void)graph;
+    return (step->weights = fg_allocate_lines(fg_strassen_packed_size(conv)));
+}
+
+static size_t strassen_scratch_size(const fg_conv *conv, const fg_cpu_step *step) {
+    return fg_strassen_scratch_size(conv, step->count);
+}
+
+static void strassen_pack(const float *weights, const float *bias, const fg_conv *conv,
+                          const fg_cpu_step *step, int threads) {
+    (void)bias;
+    fg_strassen_pack(step->simd, conv, weights, step->weights, threads);
+}
+
+static void strassen_run(const fg_cpu_step *step, const fg_cpu_call *call) {
+    fg_strassen_run(call, step->weights);
+}
+
+static const char *strassen_variant(const fg_cpu_step *step, const char **reason) {
+    if (fg_strassen_is_used(step->weights))
+        return "";
+    *reason = "its weights are too uneven for Strassen's sums";
+    return "_off";
+}
+
 static const char *direct_declines(const fg_graph *graph, const fg_node *node) {
     const char *reason = packing_declines(graph, node);
     if (reason)
@@ -203,6 +235,14 @@ static const fg_cpu_kernel kernels[] = {
      .pack = scatter_pack,
      .weighted_run = scatter_run,
      .variant = scatter_variant},
+    {.name = "strassen",
+     .description = "a matrix product in 49 of its 64 parts",
+     .declines = strassen_declines,
+     .prepare = strassen_prepare,
+     .weighted_scratch_size = strassen_scratch_size,
+     .pack = strassen_pack,
+     .weighted_run = strassen_run,
+     .variant = strassen_variant},
     {.name = "direct",
      .description = "a matrix product",
      .declines = direct_declines,
