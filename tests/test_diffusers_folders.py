@@ -112,11 +112,10 @@ def test_a_layer_of_a_unet_is_its_norms_and_products(program, tmp_path):
             tmp_path / "m"
         )
         counts.append(count_nodes(program, "m"))
-    resnets, attentions, skips = 4, 2, 2
+    resnets, attentions, skips = 4, 2, 2  # their projections of the time join one dense layer
     assert counts[1] - counts[0] == {
         "group_norm": 2 * resnets + attentions,
         "conv": 2 * resnets + 2 * attentions + skips,
-        "dense": resnets,
         "attention": attentions,
         "concat": skips,
     }
