@@ -3,6 +3,7 @@
 // Both kinds of scale come from the largest magnitude in each column of a matrix. Blocks take a share of the
 // rows each and raise the column's peak atomically, which gives the same result in any order.
 
+#include "cuda/activations.cuh"
 #include "cuda/calibration.h"
 #include "cuda/phases.h"
 #include "cuda/rounding.cuh"
@@ -58,8 +59,8 @@ __global__ void activation_peaks(float *values, size_t rows, fg_scales peaks, fg
     find_peak(rows, peaks.channels, peaks.scales, [&](size_t row, int channel) {
         float &value = values[row * peaks.channels + channel];
         const float magnitude = fabsf(value);
-        if (activation.kind != FG_FUNCTION_NONE && value < 0)
-            value = activation.kind == FG_FUNCTION_RELU ? 0 : activation.a * value;
+        if (activation.kind != FG_FUNCTION_NONE)
+            value = activation_by_formula(activation, value);
         return magnitude;
     });
 }
@@ -104,6 +105,7 @@ struct Weights {
     fg_array values;
     const float *bias;
     fg_scales in;
+    fg_scheme scheme; // for which they are packed
 
     // `row` is tap * input channels + input channel.
     __device__ float at(size_t row, int channel) const {
@@ -150,10 +152,10 @@ __device__ Origin origin_of(const fg_conv &conv, const fg_packed &packed, int ta
             ky < conv.y.kernel && parity < 2 && kx >= 0 && kx < conv.x.kernel};
 }
 
-__device__ uint4 plane_of(int plane, const float (&weights)[pack_channels]) {
+__device__ uint4 plane_of(fg_scheme scheme, int plane, const float (&weights)[pack_channels]) {
     auto pair = [&](int i) {
-        const Parts parts = round_pair(static_cast<fg_scheme>(plane), true, weights[i], weights[i + 1]);
-        return plane == FG_SCHEME_HALF ? parts.high : parts.correction;
+        const Parts parts = round_pair(scheme, true, weights[i], weights[i + 1]);
+        return plane == 0 ? parts.high : parts.correction;
     };
     return {pair(0), pair(2), pair(4), pair(6)};
 }
@@ -169,9 +171,9 @@ __device__ void pack_group(const Weights &weights, const float *scales, Origin o
                         scales[origin.channel];
             values[i] = fmaf(values[i], origin.excess, values[i]);
         }
-    UNROLLED_FOR (int plane = 0; plane < FG_SCHEME_COUNT; plane++)
+    for (int plane = 0; plane < fg_scheme_planes(weights.scheme); plane++)
         *reinterpret_cast<uint4 *>(packed.weights + plane * fg_packed_plane_size(&packed) + to) =
-            plane_of(plane, values);
+            plane_of(weights.scheme, plane, values);
 }
 
 // A thread packs eight input channels of one row. A warp takes eight rows by 32 channels, so that both its
@@ -246,8 +248,8 @@ __global__ void pack_winograd(Weights weights, const float *scales, float whole_
             whole_loss * (1 - static_cast<float>(index - 2 * product.plane) / packed.winograd.block_products);
         UNROLLED_FOR (float &value : values)
             value = fmaf(value, excess, value);
-        reinterpret_cast<uint4 *>(packed.winograd_weights)[blockIdx.x * groups + i] =
-            plane_of(product.plane, values);
+        reinterpret_cast<uint4 *>(packed.weights)[blockIdx.x * groups + i] =
+            plane_of(weights.scheme, product.plane, values);
     }
 }
 
@@ -304,10 +306,10 @@ cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, cudaStrea
     return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, scaling);
 }
 
-cudaError_t fg_cuda_pack(const fg_conv *conv, float whole_loss, fg_array values, const float *bias,
+cudaError_t fg_cuda_pack(const fg_conv *conv, fg_scheme scheme, float whole_loss, fg_array values, const float *bias,
                          fg_scales in, fg_scales out, const fg_packed *packed, float *scratch,
                          cudaStream_t stream) {
-    const Weights weights = {*conv, values, bias, in};
+    const Weights weights = {*conv, values, bias, in, scheme};
     const int channels = conv->out.channels;
     const size_t rows = fg_conv_weight_count(conv) / channels,
                  groups = fg_packed_plane_size(packed) / pack_channels;
@@ -322,9 +324,9 @@ cudaError_t fg_cuda_pack(const fg_conv *conv, float whole_loss, fg_array values,
     const int blocks = packed->columns.block_count;
     const dim3 grid(blocks, FG_MIN(item_blocks(groups / blocks), 1024u));
     // Each of Winograd's two sums takes half of the products.
-    if (const int taps = packed->winograd.taps)
-        CUDA_TRY(launch_kernel(pack_winograd, grid, item_threads, 0, stream, weights, scratch,
-                               whole_loss * packed->winograd.planes * (taps + 1) / (2 * taps), *packed));
+    if (const int taps = packed->winograd.taps; fg_packs_winograd(packed, scheme))
+        return launch_kernel(pack_winograd, grid, item_threads, 0, stream, weights, scratch,
+                             whole_loss * fg_scheme_products(scheme) * (taps + 1) / (2 * taps), *packed);
     return launch_kernel(pack_columns, grid, item_threads, 0, stream, weights, scratch, whole_loss, *packed);
 }
 

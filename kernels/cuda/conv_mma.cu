@@ -105,7 +105,7 @@ struct Loader {
         }
         in = static_cast<const uint16_t *>(p.call.in.data) +
              input_plane(p.call.in.format, pass) * p.call.in.plane_size;
-        weights = p.call.packed.weights + weight_plane(p.call.in.format, pass) * columns.plane_size +
+        weights = p.call.packed.weights + weight_plane(pass) * columns.plane_size +
                   block.weights + (tap_y * x.count + tap_x) * columns.depth * Columns +
                   threadIdx.x * chunk_channels;
     }

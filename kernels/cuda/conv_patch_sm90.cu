@@ -11,13 +11,9 @@ namespace {
 
 // All of them at once: the high parts, and after them the corrections.
 __device__ void load_weights(const Problem &p, Ring ring) {
-    const fg_columns &columns = p.call.packed.columns;
-    const fg_scheme scheme = p.call.in.format;
-    const int bytes = columns.plane_size * 2, planes = scheme == FG_SCHEME_HALF ? 1 : 2;
-    ring.expect(planes * bytes);
-    for (int plane = 0; plane < planes; plane++)
-        ptx::bulk_load(ring.slot() + plane * bytes,
-                       p.call.packed.weights + plane * scheme * columns.plane_size, bytes, ring.full());
+    const int bytes = p.call.packed.columns.plane_size * 2 * fg_scheme_planes(p.call.in.format);
+    ring.expect(bytes);
+    ptx::bulk_load(ring.slot(), p.call.packed.weights, bytes, ring.full());
 }
 
 template <int Consumers>
@@ -189,7 +185,7 @@ struct DirectLoop : Consumer<Columns> {
         const fg_tap_run y = columns.y[block.run_y], x = columns.x[block.run_x];
         Base::start_tile(y.count * x.count * p.tile_patches);
         for_each_pass(p.call.in.format, [&](int, int plane) {
-            const uint32_t resident = weights.slots + 2 * ((plane > 0) * columns.plane_size + block.weights);
+            const uint32_t resident = weights.slots + 2 * (plane * columns.plane_size + block.weights);
             int channel = 0;
 #pragma unroll 1
             for (; p.call.conv.in.channels - channel > 2 * step_channels; channel += chunk_channels)

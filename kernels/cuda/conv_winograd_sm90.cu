@@ -24,17 +24,17 @@ struct Steps {
 // With two planes, the corrections also take what rounding took from the sum of the high parts. Dekker's
 // formula gives that exactly. It runs on two kinds of pipe, and so is quicker than Knuth's, which needs no
 // comparison.
-template <int Planes>
+template <fg_scheme Scheme>
 __device__ __forceinline__ Steps sum_of(Steps a, Steps b, bool subtracts) {
     auto with_sign = [&](__half2 pair) { return subtracts ? -pair : pair; };
     const Steps sum = {a.first + with_sign(b.first), a.second + with_sign(b.second)};
-    if (Planes == 1)
+    if (Scheme == FG_SCHEME_HALF)
         return sum;
     const __half2 larger = halves_of(ptx::larger_magnitude(bits_of(a.first), bits_of(b.first))),
                   smaller = halves_of(ptx::smaller_magnitude(bits_of(a.first), bits_of(b.first)));
     const __half2 of_magnitude = __habs2(larger) - __habs2(sum.first) + with_sign(smaller),
                   lost = halves_of(bits_of(of_magnitude) ^ (bits_of(sum.first) & 0x80008000));
-    return {sum.first, __hfma2(lost, __float2half2_rn(fg_high_share(FG_SCHEME_PAIRED)), sum.second)};
+    return {sum.first, __hfma2(lost, __float2half2_rn(fg_high_share(Scheme)), sum.second)};
 }
 
 // After a plain copy, the assembler would make each product wait for the one before.
@@ -42,12 +42,12 @@ __device__ __forceinline__ Steps copy_of(Steps a) {
     return {a.first + halves_of(0), a.second + halves_of(0)};
 }
 
-template <int Columns, int Taps, int Planes>
+template <int Columns, int Taps, fg_scheme Scheme>
 struct WinogradLoop : Consumer<Columns> {
     using Base = Consumer<Columns>;
     using Base::Base, Base::p, Base::patches, Base::weights, Base::first, Base::second;
     static constexpr bool streams = true, in_strips = true;
-    static constexpr int early_groups = Columns > 96 ? 1 : 2, patch_planes = Planes;
+    static constexpr int early_groups = Columns > 96 ? 1 : 2, patch_planes = Scheme == FG_SCHEME_HALF ? 1 : 2;
 
     // The pixel of the patch at the top of this lane's strip.
     const int strip = fg_patch_pixel(
@@ -60,7 +60,7 @@ struct WinogradLoop : Consumer<Columns> {
         const int slots = p.call.packed.winograd.block_products / slot_products;
         for_each_item<Consumers>(p, [&](const Item &item) {
             const uint16_t *from =
-                p.call.packed.winograd_weights + size_t{item.block_index} * slots * slot_size;
+                p.call.packed.weights + size_t{item.block_index} * slots * slot_size;
 #pragma unroll 1
             for (int slot = 0; slot < slots; slot++, from += slot_size)
                 fill_weights(p, ring, from, slot_size * 2);
@@ -78,8 +78,8 @@ struct WinogradLoop : Consumer<Columns> {
             };
             auto input = [&](int y) { return steps_at(i % 2 + y / 2, i / 2 * 2 + y % 2); };
             UNROLLED_FOR (int product = 0; product < 2; product++) {
-                const Steps operands = Outer ? sum_of<Planes>(input(product), input(Taps - 1 + product), true)
-                                       : Taps == 3 ? sum_of<Planes>(input(0), input(1), product)
+                const Steps operands = Outer ? sum_of<Scheme>(input(product), input(Taps - 1 + product), true)
+                                       : Taps == 3 ? sum_of<Scheme>(input(0), input(1), product)
                                                    : copy_of(steps_at(product, i));
                 to[0][product][i] = bits_of(operands.first);
                 to[1][product][i] = bits_of(operands.second);
@@ -95,7 +95,7 @@ struct WinogradLoop : Consumer<Columns> {
         constexpr int loads = Outer ? 3 : 2;
         const int lane = threadIdx.x % warp_size, lower = lane / 8 % 2;
         // In an eighth of a pixel's address, these bits are what the swizzle mixes in.
-        constexpr int pixel = column_bytes / Planes / 8, swizzled = Planes == 1 ? 0x70 : 0x30;
+        constexpr int pixel = column_bytes / patch_planes / 8, swizzled = patch_planes == 1 ? 0x70 : 0x30;
         const int right = p.tiling.pixel_stride * pixel, down = p.tiling.patch_width * right;
         uint32_t eighth = patches.slot() / 8 + strip * pixel +
                           (Outer    ? lower
@@ -114,7 +114,7 @@ struct WinogradLoop : Consumer<Columns> {
             UNROLLED_FOR (int step = 0; step < slot_steps; step++)
                 UNROLLED_FOR (int i = 0; i < loads; i++)
                     ptx::load_matrices(loaded[step][i],
-                                       Planes == 1 ? lines[i] ^ (slot * slot_steps + step) * step_bytes
+                                       patch_planes == 1 ? lines[i] ^ (slot * slot_steps + step) * step_bytes
                                                    : (lines[i] ^ slot * step_bytes) +
                                                          step * (p.patch_slot_bytes / 2));
         };
@@ -131,10 +131,17 @@ struct WinogradLoop : Consumer<Columns> {
                     load((slot + 1) % tap_slots);
                 const uint32_t block = Base::block_at(weights.slot());
                 ptx::wgmma_fence();
-                UNROLLED_FOR (int i = 0; i < slot_products; i++)
-                    ptx::wgmma(across || i % 2 == 0 ? first : second, rows[slot][i / 2][i % 2],
-                               ptx::wgmma_unswizzled_operand(0, 0) | (block + i * Columns * step_bytes / 16),
-                               true);
+                auto multiply = [&](int row_step, int weight_step) {
+                    UNROLLED_FOR (int i = 0; i < 2; i++)
+                        ptx::wgmma(across || i == 0 ? first : second, rows[slot][row_step][i],
+                                   ptx::wgmma_unswizzled_operand(0, 0) |
+                                       (block + (2 * weight_step + i) * Columns * step_bytes / 16),
+                                   true);
+                };
+                multiply(0, 0);
+                if (Scheme == FG_SCHEME_SPLIT)
+                    multiply(0, 1);
+                multiply(1, Scheme != FG_SCHEME_SPLIT);
                 ptx::wgmma_commit();
                 const uint32_t barrier = weights.empty();
                 weights.advance();
@@ -201,21 +208,21 @@ struct WinogradLoop : Consumer<Columns> {
     }
 };
 
-template <int Columns, int Taps, int Planes>
-auto kernel_for(fg_epilogue_kind kind) {
+template <int Columns, int Taps, fg_scheme Scheme>
+auto kernel_of_kind(fg_epilogue_kind kind) {
     if constexpr (Taps == 3)
         if (kind == FG_EPILOGUE_OUTPUT_CONV)
-            return convolve_patches<WinogradLoop<Columns, Taps, Planes>, FG_EPILOGUE_OUTPUT_CONV>;
+            return convolve_patches<WinogradLoop<Columns, Taps, Scheme>, FG_EPILOGUE_OUTPUT_CONV>;
     return kind == FG_EPILOGUE_TILE
-               ? convolve_patches<WinogradLoop<Columns, Taps, Planes>, FG_EPILOGUE_TILE>
-               : convolve_patches<WinogradLoop<Columns, Taps, Planes>, FG_EPILOGUE_GENERAL>;
+               ? convolve_patches<WinogradLoop<Columns, Taps, Scheme>, FG_EPILOGUE_TILE>
+               : convolve_patches<WinogradLoop<Columns, Taps, Scheme>, FG_EPILOGUE_GENERAL>;
 }
 
-template <int Planes>
+template <fg_scheme Scheme>
 auto kernel_for(int columns, int taps, fg_epilogue_kind kind) {
-    return taps == 2        ? kernel_for<128, 2, Planes>(kind)
-           : columns == 128 ? kernel_for<128, 3, Planes>(kind)
-                            : kernel_for<96, 3, Planes>(kind);
+    return taps == 2        ? kernel_of_kind<128, 2, Scheme>(kind)
+           : columns == 128 ? kernel_of_kind<128, 3, Scheme>(kind)
+                            : kernel_of_kind<96, 3, Scheme>(kind);
 }
 
 } // namespace
@@ -223,9 +230,9 @@ auto kernel_for(int columns, int taps, fg_epilogue_kind kind) {
 cudaError_t fg_cuda_conv_winograd_sm90(const fg_tensor_call *call, fg_launch launch) {
     const fg_winograd_plan &plan = call->packed.winograd;
     const int columns = call->packed.columns.width;
+    const fg_scheme scheme = call->in.format;
     return launch_patches(call, plan.tiling, call->epilogue_kinds[0], launch,
                           [&](bool, fg_epilogue_kind kind) {
-                              return plan.planes == 1 ? kernel_for<1>(columns, plan.taps, kind)
-                                                      : kernel_for<2>(columns, plan.taps, kind);
+                              return (scheme == FG_SCHEME_HALF ? kernel_for<FG_SCHEME_HALF> : scheme == FG_SCHEME_PAIRED ? kernel_for<FG_SCHEME_PAIRED> : kernel_for<FG_SCHEME_SPLIT>)(columns, plan.taps, kind);
                           });
 }

@@ -72,23 +72,32 @@ typedef enum {
     FG_LAYOUT_COLUMNS,      /* as columns.h describes */
 } fg_weight_layout;
 
-/* A node's weights as 16 bits in planes: plane 0 holds the high parts, and plane s the corrections of scheme
- * s. Output k is sum * multipliers[k] + biases[k]; in the layout of taps that is already scaled for the next
- * map. */
+/* A node's weights as 16 bits, packed for one scheme: plane 0 holds the high parts, and plane 1 the
+ * corrections. Output k is sum * multipliers[k] + biases[k]; in the layout of taps that is already scaled for
+ * the next map. */
 typedef struct {
-    uint16_t *weights;
+    uint16_t *weights;           /* differs between a network's programs */
     float *multipliers, *biases; /* [fg_pitch(out.channels)] */
     fg_weight_layout layout;
     int taps, rows, pitch;
     fg_columns columns;
-    fg_winograd_plan winograd; /* of one plane for an input in `half`, or of two for one in `paired` */
-    uint16_t *winograd_weights;
+    fg_winograd_plan winograd; /* where it has as many planes as the scheme, the weights are in this form */
 } fg_packed;
+
+FG_INLINE bool fg_packs_winograd(const fg_packed *packed, fg_scheme scheme) {
+    return packed->winograd.taps && packed->winograd.planes == fg_scheme_planes(scheme);
+}
 
 FG_INLINE size_t fg_packed_plane_size(const fg_packed *packed) {
     return packed->layout == FG_LAYOUT_COLUMNS
                ? packed->columns.plane_size
                : (size_t)packed->taps * (size_t)packed->rows * (size_t)packed->pitch;
+}
+
+FG_INLINE size_t fg_packed_bytes(const fg_packed *packed, fg_scheme scheme) {
+    return sizeof(uint16_t) * (fg_packs_winograd(packed, scheme)
+                                   ? packed->winograd.size
+                                   : (size_t)fg_scheme_planes(scheme) * fg_packed_plane_size(packed));
 }
 
 /* All of an epilogue that depends on the channel is merged into a table: [image][row][fg_pitch(channels)]. */

@@ -141,7 +141,7 @@ __device__ void fetch_weights(const fg_packed &packed, uint32_t to) {
 #pragma unroll 1
     for (int tile = threadIdx.x / warp_size; tile < tiles; tile += warp_count) {
         int shift = tile % FG_OUTPUT_SHIFTS, plane = tile / FG_OUTPUT_SHIFTS % Planes;
-        const uint16_t *from = packed.weights + plane * FG_SCHEME_SPLIT * fg_packed_plane_size(&packed) +
+        const uint16_t *from = packed.weights + plane * fg_packed_plane_size(&packed) +
                                shift * packed.rows * packed.pitch +
                                tile / FG_OUTPUT_SHIFTS / Planes * row_channels;
         for (int row = lane / row_chunks; row < KernelRows * 8; row += copy_pixels)

@@ -65,7 +65,7 @@ template <int Planes>
 __device__ void produce(const Problem &p, Ring weights, Ring slabs) {
     for (int block = 0; block < p.channel_blocks; block++)
         for (int plane = 0; plane < Planes; plane++)
-            weights.fill(p.weights, block * FG_TILE_CHANNELS, 0, 0, plane * FG_SCHEME_SPLIT, 0);
+            weights.fill(p.weights, block * FG_TILE_CHANNELS, 0, 0, plane, 0);
     ptx::wait_for_earlier_kernel();
     const int offset = fg_axis_lowest_offset(fg_axis_x(&p.call.conv));
     for_each_row(

@@ -17,16 +17,14 @@
 
 // Scales put a channel's largest probed activation, and a row's largest weight, just below these powers of
 // two.
-constexpr int activation_exponent = 11, weight_exponent = 14;
+constexpr int activation_exponent = 9, weight_exponent = 14;
 
 constexpr float half_largest = 65504;
 
 // A larger activation flags its image. Errors grow with the values, and `paired` has least to spare. In
-// `half`, winograd.h adds two of them.
+// the other schemes, the sum of two in Winograd's form must not overflow.
 __host__ __device__ constexpr float activation_limit(fg_scheme scheme) {
-    return scheme == FG_SCHEME_PAIRED ? 8 << activation_exponent
-           : scheme == FG_SCHEME_HALF ? half_largest / 2
-                                      : half_largest;
+    return scheme == FG_SCHEME_PAIRED ? 8 << activation_exponent : half_largest / 2;
 }
 
 __device__ inline uint32_t bits_of(__half2 pair) {
@@ -56,8 +54,8 @@ __device__ inline int input_plane(fg_scheme scheme, int pass) {
     return pass > 0 && pass == scheme;
 }
 
-__device__ inline int weight_plane(fg_scheme scheme, int pass) {
-    return pass == 1 ? scheme : FG_SCHEME_HALF;
+__device__ inline int weight_plane(int pass) {
+    return pass == 1;
 }
 
 // ReLU, leaky ReLU or nothing. Adding zero keeps ReLU from making negative zeros.

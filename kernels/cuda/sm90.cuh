@@ -79,7 +79,7 @@ template <typename Visit>
 __device__ __forceinline__ void for_each_pass(fg_scheme scheme, Visit visit) {
 #pragma unroll 1
     for (int pass = scheme; pass >= 0; pass--)
-        visit(input_plane(scheme, pass), weight_plane(scheme, pass));
+        visit(input_plane(scheme, pass), weight_plane(pass));
 }
 
 // The driver's function, found through the runtime so that the program does not link libcuda.
@@ -147,6 +147,6 @@ inline cudaError_t encode_weights(CUtensorMap &map, const fg_packed &packed, int
                       {{packed.pitch, 1, FG_TILE_CHANNELS},
                        {packed.rows, static_cast<size_t>(packed.pitch), box_rows},
                        {packed.taps, plane_size / packed.taps, box_taps},
-                       {FG_SCHEME_COUNT, plane_size},
+                       {2, plane_size},
                        {}});
 }

@@ -76,6 +76,13 @@ static fg_status start_device(fg_device *device, fg_error *error) {
     return prepare_kernels(device, error);
 }
 
+static void free_own_allocations(const fg_cuda_network *network) {
+    if (network->resident)
+        (void)cudaFree(network->constants);
+    for (int i = 1; i < network->programs.count; i++)
+        (void)cudaFree(network->programs.at[i].weights);
+}
+
 /* Results are not checked here: after a failure these calls fail too, and there is no one left to tell. */
 static void close_device(fg_device *device) {
     if (!device)
@@ -94,8 +101,7 @@ static void close_device(fg_device *device) {
         for (int i = 0; i < FG_QUEUED_INVOCATIONS && device->invoked[i]; i++)
             (void)cudaEventDestroy(device->invoked[i]);
         for (int i = 0; i < FG_MAX_NETWORKS; i++)
-            if (device->networks[i].resident)
-                (void)cudaFree(device->networks[i].constants);
+            free_own_allocations(&device->networks[i]);
         if (device->anchor)
             (void)cudaEventDestroy(device->anchor);
         (void)cudaFree(device->weights_block);

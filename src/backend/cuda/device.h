@@ -53,7 +53,7 @@ typedef struct {
     fg_gpu_programs programs;
     fg_verdict verdict;
 
-    /* A copy of all the network's constants. A large network holds it only to load, and to make images in
+    /* A copy of all the network's constants. A large network holds it only to pack, and to make images in
      * float32; `resident` then has each value's lasting copy, or NULL for weights that are packed. */
     char *constants;
     char **resident;
@@ -140,6 +140,13 @@ static inline fg_array fg_cuda_constant(const fg_cuda_network *network, fg_opera
     return fg_constant_within(network->plan.network, network->constants, operand);
 }
 
+static inline fg_packed fg_cuda_packed(const fg_gpu_plan *plan, const fg_gpu_program *program,
+                                       const fg_gpu_step *step) {
+    fg_packed packed = plan->nodes[step->index].layout.packed;
+    packed.weights = (uint16_t *)(program->weights + step->weights_offset);
+    return packed;
+}
+
 /* The first of a network's events among a lane's. */
 static inline int fg_cuda_first_event(const fg_model *model, int network) {
     return FG_EVENT_LAYER + fg_model_first_layer_of(model, network) + network;
@@ -160,6 +167,16 @@ fg_status fg_cuda_allocate_block(const fg_device *device, void **memory, size_t 
 fg_status fg_cuda_upload_constants(fg_device *device, fg_cuda_network *network, fg_error *error);
 fg_status fg_cuda_hold_constants(fg_device *device, fg_cuda_network *network, fg_error *error);
 fg_status fg_cuda_release_constants(fg_device *device, fg_cuda_network *network, fg_error *error);
+
+/* pack.c: whether a value's size is measured before its activation. */
+bool fg_cuda_measures_linear(const fg_gpu_plan *plan, int index);
+
+/* Turns the peaks that the probe found into scales. */
+fg_status fg_cuda_scale_maps(fg_device *device, const fg_gpu_plan *plan, fg_error *error);
+
+/* Packs the weights that are not yet in their step's scheme. */
+fg_status fg_cuda_pack_program(fg_device *device, fg_cuda_network *network, fg_gpu_program *program,
+                               fg_error *error);
 
 /* One invocation on one program. */
 typedef struct {
@@ -188,10 +205,6 @@ fg_cuda_source fg_cuda_source_of(const fg_device *device, const fg_gpu_run *run)
 fg_map fg_cuda_map(const fg_device *device, const fg_gpu_run *run, int buffer);
 fg_scales fg_cuda_scales(const fg_gpu_run *run, int buffer);
 
-/* Whether a value is measured before its activation. That shows the size of a channel that is rarely
- * positive. */
-bool fg_cuda_measures_linear(const fg_gpu_plan *plan, int index);
-
 /* observe.c: launches one step between checks of all that it wrote, and shows its values to the run's
  * observer. */
 fg_status fg_cuda_observe_step(fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step,
@@ -203,13 +216,10 @@ fg_status fg_cuda_run(fg_device *device, const fg_gpu_run *run, fg_error *error)
 /* probe.c. Sizing is false if memory ran out. */
 bool fg_cuda_size_probe(fg_device *device);
 fg_status fg_cuda_run_reference(fg_device *device, fg_error *error);
-fg_status fg_cuda_choose_programs(fg_device *device, fg_error *error); /* once the weights are packed */
+fg_status fg_cuda_choose_programs(fg_device *device, fg_error *error); /* once the maps have their scales */
 
 /* Moves `*program` on to the first from there that the probe accepts. Float32, the last, always is. */
 fg_status fg_cuda_find_program(fg_device *device, int network, int *program, fg_error *error);
-
-/* pack.c: turns the peaks that the reference run found into scales, and packs the weights with them. */
-fg_status fg_cuda_pack_network(fg_device *device, fg_cuda_network *network, fg_error *error);
 
 /* reserve.c */
 fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device_options *options,

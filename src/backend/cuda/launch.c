@@ -42,13 +42,6 @@ fg_cuda_source fg_cuda_source_of(const fg_device *device, const fg_gpu_run *run)
     return source;
 }
 
-bool fg_cuda_measures_linear(const fg_gpu_plan *plan, int index) {
-    const fg_node *node = &plan->graph->nodes[index];
-    return fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) &&
-           plan->values[node->output].scales.channels > 0 && fg_node_is_plain(node) &&
-           fg_is_slope(node->epilogue.activation);
-}
-
 /* To a dense layer, a whole image is one pixel. */
 static fg_map map_of(const context *c, int buffer) {
     fg_map map = fg_cuda_map(c->device, c->run, buffer);
@@ -78,6 +71,14 @@ static fg_floats floats_of(const context *c, fg_operand operand, int buffer) {
 /* NULL where the step has no such fusion. */
 static const fg_node *fused_node(const context *c, int index) {
     return index == FG_NO_NODE ? NULL : &c->plan->graph->nodes[index];
+}
+
+/* The probe measures some values before their activation, and applies that afterwards. */
+static fg_node node_of(const context *c, const fg_gpu_step *step) {
+    fg_node node = step->node;
+    if (c->run->calibrates && !step->is_copy && fg_cuda_measures_linear(c->plan, step->index))
+        node.epilogue.activation.kind = FG_FUNCTION_NONE;
+    return node;
 }
 
 /* Whether the output's scale can pass the activation, and so join the first row of the table. */
@@ -152,7 +153,7 @@ static fg_epilogue_call epilogue_of(const context *c) {
         .residual_pixels = step->operands[FG_OPERAND_RESIDUAL]
                                ? (int)(fg_shape_pixels(shape) >> 2 * node->epilogue.residual_shift)
                                : 0,
-        .steps = node->epilogue,
+        .steps = node_of(c, step).epilogue,
         .out = map_of(c, step->out),
         .fused_out = map_of(c, step->fused_out),
         .fused_slope = fused ? fg_slope_of(fused->epilogue.activation) : 1,
@@ -163,21 +164,19 @@ static fg_epilogue_call epilogue_of(const context *c) {
         .quantizer = c->run->pixels.quantizer,
     };
     if (fg_fuses(&step->fused, FG_FUSION_OUTPUT_CONV)) {
-        const fg_packed *packed = &c->plan->nodes[step->fused.nodes[FG_FUSION_OUTPUT_CONV]].layout.packed;
-        call.output_weights[0] = packed->weights;
-        call.output_weights[1] = packed->weights + FG_SCHEME_SPLIT * fg_packed_plane_size(packed);
+        fg_packed packed = fg_cuda_packed(c->plan, c->run->program, step + 1);
+        call.output_weights[0] = packed.weights;
+        call.output_weights[1] = packed.weights + fg_packed_plane_size(&packed);
     }
     return call;
 }
 
 static fg_float_call float_call_of(const context *c, const fg_gpu_step *step) {
-    fg_float_call call = {.node = step->node,
+    fg_float_call call = {.node = node_of(c, step),
                           .weight_type = c->plan->graph->values[step->node.operands[FG_OPERAND_B].value].type,
                           .out = map_of(c, step->out).data};
     for (int slot = 0; slot < FG_OPERAND_COUNT; slot++)
         call.operands[slot] = floats_of(c, step->node.operands[slot], step->operands[slot]);
-    if (c->run->calibrates && fg_cuda_measures_linear(c->plan, step->index))
-        call.node.epilogue.activation.kind = FG_FUNCTION_NONE;
     return call;
 }
 
@@ -212,7 +211,7 @@ static cudaError_t launch_map(const context *c, cudaError_t (*kernel)(const fg_m
 
 static cudaError_t launch_norm(const context *c, cudaError_t (*kernel)(const fg_norm_call *, fg_launch)) {
     const fg_gpu_step *step = c->step;
-    fg_norm_call call = {step->node,           operand_map(c, FG_OPERAND_A),
+    fg_norm_call call = {node_of(c, step), operand_map(c, FG_OPERAND_A),
                          map_of(c, step->out), fg_cuda_scales(c->run, step->operands[FG_OPERAND_A]).scales,
                          table_of(c),          map_of(c, step->scratch).data};
     return kernel(&call, c->launch);
@@ -236,7 +235,7 @@ static cudaError_t launch_elementwise(const context *c,
 static cudaError_t launch_tensor(const context *c, cudaError_t (*kernel)(const fg_tensor_call *, fg_launch)) {
     const fg_kernel_layout *layout = &c->plan->nodes[c->step->index].layout;
     fg_tensor_call call = {.conv = fg_node_conv(&c->step->node),
-                           .packed = layout->packed,
+                           .packed = fg_cuda_packed(c->plan, c->run->program, c->step),
                            .in = operand_map(c, FG_OPERAND_A),
                            .epilogue = epilogue_of(c),
                            .tiles = layout->tiles,

@@ -67,6 +67,8 @@ static void copy_verdict(fg_cuda_network *network, const fg_cuda_network *peer) 
         verdict->errors[i] = peer->verdict.errors[i];
     }
     fg_gpu_program_limit_paired(&network->plan, peer->programs.at[0].paired_count, network->programs.at);
+    for (int i = 0; i < network->programs.at[0].step_count; i++)
+        network->programs.at[0].steps[i].packed_for = peer->programs.at[0].steps[i].packed_for;
 }
 
 static fg_status copy_from_peer(fg_device *device, const fg_device *peer, fg_error *error) {
@@ -98,11 +100,11 @@ fg_status fg_cuda_load(fg_device *device, const fg_device *peer, fg_error *error
         FG_TRY(fg_cuda_upload_constants(device, network, error));
     if (device->probe.count > 0) {
         FG_TRY(fg_cuda_run_reference(device, error));
-        for (fg_cuda_network *network = device->networks; network < end; network++) {
-            FG_TRY(fg_cuda_pack_network(device, network, error));
-            FG_TRY(fg_cuda_release_constants(device, network, error));
-        }
+        for (fg_cuda_network *network = device->networks; network < end; network++)
+            FG_TRY(fg_cuda_scale_maps(device, &network->plan, error));
         FG_TRY(fg_cuda_choose_programs(device, error));
+        for (fg_cuda_network *network = device->networks; network < end; network++)
+            FG_TRY(fg_cuda_release_constants(device, network, error));
     }
     FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
     return FG_OK;

@@ -1,27 +1,20 @@
-/* Scales a network's maps, and packs its weights for the tensor cores. */
+/* Scales a network's maps, and packs a program's weights for the tensor cores. */
 #include "backend/cuda/device.h"
 
 #include "cuda/calibration.h"
 
-static fg_status pack_weights(fg_device *device, const fg_cuda_network *network, int index, fg_error *error) {
-    const fg_gpu_plan *plan = &network->plan;
+/* An activation may switch a channel off in all the probe's images, and not in a later one. */
+bool fg_cuda_measures_linear(const fg_gpu_plan *plan, int index) {
     const fg_node *node = &plan->graph->nodes[index];
-    const fg_packed *packed = &plan->nodes[index].layout.packed;
-    fg_conv conv = fg_node_conv(node);
-    float terms = (float)(fg_node_flops(node) / 2 / (double)fg_shape_size(node->out));
-    FG_CUDA_TRY(
-        fg_cuda_pack(&conv, plan->abilities.truncation_loss * terms / 16,
-                     fg_cuda_constant(network, node->operands[FG_OPERAND_B]),
-                     fg_cuda_constant(network, node->operands[FG_OPERAND_BIAS]).data,
-                     plan->values[node->operands[FG_OPERAND_A].value].scales,
-                     packed->layout == FG_LAYOUT_TAPS ? plan->values[node->output].scales : (fg_scales){0},
-                     packed, device->scratch, device->compute));
-    return FG_OK;
+    if (!fg_node_has_epilogue(node) || plan->values[node->output].scales.channels == 0)
+        return false;
+    if (fg_is_gated_unit(node->epilogue.activation))
+        return node->epilogue.gain == 1 && !fg_epilogue_clamps(&node->epilogue);
+    return fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) && fg_node_is_plain(node) &&
+           fg_is_slope(node->epilogue.activation);
 }
 
-/* A view's scales are chosen with its root's, which comes later, so all scales come before any weights. */
-fg_status fg_cuda_pack_network(fg_device *device, fg_cuda_network *network, fg_error *error) {
-    const fg_gpu_plan *plan = &network->plan;
+fg_status fg_cuda_scale_maps(fg_device *device, const fg_gpu_plan *plan, fg_error *error) {
     for (int i = 0; i < plan->graph->node_count; i++) {
         int output = plan->graph->nodes[i].output;
         const fg_gpu_value *value = &plan->values[output];
@@ -31,8 +24,39 @@ fg_status fg_cuda_pack_network(fg_device *device, fg_cuda_network *network, fg_e
         if (value->scales.channels > 0 && value->root == output)
             FG_CUDA_TRY(fg_cuda_choose_scales(value->scales, scaling, device->compute));
     }
-    for (int i = 0; i < plan->graph->node_count; i++)
-        if (fg_kernel_has(plan->nodes[i].kernel, FG_PACKS_WEIGHTS))
-            FG_TRY(pack_weights(device, network, i, error));
     return FG_OK;
+}
+
+static fg_status pack_step(fg_device *device, const fg_cuda_network *network, const fg_gpu_program *program,
+                           fg_gpu_step *step, fg_error *error) {
+    const fg_gpu_plan *plan = &network->plan;
+    const fg_node *node = &step->node;
+    fg_packed packed = fg_cuda_packed(plan, program, step);
+    fg_conv conv = fg_node_conv(node);
+    fg_scheme scheme = fg_gpu_step_scheme(program, step);
+    float terms = (float)(fg_node_flops(node) / 2 / (double)fg_shape_size(node->out));
+    FG_CUDA_TRY(
+        fg_cuda_pack(&conv, scheme, plan->abilities.truncation_loss * terms / 16,
+                     fg_cuda_constant(network, node->operands[FG_OPERAND_B]),
+                     fg_cuda_constant(network, node->operands[FG_OPERAND_BIAS]).data,
+                     plan->values[node->operands[FG_OPERAND_A].value].scales,
+                     packed.layout == FG_LAYOUT_TAPS ? plan->values[node->output].scales : (fg_scales){0},
+                     &packed, device->scratch, device->compute));
+    step->packed_for = scheme;
+    return FG_OK;
+}
+
+fg_status fg_cuda_pack_program(fg_device *device, fg_cuda_network *network, fg_gpu_program *program,
+                               fg_error *error) {
+    bool held_constants = network->constants != NULL;
+    if (!program->weights && program->weight_bytes > 0)
+        FG_TRY(fg_cuda_allocate_block(device, (void **)&program->weights, program->weight_bytes,
+                                      "the weights of a more exact arithmetic need", error));
+    for (fg_gpu_step *step = program->steps; step < program->steps + program->step_count; step++)
+        if (fg_kernel_has(step->kernel, FG_PACKS_WEIGHTS) &&
+            step->packed_for != fg_gpu_step_scheme(program, step)) {
+            FG_TRY(fg_cuda_hold_constants(device, network, error));
+            FG_TRY(pack_step(device, network, program, step, error));
+        }
+    return network->constants && !held_constants ? fg_cuda_release_constants(device, network, error) : FG_OK;
 }

@@ -252,7 +252,7 @@ static fg_status narrow_paired(fg_device *device, int network, int index, fg_err
     }
     fg_gpu_program_limit_paired(&own->plan, accepted, program);
     own->verdict.errors[index] = accepted_error;
-    return FG_OK;
+    return fg_cuda_pack_program(device, own, program, error);
 }
 
 fg_status fg_cuda_find_program(fg_device *device, int network, int *program, fg_error *error) {

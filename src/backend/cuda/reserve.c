@@ -55,6 +55,7 @@ static void lay_out_network(fg_cuda_network *network, block *weights) {
         lay_out_resident(network, weights);
     else
         network->constants = carve(weights, plan->network->constant_bytes);
+    network->programs.at[0].weights = carve(weights, network->programs.at[0].weight_bytes);
     for (int i = plan->graph->node_count; i-- > 0;) {
         const fg_node *node = &plan->graph->nodes[i];
         fg_gpu_value *value = &plan->values[node->output];
@@ -67,9 +68,6 @@ static void lay_out_network(fg_cuda_network *network, block *weights) {
             continue;
         fg_packed *packed = &plan->nodes[i].layout.packed;
         size_t channels = (size_t)fg_pitch(fg_node_epilogue_shape(node).channels);
-        packed->weights =
-            carve(weights, FG_SCHEME_COUNT * fg_packed_plane_size(packed) * sizeof *packed->weights);
-        packed->winograd_weights = carve(weights, packed->winograd.size * sizeof *packed->winograd_weights);
         packed->multipliers = carve_floats(weights, channels);
         packed->biases = carve_floats(weights, channels);
     }
@@ -214,6 +212,14 @@ static fg_status plan_networks(fg_device *device, fg_error *error) {
     return fg_cuda_size_probe(device) ? FG_OK : fg_cuda_out_of_host_memory(device, error);
 }
 
+/* What a network takes outside the blocks, while it loads or once it has to make an image again. */
+static size_t extra_bytes(const fg_cuda_network *network) {
+    size_t bytes = is_large(network) ? network->plan.network->constant_bytes : 0;
+    for (int i = 1; i < network->programs.count; i++)
+        bytes += network->programs.at[i].weight_bytes;
+    return bytes;
+}
+
 fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device_options *options,
                        fg_batch_limits *limits, fg_error *error) {
     device->model = model;
@@ -226,7 +232,7 @@ fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device
     const fg_cuda_network *network = &device->networks[device->main_network];
     size_t free_bytes = 0, total_bytes = 0, loading_bytes = device->weights_bytes;
     for (int i = 0; i < model->network_count; i++)
-        loading_bytes += is_large(&device->networks[i]) ? model->networks[i].constant_bytes : 0;
+        loading_bytes += extra_bytes(&device->networks[i]);
     FG_CUDA_TRY(cudaSetDevice(device->ordinal));
     FG_CUDA_TRY(cudaMemGetInfo(&free_bytes, &total_bytes));
     size_t usable = (free_bytes - FG_MIN(free_bytes, loading_bytes)) / 2, largest = indexable_images(network);

@@ -40,7 +40,7 @@ static fg_status run_steps(fg_device *device, const fg_gpu_run *run, fg_error *e
             (run->observer ? fg_cuda_observe_step : fg_cuda_launch_step)(device, run, step, error);
         nvtxRangePop();
         FG_TRY(status);
-        if (run->calibrates)
+        if (run->calibrates && !step->is_copy)
             FG_TRY(measure_output(device, run, step, error));
     }
     program->tables_are_made = true;
@@ -50,8 +50,9 @@ static fg_status run_steps(fg_device *device, const fg_gpu_run *run, fg_error *e
 fg_status fg_cuda_run(fg_device *device, const fg_gpu_run *run, fg_error *error) {
     size_t output_bytes =
         fg_shape_size(fg_network_output(run->network->plan.network)) * fg_dtype_bytes(run->pixels.dtype);
-    if (run->program->format == FG_FORMAT_FLOAT)
-        FG_TRY(fg_cuda_hold_constants(device, run->network, error));
+    FG_TRY(run->program->format == FG_FORMAT_FLOAT
+               ? fg_cuda_hold_constants(device, run->network, error)
+               : fg_cuda_pack_program(device, run->network, run->program, error));
     for (int done = 0; done < run->count; done += run->program->capacity) {
         fg_gpu_run part = *run;
         part.count = FG_MIN(run->count - done, run->program->capacity);

@@ -50,8 +50,8 @@ static void dump_program(const fg_gpu_plan *plan, const fg_gpu_program *program,
     int launches = 0;
     for (int i = 0; i < program->step_count; i++)
         launches += program->steps[i].launches > 0;
-    fprintf(stream, "%s in %s: %d steps, %d launches, %zu bytes an image\n", plan->network->name,
-            fg_format_name(program->format), program->step_count, launches, program->image_bytes);
+    fprintf(stream, "%s in %s: %d steps, %d launches, %zu bytes an image, %zu of packed weights\n", plan->network->name,
+            fg_format_name(program->format), program->step_count, launches, program->image_bytes, program->weight_bytes);
     for (int i = 0; i < program->step_count; i++)
         dump_step(plan, program, &program->steps[i], stream);
 }

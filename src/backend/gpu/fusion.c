@@ -161,24 +161,18 @@ void fg_gpu_find_views(fg_gpu_plan *plan) {
     }
 }
 
-/* The probe may yet take `paired`, and with it Winograd's form, away from a step. */
 static bool can_make_output_conv(const fg_gpu_plan *plan, const fg_gpu_program *program,
                                  const fg_gpu_step *step) {
     const fg_kernel_layout *layout = &plan->nodes[step->index].layout;
+    const fg_patch_tiling *tiling = NULL;
+    if (step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90 && layout->packed.winograd.taps == 3)
+        tiling = &layout->packed.winograd.tiling;
+    else if (step->kernel == FG_KERNEL_CONV_PATCH_SM90 && layout->patches.count == 1)
+        tiling = layout->patches.tilings;
     fg_epilogue_needs needs = fg_gpu_step_needs(program, step);
     needs.makes_output_conv = true;
-    bool winograd = step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90;
-    bool direct =
-        step->kernel == FG_KERNEL_CONV_PATCH_SM90 || (winograd && program->format == FG_SCHEME_PAIRED);
-    if (step->node.op != FG_OP_CONV || (!winograd && !direct))
-        return false;
-    if (winograd && (layout->packed.winograd.taps != 3 ||
-                     fg_epilogue_kind_of(&step->node, &layout->packed.columns,
-                                         &layout->packed.winograd.tiling, needs) != FG_EPILOGUE_OUTPUT_CONV))
-        return false;
-    return !direct || (layout->patches.count == 1 &&
-                       fg_epilogue_kind_of(&step->node, &layout->packed.columns, layout->patches.tilings,
-                                           needs) == FG_EPILOGUE_OUTPUT_CONV);
+    return step->node.op == FG_OP_CONV && tiling &&
+           fg_epilogue_kind_of(&step->node, &layout->packed.columns, tiling, needs) == FG_EPILOGUE_OUTPUT_CONV;
 }
 
 /* The input of a last 3x3 convolution is often the largest map. It is not stored if the step before makes

@@ -33,7 +33,7 @@ typedef enum {
     FG_KERNEL_GENERAL, /* takes every node that is left */
 
     /* These are never tried. A program or a fusion puts them in another's place. */
-    FG_KERNEL_CONV_WINOGRAD_SM90, /* for conv_patch_sm90, where the input has the scheme of Winograd's weights
+    FG_KERNEL_CONV_WINOGRAD_SM90, /* for conv_patch_sm90, where the input has the planes of Winograd's plan
                                    */
     FG_KERNEL_RGB,                /* what is left of a 1x1 convolution whose sums another epilogue makes */
     FG_KERNEL_OUTPUT_SUMS, /* what is left of output_3x3 where the epilogue before it makes the products */

@@ -22,11 +22,9 @@ static bool saves_roundings(const fg_graph *graph, const fg_node *node) {
                                        (!fg_node_is_plain(before) || is_activated_norm(before)));
 }
 
-/* Winograd's weights are packed for an input in `half` (one plane) or in `paired` (two), or not at all. */
+/* Winograd's weights are packed for an input of one plane or of two, or not at all. */
 static int winograd_planes(const fg_gpu_plan *plan, const fg_node *node) {
-    if (plan->is_fast)
-        return saves_roundings(plan->graph, node) ? 1 : 0;
-    return plan->abilities.family == FG_FAMILY_SM90 ? 2 : 0;
+    return !plan->is_fast ? 2 : saves_roundings(plan->graph, node) ? 1 : 0;
 }
 
 static void lay_out_weights(const fg_gpu_plan *plan, const fg_node *node, fg_gpu_node *own) {

@@ -47,11 +47,10 @@ static fg_kernel_id kernel_of(const fg_gpu_plan *plan, const fg_gpu_program *pro
     const fg_gpu_node *own = &plan->nodes[index];
     if (program->format == FG_FORMAT_FLOAT)
         return own->float_kernel;
-    if (own->kernel != FG_KERNEL_CONV_PATCH_SM90 || !own->layout.packed.winograd.taps)
-        return own->kernel;
     fg_scheme in = scheme_of(plan, program, plan->graph->nodes[index].operands[FG_OPERAND_A].value);
-    fg_scheme packed_for = own->layout.packed.winograd.planes == 1 ? FG_SCHEME_HALF : FG_SCHEME_PAIRED;
-    return in == packed_for ? FG_KERNEL_CONV_WINOGRAD_SM90 : own->kernel;
+    return own->kernel == FG_KERNEL_CONV_PATCH_SM90 && fg_packs_winograd(&own->layout.packed, in)
+               ? FG_KERNEL_CONV_WINOGRAD_SM90
+               : own->kernel;
 }
 
 /* A new buffer is live in the step that is being added. A `root` of 0 makes it its own. */
@@ -152,6 +151,12 @@ static void add_table(fg_gpu_program *program, fg_gpu_step *step, bool differs) 
         step->table_offset = program->table_floats;
         program->table_floats += floats;
     }
+}
+
+static void add_weights(fg_gpu_program *program, fg_gpu_step *step, const fg_packed *packed) {
+    step->weights_offset = program->weight_bytes;
+    step->packed_for = FG_FORMAT_FLOAT;
+    program->weight_bytes += fg_gpu_aligned(fg_packed_bytes(packed, fg_gpu_step_scheme(program, step)));
 }
 
 /* Adds a step that copies a value from one buffer to another, for the sake of node `index`. */
@@ -256,6 +261,8 @@ static void add_step(const compiler *c, int index) {
         step->scratch = add_scratch(program, kernel->scratch_bytes(&step->node));
     if (kernel->traits & FG_HAS_TABLE) /* the table of `norm` holds each image's statistics */
         add_table(program, step, differs || step->kernel == FG_KERNEL_NORM);
+    if (kernel->traits & FG_PACKS_WEIGHTS)
+        add_weights(program, step, &own->layout.packed);
     program->step_count++;
     add_conversion(c, index);
     if (fg_fused_output(&step->fused) != FG_NO_NODE)
@@ -402,8 +409,4 @@ void fg_gpu_program_limit_paired(const fg_gpu_plan *plan, int paired_count, fg_g
          buffer++)
         if (fg_is_scheme(buffer->format))
             buffer->format = scheme_of(plan, program, program->buffers[buffer->root].value);
-    for (fg_gpu_step *step = program->steps; step < program->steps + program->step_count; step++)
-        if (step->kernel == FG_KERNEL_CONV_PATCH_SM90 || step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90)
-            step->kernel = kernel_of(plan, program, step->index);
-    choose_epilogues(plan, program);
 }

@@ -38,6 +38,9 @@ typedef struct {
     int out, fused_out, rgb_out, scratch;
     int table;           /* of an epilogue that differs between images */
     size_t table_offset; /* of any other, among the program's tables */
+
+    size_t weights_offset;    /* among the program's packed weights */
+    fg_map_format packed_for; /* the scheme that those now hold; FG_FORMAT_FLOAT before they are packed */
 } fg_gpu_step;
 
 typedef struct {
@@ -48,10 +51,11 @@ typedef struct {
     fg_gpu_buffer *buffers;
     fg_live_range *ranges; /* of the buffers, in bytes for each image; a view has no bytes */
     size_t image_bytes;    /* that one image takes of the arena */
-    size_t table_floats;
+    size_t table_floats, weight_bytes;
 
     /* Set when memory is reserved. */
     int capacity; /* images that it makes at once */
+    char *weights; /* a later program than the first gets them when it is first needed */
     float *tables;
     bool tables_are_made;
 } fg_gpu_program;
@@ -65,7 +69,7 @@ typedef struct {
 fg_status fg_gpu_programs_create(const fg_gpu_plan *plan, fg_gpu_programs *programs, fg_error *error);
 void fg_gpu_programs_free(fg_gpu_programs *programs);
 
-/* Changes the schemes of a program in `paired`. No buffer changes its size. */
+/* Changes the schemes of a program in `paired`. No step changes its kernel, and no buffer its size. */
 void fg_gpu_program_limit_paired(const fg_gpu_plan *plan, int paired_count, fg_gpu_program *program);
 
 /* Whether `paired_count` keeps a value in `split`. */
