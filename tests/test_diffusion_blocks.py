@@ -1,5 +1,7 @@
 """Blocks of transformers, UNets and Inception, at the sizes where a GPU's kernels take another path."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -166,12 +168,36 @@ def rotary(g, tokens, heads, size, turn, normalises=False):
     return image_of(result.permute(0, 2, 1, 3).Reshape([0, 0, heads * size]), heads * size)
 
 
+def wide_layer(g, inputs, outputs, height, width, kernel, stride=1, dilation=1):
+    """Its sizes and pads differ between the axes, and its scales between the images."""
+    x = g.z.dense(LATENT, 8, height, width).conv(8, inputs).Relu()
+    window = {"strides": [stride, 1 + stride // 3], "dilations": [1, dilation]}
+    weights = g.normal(outputs, inputs, kernel, kernel // 2 + 1, terms=inputs * kernel * (kernel // 2 + 1))
+    y = x.Conv(weights, pads=[kernel // 2, 0, 0, kernel // 2], **window) + per_channel(g, outputs)
+    y = y.LeakyRelu(alpha=0.2)
+    return (y + y.conv(outputs, outputs, 1)).conv(outputs, 8, 1)
+
+
+def feed_forward(g, tokens, width, hidden, gate_is_first):
+    x = tokens_of(g, tokens, width)
+    both = linear(x, width, 2 * hidden)
+    first, second = both.part(2, 0, hidden), both.part(2, hidden)
+    gated = first * first.Sigmoid() * second if gate_is_first else first * second.Gelu()
+    return image_of(x + linear(gated, hidden, width), width)
+
+
 BLOCKS = [
     (chain, 64, 9),
     (chain, 21, 7),
     (rotary, 70, 2, 64, "halves"),
     (rotary, 40, 4, 32, "halves", True),
     (rotary, 33, 4, 24, "neighbours"),
+    (wide_layer, 64, 128, 9, 13, 3, 2),
+    (wide_layer, 96, 160, 4, 5, 3),
+    (wide_layer, 72, 200, 20, 11, 5, 3, 2),
+    (wide_layer, 288, 512, 17, 17, 1),
+    (feed_forward, 257, 320, 480, False),
+    (feed_forward, 9, 256, 512, True),
     (patches, 3, 21, 3, 2),
     (patches, 4, 16, 2, 2),
     (patches, 1, 28, 7, 7),
@@ -242,14 +268,16 @@ def test_projections_that_only_shift_are_one_layer(program, scales_too, projecti
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["exact", "fast"])
-@pytest.mark.parametrize("family", ["sm90", "mma"])
+@pytest.mark.parametrize(
+    ("family", "precision"), [*product(["sm90", "cublas", "mma"], ["exact", "fast"]), ("split", "exact")]
+)
 def test_each_node_meets_the_reference(tmp_path, family, precision):
     paths = [tmp_path / f"{name_of(case)}.onnx" for case in BLOCKS]
     for case, path in zip(BLOCKS, paths, strict=True):
         onnx.save(build(*case).model(), path)
     text = run_kernel_test(family, precision, "--models", *paths)
-    kernels = [f"attention_{family}", "layer_norm", "group_norm", "elementwise", "strided", "fused"]
+    own = {"mma": ["attention_mma"], "cublas": ["cublas"]}.get(family, ["attention_sm90", "conv_gemm_sm90"])
+    kernels = [*own, "layer_norm", "group_norm", "elementwise", "strided", "fused"]
     assert [name for name in kernels if name not in text] == []
     # Falling back would hide a broken kernel. On mma.sync, the probe does give the outliers to float32.
     fell_back = [line for line in text.splitlines() if "fell back" in line]

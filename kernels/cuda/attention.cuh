@@ -33,6 +33,18 @@ __device__ inline int column(int k) {
     return k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2;
 }
 
+// Word i of a row's lane j changes places with word j of its lane i.
+__device__ __forceinline__ void transpose_among_lanes(uint32_t (&words)[4]) {
+    UNROLLED_FOR (int distance = 1; distance <= 2; distance *= 2)
+        UNROLLED_FOR (int pair = 0; pair < 2; pair++) {
+            uint32_t &low = words[pair * (3 - distance)], &high = words[pair * (3 - distance) + distance];
+            const bool is_high = threadIdx.x & distance;
+            const uint32_t got = __shfl_xor_sync(whole_warp, is_high ? low : high, distance);
+            low = is_high ? got : low;
+            high = is_high ? high : got;
+        }
+}
+
 } // namespace accumulator
 
 // Which 16 queries a warp has.
@@ -58,6 +70,12 @@ __device__ __forceinline__ void add_mask(const fg_float_call &call, Queries quer
             score = fmaf(score, scale, bias * log2_e);
         }
 }
+
+// Where a query's results go.
+struct OutputRow {
+    float factor;
+    int start, columns; // there are no columns past the last query
+};
 
 // The state of a warp's 16 queries, with `Count` of O's values in each lane.
 template <int Count>
@@ -115,67 +133,85 @@ struct Softmax {
     }
 
     // Stores O * factor / the row's sum. In a scheme, a lone head's padding gets O's zeros.
-    template <fg_map_format Format>
-    __device__ __forceinline__ void store_as(const fg_attention_call &call, Queries queries, int first_column,
-                                             float factor, uint8_t *flags) const {
+    __device__ __forceinline__ void store(const fg_attention_call &call, Queries queries, int first_column,
+                                          float factor, uint8_t *flags) const {
         const fg_node &node = call.floats.node;
         const fg_shape shape = fg_product_shape(&node);
         const bool side_by_side = node.product.interleaves_heads && shape.height > 1;
         const int pitch =
-            Format == FG_FORMAT_FLOAT || side_by_side ? shape.channels : fg_pitch(shape.channels);
-        const int own_column = first_column + accumulator::column(0);
-        const float *scales = call.out_scales.scales + (side_by_side ? queries.head * shape.channels : 0);
-        float factors[2];
-        int slots[2], columns[2];
+            call.out.format == FG_FORMAT_FLOAT || side_by_side ? shape.channels : fg_pitch(shape.channels);
+        OutputRow rows[2];
         UNROLLED_FOR (int row = 0; row < 2; row++) {
             const int query = queries.first + accumulator::row(row);
             float total = row_sum[row] + __shfl_xor_sync(whole_warp, row_sum[row], 1);
             total += __shfl_xor_sync(whole_warp, total, 2);
-            factors[row] = query < shape.width ? factor / total : 0;
-            columns[row] = query < shape.width ? pitch - own_column : 0;
-            slots[row] =
-                (queries.image * shape.height * shape.width +
-                 (side_by_side ? query * shape.height + queries.head : queries.head * shape.width + query)) *
-                    pitch +
-                own_column;
+            const int line =
+                queries.image * shape.height * shape.width +
+                (side_by_side ? query * shape.height + queries.head : queries.head * shape.width + query);
+            rows[row] = {query < shape.width ? factor / total : 0, line * pitch + first_column,
+                         query < shape.width ? pitch - first_column : 0};
         }
-        // A round's scales are all asked for before its first store, so that their loads overlap.
-        constexpr int round = Count / 2 > 32 ? (Count / 2 % 16 ? 8 : 16) : Count / 2;
-        float column_scales[round];
-        Peak peak;
-        UNROLLED_FOR (int k = 0; k < Count / 2; k += 2) {
-            const int at = 4 * k;
-            UNROLLED_FOR (int i = 0; k % round == 0 && i < round; i++)
-                column_scales[i] =
-                    Format == FG_FORMAT_FLOAT
-                        ? 1
-                        : __ldg(scales + min(first_column + accumulator::column(k + i), shape.channels - 1));
-            UNROLLED_FOR (int row = 0; row < 2; row++) {
-                const float even =
-                                output[accumulator::index(row, k)] * factors[row] * column_scales[k % round],
-                            odd = output[accumulator::index(row, k + 1)] * factors[row] *
-                                  column_scales[k % round + 1];
-                auto *to = elements_of<Format>(call.out) + slots[row] + at;
-                if constexpr (Format == FG_FORMAT_FLOAT) {
-                    ptx::store_if(at < columns[row], to, __float_as_uint(even));
-                    ptx::store_if(at + 1 < columns[row], to + 1, __float_as_uint(odd));
-                } else {
-                    const Parts parts = round_pair(Format, false, even, odd);
-                    peak.add(parts.high, 0);
-                    ptx::store_if(at < columns[row], to, parts.high);
-                    if (Format != FG_SCHEME_HALF)
-                        ptx::store_if(at < columns[row], to + call.out.plane_size, parts.correction);
-                }
-            }
-        }
-        if (peak.exceeds(Format))
+        if (call.out.format == FG_FORMAT_FLOAT)
+            return store_floats(elements_of<FG_FORMAT_FLOAT>(call.out), rows);
+        const float *scales =
+            call.out_scales.scales + (side_by_side ? queries.head * shape.channels : 0) + first_column;
+        const Peak peak = call.out.format == FG_SCHEME_HALF
+                              ? store_scheme<1>(call.out, rows, scales, shape.channels - first_column)
+                              : store_scheme<2>(call.out, rows, scales, shape.channels - first_column);
+        if (peak.exceeds(call.out.format))
             flags[queries.image] = 1;
     }
 
-    __device__ __forceinline__ void store(const fg_attention_call &call, Queries queries, int first_column,
-                                          float factor, uint8_t *flags) const {
-        with_constant<0, FG_FORMAT_BYTE>(call.out.format, [&](auto format) {
-            store_as<static_cast<fg_map_format>(format.value)>(call, queries, first_column, factor, flags);
-        });
+    __device__ __forceinline__ void store_floats(float *to, const OutputRow (&rows)[2]) const {
+        UNROLLED_FOR (int row = 0; row < 2; row++)
+            UNROLLED_FOR (int k = 0; k < Count / 2; k++)
+                ptx::store_if(accumulator::column(k) < rows[row].columns,
+                              to + rows[row].start + accumulator::column(k),
+                              __float_as_uint(output[accumulator::index(row, k)] * rows[row].factor));
+    }
+
+    // Stores of four bytes took longer than a short head's products. So the four lanes of a row take four
+    // groups of eight columns at a time, and each collects and stores one. The last two groups of O are taken
+    // for both rows at once.
+    template <int Planes>
+    __device__ __forceinline__ Peak store_scheme(const fg_map &map, const OutputRow (&rows)[2],
+                                                 const float *scales, int channels) const {
+        constexpr int groups = Count / 4;
+        const fg_scheme scheme = Planes == 1                      ? FG_SCHEME_HALF
+                                 : map.format == FG_SCHEME_PAIRED ? FG_SCHEME_PAIRED
+                                                                  : FG_SCHEME_SPLIT;
+        const int lane = threadIdx.x % 4;
+        Peak peak;
+        UNROLLED_FOR (int first = 0; first < groups; first += 4) {
+            const int width = FG_MIN(groups - first, 4);
+            float column_scales[8];
+            UNROLLED_FOR (int k = 0; k < 2 * width; k++)
+                column_scales[k] = __ldg(scales + min(accumulator::column(2 * first + k), channels - 1));
+            UNROLLED_FOR (int first_row = 0; first_row < 2; first_row += 4 / width) {
+                uint32_t planes[2][4];
+                UNROLLED_FOR (int i = 0; i < 4; i++) {
+                    const int row = first_row + i / width;
+                    auto scaled = [&](int k) {
+                        return output[accumulator::index(row, 2 * first + k)] * rows[row].factor *
+                               column_scales[k];
+                    };
+                    const Parts parts =
+                        round_pair(scheme, false, scaled(i % width * 2), scaled(i % width * 2 + 1));
+                    planes[0][i] = parts.high, planes[1][i] = parts.correction;
+                }
+                peak.add(planes[0][0], planes[0][1]);
+                peak.add(planes[0][2], planes[0][3]);
+                const bool is_lower = first_row + lane / width;
+                const int column = (first + lane % width) * group_channels;
+                uint16_t *to =
+                    elements_of<FG_SCHEME_HALF>(map) + (is_lower ? rows[1].start : rows[0].start) + column;
+                UNROLLED_FOR (int plane = 0; plane < Planes; plane++) {
+                    accumulator::transpose_among_lanes(planes[plane]);
+                    ptx::store_if(column < (is_lower ? rows[1].columns : rows[0].columns),
+                                  to + plane * map.plane_size, planes[plane]);
+                }
+            }
+        }
+        return peak;
     }
 };

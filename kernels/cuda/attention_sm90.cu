@@ -1,17 +1,16 @@
 // Attention on Hopper, in the manner of FlashAttention-3 (Shah et al., 2024).
 //
 // GEMMs   For 64 queries and a tile of keys, S = Q K^T from shared memory, and then O += P V with P in
-// registers. Layout  TMA reads Q, K and V by their strides from maps in a scheme, usually the one map of a
-// joined product.
-//         A tile lies in shared memory as [plane][chunk][token][32 values], and what is past a head's depth
-//         or its last token comes as zeros. The tensor cores read V transposed, so nothing is rearranged.
+//         registers.
+// Layout  TMA reads Q, K and V by their strides from maps in a scheme, usually the one map of a joined
+//         product. A tile lies in shared memory as [plane][chunk][token][32 values], and what is past a
+//         head's depth or its last token comes as zeros. The tensor cores read V transposed, so nothing is
+//         rearranged.
 // Warps   One thread block stays on each multiprocessor. Warpgroup 0 loads. Each other warpgroup takes 64
-// queries of
-//         the same head, so they share K and V. A warpgroup waits for its own products, and the others
-//         compute their softmax meanwhile.
-// Rings   Each warpgroup has one for Q, and all share one for K and one for V. Every reading warp arrives at
-// a
-//         slot's `empty` barrier once its products on the slot have finished.
+//         queries of the same head, so they share K and V. A warpgroup waits for its own products, and the
+//         others compute their softmax meanwhile.
+// Rings   Each warpgroup has one for Q, and all share one for K and one for V. Every reading warp arrives
+//         at a slot's `empty` barrier once its products on the slot have finished.
 
 #include <numeric>
 
@@ -296,6 +295,14 @@ cudaError_t choose_tiling(Problem &p, int depth, int columns, fg_launch launch) 
     if (p.adds_mask)
         return run<Tiling<Planes, FG_ATTENTION_SM90_MAX_DEPTH, 256, 32, half ? 2 : 1>, true>(p, columns,
                                                                                              launch);
+    if constexpr (half) {
+    const int att = getenv("ATT") ? atoi(getenv("ATT")) : 0;
+    if (att == 1 && size <= 48) return run<Tiling<1, 48, 48, 128, 3>>(p, columns, launch);
+    if (att == 1 && size <= 64) return run<Tiling<1, 64, 64, 96, 3>>(p, columns, launch);
+    if (att == 1 && size <= 80) return run<Tiling<1, 80, 80, 128, 2>>(p, columns, launch);
+    if (att == 2 && size > 64 && size <= 80) return run<Tiling<1, 80, 80, 48, 4>>(p, columns, launch);
+    if (att == 2 && size == 64) return run<Tiling<1, 64, 64, 48, 4>>(p, columns, launch);
+    }
     if (size <= 48)
         return run<Tiling<Planes, 48, 48, 64, half ? 4 : 3>>(p, columns, launch);
     if (size <= 64)

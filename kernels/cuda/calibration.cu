@@ -212,7 +212,7 @@ __global__ void pack_columns(Weights weights, const float *scales, float whole_l
             fg_column_at(&columns, block, fg_axis_x(&conv).phases, fg_column_in_slot(i % columns.width));
         const int tap_y = fg_phase_tap(fg_axis_y(&conv), column.phase_y, y.first + tap / x.count * y.step);
         const int tap_x = fg_phase_tap(fg_axis_x(&conv), column.phase_x, x.first + tap % x.count * x.step);
-        const Origin origin = {tap_y * conv.x.kernel + tap_x, column.channel,
+        const Origin origin = {tap_y * conv.x.kernel + tap_x, fg_gated_channel(&columns, column.channel),
                                tap_y >= 0 && tap_x >= 0 && column.channel < conv.out.channels,
                                whole_loss * share_left(columns, y.count * x.count, tap, first)};
         pack_group(weights, scales, origin, first, packed, block.weights + i * pack_channels);
@@ -306,9 +306,9 @@ cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, cudaStrea
     return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, scaling);
 }
 
-cudaError_t fg_cuda_pack(const fg_conv *conv, fg_scheme scheme, float whole_loss, fg_array values, const float *bias,
-                         fg_scales in, fg_scales out, const fg_packed *packed, float *scratch,
-                         cudaStream_t stream) {
+cudaError_t fg_cuda_pack(const fg_conv *conv, fg_scheme scheme, float whole_loss, fg_array values,
+                         const float *bias, fg_scales in, fg_scales out, const fg_packed *packed,
+                         float *scratch, cudaStream_t stream) {
     const Weights weights = {*conv, values, bias, in, scheme};
     const int channels = conv->out.channels;
     const size_t rows = fg_conv_weight_count(conv) / channels,

@@ -35,23 +35,26 @@ static int lay_out_axis(fg_axis axis, bool merged, fg_tap_run *runs) {
 }
 
 /* A block's time is that of its columns, and that of reading its rows, which is like 32 columns more. */
-static int best_width(int columns, bool allows_96) {
-    int best = FG_MAX_BLOCK_COLUMNS;
-    for (int width = best - 32; width > 0; width -= 32)
-        if ((width != 96 || allows_96) &&
-            FG_CEIL_DIV(columns, width) * (width + 32) < FG_CEIL_DIV(columns, best) * (best + 32))
-            best = width;
-    return best;
+static int cost_of(int columns, int width) {
+    return FG_CEIL_DIV(columns, width) * (width + 32);
 }
 
-fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
+int fg_columns_cost(const fg_columns *columns) {
+    return cost_of(columns->pitch, columns->width);
+}
+
+/* `widths` ends in 0. Of equally good ones, the first is taken. */
+static fg_columns columns_of(const fg_conv *conv, const int *widths) {
     fg_axis y = fg_axis_y(conv), x = fg_axis_x(conv);
     fg_columns columns = {.depth = FG_ROUND_UP(conv->in.channels, 32), .pitch = fg_pitch(conv->out.channels)};
     int phases = y.phases * x.phases;
     columns.merged = phases > 1 && columns.pitch <= 32 && phases * columns.pitch <= FG_MAX_BLOCK_COLUMNS &&
                      conv->y.dilation == 1 && conv->x.dilation == 1;
-    columns.width = best_width(columns.merged ? phases * columns.pitch : columns.pitch, for_patches);
-    columns.chunk = for_patches ? FG_PATCH_CHANNELS : columns.depth;
+    int count = columns.merged ? phases * columns.pitch : columns.pitch;
+    for (columns.width = *widths; *widths; widths++)
+        if (cost_of(count, *widths) < cost_of(count, columns.width))
+            columns.width = *widths;
+    columns.chunk = columns.depth;
     columns.pitch_reciprocal = FG_CEIL_DIV(1 << 16, columns.pitch);
     columns.phases_reciprocal = FG_CEIL_DIV(1 << 16, x.phases);
     columns.per_phase = FG_CEIL_DIV(columns.pitch, columns.width);
@@ -62,6 +65,20 @@ fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
     size_t taps = (size_t)lay_out_axis(y, columns.merged, columns.y) * (size_t)columns.taps_x;
     columns.plane_size = taps * (size_t)columns.per_phase * (size_t)columns.depth * (size_t)columns.width;
     return columns;
+}
+
+fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
+    fg_columns columns =
+        columns_of(conv, for_patches ? (int[]){128, 96, 64, 32, 0} : (int[]){128, 64, 32, 0});
+    columns.chunk = for_patches ? FG_PATCH_CHANNELS : columns.depth;
+    return columns;
+}
+
+#include <stdlib.h>
+fg_columns fg_gemm_columns_of(const fg_conv *conv, bool is_gated) {
+    if (getenv("NARROW"))
+        return columns_of(conv, is_gated ? (int[]){192, 128, 0} : (int[]){192, 160, 128, 0});
+    return columns_of(conv, is_gated ? (int[]){192, 256, 128, 0} : (int[]){192, 256, 160, 128, 0});
 }
 
 enum {

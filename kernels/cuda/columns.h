@@ -1,5 +1,5 @@
-/* A convolution as the GEMM that conv_patch_sm90.cu and conv_mma.cu compute. Plain C, so that it is tested
- * without a GPU.
+/* A convolution as the GEMM that conv_patch_sm90.cu, conv_gemm_sm90.cu and conv_mma.cu compute. Plain C, so
+ * that it is tested without a GPU.
  *
  * A row is one position of a phase (phases.h) in one image. A column is one output channel of one phase. A
  * *block* is the columns that are multiplied at once: some channels of one phase or, where there are few
@@ -48,7 +48,18 @@ typedef struct {
     int pitch_reciprocal, phases_reciprocal; /* 2^16 over the pitch and over the phases along x, rounded up */
     size_t plane_size;                       /* in elements */
     fg_tap_run y[FG_MAX_PHASES], x[FG_MAX_PHASES];
+
+    /* One half of the channels may be gates for the other, as in GEGLU. The columns then take 32 values and
+     * their 32 gates in turn, so that a thread holds both. */
+    bool is_gated;
+    int first_value, first_gate;
 } fg_columns;
+
+/* The channel of a column of a convolution that has one phase. */
+FG_INLINE int fg_gated_channel(const fg_columns *columns, int column) {
+    int first = column & 32 ? columns->first_gate : columns->first_value;
+    return columns->is_gated ? first + (column >> 6 << 5) + (column & 31) : column;
+}
 
 typedef struct {
     int run_y, run_x;
@@ -169,6 +180,12 @@ extern "C" {
 /* For a convolution of one group, with at most FG_MAX_PHASES phases along each axis. Blocks are 32, 64 or 128
  * columns wide, or 96 for conv_patch_sm90.cu. */
 fg_columns fg_columns_of(const fg_conv *conv, bool for_patches);
+
+/* The same for conv_gemm_sm90.cu, whose blocks are 128, 160, 192 or 256 columns wide. */
+fg_columns fg_gemm_columns_of(const fg_conv *conv, bool is_gated);
+
+/* The time that a row's products take, in columns. */
+int fg_columns_cost(const fg_columns *columns);
 
 /* The plan with the fewest tiles for each image. Its count is 0 if no patch fits. */
 fg_patch_plan fg_patch_plan_of(const fg_conv *conv, const fg_columns *columns);

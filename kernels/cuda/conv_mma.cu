@@ -12,8 +12,8 @@
 // Warps   All alike. Each loads the operands of the next half step while it multiplies this one, and one
 //         block-wide barrier a step both publishes the stage that arrived and frees the last.
 
-#include "cuda/epilogue.cuh"
 #include "cuda/mma.cuh"
+#include "cuda/vectors.cuh"
 
 namespace {
 
@@ -104,10 +104,9 @@ struct Loader {
                                 : -1;
         }
         in = static_cast<const uint16_t *>(p.call.in.data) +
-             input_plane(p.call.in.format, pass) * p.call.in.plane_size;
-        weights = p.call.packed.weights + weight_plane(pass) * columns.plane_size +
-                  block.weights + (tap_y * x.count + tap_x) * columns.depth * Columns +
-                  threadIdx.x * chunk_channels;
+             fg_input_plane(p.call.in.format, pass) * p.call.in.plane_size;
+        weights = p.call.packed.weights + fg_weight_plane(pass) * columns.plane_size + block.weights +
+                  (tap_y * x.count + tap_x) * columns.depth * Columns + threadIdx.x * chunk_channels;
     }
 
     // Past the last step it copies nothing, but still commits, so that the counts of groups stay the same.
@@ -168,7 +167,46 @@ struct Fragments {
     }
 };
 
-template <int Columns>
+// finish_sums where a warp's first 32 columns are values, and its others their gates.
+template <typename RowAt>
+__device__ __forceinline__ void finish_gated(const Problem &p, int first_column, const float (&first)[32],
+                                             const float (&second)[32], RowAt row_at) {
+    const fg_epilogue_call &own = p.call.epilogue;
+    const fg_columns &columns = p.call.packed.columns;
+    const int column = first_column + threadIdx.x % 4 * group_channels;
+    if (column >= columns.pitch)
+        return;
+    Epilogue epilogue(own, p.flags);
+    UNROLLED_FOR (int site = 0; site < site_count; site++) {
+        const fg_position row = row_at(site);
+        epilogue.set_site(site, row.image, row.y, row.x);
+    }
+    Groups halves[2];
+    UNROLLED_FOR (int half = 0; half < 2; half++)
+        epilogue.with_rows<2>(FG_ROW_MULTIPLY, fg_gated_channel(&columns, column + 32 * half),
+                              [&](int site, const Group(&rows)[2]) {
+                                  UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                                      halves[half][site][c] =
+                                          fmaf(sum_at(first, second, half, site, c), rows[0][c], rows[1][c]);
+                              });
+    if (own.steps.activation.kind == FG_FUNCTION_SILU)
+        apply(halves[1], [](float x) { return silu(x); });
+    else
+        apply(halves[1], Gelu(own.steps.activation.kind));
+    const int channel = fg_gated_channel(&columns, column) - columns.first_value;
+    epilogue.with_rows<1>(FG_ROW_FUSED_MULTIPLY, channel, [&](int site, const Group(&rows)[1]) {
+        UNROLLED_FOR (int c = 0; c < group_channels; c++)
+            halves[0][site][c] *= halves[1][site][c] * rows[0][c];
+        const int pixel = epilogue.pixels[site];
+        Peak peak;
+        store_vector(own.fused_out, pixel * pixel_stride(own.fused_out, columns.pitch / 2) + channel,
+                     pixel >= 0, halves[0][site], peak);
+        if (pixel >= 0 && peak.exceeds(own.fused_out.format))
+            p.flags[epilogue.images[site]] = 1;
+    });
+}
+
+template <int Columns, bool IsGated = false>
 __global__ __launch_bounds__(thread_count, 2) void conv_mma(const GRID_CONSTANT Problem p) {
 #if __CUDA_ARCH__ >= 800
     constexpr int rows = tile_rows(Columns), warp_columns = FG_MIN(Columns, FG_MMA_WARP_COLUMNS),
@@ -218,12 +256,15 @@ __global__ __launch_bounds__(thread_count, 2) void conv_mma(const GRID_CONSTANT 
     // The second half of the rows moves to the front, so that the epilogue's code stands once.
 #pragma unroll 1
     for (int half = 0; half < 2; half++) {
-        finish_sums<warp_columns>(
-            p.call, block, first_column, sums[0], sums[1], p.count, p.flags, [&](int site) {
-                const fg_position at =
-                    positions[first_row + 32 * half + 8 * site + threadIdx.x % warp_size / 4];
-                return step_y * step_x == 1 ? at : fg_position{at.image, at.y / step_y, at.x / step_x};
-            });
+        auto row_at = [&](int site) {
+            const fg_position at = positions[first_row + 32 * half + 8 * site + threadIdx.x % warp_size / 4];
+            return step_y * step_x == 1 ? at : fg_position{at.image, at.y / step_y, at.x / step_x};
+        };
+        if constexpr (IsGated)
+            finish_gated(p, block.part * Columns + first_column, sums[0], sums[1], row_at);
+        else
+            finish_sums<warp_columns>(p.call, block, first_column, sums[0], sums[1], p.count, p.flags,
+                                      row_at);
         UNROLLED_FOR (int i = 0; i < warp_columns / 2; i++)
             sums[0][i] = sums[2][i], sums[1][i] = sums[3][i];
     }
@@ -236,7 +277,8 @@ cudaError_t fg_cuda_prepare_conv_mma(bool *usable) {
     cudaFuncAttributes attributes;
     CUDA_TRY(cudaFuncGetAttributes(&attributes, conv_mma<32>));
     *usable = attributes.ptxVersion >= 80;
-    return *usable ? prepare_kernels(stage_count * stage_bytes(64), conv_mma<32>, conv_mma<64>, conv_mma<128>)
+    return *usable ? prepare_kernels(stage_count * stage_bytes(64), conv_mma<32>, conv_mma<64>, conv_mma<128>,
+                                     conv_mma<128, true>)
                    : cudaSuccess;
 }
 
@@ -254,7 +296,10 @@ cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch) {
                       FG_ROUND_UP(launch.count, rows) - launch.count <= launch.count / 16;
     const unsigned tiles =
         p.across_images ? FG_CEIL_DIV(launch.count, rows) * pixels : FG_CEIL_DIV(launch.count * pixels, rows);
-    auto kernel = columns.width == 32 ? conv_mma<32> : columns.width == 64 ? conv_mma<64> : conv_mma<128>;
+    auto kernel = columns.is_gated      ? conv_mma<128, true>
+                  : columns.width == 32 ? conv_mma<32>
+                  : columns.width == 64 ? conv_mma<64>
+                                        : conv_mma<128>;
     return launch_kernel(kernel, tiles * columns.block_count, thread_count,
                          stage_count * stage_bytes(columns.width), launch.stream, p);
 }

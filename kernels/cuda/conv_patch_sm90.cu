@@ -133,7 +133,7 @@ struct DirectLoop : Consumer<Columns> {
     __device__ __forceinline__ void for_each_tap(const fg_tap_run &y, const fg_tap_run &x, Visit visit) {
         const uint32_t pixel = p.tiling.pixel_stride * (column_bytes / 16), step_x = x.step * pixel,
                        step_y = y.step * p.tiling.patch_width * pixel;
-        uint32_t line = (Streams ? Base::offset_in_block(patches.slot()) : patches.slot()) / 16;
+        uint32_t line = (Streams ? offset_in_block(patches.slot()) : patches.slot()) / 16;
         const uint32_t end = line + y.count * step_y;
         patches.await();
 #pragma unroll 1

@@ -369,6 +369,12 @@ struct Epilogue {
     }
 };
 
+// Where a thread's two tiles of 16 rows hold channel `c` of its group in each 32 columns.
+template <typename Sums>
+__device__ __forceinline__ auto &sum_at(Sums &first, Sums &second, int group, int site, int c) {
+    return (site < 2 ? first : second)[16 * group + c / 2 * 4 + site % 2 * 2 + c % 2];
+}
+
 // The epilogue of a tensor-core kernel's thread, whose sums are two tiles of 16 rows by `Columns` columns in
 // the layout that mma.sync and wgmma share. `first_column` is the first of those in their block, and
 // row_at(site) the position in its phase of row 8 site + lane / 4.
@@ -385,8 +391,7 @@ finish_sums(const fg_tensor_call &call, fg_column_block block, int first_column,
     auto take_group = [&](auto group) {
         UNROLLED_FOR (int site = 0; site < site_count; site++)
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                values[site][c] =
-                    (site < 2 ? first : second)[16 * group.value + c / 2 * 4 + site % 2 * 2 + c % 2];
+                values[site][c] = sum_at(first, second, group.value, site, c);
     };
     take_group(
         std::integral_constant<int, 0>{}); // before the loop, so that its sums' registers are free within it

@@ -29,6 +29,14 @@ FG_INLINE bool fg_is_gated_unit(fg_function activation) {
            activation.kind == FG_FUNCTION_SILU;
 }
 
+/* The activation of the gate of GEGLU or SwiGLU; none for any other function. */
+FG_INLINE fg_function_kind fg_gate_activation(fg_function function) {
+    return function.kind == FG_FUNCTION_GEGLU        ? FG_FUNCTION_GELU
+           : function.kind == FG_FUNCTION_GEGLU_TANH ? FG_FUNCTION_GELU_TANH
+           : function.kind == FG_FUNCTION_SWIGLU     ? FG_FUNCTION_SILU
+                                                     : FG_FUNCTION_NONE;
+}
+
 /* What a step's epilogue does, apart from the node's own fields. */
 typedef struct {
     fg_scheme in;

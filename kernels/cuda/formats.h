@@ -34,6 +34,15 @@ FG_INLINE int fg_scheme_planes(fg_scheme scheme) {
     return scheme == FG_SCHEME_HALF ? 1 : 2;
 }
 
+/* A scheme's products are made in passes, from number `scheme` down to 0, which is that of the high parts. */
+FG_INLINE int fg_input_plane(fg_scheme scheme, int pass) {
+    return pass > 0 && pass == (int)scheme;
+}
+
+FG_INLINE int fg_weight_plane(int pass) {
+    return pass == 1;
+}
+
 /* An activation is its correction and this share of its high part. The scheme's sums are too large by its
  * inverse. */
 FG_INLINE float fg_high_share(fg_map_format format) {
@@ -73,8 +82,8 @@ typedef enum {
 } fg_weight_layout;
 
 /* A node's weights as 16 bits, packed for one scheme: plane 0 holds the high parts, and plane 1 the
- * corrections. Output k is sum * multipliers[k] + biases[k]; in the layout of taps that is already scaled for
- * the next map. */
+ * corrections. Output k is sum * multipliers[k] + biases[k]; for a kernel with no table that is already
+ * scaled for the next map. */
 typedef struct {
     uint16_t *weights;           /* differs between a network's programs */
     float *multipliers, *biases; /* [fg_pitch(out.channels)] */

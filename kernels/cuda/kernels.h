@@ -200,6 +200,7 @@ typedef struct {
 
 cudaError_t fg_cuda_conv_mma(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_sm90(const fg_tensor_call *call, fg_launch launch);
+cudaError_t fg_cuda_conv_gemm_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_patch_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_conv_winograd_sm90(const fg_tensor_call *call, fg_launch launch);
 cudaError_t fg_cuda_output_sm90(const fg_tensor_call *call,

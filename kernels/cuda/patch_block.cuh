@@ -169,12 +169,6 @@ __device__ inline void fill_weights(const Problem &p, Ring &ring, const uint16_t
     ring.advance();
 }
 
-// A thread block must not end while the other of its cluster still arrives at its barriers.
-__device__ inline void await_readers(Ring ring) {
-    for (int i = 0; i < ring.stages; i++, ring.advance())
-        ptx::barrier_wait(ring.empty(), ring.lap ^ 1);
-}
-
 // What each main loop starts from.
 template <int Columns>
 struct Consumer {
@@ -222,11 +216,6 @@ struct Consumer {
     // The low word of the descriptor of weights, in which an address counts 16 bytes.
     __device__ __forceinline__ static uint32_t block_at(uint32_t address) {
         return static_cast<uint32_t>(ptx::wgmma_unswizzled_operand(offset_in_block(address), Columns));
-    }
-
-    // In a cluster, the upper bits of an address hold its block's rank.
-    __device__ __forceinline__ static uint32_t offset_in_block(uint32_t address) {
-        return address & 0x3ffff;
     }
 };
 
@@ -299,8 +288,7 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             table.await();
             epilogue.template finish<!Loop::in_strips>(
                 p.count, p.flags,
-                {Loop::offset_in_block(rings.shared) + p.tables_offset - p.output_bytes,
-                 p.output_plane_bytes});
+                {offset_in_block(rings.shared) + p.tables_offset - p.output_bytes, p.output_plane_bytes});
             ptx::fence_async(); // TMA refills the table that ordinary loads have read
             __syncwarp();
             arrive_for_warp(table.empty());

@@ -63,6 +63,16 @@ __device__ inline void prefetch(const void *from) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }
 
+__device__ inline void prefetch_to_l1(const void *from) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
+}
+
+// An fma that the compiler leaves in its branch.
+__device__ inline float fma_in_place(float x, float factor, float term) {
+    asm volatile("fma.rn.f32 %0, %1, %2, %0;" : "+f"(term) : "f"(x), "f"(factor));
+    return term;
+}
+
 // ---- sm_80: asynchronous copies and warp-wide products ----
 
 // Reads 16 bytes, or gives zeros without a branch. The L2 cache fetches their whole line.
@@ -219,13 +229,22 @@ __device__ inline void wait_for_earlier_kernel() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
-// ---- sm_90: TMA on five-dimensional maps ----
+// ---- sm_90: TMA ----
 
 __device__ inline void tma_load(uint32_t to, const CUtensorMap &map, uint32_t barrier, int c0, int c1, int c2,
                                 int c3, int c4) {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
                  "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
                  "l"(&map), "r"(barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
+                 : "memory");
+}
+
+// Some channels of a run of pixels from (x, y) of an image on, each moved by a tap's offsets.
+__device__ inline void tma_load_im2col(uint32_t to, const CUtensorMap &map, uint32_t barrier, int channel,
+                                       int x, int y, int image, uint16_t right, uint16_t down) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+                 "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(right), "h"(down)
                  : "memory");
 }
 
@@ -306,7 +325,8 @@ __device__ inline void wgmma_wait() {
 #define PTX_SUMS_48(d) PTX_SUMS_32(d), PTX_16(d, 32)
 #define PTX_SUMS_64(d) PTX_SUMS_48(d), PTX_16(d, 48)
 #define PTX_SUMS_80(d) PTX_SUMS_64(d), PTX_16(d, 64)
-#define PTX_SUMS_128(d) PTX_SUMS_64(d), PTX_16(d, 64), PTX_16(d, 80), PTX_16(d, 96), PTX_16(d, 112)
+#define PTX_SUMS_96(d) PTX_SUMS_80(d), PTX_16(d, 80)
+#define PTX_SUMS_128(d) PTX_SUMS_96(d), PTX_16(d, 96), PTX_16(d, 112)
 #define PTX_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define PTX_NAMES_20 PTX_NAMES_16 ", %16, %17, %18, %19"
 #define PTX_NAMES_24 PTX_NAMES_20 ", %20, %21, %22, %23"
@@ -319,11 +339,12 @@ __device__ inline void wgmma_wait() {
     PTX_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define PTX_NAMES_80                                                                                         \
     PTX_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define PTX_NAMES_96                                                                                         \
+    PTX_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define PTX_NAMES_128                                                                                        \
-    PTX_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "   \
-                 "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, "     \
-                 "%98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "  \
-                 "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+    PTX_NAMES_96                                                                                             \
+        ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "     \
+        "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define PTX_WGMMA(n, count, operands, add_name, options, ...)                                                \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name ", 0;\n"                                   \
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" PTX_NAMES_##count                \
@@ -356,6 +377,7 @@ PTX_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45)
 PTX_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
 PTX_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
 PTX_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85)
+PTX_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101)
 PTX_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133)
 
 // Keeps the compiler from moving uses of the sums across a wait or a fence.

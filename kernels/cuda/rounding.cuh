@@ -49,15 +49,6 @@ __device__ inline Parts round_pair(fg_scheme scheme, bool weights, float first, 
                                                      factor * fmaf(__high2float(high), -share, second)))};
 }
 
-// A scheme's products are made in passes, from number `scheme` down to 0, which is that of the high parts.
-__device__ inline int input_plane(fg_scheme scheme, int pass) {
-    return pass > 0 && pass == scheme;
-}
-
-__device__ inline int weight_plane(int pass) {
-    return pass == 1;
-}
-
 // ReLU, leaky ReLU or nothing. Adding zero keeps ReLU from making negative zeros.
 __device__ inline float activate_slope(float value, float slope) {
     return fmaxf(value, fmaf(value, slope, 0));

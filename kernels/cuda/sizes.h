@@ -26,6 +26,26 @@ FG_INLINE int fg_output_mma_shared_bytes(int planes, int kernel_rows, int pitch)
            (FG_OUTPUT_MMA_STAGE_BYTES + FG_OUTPUT_SHIFTS * kernel_rows * 8 * FG_MIN(pitch, 1 << 16) * 2);
 }
 
+/* ---- conv_gemm_sm90.cu ---- */
+
+enum {
+    FG_GEMM_ITEM_ROWS = 256, /* that a cluster of two multiprocessors multiplies at once */
+    FG_GEMM_MIN_COLUMNS = 128,
+};
+
+/* How far past the input's last pixel the first tap of the last output lies. */
+FG_INLINE int fg_gemm_box_end(fg_axis axis) {
+    return (axis.out - 1) * axis.window.stride - axis.window.pad - (axis.in - 1);
+}
+
+/* The limits of TMA's im2col mode. */
+FG_INLINE bool fg_gemm_takes_axis(fg_axis axis) {
+    const int most = 127;
+    int end = fg_gemm_box_end(axis);
+    return !axis.transposed && axis.window.stride <= 8 && axis.window.pad >= 0 && axis.window.pad <= most &&
+           end >= -most && end <= most && axis.window.kernel * axis.window.dilation <= most;
+}
+
 /* ---- norm.cu ---- */
 
 FG_INLINE int fg_norm_parts(const fg_node *node) {

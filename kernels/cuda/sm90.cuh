@@ -68,6 +68,17 @@ __device__ inline Ring ring_at(uint32_t shared, int index, int offset, int slot_
     return {shared + offset, shared + barriers_offset + index * ring_barrier_bytes, slot_bytes, stages};
 }
 
+// A thread block must not end while the other of its cluster still arrives at its barriers.
+__device__ inline void await_readers(Ring ring) {
+    for (int i = 0; i < ring.stages; i++, ring.advance())
+        ptx::barrier_wait(ring.empty(), ring.lap ^ 1);
+}
+
+// In a cluster, the upper bits of an address hold its block's rank.
+__device__ __forceinline__ uint32_t offset_in_block(uint32_t address) {
+    return address & 0x3ffff;
+}
+
 // One arrival for the whole warp, unless the barrier is 0.
 __device__ inline void arrive_for_warp(uint32_t barrier) {
     if (barrier && threadIdx.x % warp_size == 0)
@@ -79,21 +90,22 @@ template <typename Visit>
 __device__ __forceinline__ void for_each_pass(fg_scheme scheme, Visit visit) {
 #pragma unroll 1
     for (int pass = scheme; pass >= 0; pass--)
-        visit(input_plane(scheme, pass), weight_plane(pass));
+        visit(fg_input_plane(scheme, pass), fg_weight_plane(pass));
 }
 
-// The driver's function, found through the runtime so that the program does not link libcuda.
-inline PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
-    static void *const function = [] {
-        void *found = nullptr;
+// A function of the driver, found through the runtime so that the program does not link libcuda.
+inline void *driver_function(const char *name) {
+    void *found = nullptr;
 #if CUDART_VERSION >= 12050
-        cudaError_t result =
-            cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
+    cudaError_t result = cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault);
 #else
-        cudaError_t result = cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault);
+    cudaError_t result = cudaGetDriverEntryPoint(name, &found, cudaEnableDefault);
 #endif
-        return result == cudaSuccess ? found : nullptr;
-    }();
+    return result == cudaSuccess ? found : nullptr;
+}
+
+inline PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
+    static void *const function = driver_function("cuTensorMapEncodeTiled");
     return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 

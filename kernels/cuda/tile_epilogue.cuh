@@ -49,7 +49,7 @@ struct TileEpilogue {
     }
 
     __device__ __forceinline__ float &value(int group, int site, int c) const {
-        return (site < 2 ? first : second)[16 * group + c / 2 * 4 + site % 2 * 2 + c % 2];
+        return sum_at(first, second, group, site, c);
     }
 
     template <typename Function>

@@ -6,7 +6,7 @@
 
 /* By level. A device that runs one family also runs those before it. */
 static const char *const cpu_families[] = {"portable", "avx2", "avx512", NULL};
-static const char *const gpu_families[] = {"fp32", "mma", "split", "sm90", NULL};
+static const char *const gpu_families[] = {"fp32", "mma", "cublas", "split", "sm90", NULL};
 
 enum {
     CPU_FMA = 1, /* from this level on, CPU kernels give the same bytes */

@@ -130,7 +130,7 @@ static void a_generation_is_alike(const fg_model *model) {
     expect_alike(model, fg_gpu_abilities_of(70, 80), fg_gpu_abilities_of(75, 40));
     expect_alike(model, fg_gpu_abilities_of(100, 148), fg_gpu_abilities_of(103, 160));
     CHECK(fg_gpu_abilities_of(75, 40).family == FG_FAMILY_FP32 && a100.family == FG_FAMILY_MMA &&
-              h100.family == FG_FAMILY_SM90 && fg_gpu_abilities_of(100, 148).family == FG_FAMILY_MMA,
+              h100.family == FG_FAMILY_SM90 && fg_gpu_abilities_of(100, 148).family == FG_FAMILY_CUBLAS,
           "families");
     CHECK(a100.truncation_loss > h100.truncation_loss, "generation 8 truncates twice as often");
     CHECK(fg_gpu_abilities_of(100, 148).truncation_loss == h100.truncation_loss, "later ones truncate alike");

@@ -187,8 +187,10 @@ static bool has_hardware(const kernel_target *target) {
     if (target->backend->count(&count, &error) != FG_OK || count == 0 ||
         target->backend->info(0, &info, &error) != FG_OK)
         return false;
-    if (strcmp(target->family, "sm90") == 0)
+    if (strcmp(target->family, "sm90") == 0 || strcmp(target->family, "split") == 0)
         return info.architecture == 90;
+    if (strcmp(target->family, "cublas") == 0)
+        return info.architecture == 90 || info.architecture / 10 == 10;
     return strcmp(target->family, "mma") != 0 || info.architecture >= 80;
 }
 

@@ -102,6 +102,7 @@ static void close_device(fg_device *device) {
             (void)cudaEventDestroy(device->invoked[i]);
         for (int i = 0; i < FG_MAX_NETWORKS; i++)
             free_own_allocations(&device->networks[i]);
+        fg_cublas_close(device->cublas);
         if (device->anchor)
             (void)cudaEventDestroy(device->anchor);
         (void)cudaFree(device->weights_block);

@@ -2,6 +2,7 @@
 #ifndef FG_BACKEND_CUDA_DEVICE_H
 #define FG_BACKEND_CUDA_DEVICE_H
 
+#include "backend/cuda/cublas.h"
 #include "backend/gpu/program.h"
 #include "cuda/kernels.h"
 
@@ -85,6 +86,8 @@ struct fg_device {
     cudaStream_t compute, upload, download, spare; /* `spare` never waits for a batch */
     cudaEvent_t anchor;                            /* ties event times to the host's clock */
     cudaEvent_t invoked[FG_QUEUED_INVOCATIONS];    /* of a list's latest invocations, in turn */
+
+    fg_cublas *cublas; /* NULL unless a network needs it */
 
     const fg_model *model;
     fg_device_options options;

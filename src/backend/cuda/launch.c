@@ -86,7 +86,7 @@ static bool scales_first(const fg_gpu_step *step) {
     const fg_node *node = &step->node;
     return fg_is_slope(node->epilogue.activation) && node->epilogue.gain == 1 &&
            !fg_epilogue_clamps(&node->epilogue) && !fg_node_has(node, FG_OPERAND_NOISE) &&
-           !fg_kernel_has(step->kernel, FG_NORMALIZES);
+           !fg_kernel_has(step->kernel, FG_NORMALIZES) && !fg_fuses(&step->fused, FG_FUSION_GATE);
 }
 
 static fg_affine affine_of(const context *c, const fg_node *node, const int *buffers) {
@@ -163,6 +163,8 @@ static fg_epilogue_call epilogue_of(const context *c) {
         .out_is_image = step->out == FG_OUTPUT_BUFFER,
         .quantizer = c->run->pixels.quantizer,
     };
+    if (fg_fuses(&step->fused, FG_FUSION_GATE))
+        call.steps.activation.kind = fg_gate_activation(fused->function);
     if (fg_fuses(&step->fused, FG_FUSION_OUTPUT_CONV)) {
         fg_packed packed = fg_cuda_packed(c->plan, c->run->program, step + 1);
         call.output_weights[0] = packed.weights;
@@ -204,14 +206,16 @@ static cudaError_t launch_small(const context *c, cudaError_t (*kernel)(const fg
 static cudaError_t launch_map(const context *c, cudaError_t (*kernel)(const fg_map_call *, fg_launch)) {
     const fg_node *resize = fused_node(c, c->step->fused.nodes[FG_FUSION_RESIZED_RESIDUAL]);
     const fg_node *node = resize ? resize : &c->step->node;
-    fg_map_call call = {*node, operand_map(c, FG_OPERAND_A), constant_of(c, node->operands[FG_OPERAND_B]),
-                        c->step->parts, epilogue_of(c)};
+    fg_map in =
+        c->step->kernel == FG_KERNEL_CUBLAS ? map_of(c, c->step->scratch) : operand_map(c, FG_OPERAND_A);
+    fg_map_call call = {*node, in, constant_of(c, node->operands[FG_OPERAND_B]), c->step->parts,
+                        epilogue_of(c)};
     return kernel(&call, c->launch);
 }
 
 static cudaError_t launch_norm(const context *c, cudaError_t (*kernel)(const fg_norm_call *, fg_launch)) {
     const fg_gpu_step *step = c->step;
-    fg_norm_call call = {node_of(c, step), operand_map(c, FG_OPERAND_A),
+    fg_norm_call call = {node_of(c, step),     operand_map(c, FG_OPERAND_A),
                          map_of(c, step->out), fg_cuda_scales(c->run, step->operands[FG_OPERAND_A]).scales,
                          table_of(c),          map_of(c, step->scratch).data};
     return kernel(&call, c->launch);
@@ -232,7 +236,7 @@ static cudaError_t launch_elementwise(const context *c,
     return kernel(&call, c->launch);
 }
 
-static cudaError_t launch_tensor(const context *c, cudaError_t (*kernel)(const fg_tensor_call *, fg_launch)) {
+static fg_tensor_call tensor_call_of(const context *c) {
     const fg_kernel_layout *layout = &c->plan->nodes[c->step->index].layout;
     fg_tensor_call call = {.conv = fg_node_conv(&c->step->node),
                            .packed = fg_cuda_packed(c->plan, c->run->program, c->step),
@@ -242,6 +246,11 @@ static cudaError_t launch_tensor(const context *c, cudaError_t (*kernel)(const f
                            .patches = layout->patches,
                            .output_parts = c->step->parts};
     memcpy(call.epilogue_kinds, c->step->epilogue_kinds, sizeof call.epilogue_kinds);
+    return call;
+}
+
+static cudaError_t launch_tensor(const context *c, cudaError_t (*kernel)(const fg_tensor_call *, fg_launch)) {
+    fg_tensor_call call = tensor_call_of(c);
     return kernel(&call, c->launch);
 }
 
@@ -272,6 +281,7 @@ static cudaError_t launch_kernel(const context *c) {
     case FG_KERNEL_ELEMENTWISE:        return launch_elementwise(c, fg_cuda_elementwise);
     case FG_KERNEL_STRIDED:            return launch_elementwise(c, fg_cuda_strided);
     case FG_KERNEL_AFFINE:
+    case FG_KERNEL_CUBLAS:
     case FG_KERNEL_NORM:               return launch_map(c, fg_cuda_affine);
     case FG_KERNEL_FIR:                return launch_map(c, fg_cuda_fir);
     case FG_KERNEL_RESIZE:             return launch_map(c, fg_cuda_resize);
@@ -283,6 +293,7 @@ static cudaError_t launch_kernel(const context *c) {
     case FG_KERNEL_OUTPUT_3X3:         return launch_tensor(c, fg_cuda_output_3x3);
     case FG_KERNEL_OUTPUT_SUMS:        return launch_tensor(c, fg_cuda_output_sums);
     case FG_KERNEL_CONV_SM90:          return launch_tensor(c, fg_cuda_conv_sm90);
+    case FG_KERNEL_CONV_GEMM_SM90:     return launch_tensor(c, fg_cuda_conv_gemm_sm90);
     case FG_KERNEL_CONV_PATCH_SM90:    return launch_tensor(c, fg_cuda_conv_patch_sm90);
     case FG_KERNEL_CONV_WINOGRAD_SM90: return launch_tensor(c, fg_cuda_conv_winograd_sm90);
     case FG_KERNEL_CONV_MMA:           return launch_tensor(c, fg_cuda_conv_mma);
@@ -302,6 +313,10 @@ fg_status fg_cuda_launch_step(fg_device *device, const fg_gpu_run *run, const fg
                  step,
                  &run->network->plan,
                  {device->compute, run->count, run->flags, device->abilities.multiprocessors}};
+    if (step->kernel == FG_KERNEL_CUBLAS) {
+        fg_tensor_call call = tensor_call_of(&c);
+        FG_TRY(fg_cublas_multiply(device->cublas, &call, map_of(&c, step->scratch).data, c.launch, error));
+    }
     bool needs_table =
         fg_kernel_has(step->kernel, FG_HAS_TABLE) && (step->table || !run->program->tables_are_made);
     cudaError_t result = needs_table ? make_table(&c) : cudaSuccess;

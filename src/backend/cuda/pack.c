@@ -35,13 +35,13 @@ static fg_status pack_step(fg_device *device, const fg_cuda_network *network, co
     fg_conv conv = fg_node_conv(node);
     fg_scheme scheme = fg_gpu_step_scheme(program, step);
     float terms = (float)(fg_node_flops(node) / 2 / (double)fg_shape_size(node->out));
-    FG_CUDA_TRY(
-        fg_cuda_pack(&conv, scheme, plan->abilities.truncation_loss * terms / 16,
-                     fg_cuda_constant(network, node->operands[FG_OPERAND_B]),
-                     fg_cuda_constant(network, node->operands[FG_OPERAND_BIAS]).data,
-                     plan->values[node->operands[FG_OPERAND_A].value].scales,
-                     packed.layout == FG_LAYOUT_TAPS ? plan->values[node->output].scales : (fg_scales){0},
-                     &packed, device->scratch, device->compute));
+    FG_CUDA_TRY(fg_cuda_pack(&conv, scheme, plan->abilities.truncation_loss * terms / 16,
+                             fg_cuda_constant(network, node->operands[FG_OPERAND_B]),
+                             fg_cuda_constant(network, node->operands[FG_OPERAND_BIAS]).data,
+                             plan->values[node->operands[FG_OPERAND_A].value].scales,
+                             fg_kernel_has(step->kernel, FG_HAS_TABLE) ? (fg_scales){0}
+                                                                       : plan->values[node->output].scales,
+                             &packed, device->scratch, device->compute));
     step->packed_for = scheme;
     return FG_OK;
 }

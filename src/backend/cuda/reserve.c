@@ -220,6 +220,14 @@ static size_t extra_bytes(const fg_cuda_network *network) {
     return bytes;
 }
 
+static bool needs_cublas(const fg_device *device) {
+    for (int i = 0; i < device->model->network_count; i++)
+        for (int node = 0; node < device->model->networks[i].graph.node_count; node++)
+            if (device->networks[i].plan.nodes[node].kernel == FG_KERNEL_CUBLAS)
+                return true;
+    return false;
+}
+
 fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device_options *options,
                        fg_batch_limits *limits, fg_error *error) {
     device->model = model;
@@ -234,6 +242,8 @@ fg_status fg_cuda_plan(fg_device *device, const fg_model *model, const fg_device
     for (int i = 0; i < model->network_count; i++)
         loading_bytes += extra_bytes(&device->networks[i]);
     FG_CUDA_TRY(cudaSetDevice(device->ordinal));
+    if (needs_cublas(device))
+        FG_TRY(fg_cublas_open(&device->cublas, error));
     FG_CUDA_TRY(cudaMemGetInfo(&free_bytes, &total_bytes));
     size_t usable = (free_bytes - FG_MIN(free_bytes, loading_bytes)) / 2, largest = indexable_images(network);
     while (largest > 1 && work_bytes(device, largest) > usable)

@@ -2,6 +2,7 @@
 
 const char *const fg_family_names[FG_FAMILY_COUNT] = {[FG_FAMILY_FP32] = "fp32",
                                                       [FG_FAMILY_MMA] = "mma",
+                                                      [FG_FAMILY_CUBLAS] = "cublas",
                                                       [FG_FAMILY_SM90_SPLIT] = "split",
                                                       [FG_FAMILY_SM90] = "sm90"};
 
@@ -10,6 +11,7 @@ const char *const fg_family_names[FG_FAMILY_COUNT] = {[FG_FAMILY_FP32] = "fp32",
 fg_gpu_abilities fg_gpu_abilities_of(int architecture, int multiprocessors) {
     int generation = architecture / 10;
     return (fg_gpu_abilities){.family = architecture == 90 ? FG_FAMILY_SM90
+                                        : generation == 10 ? FG_FAMILY_CUBLAS
                                         : generation >= 8  ? FG_FAMILY_MMA
                                                            : FG_FAMILY_FP32,
                               .multiprocessors = multiprocessors,
@@ -29,5 +31,6 @@ fg_status fg_gpu_limit_family(const fg_device_options *options, fg_gpu_abilities
             return FG_OK;
         }
     return FG_FAIL(error, FG_BAD_INPUT,
-                   "kernels '%s' are unknown on a GPU (expected sm90, split, mma or fp32)", options->kernels);
+                   "kernels '%s' are unknown on a GPU (expected sm90, split, cublas, mma or fp32)",
+                   options->kernels);
 }

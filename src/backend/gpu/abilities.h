@@ -8,6 +8,7 @@
 typedef enum {
     FG_FAMILY_FP32,
     FG_FAMILY_MMA,
+    FG_FAMILY_CUBLAS,     /* the same, with large plain products through cuBLASLt */
     FG_FAMILY_SM90_SPLIT, /* Hopper's kernels without the scheme `paired` */
     FG_FAMILY_SM90,
     FG_FAMILY_COUNT,

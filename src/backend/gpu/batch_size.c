@@ -11,8 +11,8 @@ enum {
 /* The work of one run of a network on a batch: under a tenth of a second in `fast` on an H100. */
 static const double batch_flops = 3.4e13;
 
-/* The time of the patch kernels for a batch, in FLOPs, counting the multiprocessors that idle in their last
- * round of tiles. */
+/* The time of Hopper's convolutions for a batch, in FLOPs, counting the multiprocessors that idle in their
+ * last round of tiles. */
 static double padded_flops(const fg_gpu_plan *plan, size_t batch) {
     size_t clusters = (size_t)FG_MAX(plan->abilities.multiprocessors / 2, 1);
     double flops = 0;
@@ -21,7 +21,13 @@ static double padded_flops(const fg_gpu_plan *plan, size_t batch) {
         const fg_patch_tiling *tiling =
             layout->packed.winograd.taps ? &layout->packed.winograd.tiling : layout->patches.tilings;
         double images = (double)batch;
-        if (layout->patches.count > 0) {
+        if (plan->nodes[i].kernel == FG_KERNEL_CONV_GEMM_SM90) {
+            size_t pixels = fg_shape_pixels(plan->graph->nodes[i].out),
+                   blocks = (size_t)layout->packed.columns.block_count;
+            size_t items = FG_CEIL_DIV(batch * pixels, FG_GEMM_ITEM_ROWS) * blocks;
+            size_t whole_waves = FG_ROUND_UP(items, clusters);
+            images = (double)whole_waves * FG_GEMM_ITEM_ROWS / (double)(pixels * blocks);
+        } else if (layout->patches.count > 0) {
             size_t image_tiles = (size_t)tiling->tiles_y * (size_t)tiling->tiles_x,
                    blocks = (size_t)layout->packed.columns.block_count;
             size_t items =

@@ -17,6 +17,7 @@ static void dump_step(const fg_gpu_plan *plan, const fg_gpu_program *program, co
                       FILE *stream) {
     static const char *const fusions[FG_FUSION_COUNT] = {[FG_FUSION_AFFINE] = "affine",
                                                          [FG_FUSION_POOL] = "pool",
+                                                         [FG_FUSION_GATE] = "gate",
                                                          [FG_FUSION_RGB] = "rgb",
                                                          [FG_FUSION_RESIZED_RESIDUAL] = "resized_residual",
                                                          [FG_FUSION_OUTPUT_CONV] = "output_conv"};
@@ -50,8 +51,9 @@ static void dump_program(const fg_gpu_plan *plan, const fg_gpu_program *program,
     int launches = 0;
     for (int i = 0; i < program->step_count; i++)
         launches += program->steps[i].launches > 0;
-    fprintf(stream, "%s in %s: %d steps, %d launches, %zu bytes an image, %zu of packed weights\n", plan->network->name,
-            fg_format_name(program->format), program->step_count, launches, program->image_bytes, program->weight_bytes);
+    fprintf(stream, "%s in %s: %d steps, %d launches, %zu bytes an image, %zu of packed weights\n",
+            plan->network->name, fg_format_name(program->format), program->step_count, launches,
+            program->image_bytes, program->weight_bytes);
     for (int i = 0; i < program->step_count; i++)
         dump_step(plan, program, &program->steps[i], stream);
 }
@@ -68,10 +70,15 @@ static fg_status dump_network(const fg_gpu_plan *plan, fg_gpu_programs *programs
 
 fg_status fg_gpu_dump_model(const fg_model *model, const fg_device_options *options, const char *target,
                             FILE *stream, fg_error *error) {
-    bool is_hopper = strcmp(target, "sm90") == 0;
-    if (!is_hopper && strcmp(target, "sm80") != 0)
-        return FG_FAIL(error, FG_BAD_INPUT, "--plan: found '%s' (expected sm80 or sm90)", target);
-    fg_gpu_abilities abilities = is_hopper ? fg_gpu_abilities_of(90, 132) : fg_gpu_abilities_of(80, 108);
+    static const struct {
+        const char *name;
+        int architecture, multiprocessors;
+    } gpus[] = {{"sm80", 80, 108}, {"sm90", 90, 132}, {"sm100", 100, 148}};
+    size_t gpu = 0;
+    while (strcmp(target, gpus[gpu].name) != 0)
+        if (++gpu == FG_LENGTH(gpus))
+            return FG_FAIL(error, FG_BAD_INPUT, "--plan: found '%s' (expected sm80, sm90 or sm100)", target);
+    fg_gpu_abilities abilities = fg_gpu_abilities_of(gpus[gpu].architecture, gpus[gpu].multiprocessors);
     fg_status status = FG_OK;
     for (int i = 0; status == FG_OK && i < model->network_count; i++) {
         fg_gpu_plan plan = {0};

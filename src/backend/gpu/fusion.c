@@ -1,5 +1,7 @@
 #include "backend/gpu/fusion.h"
 
+#include "backend/gpu/gemm.h"
+
 static int producer_of_input(const fg_graph *graph, int index) {
     return graph->values[graph->nodes[index].operands[FG_OPERAND_A].value].producer;
 }
@@ -45,12 +47,9 @@ static void fuse_resized_residual(fg_gpu_plan *plan, int index) {
 static void fuse_rgb(fg_gpu_plan *plan, int index) {
     const fg_graph *graph = plan->graph;
     const fg_node *node = &graph->nodes[index];
-    const fg_window single = {1, 1, 1, 0};
     int input = producer_of_input(graph, index), into = input;
-    if (node->op != FG_OP_CONV || !fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) ||
-        input == FG_NO_NODE || node->out.channels > FG_RGB_CHANNELS ||
-        memcmp(&node->y, &single, sizeof single) != 0 || memcmp(&node->x, &single, sizeof single) != 0 ||
-        node->out.height != node->in.height || node->out.width != node->in.width)
+    if (!fg_node_is_pointwise(node) || !fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) ||
+        input == FG_NO_NODE || node->out.channels > FG_RGB_CHANNELS)
         return;
     const fg_node *scaling = fg_rgb_scaling(graph, index);
     if (scaling) {
@@ -107,6 +106,42 @@ static void fuse_pool(fg_gpu_plan *plan, int index) {
         fuse(plan, into, FG_FUSION_POOL, index);
 }
 
+/* Whether the operand is one half of the channels of each pixel of a convolution's output. */
+static bool reads_half(const fg_node *node, fg_operand_slot slot, const fg_node *conv) {
+    const fg_access *access = &node->accesses[slot];
+    int half = conv->out.channels / 2, offset = node->operands[slot].offset;
+    return node->operands[slot].value == conv->output && (offset == 0 || offset == half) &&
+           access->rank == 2 && (size_t)access->sizes[0] == fg_shape_pixels(conv->out) &&
+           access->sizes[1] == half && access->strides[0] == conv->out.channels && access->strides[1] == 1;
+}
+
+/* The values and gates of a transformer's feed-forward layer need not be stored. */
+static void fuse_gate(fg_gpu_plan *plan, int index) {
+    const fg_graph *graph = plan->graph;
+    const fg_node *node = &graph->nodes[index];
+    int into = producer_of_input(graph, index);
+    if (node->op != FG_OP_ELEMENTWISE || fg_gate_activation(node->function) == FG_FUNCTION_NONE ||
+        node->output == graph->output || !can_absorb(plan, into))
+        return;
+    const fg_node *conv = &graph->nodes[into];
+    fg_gpu_node *own = &plan->nodes[into];
+    int first_value = node->operands[FG_OPERAND_A].offset, first_gate = node->operands[FG_OPERAND_B].offset;
+    if (conv->op != FG_OP_CONV || !fg_has_linear_epilogue(conv) || graph->values[conv->output].readers != 2 ||
+        conv->out.channels % (2 * FG_PITCH_UNIT) || !reads_half(node, FG_OPERAND_A, conv) ||
+        !reads_half(node, FG_OPERAND_B, conv) || first_value == first_gate ||
+        2 * plan->values[node->output].shape.channels != conv->out.channels)
+        return;
+    fg_columns *columns = &own->layout.packed.columns;
+    if (fg_gemm_can_take(plan, into))
+        fg_gemm_take(plan, into, true);
+    else if (own->kernel != FG_KERNEL_CONV_MMA || columns->width != FG_MAX_BLOCK_COLUMNS)
+        return;
+    columns->is_gated = true;
+    columns->first_value = first_value;
+    columns->first_gate = first_gate;
+    fuse(plan, into, FG_FUSION_GATE, index);
+}
+
 static bool is_whole_map(const fg_gpu_plan *plan, const fg_node *concat, fg_operand_slot slot, int channels) {
     fg_operand operand = concat->operands[slot];
     return !fg_value_is_constant(plan->graph, operand.value) && operand.offset == 0 &&
@@ -127,7 +162,13 @@ static void concatenate_in_place(fg_gpu_plan *plan, int index) {
 }
 
 void fg_gpu_fuse_nodes(fg_gpu_plan *plan) {
-    void (*const fusions[])(fg_gpu_plan *, int) = {fuse_rgb, fuse_affine, fuse_pool, concatenate_in_place};
+    void (*const fusions[])(fg_gpu_plan *, int) = {fuse_rgb,
+                                                   fuse_affine,
+                                                   fuse_pool,
+                                                   fg_cublas_take_if_large,
+                                                   fuse_gate,
+                                                   fg_gemm_take_if_quicker,
+                                                   concatenate_in_place};
     for (size_t fusion = 0; fusion < FG_LENGTH(fusions); fusion++)
         for (int i = 0; i < plan->graph->node_count; i++)
             fusions[fusion](plan, i);
@@ -172,7 +213,8 @@ static bool can_make_output_conv(const fg_gpu_plan *plan, const fg_gpu_program *
     fg_epilogue_needs needs = fg_gpu_step_needs(program, step);
     needs.makes_output_conv = true;
     return step->node.op == FG_OP_CONV && tiling &&
-           fg_epilogue_kind_of(&step->node, &layout->packed.columns, tiling, needs) == FG_EPILOGUE_OUTPUT_CONV;
+           fg_epilogue_kind_of(&step->node, &layout->packed.columns, tiling, needs) ==
+               FG_EPILOGUE_OUTPUT_CONV;
 }
 
 /* The input of a last 3x3 convolution is often the largest map. It is not stored if the step before makes

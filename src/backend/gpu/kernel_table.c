@@ -246,6 +246,10 @@ static void plan_patches(const fg_conv *conv, int winograd_planes, fg_kernel_lay
             fg_winograd_plan_of(conv, &layout->packed.columns, &layout->patches, winograd_planes);
 }
 
+static size_t float_map_bytes(const fg_node *node) {
+    return fg_shape_size(node->out) * sizeof(float);
+}
+
 enum {
     EPILOGUE = FG_HAS_TABLE | FG_FULL_EPILOGUE | FG_WRITES_SCHEMES | FG_WRITES_IMAGE,
     MAP = FG_READS_MAP | EPILOGUE | FG_TAKES_VIEWS,
@@ -291,6 +295,10 @@ const fg_gpu_kernel fg_gpu_kernels[FG_KERNEL_COUNT] = {
 
     [FG_KERNEL_CONV_WINOGRAD_SM90] = {"conv_winograd_sm90", FG_FAMILY_SM90_SPLIT, .traits = CONV,
                                       .layout = FG_LAYOUT_COLUMNS},
+    [FG_KERNEL_CONV_GEMM_SM90] = {"conv_gemm_sm90", FG_FAMILY_SM90_SPLIT, .traits = CONV & ~FG_WRITES_IMAGE,
+                                  .layout = FG_LAYOUT_COLUMNS},
+    [FG_KERNEL_CUBLAS] = {"cublas", FG_FAMILY_CUBLAS, .traits = CONV, .layout = FG_LAYOUT_TAPS,
+                          .scratch_bytes = float_map_bytes},
     [FG_KERNEL_RGB] = {"rgb", FG_FAMILY_FP32, .traits = FG_HAS_TABLE | FG_WRITES_IMAGE},
     [FG_KERNEL_OUTPUT_SUMS] = {"output_sums", FG_FAMILY_SM90_SPLIT, .traits = OUTPUT_CONV, .layout = FG_LAYOUT_TAPS},
     [FG_KERNEL_CONCAT] = {"concat", FG_FAMILY_MMA, .traits = FG_WRITES_SCHEMES | FG_TAKES_VIEWS},
@@ -345,11 +353,12 @@ bool fg_kernel_writes_scheme(fg_kernel_id kernel, const fg_node *node, fg_shape 
         return false;
     if (node->op == FG_OP_ELEMENTWISE || node->op == FG_OP_GATHER)
         return !fg_kernel_has(kernel, FG_READS_VECTORS) || !has_padding(stored);
-    if (node->op == FG_OP_ATTENTION) { /* its kernels store pairs of columns, and pad only a lone head */
+    if (node->op ==
+        FG_OP_ATTENTION) { /* its kernels store eight columns at a time, and pad only a lone head */
         fg_shape heads = fg_product_shape(node);
         if (node->product.interleaves_heads && heads.height > 1)
             return stored.channels == heads.height * heads.channels && !has_padding(stored) &&
-                   heads.channels % 2 == 0;
+                   heads.channels % FG_GROUP_CHANNELS == 0;
         return stored.channels == heads.channels;
     }
     return stored.channels == (node->op == FG_OP_DENSE ? shape_for_dense(node->out) : node->out).channels;

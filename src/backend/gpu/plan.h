@@ -10,6 +10,7 @@
 typedef enum {
     FG_FUSION_AFFINE, /* the epilogue stores an AFFINE node of its value, as its *fused output* */
     FG_FUSION_POOL,   /* its fused output is the largest of each 2 x 2 pixels of its value */
+    FG_FUSION_GATE,   /* its fused output is the GEGLU or SwiGLU of the two halves of its channels */
     FG_FUSION_RGB,    /* it makes the sums of a 1x1 convolution to RGB, and applies the scaling before that */
     FG_FUSION_RESIZED_RESIDUAL, /* such a convolution computes the RESIZE that makes its residual */
     FG_FUSION_OUTPUT_CONV, /* it makes the products of the last 3x3 convolution; decided for each program */
@@ -74,13 +75,28 @@ static inline fg_fusions fg_no_fusions(void) {
     return none;
 }
 
+static inline bool fg_fuses_any(const fg_fusions *fused) {
+    fg_fusions none = fg_no_fusions();
+    return memcmp(fused, &none, sizeof none) != 0;
+}
+
 static inline bool fg_fuses(const fg_fusions *fused, fg_fusion_kind kind) {
     return fused->nodes[kind] != FG_NO_NODE;
 }
 
 /* The node whose value is the fused output, or FG_NO_NODE. */
 static inline int fg_fused_output(const fg_fusions *fused) {
-    return fused->nodes[fg_fuses(fused, FG_FUSION_POOL) ? FG_FUSION_POOL : FG_FUSION_AFFINE];
+    return fused->nodes[fg_fuses(fused, FG_FUSION_POOL)   ? FG_FUSION_POOL
+                        : fg_fuses(fused, FG_FUSION_GATE) ? FG_FUSION_GATE
+                                                          : FG_FUSION_AFFINE];
+}
+
+/* Whether a node is a 1x1 convolution that keeps its pixels. */
+static inline bool fg_node_is_pointwise(const fg_node *node) {
+    const fg_window single = {1, 1, 1, 0};
+    return node->op == FG_OP_CONV && memcmp(&node->y, &single, sizeof single) == 0 &&
+           memcmp(&node->x, &single, sizeof single) == 0 && node->out.height == node->in.height &&
+           node->out.width == node->in.width;
 }
 
 /* The AFFINE node that scales the input of a fused 1x1 convolution, or NULL. */

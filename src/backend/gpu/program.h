@@ -54,7 +54,7 @@ typedef struct {
     size_t table_floats, weight_bytes;
 
     /* Set when memory is reserved. */
-    int capacity; /* images that it makes at once */
+    int capacity;  /* images that it makes at once */
     char *weights; /* a later program than the first gets them when it is first needed */
     float *tables;
     bool tables_are_made;
@@ -116,7 +116,7 @@ const char *fg_format_name(fg_map_format format);
  * that its epilogue can do what is fused into it, and that live buffers do not overlap. */
 fg_status fg_gpu_program_verify(const fg_gpu_plan *plan, const fg_gpu_program *program, fg_error *error);
 
-/* dump.c: plans a model for the GPU named `target`, "sm80" or "sm90", and prints each program. */
+/* dump.c: plans a model for the GPU named `target`, such as "sm90", and prints each program. */
 fg_status fg_gpu_dump_model(const fg_model *model, const fg_device_options *options, const char *target,
                             FILE *stream, fg_error *error);
 

@@ -75,6 +75,11 @@ static const char *check_write(verifier *v, const fg_gpu_step *step, const fg_no
 static const char *check_fusions(const fg_gpu_step *step) {
     if ((step->fused_out || step->rgb_out) && !fg_kernel_has(step->kernel, FG_FULL_EPILOGUE))
         return "has a fused output, but no epilogue for it";
+    if (step->kernel == FG_KERNEL_CONV_GEMM_SM90 &&
+        (step->rgb_out || (step->fused_out != 0) != fg_fuses(&step->fused, FG_FUSION_GATE)))
+        return "has a fused output that is not a gate's";
+    if (fg_fuses(&step->fused, FG_FUSION_GATE) && step->out)
+        return "stores both a gate's output and its inputs";
     if (fg_fuses(&step->fused, FG_FUSION_POOL) && step->epilogue_kinds[0] != FG_EPILOGUE_TILE)
         return "pools, which its epilogue cannot";
     if (fg_fuses(&step->fused, FG_FUSION_OUTPUT_CONV) != (step->epilogue_kinds[0] == FG_EPILOGUE_OUTPUT_CONV))
