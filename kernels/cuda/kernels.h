@@ -176,7 +176,7 @@ typedef struct {
 
 typedef struct {
     fg_node node;
-    fg_vector_operand in[FG_OPERAND_C + 1], out;
+    fg_vector_operand in[FG_OPERAND_COUNT], out;
 } fg_elementwise_call;
 
 cudaError_t fg_cuda_elementwise(const fg_elementwise_call *call, fg_launch launch);

@@ -135,6 +135,9 @@ typedef struct {
     /* After `load`. */
     void (*explain)(const fg_device *device, int layer, fg_kernel_choice *choice);
 
+    /* Optional, after `load`: the bytes of a GPU's memory that the model takes, whatever the batch. */
+    size_t (*weight_bytes)(const fg_device *device);
+
     /* Safe on NULL, at any stage, and with batches in flight. */
     void (*close)(fg_device *device);
 } fg_backend;

@@ -326,6 +326,8 @@ static fg_status measure_on_device(session *s, fg_bench_result *result, fg_error
     FG_TRY(open_session(s, s->setup->model, error));
     FG_TRY(choose_list(s, error));
     result->batch = s->batch;
+    if (s->setup->backend->weight_bytes)
+        result->weight_bytes = s->setup->backend->weight_bytes(s->device);
     result->load_seconds = s->load_seconds;
     result->timed_invocations = s->model.invocations.count;
     FG_TRY(sustain(s, &result->device, error));

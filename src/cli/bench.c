@@ -43,6 +43,8 @@ static void print_json(const fg_bench_setup *setup, const fg_device_info *info, 
     fg_json_begin_object(&json, NULL);
     fg_json_string(&json, "device", info->name);
     fg_json_integer(&json, "batch", result->batch);
+    if (result->weight_bytes)
+        fg_json_integer(&json, "device_weight_bytes", result->weight_bytes);
     json_rate(&json, "device_images_per_second", "device_range", result->device);
     json_rate(&json, "host_images_per_second", "host_range", result->host);
     fg_json_number(&json, "link_bytes_per_second", result->link_bytes_per_second);

@@ -76,6 +76,17 @@ static fg_status start_device(fg_device *device, fg_error *error) {
     return prepare_kernels(device, error);
 }
 
+static size_t weight_bytes(const fg_device *device) {
+    size_t bytes = device->weights_bytes;
+    for (int i = 0; i < device->model->network_count; i++) {
+        const fg_cuda_network *network = &device->networks[i];
+        bytes += network->resident && network->constants ? network->plan.network->constant_bytes : 0;
+        for (int later = 1; later < network->programs.count; later++)
+            bytes += network->programs.at[later].weights ? network->programs.at[later].weight_bytes : 0;
+    }
+    return bytes;
+}
+
 static void free_own_allocations(const fg_cuda_network *network) {
     if (network->resident)
         (void)cudaFree(network->constants);
@@ -150,5 +161,6 @@ const fg_backend fg_cuda_backend = {
     .submit = fg_cuda_submit,
     .wait = fg_cuda_wait,
     .explain = fg_cuda_explain,
+    .weight_bytes = weight_bytes,
     .close = close_device,
 };

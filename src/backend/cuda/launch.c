@@ -226,7 +226,7 @@ static cudaError_t launch_elementwise(const context *c,
     const fg_gpu_step *step = c->step;
     fg_elementwise_call call = {.node = step->node,
                                 .out = {map_of(c, step->out), fg_cuda_scales(c->run, step->out), 0, 0}};
-    for (int slot = FG_OPERAND_A; slot <= FG_OPERAND_C; slot++) {
+    for (int slot = FG_OPERAND_A; slot < FG_OPERAND_COUNT; slot++) {
         fg_operand operand = step->node.operands[slot];
         int buffer = step->operands[slot];
         call.in[slot] = (fg_vector_operand){operand_map(c, slot), fg_cuda_scales(c->run, buffer),

@@ -195,31 +195,28 @@ static const char *general_small_declines(const fg_candidate *c) {
 
 /* Whether each eight indices from a multiple of eight on are eight aligned neighbours, or one value. */
 static bool reads_eights(const fg_candidate *c, int slot) {
-    const fg_access *access = &c->node->accesses[slot];
     fg_operand operand = c->node->operands[slot];
-    int last = access->rank - 1, all = operand.offset | c->graph->values[operand.value].size;
-    if (!operand.value || last < 0)
+    const fg_access *access = operand.value ? fg_operand_access(c->node, slot) : NULL;
+    if (!access || access->rank == 0)
         return true;
+    int last = access->rank - 1, all = operand.offset | c->graph->values[operand.value].size;
     for (int axis = 0; axis < last; axis++)
         all |= access->strides[axis];
     return access->sizes[last] % FG_GROUP_CHANNELS == 0 &&
            (access->strides[last] == 0 || (access->strides[last] == 1 && all % FG_GROUP_CHANNELS == 0));
 }
 
-static const char *elementwise_declines(const fg_candidate *c) {
-    if ((c->node->op != FG_OP_ELEMENTWISE && c->node->op != FG_OP_GATHER) ||
-        fg_node_has(c->node, FG_OPERAND_C + 1))
-        return "";
-    bool in_eights = fg_shape_size(c->node->out) % FG_GROUP_CHANNELS == 0 && reads_eights(c, FG_OPERAND_A) &&
-                     reads_eights(c, FG_OPERAND_B) && reads_eights(c, FG_OPERAND_C);
-    return in_eights ? NULL : "needs runs of 8 values";
+static const char *strided_declines(const fg_candidate *c) {
+    return c->node->op == FG_OP_ELEMENTWISE || c->node->op == FG_OP_GATHER ? NULL : "";
 }
 
-static const char *strided_declines(const fg_candidate *c) {
-    return (c->node->op == FG_OP_ELEMENTWISE || c->node->op == FG_OP_GATHER) &&
-                   !fg_node_has(c->node, FG_OPERAND_C + 1)
-               ? NULL
-               : "";
+static const char *elementwise_declines(const fg_candidate *c) {
+    if (strided_declines(c))
+        return "";
+    bool in_eights = fg_shape_size(c->node->out) % FG_GROUP_CHANNELS == 0;
+    for (int slot = 0; slot < FG_CHAIN_OPERANDS; slot++)
+        in_eights &= reads_eights(c, slot);
+    return in_eights ? NULL : "needs runs of 8 values";
 }
 
 static const char *general_declines(const fg_candidate *c) {
