@@ -175,7 +175,7 @@ def wide_layer(g, inputs, outputs, height, width, kernel, stride=1, dilation=1):
     weights = g.normal(outputs, inputs, kernel, kernel // 2 + 1, terms=inputs * kernel * (kernel // 2 + 1))
     y = x.Conv(weights, pads=[kernel // 2, 0, 0, kernel // 2], **window) + per_channel(g, outputs)
     y = y.LeakyRelu(alpha=0.2)
-    return (y + y.conv(outputs, outputs, 1)).conv(outputs, 8, 1)
+    return (y + y.conv(outputs, outputs, 1)).conv(outputs, 4, 1)
 
 
 def feed_forward(g, tokens, width, hidden, gate_is_first):

@@ -16,7 +16,8 @@ constexpr int wide_rows = 128, wide_columns = 64, narrow_rows = 256, narrow_colu
 constexpr int short_rows = 32, min_wide_blocks = 256;
 constexpr int max_narrow_channels = 12;
 
-template <int Rows, int Columns>
+// A `Weight` of 16 bits is widened only when it is stored, so that nothing waits for its load.
+template <int Rows, int Columns, typename Weight>
 __global__ __launch_bounds__(thread_count) void conv_fp32(const GRID_CONSTANT fg_float_call call,
                                                           const fg_conv conv, int count) {
     const float *__restrict__ in = call.operands[FG_OPERAND_A].data, *__restrict__ bias =
@@ -36,7 +37,9 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(const GRID_CONSTANT fg
         rows[thread] = g.row(thread, count);
     __syncthreads();
 
-    float next_inputs[input_loads], next_weights[weight_loads];
+    const Weight *all_weights = reinterpret_cast<const Weight *>(call.operands[FG_OPERAND_B].data);
+    float next_inputs[input_loads];
+    Weight next_weights[weight_loads];
     int sources[input_loads];
     Cursor cursor(g);
     auto fetch = [&] {
@@ -55,8 +58,7 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(const GRID_CONSTANT fg
             int at = i * thread_count + thread;
             int from = cursor.channel + at / Columns, to = first_column + at % Columns;
             next_weights[i] = from < in_channels && to < out_channels
-                                  ? weight_at(call.operands[FG_OPERAND_B].data, call.weight_type,
-                                              tap + from * conv.out.channels + to)
+                                  ? __ldg(all_weights + tap + from * conv.out.channels + to)
                                   : 0;
         }
     };
@@ -73,7 +75,7 @@ __global__ __launch_bounds__(thread_count) void conv_fp32(const GRID_CONSTANT fg
 #pragma unroll
         for (int i = 0; i < weight_loads; i++)
             if (int at = i * thread_count + thread; at < step * Columns)
-                weights[at / Columns][at % Columns] = next_weights[i];
+                weights[at / Columns][at % Columns] = widened(next_weights[i], call.weight_type);
         __syncthreads();
         cursor.advance(g, step, in_channels);
         if (!cursor.done(g))
@@ -114,15 +116,15 @@ unsigned block_count(const fg_conv &conv, int count, int rows, int columns) {
 
 template <int Rows, int Columns>
 cudaError_t run(const fg_float_call &call, const fg_conv &conv, fg_launch launch) {
-    return launch_kernel(conv_fp32<Rows, Columns>, block_count(conv, launch.count, Rows, Columns),
+    return launch_kernel(call.weight_type == FG_FLOAT32 ? conv_fp32<Rows, Columns, float> : conv_fp32<Rows, Columns, uint16_t>, block_count(conv, launch.count, Rows, Columns),
                          thread_count, 0, launch.stream, call, conv, launch.count);
 }
 
 } // namespace
 
 cudaError_t fg_cuda_prepare_conv_fp32() {
-    return prepare_kernels(0, conv_fp32<wide_rows, wide_columns>, conv_fp32<short_rows, wide_columns>,
-                           conv_fp32<narrow_rows, narrow_columns>);
+    return prepare_kernels(0, conv_fp32<wide_rows, wide_columns, float>, conv_fp32<short_rows, wide_columns, float>,
+                           conv_fp32<narrow_rows, narrow_columns, float>);
 }
 
 cudaError_t fg_cuda_conv_fp32(const fg_float_call *call, fg_launch launch) {

@@ -5,11 +5,17 @@
 
 #include <cuda_fp16.h>
 
-__device__ __forceinline__ float weight_at(const void *weights, fg_element_type type, size_t index) {
-    if (type == FG_FLOAT32)
-        return __ldg(static_cast<const float *>(weights) + index);
-    const uint16_t bits = __ldg(static_cast<const uint16_t *>(weights) + index);
+__device__ __forceinline__ float widened(float weight, fg_element_type) {
+    return weight;
+}
+
+__device__ __forceinline__ float widened(uint16_t bits, fg_element_type type) {
     return type == FG_FLOAT16 ? __half2float(__ushort_as_half(bits)) : __uint_as_float(uint32_t{bits} << 16);
+}
+
+__device__ __forceinline__ float weight_at(const void *weights, fg_element_type type, size_t index) {
+    return type == FG_FLOAT32 ? __ldg(static_cast<const float *>(weights) + index)
+                              : widened(__ldg(static_cast<const uint16_t *>(weights) + index), type);
 }
 
 // Calls visit(type) with float32 as a constant, so that its loop has no test of the type.
