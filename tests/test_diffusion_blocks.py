@@ -121,6 +121,15 @@ def timed(g, blocks, scales_too=False):
     return x.conv(channels, 3)
 
 
+def large_maps(g, channels, height, width):
+    """The convolutions before these group norms leave them their moments."""
+    x = group_norm(g, g.z.dense(LATENT, 8, height, width).conv(8, channels), channels)
+    x = x.conv(channels, channels)
+    x = x + group_norm(g, x, channels).conv(channels, channels)
+    x = x.Resize("", [1.0, 1.0, 2.0, 2.0], mode="nearest").conv(channels, 128)
+    return group_norm(g, x, 128, 8).conv(128, 3)
+
+
 def inception(g, side):
     x = g.z.dense(LATENT, 32, side, side).Relu()
     halved = {"strides": [2, 2], "pads": [0] * 4}
@@ -233,6 +242,7 @@ BLOCKS = [
     (unet, 64, 64, 32, 32),
     (unet, 32, 64, 45, 47),
     (timed, 4),
+    (large_maps, 128, 48, 24),
     (inception, 17),
     (pooled_branches, 35, 1),
     (pooled_branches, 8, 0),

@@ -297,11 +297,9 @@ cudaError_t choose_tiling(Problem &p, int depth, int columns, fg_launch launch) 
                                                                                              launch);
     if constexpr (half) {
     const int att = getenv("ATT") ? atoi(getenv("ATT")) : 0;
-    if (att == 1 && size <= 48) return run<Tiling<1, 48, 48, 128, 3>>(p, columns, launch);
-    if (att == 1 && size <= 64) return run<Tiling<1, 64, 64, 96, 3>>(p, columns, launch);
-    if (att == 1 && size <= 80) return run<Tiling<1, 80, 80, 128, 2>>(p, columns, launch);
-    if (att == 2 && size > 64 && size <= 80) return run<Tiling<1, 80, 80, 48, 4>>(p, columns, launch);
-    if (att == 2 && size == 64) return run<Tiling<1, 64, 64, 48, 4>>(p, columns, launch);
+    if (att == 1 && size > 64 && size <= 80) return run<Tiling<1, 80, 80, 32, 4>>(p, columns, launch);
+    if (att == 0 && size > 64 && size <= 80) return run<Tiling<1, 80, 80, 48, 4>>(p, columns, launch);
+    if (att == 0 && size == 64) return run<Tiling<1, 64, 64, 96, 3>>(p, columns, launch);
     }
     if (size <= 48)
         return run<Tiling<Planes, 48, 48, 64, half ? 4 : 3>>(p, columns, launch);

@@ -74,11 +74,9 @@ fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
     return columns;
 }
 
-#include <stdlib.h>
 fg_columns fg_gemm_columns_of(const fg_conv *conv, bool is_gated) {
-    if (getenv("NARROW"))
-        return columns_of(conv, is_gated ? (int[]){192, 128, 0} : (int[]){192, 160, 128, 0});
-    return columns_of(conv, is_gated ? (int[]){192, 256, 128, 0} : (int[]){192, 256, 160, 128, 0});
+    (void)is_gated;
+    return columns_of(conv, (int[]){192, 0});
 }
 
 enum {

@@ -2,7 +2,7 @@
 //
 // GEMM     columns.h's. The rows are the output pixels of all images in sequence, so no tile is partly empty.
 //          TMA's im2col mode gathers the input of each tap. A thread block multiplies 128 rows by one block
-//          of up to 256 columns, and one stays on each multiprocessor.
+//          of up to 192 columns, and one stays on each multiprocessor.
 // Warps    One thread of warpgroup 0 loads. The two other warpgroups take 64 rows each, and share the
 // weights. Clusters Two thread blocks with different rows share them too. Each loads half of them, into both.
 // Ring     A slot has 64 channels of one tap: the rows, swizzled, and the weights as they are packed. Its
@@ -16,43 +16,43 @@
 
 namespace {
 
-constexpr int consumers = 2, consumer_rows = 64, cluster_size = 2, tile_rows = consumers * consumer_rows;
-constexpr int slot_channels = column_bytes / 2, rows_bytes = tile_rows * column_bytes;
+constexpr int consumers = 2, cluster_size = 2, tile_rows = consumers * consumer_rows;
+constexpr int slot_channels = column_bytes / 2, rows_bytes = tile_rows * column_bytes,
+              slot_bytes = rows_bytes + gemm_columns * column_bytes;
+
+// The first residuals of a tile are on their way during this many slots.
+constexpr int fetching_slots = 2;
 
 static_assert(cluster_size * tile_rows == FG_GEMM_ITEM_ROWS, "the planner counts a cluster's rows");
 
 struct Problem {
     CUtensorMap planes[2];
     fg_tensor_call call;
-    OutputRows output;
-    int item_count, tile_slots, pieces_per_slot;
-    int lead, tiled, prefetches;
-    Divisor by_blocks, by_width;
+    QueuedOutput output;
+    int item_count, tile_slots;
+    int idle_slots, pieces_per_slot; // of the epilogue
+    int lead;
+    Divisor by_blocks, by_clusters, by_width;
 };
 
-template <int Columns>
-__device__ Ring ring_of(uint32_t shared) {
-    constexpr int slot_bytes = rows_bytes + Columns * column_bytes;
-    return ring_at(shared, 0, 0, slot_bytes, FG_MIN(barriers_offset / slot_bytes, max_stages));
-}
-
-// Neighbouring clusters have the same rows, which then come from the L2 cache.
+// Neighbouring clusters have the same rows, which then come from the L2 cache. The order of the blocks turns
+// with each round, so that no cluster always gets the narrow last one.
 template <typename Visit>
 __device__ __forceinline__ void for_each_tile(const Problem &p, Visit visit) {
+    const unsigned blocks = p.call.packed.columns.block_count;
 #pragma unroll 1
     for (unsigned item = blockIdx.x / cluster_size; item < p.item_count; item += gridDim.x / cluster_size) {
-        const unsigned group = item / p.by_blocks;
+        const unsigned group = item / p.by_blocks, turned = item + group * blocks / p.by_clusters;
         visit((group * cluster_size + blockIdx.x % cluster_size) * tile_rows,
-              item - group * p.call.packed.columns.block_count);
+              turned - turned / p.by_blocks * blocks);
     }
 }
 
-template <int Columns>
 __device__ void produce(const Problem &p, Ring ring) {
     const fg_conv &conv = p.call.conv;
     const fg_columns &columns = p.call.packed.columns;
     for_each_tile(p, [&](unsigned first_row, unsigned block) {
-        const unsigned row = min(first_row, p.output.count - 1), image = row / p.output.by_pixels;
+        const unsigned row = min(first_row, p.output.rows - 1), image = row / p.output.by_pixels;
         const unsigned pixel = row - image * fg_shape_pixels(conv.out), line = pixel / p.by_width;
         const int y = line * conv.y.stride - conv.y.pad,
                   x = (pixel - line * conv.out.width) * conv.x.stride - conv.x.pad;
@@ -65,14 +65,11 @@ __device__ void produce(const Problem &p, Ring ring) {
                 for (int right = 0; right < conv.x.kernel * conv.x.dilation; right += conv.x.dilation)
 #pragma unroll 1
                     for (int channel = 0; channel < columns.depth; channel += slot_channels) {
-                        const int count = min(columns.depth - channel, slot_channels) * Columns;
+                        const int count = min(columns.depth - channel, slot_channels) * gemm_columns;
                         const int skipped = blockIdx.x % cluster_size * count / cluster_size;
                         ring.expect(rows_bytes + 2 * count);
-                        if (p.tiled)
-                            ptx::tma_load(ring.slot(), p.planes[plane], ring.full(), channel, row, 0, 0, 0);
-                        else
-                            ptx::tma_load_im2col(ring.slot(), p.planes[plane], ring.full(), channel, x, y,
-                                                 image, right, down);
+                        ptx::tma_load_im2col(ring.slot(), p.planes[plane], ring.full(), channel, x, y, image,
+                                             right, down);
                         ptx::bulk_multicast(ring.slot() + rows_bytes + 2 * skipped, weights + skipped,
                                             2 * count / cluster_size, ring.full(), 0b11);
                         weights += count;
@@ -83,75 +80,80 @@ __device__ void produce(const Problem &p, Ring ring) {
     await_readers(ring);
 }
 
-template <int Columns, int FirstStep, int EndStep>
-__device__ __forceinline__ void multiply(float (&sums)[Columns / 2], uint32_t slot, int consumer, bool adds) {
-    const uint64_t rows = ptx::wgmma_operand(slot + consumer * consumer_rows * column_bytes),
-                   weights = ptx::wgmma_unswizzled_operand(slot + rows_bytes, Columns);
+// Starts the products of a slot's first `Steps` times 16 channels, for the block's first `Columns` columns.
+template <int Columns, int Steps>
+__device__ __forceinline__ void multiply(float (&sums)[gemm_columns / 2], uint32_t rows, uint32_t weights,
+                                         bool adds) {
+    const uint64_t a = ptx::wgmma_operand(rows), b = ptx::wgmma_unswizzled_operand(weights, gemm_columns);
     ptx::wgmma_fence();
-    UNROLLED_FOR (int step = FirstStep; step < EndStep; step++)
-        ptx::wgmma(sums, rows + step * step_bytes / 16, weights + step * Columns * step_bytes / 16,
-                   adds || step > 0);
+    UNROLLED_FOR (int step = 0; step < Steps; step++)
+        ptx::wgmma(reinterpret_cast<float(&)[Columns / 2]>(sums), a + step * step_bytes / 16,
+                   b + step * gemm_columns * step_bytes / 16, adds || step > 0);
     ptx::wgmma_commit();
 }
 
-template <int Columns, bool IsHalf, int Lag>
-__device__ void consume(const Problem &p, Ring ring, int consumer) {
-    const int depth = p.call.packed.columns.depth;
+template <int First = 1, int Last = gemm_columns / 32>
+__device__ __forceinline__ void multiply_slot(float (&sums)[gemm_columns / 2], uint32_t rows, uint32_t weights,
+                                              bool adds, int groups, bool is_short) {
+    if (First == Last || groups == Last) {
+        is_short ? multiply<32 * Last, 2>(sums, rows, weights, adds)
+                 : multiply<32 * Last, 4>(sums, rows, weights, adds);
+    } else if constexpr (First < Last) {
+        multiply_slot<First, Last - 1>(sums, rows, weights, adds, groups, is_short);
+    }
+}
+
+template <typename Epilogue>
+__device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, int consumer) {
+    const fg_columns &columns = p.call.packed.columns;
     // From a barrier of this thread block to the same one of the block that this lane tells.
     const uint32_t to_block =
         ptx::address_in_block(threadIdx.x % cluster_size, ring.barriers) - ring.barriers;
-    auto release = [&](uint32_t barrier) {
-        if (barrier && threadIdx.x % warp_size < cluster_size)
-            ptx::barrier_arrive_in_cluster(to_block + barrier);
-    };
-    QueuedEpilogue<Columns, IsHalf> epilogue(p.call, p.output);
+    const bool tells = opaque(threadIdx.x % warp_size) < cluster_size;
+    Epilogue epilogue(p.call, p.output, epilogue_memory + consumer * Epilogue::shared_size);
     if (consumer == consumers - 1 && p.lead)
         ptx::signal_warpgroup(1);
     for_each_tile(p, [&](unsigned first_row, unsigned block) {
-        const unsigned row =
-            first_row + (threadIdx.x - warpgroup_size) / warp_size * 16 + threadIdx.x % warp_size / 4;
-        epilogue.prefetch_residual(row, block);
-        uint32_t held = 0;
-        float sums[Columns / 2]; // the first product sets them
+        const int first_column = block * gemm_columns;
+        const QueuedTile tile = {
+            first_row + (threadIdx.x - warpgroup_size) / warp_size * 16 + threadIdx.x % warp_size / 4,
+            first_column, min(columns.pitch - first_column, gemm_columns) / 32};
+        epilogue.prepare(tile);
+        uint32_t held = 0;            // the `empty` barrier of the slot that the products in flight read
+        float sums[gemm_columns / 2]; // the first product sets them
         if (p.lead)
             ptx::await_warpgroup(1 + consumer);
 #pragma unroll 1
-        for (int slot = 0, channels_left = depth; slot < p.tile_slots; slot++) {
+        for (int slot = 0, channels_left = columns.depth; slot < p.tile_slots; slot++) {
+            const uint32_t start = offset_in_block(ring.slot());
             ring.await();
-            if (channels_left < slot_channels)
-                multiply<Columns, 0, 2>(sums, offset_in_block(ring.slot()), consumer, slot > 0);
-            else
-                multiply<Columns, 0, 4>(sums, offset_in_block(ring.slot()), consumer, slot > 0);
-            channels_left = channels_left > slot_channels ? channels_left - slot_channels : depth;
+            multiply_slot(sums, start + consumer * consumer_rows * column_bytes, start + rows_bytes, slot > 0,
+                          tile.groups, channels_left < slot_channels);
+            channels_left = channels_left > slot_channels ? channels_left - slot_channels : columns.depth;
             if (slot + 1 == p.lead)
                 ptx::signal_warpgroup(2 - consumer);
-            if (Lag) {
-                ptx::wgmma_wait<1>();
-                release(held);
-                held = ring.empty();
-            }
-            epilogue.finish(p.pieces_per_slot);
-            if (!Lag) {
-                ptx::wgmma_wait<0>();
-                release(ring.empty());
-            }
+            ptx::wgmma_wait<1>();
+            if (tells && slot > 0)
+                ptx::barrier_arrive_in_cluster(to_block + held);
+            held = ring.empty();
             ring.advance();
+            epilogue.finish(slot < p.idle_slots ? 0 : p.pieces_per_slot);
         }
-        if (Lag) {
-            ptx::wgmma_wait<0>();
-            release(held);
-        }
+        ptx::wgmma_wait<0>();
+        if (tells)
+            ptx::barrier_arrive_in_cluster(to_block + held);
         ptx::wgmma_pin(sums);
-        epilogue.take(sums, row, block, p.prefetches);
+        epilogue.take(sums, tile, 3 + consumer);
     });
-    epilogue.finish(epilogue.capacity);
+    epilogue.finish(Epilogue::pieces);
 }
 
-template <int Columns, bool IsHalf, int Lag>
+template <typename Epilogue>
 __global__ __launch_bounds__((1 + consumers) * warpgroup_size,
                              1) void conv_gemm(const __grid_constant__ Problem p) {
+    constexpr int epilogue_offset = barriers_offset - consumers * Epilogue::shared_size;
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
-    const Ring ring = ring_of<Columns>(ptx::shared_address(memory));
+    const Ring ring = ring_at(ptx::shared_address(memory), 0, 0, slot_bytes, epilogue_offset / slot_bytes);
     const int warp = warp_index();
     if (threadIdx.x == 0) {
         ring.init(1, cluster_size * consumers * warpgroup_warps);
@@ -162,10 +164,10 @@ __global__ __launch_bounds__((1 + consumers) * warpgroup_size,
     if (warp < warpgroup_warps) {
         ptx::registers_lower<24>();
         if (threadIdx.x == 0)
-            produce<Columns>(p, ring);
+            produce(p, ring);
     } else {
         ptx::registers_raise<240>();
-        consume<Columns, IsHalf, Lag>(p, ring, warp / warpgroup_warps - 1);
+        consume<Epilogue>(p, ring, memory + epilogue_offset, warp / warpgroup_warps - 1);
     }
 }
 
@@ -194,18 +196,23 @@ int tune(const char *name, int otherwise) {
     return getenv(name) ? atoi(getenv(name)) : otherwise;
 }
 
-template <int Columns>
-cudaError_t run(Problem &p, fg_launch launch) {
-    const fg_epilogue_call &own = p.call.epilogue;
-    const bool is_half = queued_output(p.call).format == FG_SCHEME_HALF &&
-                         (!own.residual.data || own.residual.format == FG_SCHEME_HALF);
-    auto kernel = tune("LAG", 1) ? (is_half ? conv_gemm<Columns, true, 1> : conv_gemm<Columns, false, 1>)
-                                 : (is_half ? conv_gemm<Columns, true, 0> : conv_gemm<Columns, false, 0>);
-    p.pieces_per_slot = FG_CEIL_DIV((QueuedEpilogue<Columns, true>::capacity), p.tile_slots);
-    CUDA_TRY(prepare_kernels(shared_bytes, kernel));
-    return launch_clusters(kernel, cluster_size,
-                           FG_MIN(p.item_count, launch.multiprocessors / cluster_size) * cluster_size,
-                           (1 + consumers) * warpgroup_size, shared_bytes, launch.stream, p);
+QueuedOutput output_of(const fg_tensor_call &call, fg_launch launch) {
+    const bool is_gated = call.packed.columns.is_gated;
+    const fg_map &map = is_gated ? call.epilogue.fused_out : call.epilogue.out, &residual = call.epilogue.residual;
+    const unsigned pixels = fg_shape_pixels(call.conv.out);
+    const int channels = call.conv.out.channels / (is_gated ? 2 : 1);
+    auto columns_of = [&](const fg_map &own) { return fg_is_scheme(own.format) ? fg_pitch(channels) : channels; };
+    return {map, launch.flags, launch.count * pixels, Divisor::of(pixels), pixel_stride(map, channels),
+            pixel_stride(residual, channels), columns_of(map), columns_of(residual)};
+}
+
+template <bool IsHalf>
+auto kernel_for(const fg_tensor_call &call) {
+    if (call.packed.columns.is_gated)
+        return conv_gemm<QueuedEpilogue<IsHalf, QueuedForm::gated>>;
+    return call.epilogue.table.stride && fg_shape_pixels(call.conv.out) % consumer_rows
+               ? conv_gemm<QueuedEpilogue<IsHalf, QueuedForm::small_images>>
+               : conv_gemm<QueuedEpilogue<IsHalf, QueuedForm::plain>>;
 }
 
 } // namespace
@@ -213,32 +220,27 @@ cudaError_t run(Problem &p, fg_launch launch) {
 cudaError_t fg_cuda_conv_gemm_sm90(const fg_tensor_call *call, fg_launch launch) {
     const fg_conv &conv = call->conv;
     const fg_columns &columns = call->packed.columns;
-    const unsigned pixels = fg_shape_pixels(conv.out);
+    const fg_map &residual = call->epilogue.residual;
+    constexpr int pieces = QueuedEpilogue<true, QueuedForm::plain>::pieces;
     Problem p = {};
     p.call = *call;
-    p.output = {launch.flags, launch.count * pixels, Divisor::of(pixels)};
-    p.item_count = FG_CEIL_DIV(p.output.count, FG_GEMM_ITEM_ROWS) * columns.block_count;
+    p.output = output_of(*call, launch);
+    p.item_count = FG_CEIL_DIV(p.output.rows, FG_GEMM_ITEM_ROWS) * columns.block_count;
     p.tile_slots = fg_scheme_products(call->in.format) * conv.y.kernel * conv.x.kernel *
                    FG_CEIL_DIV(columns.depth, slot_channels);
+    p.idle_slots = residual.data && p.tile_slots > 2 * fetching_slots ? fetching_slots : 0;
+    p.pieces_per_slot = FG_CEIL_DIV(pieces, p.tile_slots - p.idle_slots);
+    const int clusters = FG_MIN(p.item_count, launch.multiprocessors / cluster_size);
     p.by_blocks = Divisor::of(columns.block_count);
+    p.by_clusters = Divisor::of(clusters);
     p.by_width = Divisor::of(conv.out.width);
     p.lead = FG_MIN(tune("LEAD", 1), p.tile_slots);
-    p.prefetches = tune("PF", 1);
-    p.tiled = tune("TILED", 0) && conv.y.kernel * conv.x.kernel * conv.x.stride * conv.y.stride == 1 &&
-              !conv.x.pad && !conv.y.pad;
     for (int plane = 0; plane < fg_scheme_planes(call->in.format); plane++)
-        if (p.tiled)
-            CUDA_TRY(encode_map(p.planes[plane],
-                                static_cast<uint16_t *>(call->in.data) + plane * call->in.plane_size, 2,
-                                {{fg_pitch(conv.in.channels), 1, 64},
-                                 {int(p.output.count), size_t(call->in.pitch), 128},
-                                 {},
-                                 {},
-                                 {}}));
-        else
-            CUDA_TRY(map_plane(p.planes[plane], *call, plane, launch.count));
-    return (columns.width == 128   ? run<128>
-            : columns.width == 160 ? run<160>
-            : columns.width == 192 ? run<192>
-                                   : run<256>)(p, launch);
+        CUDA_TRY(map_plane(p.planes[plane], *call, plane, launch.count));
+    const bool is_half =
+        p.output.map.format == FG_SCHEME_HALF && (!residual.data || residual.format == FG_SCHEME_HALF);
+    auto kernel = is_half ? kernel_for<true>(*call) : kernel_for<false>(*call);
+    CUDA_TRY(prepare_kernels(shared_bytes, kernel));
+    return launch_clusters(kernel, cluster_size, clusters * cluster_size, (1 + consumers) * warpgroup_size,
+                           shared_bytes, launch.stream, p);
 }

@@ -149,15 +149,16 @@ __device__ __forceinline__ void flag_pixel(uint8_t *flags, unsigned pixel, unsig
     flags[pixel / opaque(image_pixels)] = 1;
 }
 
+// Of two lanes `distance` apart, one gets the sum of their first values, and the other that of their second.
+__device__ __forceinline__ float exchange(bool keeps_second, float first, float second, int distance) {
+    return (keeps_second ? second : first) + __shfl_xor_sync(whole_warp, keeps_second ? first : second, distance);
+}
+
 // The four lanes that share these pixels add up their channels, and each stores one pixel.
 __device__ __forceinline__ void store_rgb(const fg_epilogue_call &call, int part, int count,
                                           const int (&pixels)[site_count],
                                           const float (&rgb)[site_count][FG_RGB_CHANNELS]) {
     const bool odd = threadIdx.x & 1, upper = threadIdx.x & 2;
-    auto exchange = [](bool keeps_second, float first, float second, int distance) {
-        return (keeps_second ? second : first) +
-               __shfl_xor_sync(whole_warp, keeps_second ? first : second, distance);
-    };
     float sums[FG_RGB_CHANNELS];
     UNROLLED_FOR (int k = 0; k < FG_RGB_CHANNELS; k++)
         sums[k] = exchange(upper, exchange(odd, rgb[0][k], rgb[1][k], 1),

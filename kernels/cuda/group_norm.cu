@@ -3,7 +3,8 @@
 // A block takes a slab of channels in a chunk of one image's pixels (sizes.h). A thread has eight channels,
 // and every so many pixels. Where an image is one chunk, one launch measures and applies, and a slab that
 // fits the registers is read only once. Otherwise a first launch leaves each chunk's sums, and a second adds
-// them up and applies. The order of each sum follows from the shape alone.
+// them up and applies. Where the convolution before has left moments, the first launch reads only those.
+// The order of each sum follows from the shape alone.
 
 #include "cuda/divisor.cuh"
 #include "cuda/vectors.cuh"
@@ -11,6 +12,10 @@
 namespace {
 
 constexpr int thread_count = 256, held_words = 16, max_grid_images = 65535;
+
+// Moments are sums in float32, which lose the variance of a group whose mean is far from zero. An image with
+// a squared mean of more than this many variances is flagged; the next program measures it apart.
+constexpr float max_squared_offset = 256;
 
 enum class Pass {
     both,
@@ -134,6 +139,8 @@ __global__ __launch_bounds__(thread_count, 2) void group_norm(const GRID_CONSTAN
         if (has_channel) {
             const double mean = total.x * p.share;
             const float variance = total.y * p.share - mean * mean;
+            if (call.moments && mean * mean > max_squared_offset * (variance + call.node.norm.epsilon))
+                p.flags[image] = 1;
             const float factor =
                 lines[0][threadIdx.x] / sqrtf((variance < 0 ? 0 : variance) + call.node.norm.epsilon);
             lines[0][threadIdx.x] = factor * unscale;
@@ -172,11 +179,41 @@ __global__ __launch_bounds__(thread_count, 2) void group_norm(const GRID_CONSTAN
     }
 }
 
+// Pass::measure from moments. A thread has four channels, and every so many of the warps that left them.
+__global__ __launch_bounds__(thread_count) void add_moments(const GRID_CONSTANT Problem p) {
+    __shared__ Moments parts[thread_count];
+    const int groups = p.call.node.groups, units = p.call.node.out.channels / FG_MOMENT_CHANNELS;
+    const int image = p.first_image + blockIdx.z, rows = p.pixels / FG_MOMENT_PIXELS;
+    const int slab_units = p.slab / FG_MOMENT_CHANNELS, sharers = thread_count / slab_units,
+              sharer = threadIdx.x / slab_units;
+    const float2 *from = p.call.moments + static_cast<size_t>(image) * rows * units + blockIdx.x * slab_units +
+                         threadIdx.x % slab_units;
+    Moments sum = {};
+#pragma unroll 4
+    for (int row = blockIdx.y * sharers + sharer; sharer < sharers && row < rows; row += gridDim.y * sharers) {
+        const float2 part = __ldg(from + row * units);
+        sum = {sum.x + part.x, sum.y + part.y};
+    }
+    parts[threadIdx.x] = sum;
+    __syncthreads();
+    const int slab_groups = p.slab / p.width, group_units = p.width / FG_MOMENT_CHANNELS;
+    if (threadIdx.x >= slab_groups)
+        return;
+    sum = {};
+    for (int i = 0; i < sharers; i++)
+        for (int unit = 0; unit < group_units; unit++) {
+            const Moments part = parts[i * slab_units + threadIdx.x * group_units + unit];
+            sum = {sum.x + part.x, sum.y + part.y};
+        }
+    static_cast<Moments *>(p.call.scratch)[(image * gridDim.y + blockIdx.y) * groups + blockIdx.x * slab_groups +
+                                           threadIdx.x] = sum;
+}
+
 template <bool IsHalf, bool IsSilu>
 cudaError_t run(const Problem &p, dim3 blocks, cudaStream_t stream) {
     if (blocks.y == 1)
         return launch_kernel(group_norm<IsHalf, IsSilu, Pass::both>, blocks, thread_count, 0, stream, p);
-    CUDA_TRY(launch_kernel(group_norm<IsHalf, false, Pass::measure>, blocks, thread_count, 0, stream, p));
+    CUDA_TRY(launch_kernel(p.call.moments ? add_moments : group_norm<IsHalf, false, Pass::measure>, blocks, thread_count, 0, stream, p));
     return launch_kernel(group_norm<IsHalf, IsSilu, Pass::apply>, blocks, thread_count, 0, stream, p);
 }
 

@@ -127,6 +127,7 @@ typedef struct {
     float fused_slope;
     bool pools;  /* there is only the fused output, with the largest of each 2 x 2 pixels */
     float4 *rgb; /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
+    float2 *moments; /* of `out`, as sizes.h describes; or NULL */
     const uint16_t *output_weights[2]; /* high and low parts; not NULL: its one output holds those blocks */
     bool out_is_scaled_first; /* the first rows of the table hold its scale, and FG_ROW_OUT is not read */
     bool out_is_image;        /* it is then checked for NaN and infinity */
@@ -162,6 +163,7 @@ typedef struct {
     const float *in_scales; /* NULL for floats */
     fg_floats table;        /* for normalised values, with the output's scale in FG_ROW_OUT */
     void *scratch;
+    const float2 *moments; /* for a group norm, if its input came with them */
 } fg_norm_call;
 
 cudaError_t fg_cuda_group_norm(const fg_norm_call *call, fg_launch launch);

@@ -34,7 +34,7 @@ inline void place_tables(Problem &p, fg_epilogue_kind kind) {
     const int width = p.call.packed.columns.width;
     const int last_row = own.rgb                    ? FG_ROW_COUNT - 1
                          : own.fused_out.data       ? FG_ROW_FUSED_ADD
-                         : !own.out_is_scaled_first ? FG_ROW_OUT
+                         : !own.out_is_scaled_first || own.moments ? FG_ROW_OUT
                          : own.residual.data        ? FG_ROW_RESIDUAL
                                                     : FG_ROW_ADD;
     p.table_rows = kind == FG_EPILOGUE_GENERAL ? 0 : last_row + 1;

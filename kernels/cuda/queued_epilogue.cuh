@@ -1,112 +1,155 @@
 // An epilogue that runs beside the products of the next tile.
 //
 // A thread copies its sums to other registers, and finishes them one *piece* at a time: eight channels of one
-// of its two rows. So neither the arithmetic nor the latency of its loads holds up the tensor cores, and the
-// code of one piece serves all. It has the table, a residual or a gate, and a slope or a gated unit.
+// of its two rows. The code of one piece serves all. It has the table, a residual or a gate, and a slope or a
+// gated unit.
+//
+// A load from global memory waits behind the operands that TMA has asked for, which takes longer than a slot's
+// products. So the table and the residual are copied to shared memory well before they are needed.
 #pragma once
 
 #include "cuda/divisor.cuh"
+#include "cuda/sm90.cuh"
 #include "cuda/vectors.cuh"
 
-// The pixels of all images, in sequence.
-struct OutputRows {
+constexpr int gemm_columns = 192 /*FG_GEMM_COLUMNS*/, consumer_rows = 64;
+
+// What the host works out for the epilogue. The rows are the pixels of all images, in sequence.
+struct QueuedOutput {
+    fg_map map;
     uint8_t *flags;
-    unsigned count;
+    unsigned rows;
     Divisor by_pixels;
+    int stride, residual_stride; // from one row to the next
+    int columns, residual_columns; // that the maps hold
 };
 
-__host__ __device__ inline const fg_map &queued_output(const fg_tensor_call &call) {
-    return call.packed.columns.is_gated ? call.epilogue.fused_out : call.epilogue.out;
-}
+// A thread's part of a tile.
+struct QueuedTile {
+    unsigned row; // the first of its two; the second is 8 further
+    int first_column, groups;
+};
+
+// Each has code of its own, so that a piece has few branches.
+enum class QueuedForm {
+    plain,
+    gated,
+    small_images, // whose tables differ, so that each row reads its own from global memory
+};
 
 // `IsHalf` says that the output and the residual are in `half`.
-template <int Columns, bool IsHalf>
+template <bool IsHalf, QueuedForm Form>
 struct QueuedEpilogue {
-    static constexpr int groups = Columns / 32, pieces = 2 * groups;
-    // The registers hold both rows of up to 192 columns. Of a wider block, the first row is finished at once.
-    static constexpr int capacity = Columns > 192 ? groups : pieces;
+    static constexpr bool is_gated = Form == QueuedForm::gated, stages_table = Form != QueuedForm::small_images;
+    static constexpr int groups = gemm_columns / 32, pieces = 2 * groups;
+    static constexpr int table_rows = FG_ROW_OUT + 1, table_bytes = table_rows * gemm_columns * sizeof(float);
+    static constexpr int residual_slots = 3, words = IsHalf ? 1 : 2, word_bytes = warpgroup_size * sizeof(uint4);
+    // Of one warpgroup: the tables of two tiles, and each thread's residual for its next pieces.
+    static constexpr int shared_size = 2 * table_bytes + residual_slots * words * word_bytes;
 
     const fg_tensor_call &call;
-    const OutputRows &rows;
-    Group queue[capacity] = {};
-    Vector<false> other = {}; // the next piece's residual, or the values that its gate multiplies
-    unsigned first_row = 0;   // of the queue; the second is 8 further
-    int first_column = 0, next = capacity;
+    const QueuedOutput &out;
+    uint8_t *const memory;
+    Group queue[pieces] = {}, gated = {};
+    QueuedTile tile = {};
+    int next = pieces, fetched = pieces; // the first pieces that are not finished, and whose residual is not sent for
+    int table_offset = 0, residual_slot = 0;
 
-    __device__ QueuedEpilogue(const fg_tensor_call &call, const OutputRows &rows) : call(call), rows(rows) {}
+    __device__ QueuedEpilogue(const fg_tensor_call &call, const QueuedOutput &out, uint8_t *memory)
+        : call(call), out(out), memory(memory) {}
+
+    __device__ static int own_column() {
+        return threadIdx.x % 4 * group_channels;
+    }
+
+    __device__ static int group_of(int piece) {
+        return piece >= groups ? piece - groups : piece;
+    }
 
     __device__ unsigned row_of(int piece) const {
-        return first_row + (piece >= groups ? 8 : 0);
+        return tile.row + (piece >= groups ? 8 : 0);
     }
 
-    __device__ int column_of(int piece) const {
-        return first_column + 32 * (piece >= groups ? piece - groups : piece);
+    __device__ int after(int piece) const {
+        return group_of(piece) + 1 < tile.groups ? piece + 1 : piece < groups ? groups : pieces;
     }
 
-    __device__ bool exists(unsigned row, int column, const fg_map &map) const {
-        return row < rows.count && column < (IsHalf || fg_is_scheme(map.format) ? call.packed.columns.pitch
-                                                                                : call.conv.out.channels);
-    }
-
-    __device__ int stride_of(const fg_map &map, int channels) const {
-        return IsHalf ? map.pitch : pixel_stride(map, channels);
-    }
-
-    // Brings a tile's residual into the L2 cache. The four lanes of a row take every fourth line of it.
-    __device__ __forceinline__ void prefetch_residual(unsigned row, int block) const {
-        const fg_map &map = call.epilogue.residual;
-        const int column = block * Columns + threadIdx.x % 4 * 64;
-        const bool floats = !IsHalf && map.format == FG_FORMAT_FLOAT;
-        UNROLLED_FOR (int down = 0; down <= 8; down += 8) {
-            if (!map.data || threadIdx.x % 4 * 64 >= Columns || !exists(row + down, column, map))
-                continue;
-            const size_t index = (row + down) * stride_of(map, call.conv.out.channels) + column;
-            const uint16_t *from = static_cast<const uint16_t *>(map.data) + (floats ? 2 * index : index);
-            ptx::prefetch(from);
-            if (!IsHalf && map.format != FG_SCHEME_HALF)
-                ptx::prefetch(from + (floats ? 64 : map.plane_size));
-        }
-    }
-
-    __device__ __forceinline__ void load_residual() {
-        const fg_map &map = call.epilogue.residual;
-        if (map.data)
-            reinterpret_cast<Vector<IsHalf> &>(other).load(
-                map, row_of(next) * stride_of(map, call.conv.out.channels) + column_of(next),
-                next < capacity && exists(row_of(next), column_of(next), map));
-    }
-
-    __device__ __forceinline__ const float *table_at(unsigned row, int channel) const {
+    __device__ const float *global_table(unsigned row) const {
         const fg_floats &table = call.epilogue.table;
-        return table.data + (min(row, rows.count - 1) / rows.by_pixels * table.stride + channel);
+        return table.data + min(row, out.rows - 1) / out.by_pixels * table.stride;
     }
 
-    // The queue must be empty. `row` is the first of the thread's two.
-    __device__ __forceinline__ void take(const float (&sums)[Columns / 2], unsigned row, int block,
-                                         int prefetches) {
-        first_column = block * Columns + threadIdx.x % 4 * group_channels;
-        if (const int column = first_column + threadIdx.x % warp_size / 4 * 32;
-            prefetches && column < min(call.packed.columns.pitch, (block + 1) * Columns)) {
-            const float *table = table_at(row, fg_gated_channel(&call.packed.columns, column));
-            UNROLLED_FOR (int i = FG_ROW_MULTIPLY; i <= FG_ROW_OUT; i++)
-                ptx::prefetch_to_l1(table + i * call.packed.columns.pitch);
+    __device__ const uint16_t *residual_at(unsigned row, int column) const {
+        const fg_map &map = call.epilogue.residual;
+        return static_cast<const uint16_t *>(map.data) +
+               size_t{row * out.residual_stride + column} * (!IsHalf && map.format == FG_FORMAT_FLOAT ? 2 : 1);
+    }
+
+    // Before a tile's products: sends for its table, and brings its residual into the L2 cache.
+    __device__ __forceinline__ void prepare(QueuedTile coming) const {
+        const fg_columns &columns = call.packed.columns;
+        const int thread = threadIdx.x % warpgroup_size, column = thread % 64 * 4;
+        if (stages_table && column < 32 * coming.groups) {
+            const float *from = global_table(coming.row / consumer_rows * consumer_rows) +
+                                fg_gated_channel(&columns, coming.first_column + column);
+            UNROLLED_FOR (int i = 0; i < table_rows; i += 2) {
+                const int row = i + thread / 64;
+                ptx::copy_16(ptx::shared_address(memory) + (table_bytes - table_offset) +
+                                 (row * gemm_columns + column) * sizeof(float),
+                             from + (is_gated && row == FG_ROW_OUT ? FG_ROW_FUSED_MULTIPLY : row) * columns.pitch, true);
+            }
         }
-        UNROLLED_FOR (int first = 0; first < pieces; first += capacity) {
-            if (first > 0)
-                finish(capacity);
-            UNROLLED_FOR (int i = 0; i < capacity; i++)
-                UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                    queue[i][c] = sum_at(sums, sums, i % groups, (first + i) / groups, c);
-            first_row = row + 8 * (first / groups);
-            next = 0;
-            load_residual();
-        }
+        const fg_map &map = call.epilogue.residual;
+        const int line = threadIdx.x % 4 * 64;
+        UNROLLED_FOR (int down = 0; down <= 8; down += 8)
+            if (!is_gated && map.data && line < 32 * coming.groups && coming.row + down < out.rows) {
+                const uint16_t *from = residual_at(coming.row + down, coming.first_column + line);
+                ptx::prefetch(from);
+                if (!IsHalf && map.format != FG_SCHEME_HALF)
+                    ptx::prefetch(from + (map.format == FG_FORMAT_FLOAT ? 64 : map.plane_size));
+            }
+    }
+
+    __device__ uint4 *staged_residual() const {
+        return reinterpret_cast<uint4 *>(memory + 2 * table_bytes + residual_slot * words * word_bytes) +
+               threadIdx.x % warpgroup_size;
+    }
+
+    // Fills the slot at hand and moves on. Each call makes one group of copies, even an empty one.
+    __device__ __forceinline__ void fetch_residual() {
+        const fg_map &map = call.epilogue.residual;
+        const int column = tile.first_column + 32 * group_of(fetched) + own_column();
+        const bool is_real = fetched < pieces && row_of(fetched) < out.rows && column < out.residual_columns;
+        const uint16_t *from = is_real ? residual_at(row_of(fetched), column) : residual_at(0, 0);
+        const uint32_t to = ptx::shared_address(staged_residual());
+        ptx::copy_16(to, from, is_real);
+        if (!IsHalf)
+            ptx::copy_16(to + word_bytes, from + (map.format == FG_FORMAT_FLOAT ? 8 : map.plane_size),
+                         is_real && map.format != FG_SCHEME_HALF);
+        ptx::copy_commit();
+        fetched = after(fetched);
+        residual_slot = residual_slot + 1 < residual_slots ? residual_slot + 1 : 0;
+    }
+
+    // After the tile's products, once the queue is empty. `barrier` is the name of one for this warpgroup.
+    __device__ __forceinline__ void take(const float (&sums)[gemm_columns / 2], QueuedTile taken, int barrier) {
+        UNROLLED_FOR (int i = 0; i < pieces; i++)
+            UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                queue[i][c] = sum_at(sums, sums, i % groups, i / groups, c);
+        ptx::copy_commit();
+        ptx::copy_wait<0>();
+        ptx::warpgroup_sync(barrier);
+        tile = taken;
+        table_offset = table_bytes - table_offset;
+        next = fetched = 0;
+#pragma unroll 1
+        for (int i = 0; !is_gated && call.epilogue.residual.data && i < residual_slots; i++)
+            fetch_residual();
     }
 
     // A tree of branches. With a variable index the queue would leave the registers.
-    template <int First = 0, int End = capacity>
-    __device__ __forceinline__ void scale_next(const Group &factors, const Group &terms,
-                                               Group &values) const {
+    template <int First = 0, int End = pieces>
+    __device__ __forceinline__ void scale_next(const Group &factors, const Group &terms, Group &values) const {
         if constexpr (End - First == 1) {
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
                 values[c] = ptx::fma_in_place(queue[First][c], factors[c], terms[c]);
@@ -131,63 +174,62 @@ struct QueuedEpilogue {
             each([](float x) { return silu(x); });
         else if (activation.kind == FG_FUNCTION_RELU)
             each([](float x) { return larger(x, 0); });
-        else if (activation.kind == FG_FUNCTION_LEAKY_RELU)
+        else
             each([&](float x) { return larger(x, activation.a * x); });
     }
 
     __device__ __forceinline__ void finish_next() {
         const fg_epilogue_call &own = call.epilogue;
-        const fg_columns &columns = call.packed.columns;
+        const int group = group_of(next), column = 32 * group + own_column();
         const unsigned row = row_of(next);
-        const int column = column_of(next), channel = fg_gated_channel(&columns, column);
-        if (column >= columns.pitch) {
-            next++;
-            return load_residual();
-        }
-        const float *table = table_at(row, channel);
+        const float *table = stages_table ? reinterpret_cast<const float *>(memory + table_offset) + column
+                                                : global_table(row) + tile.first_column + column;
+        auto load_row = [&](int index, Group &to) {
+            const float4 *from = reinterpret_cast<const float4 *>(
+                table + index * (stages_table ? gemm_columns : call.packed.columns.pitch));
+            unpack(from[0], from[1], to);
+        };
         Group values, factors, terms;
-        load_floats(table + FG_ROW_MULTIPLY * columns.pitch, factors);
-        load_floats(table + FG_ROW_ADD * columns.pitch, terms);
+        load_row(FG_ROW_MULTIPLY, factors);
+        load_row(FG_ROW_ADD, terms);
         scale_next(factors, terms, values);
-        next++;
-        Group &gated = reinterpret_cast<Group &>(other);
-        if (columns.is_gated && next % 2) {
+        next = after(next);
+        if (is_gated && group % 2 == 0) {
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
                 gated[c] = values[c];
             return;
         }
-        if (own.residual.data) {
-            load_floats(table + FG_ROW_RESIDUAL * columns.pitch, factors);
-            reinterpret_cast<Vector<IsHalf> &>(other).unpack_to(own.residual, terms);
+        if (!is_gated && own.residual.data) {
+            Vector<IsHalf> residual;
+            ptx::copy_wait<residual_slots - 1>();
+            UNROLLED_FOR (int i = 0; i < words; i++)
+                residual.words[i] = staged_residual()[i * warpgroup_size];
+            load_row(FG_ROW_RESIDUAL, factors);
+            residual.unpack_to(own.residual, terms);
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                values[c] = fmaf(terms[c], factors[c], values[c]);
-            load_residual();
+                values[c] = ptx::fma_in_place(terms[c], factors[c], values[c]);
+            fetch_residual();
         }
-        if (!own.out_is_scaled_first)
-            load_floats(table + (columns.is_gated ? FG_ROW_FUSED_MULTIPLY : FG_ROW_OUT) * columns.pitch,
-                        factors);
-        activate(values);
-        if (columns.is_gated)
+        if (own.steps.activation.kind != FG_FUNCTION_NONE)
+            activate(values);
+        if (!own.out_is_scaled_first) {
+            load_row(FG_ROW_OUT, factors);
             UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                values[c] *= gated[c];
-        if (!own.out_is_scaled_first)
-            UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                values[c] *= factors[c];
-        const fg_map &map = queued_output(call);
-        const bool is_real = exists(row, column, map);
+                values[c] *= is_gated ? gated[c] * factors[c] : factors[c];
+        }
+        const int channel =
+            is_gated ? tile.first_column / 2 + group / 2 * 32 + own_column() : tile.first_column + column;
+        const bool is_real = row < out.rows && (IsHalf || channel < out.columns);
         Peak peak;
-        store_vector<IsHalf>(map,
-                             row * stride_of(map, call.conv.out.channels >> columns.is_gated) + channel -
-                                 columns.first_gate,
-                             is_real, values, peak);
-        if (is_real && peak.exceeds(IsHalf ? FG_SCHEME_HALF : map.format))
-            rows.flags[row / rows.by_pixels] = 1;
+        store_vector<IsHalf>(out.map, row * out.stride + channel, is_real, values, peak);
+        if (__builtin_expect(is_real && peak.exceeds(IsHalf ? FG_SCHEME_HALF : out.map.format), false))
+            out.flags[row / out.by_pixels] = 1;
     }
 
     // Finishes up to `count` pieces.
     __device__ __forceinline__ void finish(int count) {
 #pragma unroll 1
-        for (; count > 0 && next < capacity; count--)
+        for (; count > 0 && next < pieces; count--)
             finish_next();
         __syncwarp();
     }

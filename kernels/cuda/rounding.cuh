@@ -27,6 +27,11 @@ __host__ __device__ constexpr float activation_limit(fg_scheme scheme) {
     return scheme == FG_SCHEME_PAIRED ? 8 << activation_exponent : half_largest / 2;
 }
 
+// The inverse of a power of two, exactly.
+__device__ __forceinline__ float inverse_of_scale(float scale) {
+    return __int_as_float(0x7f000000 - __float_as_int(scale));
+}
+
 __device__ inline uint32_t bits_of(__half2 pair) {
     return *reinterpret_cast<uint32_t *>(&pair);
 }

@@ -88,6 +88,17 @@ FG_INLINE size_t fg_group_norm_scratch_bytes(const fg_node *node) {
     return (size_t)fg_group_norm_blocks_of(node).chunks * (size_t)node->groups * 2 * sizeof(double);
 }
 
+/* The convolution before a group norm may leave its *moments*: the sum and the sum of squares of each four
+ * channels, in each warp's pixels of a tile, as [image][warp][channel / 4] of float2. */
+enum {
+    FG_MOMENT_CHANNELS = 4,
+    FG_MOMENT_PIXELS = FG_PATCH_ROWS / 4,
+};
+
+FG_INLINE size_t fg_moments_bytes(fg_shape shape) {
+    return fg_shape_size(shape) / ((size_t)FG_MOMENT_CHANNELS * FG_MOMENT_PIXELS) * 2 * sizeof(float);
+}
+
 /* ---- attention_mma.cu ---- */
 
 /* In tiles of 16 x 16. The queries are [query][depth], the keys [key][depth] and the values [key][column]. */

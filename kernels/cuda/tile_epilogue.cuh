@@ -22,6 +22,7 @@ struct TileEpilogue {
     const float *const table; // in shared memory: the tile's columns of each row
     const int pitch, part;
     const bool repeats_residual;             // sites 2 and 3 have the pixels of sites 0 and 1
+    int moments_row = -1; // of this warp, if it leaves moments
     int output_block;                        // within its part; negative if it has no pixel
     int pixels[site_count];                  // counted across images; negative where there is no pixel
     unsigned residuals[site_count] = {};     // in elements
@@ -206,6 +207,36 @@ struct TileEpilogue {
         }
     }
 
+    // The values have the output's scales. The eight lanes with the same channels add up their sums in three
+    // exchanges, each of which halves what a lane keeps.
+    __device__ __forceinline__ void store_moments() const {
+        constexpr int units = groups * group_channels / FG_MOMENT_CHANNELS;
+        float2 moments[units] = {};
+        with_rows<1>(FG_ROW_OUT, [&](int group, int site, const Group(&rows)[1]) {
+            UNROLLED_FOR (int c = 0; site == 0 && c < group_channels; c++) {
+                float sum = value(group, 0, c), squares = sum * sum;
+                UNROLLED_FOR (int other = 1; other < site_count; other++) {
+                    sum += value(group, other, c);
+                    squares = fmaf(value(group, other, c), value(group, other, c), squares);
+                }
+                const float unscale = inverse_of_scale(rows[0][c]);
+                float2 &own = moments[(group * group_channels + c) / FG_MOMENT_CHANNELS];
+                own = {fmaf(sum, unscale, own.x), fmaf(squares * unscale, unscale, own.y)};
+            }
+        });
+        UNROLLED_FOR (int kept = units / 2; kept > 0; kept /= 2)
+            UNROLLED_FOR (int i = 0; i < kept; i++) {
+                const bool is_upper = threadIdx.x & 4 * kept;
+                moments[i] = {exchange(is_upper, moments[i].x, moments[i + kept].x, 4 * kept),
+                              exchange(is_upper, moments[i].y, moments[i + kept].y, 4 * kept)};
+            }
+        const int unit = threadIdx.x % warp_size / 4;
+        ptx::store_if(pixels[0] >= 0,
+                      call.moments + (static_cast<size_t>(moments_row) * pitch + first_channel() + unit / 2 * 32) /
+                                         FG_MOMENT_CHANNELS + unit % 2,
+                      moments[0]);
+    }
+
     __device__ __forceinline__ void apply_slope(float slope) const {
         if (slope == 0)
             apply([](float x) { return larger(x, 0); });
@@ -340,6 +371,9 @@ struct TileEpilogue {
             apply([&](float x) { return clamped(call.steps, x); });
         if (Kind == FG_EPILOGUE_TILE && IsDirect && call.pools)
             pool();
+        if constexpr (Kind == FG_EPILOGUE_TILE && !IsDirect && Columns == FG_MAX_BLOCK_COLUMNS)
+            if (call.moments)
+                store_moments();
         if (Kind == FG_EPILOGUE_TILE && call.rgb) {
             float rgb[site_count][FG_RGB_CHANNELS] = {};
             with_rows<FG_RGB_CHANNELS>(FG_ROW_RGB, [&](int group, int site, const auto &rows) {

@@ -72,8 +72,3 @@ __device__ __forceinline__ void load_floats(const float *from, Group &values) {
 __host__ __device__ inline int pixel_stride(const fg_map &map, int channels) {
     return fg_is_scheme(map.format) ? map.pitch : channels;
 }
-
-// The inverse of a power of two, exactly.
-__device__ __forceinline__ float inverse_of_scale(float scale) {
-    return __int_as_float(0x7f000000 - __float_as_int(scale));
-}

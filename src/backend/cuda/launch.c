@@ -81,14 +81,6 @@ static fg_node node_of(const context *c, const fg_gpu_step *step) {
     return node;
 }
 
-/* Whether the output's scale can pass the activation, and so join the first row of the table. */
-static bool scales_first(const fg_gpu_step *step) {
-    const fg_node *node = &step->node;
-    return fg_is_slope(node->epilogue.activation) && node->epilogue.gain == 1 &&
-           !fg_epilogue_clamps(&node->epilogue) && !fg_node_has(node, FG_OPERAND_NOISE) &&
-           !fg_kernel_has(step->kernel, FG_NORMALIZES) && !fg_fuses(&step->fused, FG_FUSION_GATE);
-}
-
 static fg_affine affine_of(const context *c, const fg_node *node, const int *buffers) {
     fg_affine affine = {.gain = node ? node->epilogue.gain : 1};
     for (int slot = FG_OPERAND_SCALE; node && slot <= FG_OPERAND_IMAGE_SHIFT; slot++)
@@ -123,7 +115,7 @@ static cudaError_t make_table(const context *c) {
         .fused_out = fg_cuda_scales(c->run, step->fused_out),
         .high_share = fg_high_share(c->run->program->buffers[step->operands[FG_OPERAND_A]].format),
         .has_out = step->out != 0,
-        .out_is_scaled_first = scales_first(step),
+        .out_is_scaled_first = fg_gpu_step_scales_first(step),
         .first_steps = affine_of(c, node, step->operands),
         .fused_steps = affine_of(c, fused_node(c, fg_fused_output(&step->fused)), step->fused_operands),
         .rgb_steps =
@@ -158,8 +150,9 @@ static fg_epilogue_call epilogue_of(const context *c) {
         .fused_out = map_of(c, step->fused_out),
         .fused_slope = fused ? fg_slope_of(fused->epilogue.activation) : 1,
         .pools = fg_fuses(&step->fused, FG_FUSION_POOL),
+        .moments = map_of(c, step->moments_out).data,
         .rgb = map_of(c, step->rgb_out).data,
-        .out_is_scaled_first = scales_first(step),
+        .out_is_scaled_first = fg_gpu_step_scales_first(step),
         .out_is_image = step->out == FG_OUTPUT_BUFFER,
         .quantizer = c->run->pixels.quantizer,
     };
@@ -217,7 +210,7 @@ static cudaError_t launch_norm(const context *c, cudaError_t (*kernel)(const fg_
     const fg_gpu_step *step = c->step;
     fg_norm_call call = {node_of(c, step),     operand_map(c, FG_OPERAND_A),
                          map_of(c, step->out), fg_cuda_scales(c->run, step->operands[FG_OPERAND_A]).scales,
-                         table_of(c),          map_of(c, step->scratch).data};
+                         table_of(c),          map_of(c, step->scratch).data, map_of(c, step->moments).data};
     return kernel(&call, c->launch);
 }
 

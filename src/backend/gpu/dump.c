@@ -38,9 +38,11 @@ static void dump_step(const fg_gpu_plan *plan, const fg_gpu_program *program, co
         if (fg_fuses(&step->fused, kind))
             fprintf(stream, " fuses_%s=%%%d", fusions[kind],
                     plan->graph->nodes[step->fused.nodes[kind]].output);
+    if (step->moments_out)
+        fputs(" moments", stream);
     if (step->kernel == FG_KERNEL_CONV_PATCH_SM90 || step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90)
         fprintf(stream, " epilogue=%s", epilogues[step->epilogue_kinds[0]]);
-    const int written[] = {step->out, step->fused_out, step->rgb_out, step->scratch, step->table};
+    const int written[] = {step->out, step->fused_out, step->rgb_out, step->scratch, step->table, step->moments_out};
     size_t bytes = 0;
     for (size_t i = 0; i < FG_LENGTH(written); i++)
         bytes += program->ranges[written[i]].bytes;

@@ -1,6 +1,7 @@
 #include "backend/gpu/fusion.h"
 
 #include "backend/gpu/gemm.h"
+#include <stdlib.h>
 
 static int producer_of_input(const fg_graph *graph, int index) {
     return graph->values[graph->nodes[index].operands[FG_OPERAND_A].value].producer;
@@ -237,4 +238,27 @@ void fg_gpu_fuse_output_conv(const fg_gpu_plan *plan, fg_gpu_program *program) {
     size_t blocks = (size_t)fg_output_block(before->node.out, last->parts, 0, 0);
     program->ranges[input].bytes =
         fg_gpu_aligned(blocks * FG_OUTPUT_BLOCK_PIXELS * FG_OUTPUT_MAX_CHANNELS * sizeof(float));
+}
+
+bool fg_takes_moments(const fg_graph *graph, fg_kernel_id kernel, const fg_node *node) {
+    return kernel == FG_KERNEL_GROUP_NORM && fg_group_norm_blocks_of(node).chunks > 1 &&
+           node->in.channels / node->groups % FG_MOMENT_CHANNELS == 0 &&
+           fg_shape_equal(fg_value_shape(graph, node->operands[FG_OPERAND_A].value), node->in);
+}
+
+/* The program in `split` leaves none, as it makes the images again whose moments were too coarse. */
+bool fg_can_leave_moments(const fg_gpu_plan *plan, const fg_gpu_program *program, const fg_gpu_step *step) {
+    const fg_node *node = &step->node;
+    const fg_packed *packed = &plan->nodes[step->index].layout.packed;
+    const fg_patch_tiling *tiling = &packed->winograd.tiling;
+    if (getenv("NOMOM")) return false;
+    if (step->kernel != FG_KERNEL_CONV_WINOGRAD_SM90 || program->format == FG_SCHEME_SPLIT)
+        return false;
+    size_t tiles = (size_t)tiling->tiles_y * (size_t)tiling->tiles_x * (size_t)packed->columns.runs_y *
+                   (size_t)packed->columns.runs_x;
+    return tiling->images == 1 && tiles * FG_PATCH_ROWS == fg_shape_pixels(node->out) &&
+           packed->columns.width == FG_MAX_BLOCK_COLUMNS && node->out.channels % FG_MAX_BLOCK_COLUMNS == 0 &&
+           fg_gpu_step_scales_first(step) &&
+           fg_epilogue_kind_of(node, &packed->columns, tiling, fg_gpu_step_needs(program, step)) ==
+               FG_EPILOGUE_TILE;
 }

@@ -54,7 +54,7 @@ static bool is_quicker(const fg_node *node, const fg_gpu_node *own) {
         return false;
     fg_conv conv = fg_node_conv(node);
     fg_columns columns = fg_gemm_columns_of(&conv, false);
-    return patch_advantage * fg_columns_cost(&columns) <
+    return patch_advantage * (columns.pitch + 32 * columns.block_count) <
            patch_rows(node, &own->layout.patches) * fg_columns_cost(&own->layout.packed.columns);
 }
 

@@ -88,6 +88,7 @@ static void note_read(fg_gpu_plan *plan, const fg_node *node, fg_kernel_id kerne
     value->read_as_floats |= reading == FG_READ_FLOATS;
     value->read_in_any_format |= reading == FG_READ_ANY;
     value->is_residual |= slot == FG_OPERAND_RESIDUAL;
+    value->wants_moments |= slot == FG_OPERAND_A && fg_takes_moments(plan->graph, kernel, node);
     value->refuses_view |= reading != FG_READ_FLOATS && !fg_kernel_takes_views(kernel, node);
     if (reading != FG_READ_SCHEME)
         return;

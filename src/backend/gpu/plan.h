@@ -36,6 +36,7 @@ typedef struct {
     /* How its readers take it. */
     bool read_as_scheme, read_as_floats, read_in_any_format;
     bool is_residual, feeds_dense;
+    bool wants_moments; /* a group norm would otherwise read it twice */
     bool refuses_paired, refuses_view;
     bool has_uniform_scale;
 

@@ -8,7 +8,7 @@
 enum {
     PLANE_ALIGNMENT = 64,
     STEPS_PER_NODE = 3, /* its own or two copies into a concatenation, and a conversion */
-    BUFFERS_PER_NODE = 8,
+    BUFFERS_PER_NODE = 9,
 };
 
 const char *fg_format_name(fg_map_format format) {
@@ -22,7 +22,7 @@ const char *fg_format_name(fg_map_format format) {
 
 /* The buffers that hold a value. */
 typedef struct {
-    int floats, scheme, rgb;
+    int floats, scheme, rgb, moments;
 } stored;
 
 typedef struct {
@@ -235,6 +235,14 @@ static bool bind_fused(const compiler *c, fg_gpu_step *step) {
     return differs;
 }
 
+static void bind_moments(const compiler *c, fg_gpu_step *step) {
+    const fg_node *node = &step->node;
+    if (fg_takes_moments(c->graph, step->kernel, node))
+        step->moments = use(c, c->values[node->operands[FG_OPERAND_A].value].moments);
+    if (c->plan->values[node->output].wants_moments && fg_can_leave_moments(c->plan, c->program, step))
+        step->moments_out = c->values[node->output].moments = add_scratch(c->program, fg_moments_bytes(node->out));
+}
+
 static void add_step(const compiler *c, int index) {
     const fg_gpu_node *own = &c->plan->nodes[index];
     fg_gpu_program *program = c->program;
@@ -261,6 +269,7 @@ static void add_step(const compiler *c, int index) {
         step->scratch = add_scratch(program, kernel->scratch_bytes(&step->node));
     if (kernel->traits & FG_HAS_TABLE) /* the table of `norm` holds each image's statistics */
         add_table(program, step, differs || step->kernel == FG_KERNEL_NORM);
+    bind_moments(c, step);
     if (kernel->traits & FG_PACKS_WEIGHTS)
         add_weights(program, step, &own->layout.packed);
     program->step_count++;

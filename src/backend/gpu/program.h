@@ -36,6 +36,7 @@ typedef struct {
     /* Buffers. A constant has none. */
     int operands[FG_OPERAND_COUNT], fused_operands[FG_OPERAND_COUNT], rgb_operands[FG_OPERAND_COUNT];
     int out, fused_out, rgb_out, scratch;
+    int moments, moments_out; /* of its input and of its output; see sizes.h */
     int table;           /* of an epilogue that differs between images */
     size_t table_offset; /* of any other, among the program's tables */
 
@@ -93,6 +94,14 @@ static inline fg_map_format fg_gpu_step_scheme(const fg_gpu_program *program, co
     return fg_kernel_has(step->kernel, FG_PACKS_WEIGHTS)
                ? program->buffers[step->operands[FG_OPERAND_A]].format
                : FG_FORMAT_FLOAT;
+}
+
+/* Whether the output's scale can pass the activation, and so join the first row of the table. */
+static inline bool fg_gpu_step_scales_first(const fg_gpu_step *step) {
+    const fg_node *node = &step->node;
+    return fg_is_slope(node->epilogue.activation) && node->epilogue.gain == 1 &&
+           !fg_epilogue_clamps(&node->epilogue) && !fg_node_has(node, FG_OPERAND_NOISE) &&
+           !fg_kernel_has(step->kernel, FG_NORMALIZES) && !fg_fuses(&step->fused, FG_FUSION_GATE);
 }
 
 static inline fg_epilogue_needs fg_gpu_step_needs(const fg_gpu_program *program, const fg_gpu_step *step) {

@@ -95,6 +95,8 @@ static const char *check_step(verifier *v, const fg_gpu_step *step) {
     if (adds_parts &&
         (!is_live(v, step->operands[FG_OPERAND_A]) || !v->written_channels[step->operands[FG_OPERAND_A]]))
         return "adds up shares that are not there";
+    if (step->moments && (!is_live(v, step->moments) || !v->written_channels[step->moments]))
+        return "reads moments that are not there";
     const char *faults[] = {
         check_reads(v, step, &step->node, adds_parts ? FG_OPERAND_SCALE : FG_OPERAND_A, step->operands),
         check_reads(v, step, fused_node, FG_OPERAND_SCALE, step->fused_operands),
@@ -104,7 +106,7 @@ static const char *check_step(verifier *v, const fg_gpu_step *step) {
     for (size_t i = 0; i < FG_LENGTH(faults); i++)
         if (faults[i])
             return faults[i];
-    const int written[] = {step->out, step->fused_out, step->rgb_out, step->scratch, step->table};
+    const int written[] = {step->out, step->fused_out, step->rgb_out, step->scratch, step->table, step->moments_out};
     const char *fault = NULL;
     for (size_t i = 0; !fault && i < FG_LENGTH(written); i++)
         fault = check_write(v, step, written[i] == step->fused_out && fused_node ? fused_node : &step->node,
