@@ -23,29 +23,37 @@ struct Problem {
         by_out_channels;
 };
 
-// fg_access_position, without a division.
-__device__ __forceinline__ int position_of(const fg_access &access, const Divisor *by_sides, unsigned index) {
-    int position = 0;
-#pragma unroll 1
-    for (int axis = access.rank - 1; axis > 0; axis--) {
-        const unsigned rest = index / by_sides[axis];
-        position += static_cast<int>(index - rest * access.sizes[axis]) * access.strides[axis];
-        index = rest;
-    }
-    return access.rank > 0 ? position + static_cast<int>(index) * access.strides[0] : 0;
-}
-
 // The slot whose access an operand is read through, or `operand_count` for a chain's single number.
 __device__ __forceinline__ int access_slot(const fg_node &node, int slot) {
     return slot < operand_count ? slot : node.chain.shared_accesses[slot - operand_count];
 }
 
-__device__ __forceinline__ unsigned operand_position(const Problem &p, int slot, unsigned image,
-                                                     unsigned index) {
+// fg_access_position of some neighbouring indices at once, without a division.
+template <int Count>
+__device__ __forceinline__ void operand_positions(const Problem &p, int slot, unsigned image, unsigned first_index,
+                                                  unsigned (&positions)[Count]) {
     const fg_vector_operand &in = p.call.in[slot];
     const int own = access_slot(p.call.node, slot);
-    return image * in.image_size + in.offset +
-           (own < operand_count ? position_of(p.call.node.accesses[own], p.by_sides[own], index) : 0);
+    unsigned indices[Count];
+    UNROLLED_FOR (int i = 0; i < Count; i++) {
+        positions[i] = image * in.image_size + in.offset;
+        indices[i] = first_index + i;
+    }
+#pragma unroll 1
+    for (int axis = own < operand_count ? p.call.node.accesses[own].rank : 0; axis-- > 0;) {
+        const fg_access &access = p.call.node.accesses[own];
+        UNROLLED_FOR (int i = 0; i < Count; i++) {
+            const unsigned rest = axis > 0 ? indices[i] / p.by_sides[own][axis] : 0;
+            positions[i] += static_cast<int>(indices[i] - rest * access.sizes[axis]) * access.strides[axis];
+            indices[i] = rest;
+        }
+    }
+}
+
+__device__ __forceinline__ unsigned operand_position(const Problem &p, int slot, unsigned image, unsigned index) {
+    unsigned position[1];
+    operand_positions(p, slot, image, index, position);
+    return position[0];
 }
 
 __device__ __forceinline__ float load_float(const Problem &p, int slot, unsigned position) {
@@ -208,8 +216,10 @@ __global__ void strided(const GRID_CONSTANT Problem p) {
     evaluate<IsChain>(
         node,
         [&](int slot, float(&values)[Count]) {
+            unsigned positions[Count];
+            operand_positions(p, slot, image, index, positions);
             UNROLLED_FOR (int c = 0; c < Count; c++)
-                values[c] = is_real(c) ? load_float(p, slot, operand_position(p, slot, image, index + c)) : 0;
+                values[c] = is_real(c) ? load_float(p, slot, positions[c]) : 0;
         },
         in);
     if constexpr (Count == 1) {
