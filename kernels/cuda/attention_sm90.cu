@@ -284,6 +284,12 @@ cudaError_t run(Problem &p, int columns, fg_launch launch) {
                          launch.stream, p);
 }
 
+// Those of one head, with what its last tiles waste. A vision transformer's 257 tokens waste much.
+size_t padded_scores(const Problem &p, int groups, int tile_keys) {
+    return FG_ROUND_UP(static_cast<size_t>(p.queries), groups * group_queries) *
+           FG_ROUND_UP(p.call.floats.node.product.keys, tile_keys);
+}
+
 // Small heads spend most of their time in the softmax, so they get as many warpgroups as the registers allow.
 // Large ones get the most keys that shared memory holds beside the queries.
 template <int Planes>
@@ -295,18 +301,15 @@ cudaError_t choose_tiling(Problem &p, int depth, int columns, fg_launch launch) 
     if (p.adds_mask)
         return run<Tiling<Planes, FG_ATTENTION_SM90_MAX_DEPTH, 256, 32, half ? 2 : 1>, true>(p, columns,
                                                                                              launch);
-    if constexpr (half) {
-    const int att = getenv("ATT") ? atoi(getenv("ATT")) : 0;
-    if (att == 1 && size > 64 && size <= 80) return run<Tiling<1, 80, 80, 32, 4>>(p, columns, launch);
-    if (att == 0 && size > 64 && size <= 80) return run<Tiling<1, 80, 80, 48, 4>>(p, columns, launch);
-    if (att == 0 && size == 64) return run<Tiling<1, 64, 64, 96, 3>>(p, columns, launch);
-    }
     if (size <= 48)
         return run<Tiling<Planes, 48, 48, 64, half ? 4 : 3>>(p, columns, launch);
+    if constexpr (half)
+        if (size <= 64 && padded_scores(p, 3, 96) < padded_scores(p, 4, 64))
+            return run<Tiling<Planes, 64, 64, 96, 3>>(p, columns, launch);
     if (size <= 64)
         return run<Tiling<Planes, 64, 64, 64, half ? 4 : 3>>(p, columns, launch);
     if (size <= 80)
-        return run<Tiling<Planes, 80, 80, 64, half ? 4 : 2>>(p, columns, launch);
+        return run<Tiling<Planes, 80, 80, half ? 48 : 64, half ? 4 : 2>>(p, columns, launch);
     if (depth <= 32 && columns <= 96)
         return run<Tiling<Planes, 32, 96, half ? 128 : 64, 3>>(p, columns, launch);
     if (size <= 128)

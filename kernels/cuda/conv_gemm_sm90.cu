@@ -20,8 +20,8 @@ constexpr int consumers = 2, cluster_size = 2, tile_rows = consumers * consumer_
 constexpr int slot_channels = column_bytes / 2, rows_bytes = tile_rows * column_bytes,
               slot_bytes = rows_bytes + gemm_columns * column_bytes;
 
-// The first residuals of a tile are on their way during this many slots.
-constexpr int fetching_slots = 2;
+// A tile's pieces are spread over the slots of the next. Their count has this many bits after the point.
+constexpr int due_shift = 20;
 
 static_assert(cluster_size * tile_rows == FG_GEMM_ITEM_ROWS, "the planner counts a cluster's rows");
 
@@ -30,8 +30,7 @@ struct Problem {
     fg_tensor_call call;
     QueuedOutput output;
     int item_count, tile_slots;
-    int idle_slots, pieces_per_slot; // of the epilogue
-    int lead;
+    int first_due, due_step, due_lag; // the pieces that are due before the first slot, and in each
     Divisor by_blocks, by_clusters, by_width;
 };
 
@@ -81,26 +80,28 @@ __device__ void produce(const Problem &p, Ring ring) {
 }
 
 // Starts the products of a slot's first `Steps` times 16 channels, for the block's first `Columns` columns.
+// `rows` and `weights` are the low words of the operands' descriptors, in which an address counts 16 bytes.
 template <int Columns, int Steps>
 __device__ __forceinline__ void multiply(float (&sums)[gemm_columns / 2], uint32_t rows, uint32_t weights,
                                          bool adds) {
-    const uint64_t a = ptx::wgmma_operand(rows), b = ptx::wgmma_unswizzled_operand(weights, gemm_columns);
     ptx::wgmma_fence();
-    UNROLLED_FOR (int step = 0; step < Steps; step++)
-        ptx::wgmma(reinterpret_cast<float(&)[Columns / 2]>(sums), a + step * step_bytes / 16,
-                   b + step * gemm_columns * step_bytes / 16, adds || step > 0);
+    UNROLLED_FOR (uint32_t step = 0; step < Steps; step++)
+        ptx::wgmma(reinterpret_cast<float(&)[Columns / 2]>(sums),
+                   ptx::wgmma_operand(0) | (rows + step * step_bytes / 16),
+                   ptx::wgmma_unswizzled_operand(0, 0) | (weights + step * gemm_columns * step_bytes / 16),
+                   adds || step > 0);
     ptx::wgmma_commit();
 }
 
-template <int First = 1, int Last = gemm_columns / 32>
-__device__ __forceinline__ void multiply_slot(float (&sums)[gemm_columns / 2], uint32_t rows, uint32_t weights,
+// The same for a narrow last block, or the last 32 channels of a tap.
+template <int Groups = gemm_columns / 32>
+__device__ __forceinline__ void multiply_part(float (&sums)[gemm_columns / 2], uint32_t rows, uint32_t weights,
                                               bool adds, int groups, bool is_short) {
-    if (First == Last || groups == Last) {
-        is_short ? multiply<32 * Last, 2>(sums, rows, weights, adds)
-                 : multiply<32 * Last, 4>(sums, rows, weights, adds);
-    } else if constexpr (First < Last) {
-        multiply_slot<First, Last - 1>(sums, rows, weights, adds, groups, is_short);
-    }
+    if (Groups == 1 || groups == Groups)
+        is_short ? multiply<32 * Groups, 2>(sums, rows, weights, adds)
+                 : multiply<32 * Groups, 4>(sums, rows, weights, adds);
+    else if constexpr (Groups > 1)
+        multiply_part<Groups - 1>(sums, rows, weights, adds, groups, is_short);
 }
 
 template <typename Epilogue>
@@ -110,9 +111,10 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
     const uint32_t to_block =
         ptx::address_in_block(threadIdx.x % cluster_size, ring.barriers) - ring.barriers;
     const bool tells = opaque(threadIdx.x % warp_size) < cluster_size;
+    const uint32_t first_rows = offset_in_block(ring.slots + consumer * consumer_rows * column_bytes) / 16;
+    const uint32_t first_weights =
+        ptx::wgmma_unswizzled_operand(offset_in_block(ring.slots + rows_bytes), gemm_columns);
     Epilogue epilogue(p.call, p.output, epilogue_memory + consumer * Epilogue::shared_size);
-    if (consumer == consumers - 1 && p.lead)
-        ptx::signal_warpgroup(1);
     for_each_tile(p, [&](unsigned first_row, unsigned block) {
         const int first_column = block * gemm_columns;
         const QueuedTile tile = {
@@ -121,29 +123,38 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
         epilogue.prepare(tile);
         uint32_t held = 0;            // the `empty` barrier of the slot that the products in flight read
         float sums[gemm_columns / 2]; // the first product sets them
-        if (p.lead)
-            ptx::await_warpgroup(1 + consumer);
+        // A warp's instructions for a slot take a good part of its products' time, so whole slots have a loop
+        // of their own.
+        auto multiply_tile = [&](auto is_whole) {
+            int due = consumer ? p.first_due : p.first_due - p.due_lag, channels_left = columns.depth;
 #pragma unroll 1
-        for (int slot = 0, channels_left = columns.depth; slot < p.tile_slots; slot++) {
-            const uint32_t start = offset_in_block(ring.slot());
-            ring.await();
-            multiply_slot(sums, start + consumer * consumer_rows * column_bytes, start + rows_bytes, slot > 0,
-                          tile.groups, channels_left < slot_channels);
-            channels_left = channels_left > slot_channels ? channels_left - slot_channels : columns.depth;
-            if (slot + 1 == p.lead)
-                ptx::signal_warpgroup(2 - consumer);
-            ptx::wgmma_wait<1>();
-            if (tells && slot > 0)
+            for (int slot = 0; slot < p.tile_slots; slot++) {
+                const uint32_t rows = first_rows + ring.stage * (slot_bytes / 16),
+                               weights = first_weights + ring.stage * (slot_bytes / 16);
+                ring.await();
+                if (is_whole.value)
+                    multiply<gemm_columns, 4>(sums, rows, weights, slot > 0);
+                else
+                    multiply_part(sums, rows, weights, slot > 0, tile.groups, channels_left < slot_channels);
+                channels_left = channels_left > slot_channels ? channels_left - slot_channels : columns.depth;
+                ptx::wgmma_wait<1>();
+                if (tells && slot > 0)
+                    ptx::barrier_arrive_in_cluster(to_block + held);
+                held = ring.empty();
+                ring.advance();
+                due += p.due_step;
+                epilogue.finish(due >> due_shift);
+            }
+        };
+        tile.groups == gemm_columns / 32 && columns.depth % slot_channels == 0
+            ? multiply_tile(std::true_type{})
+            : multiply_tile(std::false_type{});
+        epilogue.take(sums, tile, 1 + consumer, [&] {
+            ptx::wgmma_wait<0>();
+            if (tells)
                 ptx::barrier_arrive_in_cluster(to_block + held);
-            held = ring.empty();
-            ring.advance();
-            epilogue.finish(slot < p.idle_slots ? 0 : p.pieces_per_slot);
-        }
-        ptx::wgmma_wait<0>();
-        if (tells)
-            ptx::barrier_arrive_in_cluster(to_block + held);
-        ptx::wgmma_pin(sums);
-        epilogue.take(sums, tile, 3 + consumer);
+            ptx::wgmma_pin(sums);
+        });
     });
     epilogue.finish(Epilogue::pieces);
 }
@@ -203,16 +214,22 @@ QueuedOutput output_of(const fg_tensor_call &call, fg_launch launch) {
     const int channels = call.conv.out.channels / (is_gated ? 2 : 1);
     auto columns_of = [&](const fg_map &own) { return fg_is_scheme(own.format) ? fg_pitch(channels) : channels; };
     return {map, launch.flags, launch.count * pixels, Divisor::of(pixels), pixel_stride(map, channels),
-            pixel_stride(residual, channels), columns_of(map), columns_of(residual)};
+            pixel_stride(residual, channels), columns_of(map), columns_of(residual),
+ call.epilogue.table.stride && pixels % consumer_rows};
 }
 
 template <bool IsHalf>
 auto kernel_for(const fg_tensor_call &call) {
-    if (call.packed.columns.is_gated)
-        return conv_gemm<QueuedEpilogue<IsHalf, QueuedForm::gated>>;
-    return call.epilogue.table.stride && fg_shape_pixels(call.conv.out) % consumer_rows
-               ? conv_gemm<QueuedEpilogue<IsHalf, QueuedForm::small_images>>
-               : conv_gemm<QueuedEpilogue<IsHalf, QueuedForm::plain>>;
+    return call.packed.columns.is_gated ? conv_gemm<QueuedEpilogue<IsHalf, true>>
+                                        : conv_gemm<QueuedEpilogue<IsHalf, false>>;
+}
+
+// The consumers take turns at their pieces. Both have finished by the last slot but one.
+void spread_pieces(Problem &p) {
+    const int whole = 1 << due_shift, pieces = gemm_columns / 32;
+    p.due_lag = tune("LAG", 1) ? whole / 2 : 0;
+    p.first_due = whole / 2;
+    p.due_step = FG_CEIL_DIV(pieces * whole, FG_MAX(p.tile_slots - 1, 1)) * tune("HASTE", 1);
 }
 
 } // namespace
@@ -221,20 +238,17 @@ cudaError_t fg_cuda_conv_gemm_sm90(const fg_tensor_call *call, fg_launch launch)
     const fg_conv &conv = call->conv;
     const fg_columns &columns = call->packed.columns;
     const fg_map &residual = call->epilogue.residual;
-    constexpr int pieces = QueuedEpilogue<true, QueuedForm::plain>::pieces;
     Problem p = {};
     p.call = *call;
     p.output = output_of(*call, launch);
     p.item_count = FG_CEIL_DIV(p.output.rows, FG_GEMM_ITEM_ROWS) * columns.block_count;
     p.tile_slots = fg_scheme_products(call->in.format) * conv.y.kernel * conv.x.kernel *
                    FG_CEIL_DIV(columns.depth, slot_channels);
-    p.idle_slots = residual.data && p.tile_slots > 2 * fetching_slots ? fetching_slots : 0;
-    p.pieces_per_slot = FG_CEIL_DIV(pieces, p.tile_slots - p.idle_slots);
+    spread_pieces(p);
     const int clusters = FG_MIN(p.item_count, launch.multiprocessors / cluster_size);
     p.by_blocks = Divisor::of(columns.block_count);
     p.by_clusters = Divisor::of(clusters);
     p.by_width = Divisor::of(conv.out.width);
-    p.lead = FG_MIN(tune("LEAD", 1), p.tile_slots);
     for (int plane = 0; plane < fg_scheme_planes(call->in.format); plane++)
         CUDA_TRY(map_plane(p.planes[plane], *call, plane, launch.count));
     const bool is_half =

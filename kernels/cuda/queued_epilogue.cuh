@@ -1,11 +1,11 @@
 // An epilogue that runs beside the products of the next tile.
 //
-// A thread copies its sums to other registers, and finishes them one *piece* at a time: eight channels of one
-// of its two rows. The code of one piece serves all. It has the table, a residual or a gate, and a slope or a
-// gated unit.
+// A thread scales and shifts its sums into other registers, and finishes them one *piece* at a time: eight
+// channels of its two rows, or eight values and their gates in one row. The code of one piece serves all. It
+// has a residual or a gate, and a slope or a gated unit.
 //
-// A load from global memory waits behind the operands that TMA has asked for, which takes longer than a slot's
-// products. So the table and the residual are copied to shared memory well before they are needed.
+// A load from global memory waits behind the operands that TMA has asked for, which takes longer than a
+// slot's products. So the table and the residual are copied to shared memory well before they are needed.
 #pragma once
 
 #include "cuda/divisor.cuh"
@@ -20,8 +20,9 @@ struct QueuedOutput {
     uint8_t *flags;
     unsigned rows;
     Divisor by_pixels;
-    int stride, residual_stride; // from one row to the next
+    int stride, residual_stride;   // from one row to the next
     int columns, residual_columns; // that the maps hold
+    bool rows_differ;              // a warpgroup's rows belong to images with different tables
 };
 
 // A thread's part of a tile.
@@ -30,30 +31,24 @@ struct QueuedTile {
     int first_column, groups;
 };
 
-// Each has code of its own, so that a piece has few branches.
-enum class QueuedForm {
-    plain,
-    gated,
-    small_images, // whose tables differ, so that each row reads its own from global memory
-};
-
 // `IsHalf` says that the output and the residual are in `half`.
-template <bool IsHalf, QueuedForm Form>
+template <bool IsHalf, bool IsGated>
 struct QueuedEpilogue {
-    static constexpr bool is_gated = Form == QueuedForm::gated, stages_table = Form != QueuedForm::small_images;
-    static constexpr int groups = gemm_columns / 32, pieces = 2 * groups;
+    static constexpr int pieces = gemm_columns / 32;
     static constexpr int table_rows = FG_ROW_OUT + 1, table_bytes = table_rows * gemm_columns * sizeof(float);
-    static constexpr int residual_slots = 3, words = IsHalf ? 1 : 2, word_bytes = warpgroup_size * sizeof(uint4);
-    // Of one warpgroup: the tables of two tiles, and each thread's residual for its next pieces.
-    static constexpr int shared_size = 2 * table_bytes + residual_slots * words * word_bytes;
+    static constexpr int words = IsHalf ? 1 : 2, word_bytes = warpgroup_size * sizeof(uint4);
+    // Of one warpgroup: the tables of two tiles, and each thread's residual for its next piece.
+    static constexpr int shared_size = 2 * table_bytes + (IsGated ? 0 : 2 * words * word_bytes);
+
+    using Sums = float[gemm_columns / 2];
 
     const fg_tensor_call &call;
     const QueuedOutput &out;
     uint8_t *const memory;
-    Group queue[pieces] = {}, gated = {};
+    Group queue[pieces][2] = {};
     QueuedTile tile = {};
-    int next = pieces, fetched = pieces; // the first pieces that are not finished, and whose residual is not sent for
-    int table_offset = 0, residual_slot = 0;
+    int next = 0; // the first piece that is not finished
+    int table_offset = 0;
 
     __device__ QueuedEpilogue(const fg_tensor_call &call, const QueuedOutput &out, uint8_t *memory)
         : call(call), out(out), memory(memory) {}
@@ -62,16 +57,8 @@ struct QueuedEpilogue {
         return threadIdx.x % 4 * group_channels;
     }
 
-    __device__ static int group_of(int piece) {
-        return piece >= groups ? piece - groups : piece;
-    }
-
-    __device__ unsigned row_of(int piece) const {
-        return tile.row + (piece >= groups ? 8 : 0);
-    }
-
-    __device__ int after(int piece) const {
-        return group_of(piece) + 1 < tile.groups ? piece + 1 : piece < groups ? groups : pieces;
+    __device__ bool has_residual() const {
+        return !IsGated && call.epilogue.residual.data;
     }
 
     __device__ const float *global_table(unsigned row) const {
@@ -79,158 +66,204 @@ struct QueuedEpilogue {
         return table.data + min(row, out.rows - 1) / out.by_pixels * table.stride;
     }
 
-    __device__ const uint16_t *residual_at(unsigned row, int column) const {
+    __device__ void load_staged_row(int row, int group, Group &to) const {
+        const float4 *from = reinterpret_cast<const float4 *>(memory + table_offset) +
+                             (row * gemm_columns + 32 * group + own_column()) / 4;
+        unpack(from[0], from[1], to);
+    }
+
+    // The residual's second 16 bytes of eight channels lie this many elements further.
+    __device__ size_t second_word() const {
+        return call.epilogue.residual.format == FG_FORMAT_FLOAT ? 8 : call.epilogue.residual.plane_size;
+    }
+
+    __device__ const uint16_t *residual_at(unsigned index) const {
         const fg_map &map = call.epilogue.residual;
         return static_cast<const uint16_t *>(map.data) +
-               size_t{row * out.residual_stride + column} * (!IsHalf && map.format == FG_FORMAT_FLOAT ? 2 : 1);
+               (!IsHalf && map.format == FG_FORMAT_FLOAT ? 2 * index : index);
     }
 
     // Before a tile's products: sends for its table, and brings its residual into the L2 cache.
     __device__ __forceinline__ void prepare(QueuedTile coming) const {
         const fg_columns &columns = call.packed.columns;
         const int thread = threadIdx.x % warpgroup_size, column = thread % 64 * 4;
-        if (stages_table && column < 32 * coming.groups) {
+        if (column < 32 * coming.groups) {
             const float *from = global_table(coming.row / consumer_rows * consumer_rows) +
                                 fg_gated_channel(&columns, coming.first_column + column);
             UNROLLED_FOR (int i = 0; i < table_rows; i += 2) {
                 const int row = i + thread / 64;
                 ptx::copy_16(ptx::shared_address(memory) + (table_bytes - table_offset) +
                                  (row * gemm_columns + column) * sizeof(float),
-                             from + (is_gated && row == FG_ROW_OUT ? FG_ROW_FUSED_MULTIPLY : row) * columns.pitch, true);
+                             from + (IsGated && row == FG_ROW_OUT ? FG_ROW_FUSED_MULTIPLY : row) * columns.pitch,
+                             true);
             }
         }
-        const fg_map &map = call.epilogue.residual;
+        const fg_map_format format = call.epilogue.residual.format;
         const int line = threadIdx.x % 4 * 64;
         UNROLLED_FOR (int down = 0; down <= 8; down += 8)
-            if (!is_gated && map.data && line < 32 * coming.groups && coming.row + down < out.rows) {
-                const uint16_t *from = residual_at(coming.row + down, coming.first_column + line);
+            if (has_residual() && line < 32 * coming.groups && coming.row + down < out.rows) {
+                const uint16_t *from =
+                    residual_at((coming.row + down) * out.residual_stride + coming.first_column + line);
                 ptx::prefetch(from);
-                if (!IsHalf && map.format != FG_SCHEME_HALF)
-                    ptx::prefetch(from + (map.format == FG_FORMAT_FLOAT ? 64 : map.plane_size));
+                if (!IsHalf && format != FG_SCHEME_HALF)
+                    ptx::prefetch(from + (format == FG_FORMAT_FLOAT ? 64 : second_word()));
             }
     }
 
-    __device__ uint4 *staged_residual() const {
-        return reinterpret_cast<uint4 *>(memory + 2 * table_bytes + residual_slot * words * word_bytes) +
+    __device__ uint4 *staged_residual(int row, int word) const {
+        return reinterpret_cast<uint4 *>(memory + 2 * table_bytes +
+                                         (row * words + word) * word_bytes) +
                threadIdx.x % warpgroup_size;
     }
 
-    // Fills the slot at hand and moves on. Each call makes one group of copies, even an empty one.
-    __device__ __forceinline__ void fetch_residual() {
-        const fg_map &map = call.epilogue.residual;
-        const int column = tile.first_column + 32 * group_of(fetched) + own_column();
-        const bool is_real = fetched < pieces && row_of(fetched) < out.rows && column < out.residual_columns;
-        const uint16_t *from = is_real ? residual_at(row_of(fetched), column) : residual_at(0, 0);
-        const uint32_t to = ptx::shared_address(staged_residual());
-        ptx::copy_16(to, from, is_real);
-        if (!IsHalf)
-            ptx::copy_16(to + word_bytes, from + (map.format == FG_FORMAT_FLOAT ? 8 : map.plane_size),
-                         is_real && map.format != FG_SCHEME_HALF);
+    __device__ __forceinline__ void fetch_residual(int piece) {
+        const int column = tile.first_column + 32 * piece + own_column();
+        UNROLLED_FOR (int i = 0; piece < tile.groups && i < 2; i++) {
+            const unsigned row = tile.row + 8 * i;
+            const bool is_real = row < out.rows && (IsHalf || column < out.residual_columns);
+            const uint16_t *from = residual_at(is_real ? row * out.residual_stride + column : 0);
+            ptx::copy_16(ptx::shared_address(staged_residual(i, 0)), from, is_real);
+            if (!IsHalf)
+                ptx::copy_16(ptx::shared_address(staged_residual(i, 1)), from + second_word(),
+                             is_real && call.epilogue.residual.format != FG_SCHEME_HALF);
+        }
         ptx::copy_commit();
-        fetched = after(fetched);
-        residual_slot = residual_slot + 1 < residual_slots ? residual_slot + 1 : 0;
     }
 
-    // After the tile's products, once the queue is empty. `barrier` is the name of one for this warpgroup.
-    __device__ __forceinline__ void take(const float (&sums)[gemm_columns / 2], QueuedTile taken, int barrier) {
-        UNROLLED_FOR (int i = 0; i < pieces; i++)
-            UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                queue[i][c] = sum_at(sums, sums, i % groups, i / groups, c);
+    // Once the queue is empty, and a tile's last products have begun. finish_products() waits for them.
+    // `barrier` is the name of one for this warpgroup.
+    template <typename FinishProducts>
+    __device__ __forceinline__ void take(Sums &sums, QueuedTile taken, int barrier,
+                                         FinishProducts finish_products) {
         ptx::copy_commit();
         ptx::copy_wait<0>();
         ptx::warpgroup_sync(barrier);
         tile = taken;
         table_offset = table_bytes - table_offset;
-        next = fetched = 0;
-#pragma unroll 1
-        for (int i = 0; !is_gated && call.epilogue.residual.data && i < residual_slots; i++)
-            fetch_residual();
+        next = 0;
+        if (has_residual())
+            fetch_residual(0);
+        auto enqueue = [&](int group, int row, const Group &factors, const Group &terms) {
+            Group &to = IsGated ? queue[group / 2 * 2 + row][group % 2] : queue[group][row];
+            UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                to[c] = fmaf(sum_at(sums, sums, group, row, c), factors[c], terms[c]);
+        };
+        if (!IsGated && out.rows_differ) {
+            finish_products();
+            UNROLLED_FOR (int row = 0; row < 2; row++) {
+                const float *table = global_table(tile.row + 8 * row) + tile.first_column + own_column();
+                UNROLLED_FOR (int group = 0; group < pieces; group++) {
+                    const float *own = table + 32 * min(group, tile.groups - 1);
+                    Group factors, terms;
+                    load_floats(own + FG_ROW_MULTIPLY * call.packed.columns.pitch, factors);
+                    load_floats(own + FG_ROW_ADD * call.packed.columns.pitch, terms);
+                    enqueue(group, row, factors, terms);
+                }
+            }
+            return;
+        }
+        Group factors[pieces], terms[pieces]; // they have the registers of the empty queue
+        UNROLLED_FOR (int group = 0; group < pieces; group++) {
+            load_staged_row(FG_ROW_MULTIPLY, group, factors[group]);
+            load_staged_row(FG_ROW_ADD, group, terms[group]);
+        }
+        finish_products();
+        UNROLLED_FOR (int i = 0; i < 2 * pieces; i++)
+            enqueue(i / 2, i % 2, factors[i / 2], terms[i / 2]);
     }
 
     // A tree of branches. With a variable index the queue would leave the registers.
     template <int First = 0, int End = pieces>
-    __device__ __forceinline__ void scale_next(const Group &factors, const Group &terms, Group &values) const {
+    __device__ __forceinline__ void copy_next(Group (&values)[2]) const {
         if constexpr (End - First == 1) {
-            UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                values[c] = ptx::fma_in_place(queue[First][c], factors[c], terms[c]);
+            UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++)
+                values[i / group_channels][i % group_channels] =
+                    __uint_as_float(opaque(__float_as_uint(queue[First][i / group_channels][i % group_channels])));
         } else if (next < (First + End) / 2) {
-            scale_next<First, (First + End) / 2>(factors, terms, values);
+            copy_next<First, (First + End) / 2>(values);
         } else {
-            scale_next<(First + End) / 2, End>(factors, terms, values);
+            copy_next<(First + End) / 2, End>(values);
         }
     }
 
-    __device__ __forceinline__ void activate(Group &values) const {
+    template <int Rows>
+    __device__ __forceinline__ void activate(Group (&values)[Rows]) const {
         const fg_function &activation = call.epilogue.steps.activation;
-        auto each = [&](auto function) {
-            UNROLLED_FOR (float &value : values)
-                value = function(value);
-        };
         if (activation.kind == FG_FUNCTION_GELU)
-            each(Gelu(FG_FUNCTION_GELU));
+            apply(values, Gelu(FG_FUNCTION_GELU));
         else if (activation.kind == FG_FUNCTION_GELU_TANH)
-            each(Gelu(FG_FUNCTION_GELU_TANH));
-        else if (activation.kind == FG_FUNCTION_SILU)
-            each([](float x) { return silu(x); });
+            apply(values, Gelu(FG_FUNCTION_GELU_TANH));
+        else if (IsGated || activation.kind == FG_FUNCTION_SILU)
+            apply(values, [](float x) { return silu(x); });
         else if (activation.kind == FG_FUNCTION_RELU)
-            each([](float x) { return larger(x, 0); });
+            apply(values, [](float x) { return larger(x, 0); });
         else
-            each([&](float x) { return larger(x, activation.a * x); });
+            apply(values, [&](float x) { return larger(x, activation.a * x); });
     }
 
-    __device__ __forceinline__ void finish_next() {
+    template <int Rows>
+    __device__ __forceinline__ void store(const Group (&values)[Rows], unsigned first_row, int channel) const {
+        Peak peaks[Rows], all;
+        UNROLLED_FOR (int i = 0; i < Rows; i++)
+            store_vector<IsHalf>(out.map, (first_row + 8 * i) * out.stride + channel,
+                                 first_row + 8 * i < out.rows && (IsHalf || channel < out.columns), values[i],
+                                 peaks[i]);
+        const fg_map_format format = IsHalf ? FG_SCHEME_HALF : out.map.format;
+        all.add(peaks[0].pair, peaks[Rows - 1].pair);
+        if (__builtin_expect(all.exceeds(format), false))
+            UNROLLED_FOR (int i = 0; i < Rows; i++)
+                if (first_row + 8 * i < out.rows && peaks[i].exceeds(format))
+                    out.flags[(first_row + 8 * i) / out.by_pixels] = 1;
+    }
+
+    __device__ __forceinline__ void finish_gated() {
+        Group values[2], factors;
+        load_staged_row(FG_ROW_OUT, next / 2 * 2, factors);
+        copy_next(values);
+        auto &gates = reinterpret_cast<Group(&)[1]>(values[1]);
+        activate(gates);
+        UNROLLED_FOR (int c = 0; c < group_channels; c++)
+            gates[0][c] *= values[0][c] * factors[c];
+        store(gates, tile.row + next % 2 * 8, tile.first_column / 2 + next / 2 * 32 + own_column());
+    }
+
+    // Shared memory is busy with the products, so its loads come first.
+    __device__ __forceinline__ void finish_plain() {
         const fg_epilogue_call &own = call.epilogue;
-        const int group = group_of(next), column = 32 * group + own_column();
-        const unsigned row = row_of(next);
-        const float *table = stages_table ? reinterpret_cast<const float *>(memory + table_offset) + column
-                                                : global_table(row) + tile.first_column + column;
-        auto load_row = [&](int index, Group &to) {
-            const float4 *from = reinterpret_cast<const float4 *>(
-                table + index * (stages_table ? gemm_columns : call.packed.columns.pitch));
-            unpack(from[0], from[1], to);
-        };
-        Group values, factors, terms;
-        load_row(FG_ROW_MULTIPLY, factors);
-        load_row(FG_ROW_ADD, terms);
-        scale_next(factors, terms, values);
-        next = after(next);
-        if (is_gated && group % 2 == 0) {
-            UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                gated[c] = values[c];
-            return;
+        Group values[2], factors;
+        if (has_residual()) {
+            ptx::copy_wait<0>();
+            load_staged_row(FG_ROW_RESIDUAL, next, factors);
+            Vector<IsHalf> residuals[2];
+            UNROLLED_FOR (int i = 0; i < 2 * words; i++)
+                residuals[i / words].words[i % words] = *staged_residual(i / words, i % words);
+            copy_next(values);
+            UNROLLED_FOR (int row = 0; row < 2; row++) {
+                Group terms;
+                residuals[row].unpack_to(own.residual, terms);
+                UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                    values[row][c] = ptx::fma_in_place(terms[c], factors[c], values[row][c]);
+            }
+            fetch_residual(next + 1);
+        } else {
+            copy_next(values);
         }
-        if (!is_gated && own.residual.data) {
-            Vector<IsHalf> residual;
-            ptx::copy_wait<residual_slots - 1>();
-            UNROLLED_FOR (int i = 0; i < words; i++)
-                residual.words[i] = staged_residual()[i * warpgroup_size];
-            load_row(FG_ROW_RESIDUAL, factors);
-            residual.unpack_to(own.residual, terms);
-            UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                values[c] = ptx::fma_in_place(terms[c], factors[c], values[c]);
-            fetch_residual();
-        }
+        if (!own.out_is_scaled_first)
+            load_staged_row(FG_ROW_OUT, next, factors);
         if (own.steps.activation.kind != FG_FUNCTION_NONE)
             activate(values);
-        if (!own.out_is_scaled_first) {
-            load_row(FG_ROW_OUT, factors);
-            UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                values[c] *= is_gated ? gated[c] * factors[c] : factors[c];
-        }
-        const int channel =
-            is_gated ? tile.first_column / 2 + group / 2 * 32 + own_column() : tile.first_column + column;
-        const bool is_real = row < out.rows && (IsHalf || channel < out.columns);
-        Peak peak;
-        store_vector<IsHalf>(out.map, row * out.stride + channel, is_real, values, peak);
-        if (__builtin_expect(is_real && peak.exceeds(IsHalf ? FG_SCHEME_HALF : out.map.format), false))
-            out.flags[row / out.by_pixels] = 1;
+        if (!own.out_is_scaled_first)
+            UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++)
+                values[i / group_channels][i % group_channels] *= factors[i % group_channels];
+        store(values, tile.row, tile.first_column + 32 * next + own_column());
     }
 
-    // Finishes up to `count` pieces.
-    __device__ __forceinline__ void finish(int count) {
+    // Finishes the pieces before number `end`.
+    __device__ __forceinline__ void finish(int end) {
 #pragma unroll 1
-        for (; count > 0 && next < pieces; count--)
-            finish_next();
-        __syncwarp();
+        for (; next < min(end, tile.groups); next++) {
+            IsGated ? finish_gated() : finish_plain();
+            __syncwarp();
+        }
     }
 };

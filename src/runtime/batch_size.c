@@ -16,13 +16,17 @@ static size_t default_size(const fg_batch_limits *limits, const fg_batch_demand 
     if (demand->buffer_bytes > 0)
         batch = FG_MIN(batch, MAX_BUFFER_BYTES / slots / demand->buffer_bytes);
     if (demand->device_images > 0 && demand->pinned)
-        batch = FG_MIN(batch, FG_MIN(MAX_PINNED_BATCH, MAX_PINNED_BYTES / FG_MAX(demand->buffer_bytes, 1)));
+        batch = FG_MIN(batch, MAX_PINNED_BYTES / FG_MAX(demand->buffer_bytes, 1));
+    /* A sampler's GPU takes so long over a batch that neither pinning it nor writing it counts. */
+    bool is_sampler = demand->pinned && limits->lanes == 1;
+    if (demand->device_images > 0 && demand->pinned && !is_sampler)
+        batch = FG_MIN(batch, MAX_PINNED_BATCH);
     /* A short job is cut into a batch for every slot, so that its stages still overlap. */
-    if (demand->device_images > 0)
+    if (demand->device_images > 0 && !is_sampler)
         batch = FG_MIN(batch, FG_ROUND_UP(FG_CEIL_DIV(demand->device_images, slots), MIN_SHORT_JOB_BATCH));
     /* Where batches run one at a time, equal ones let the devices finish together: four devices make 100
      * images in two rounds of 13, and not in five batches of 20. */
-    if (demand->device_images > 0 && demand->has_peers && limits->lanes == 1)
+    if (demand->device_images > 0 && (is_sampler || (demand->has_peers && limits->lanes == 1)))
         batch = FG_CEIL_DIV(demand->device_images, FG_CEIL_DIV(demand->device_images, FG_MAX(batch, 1)));
     return batch > limits->multiple ? batch - batch % FG_MAX(1, limits->multiple) : batch;
 }
