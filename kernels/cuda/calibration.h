@@ -26,8 +26,9 @@ cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, cudaStrea
 
 /* Truncation takes the share `loss` from the first product of an output's sum. `bias` may be NULL. `scratch`
  * takes a float for each output channel. */
-cudaError_t fg_cuda_pack(const fg_conv *conv, fg_scheme scheme, float loss, fg_array weights, const float *bias, fg_scales in,
-                         fg_scales out, const fg_packed *packed, float *scratch, cudaStream_t stream);
+cudaError_t fg_cuda_pack(const fg_conv *conv, fg_scheme scheme, float loss, fg_array weights,
+                         const float *bias, fg_scales in, fg_scales out, const fg_packed *packed,
+                         float *scratch, cudaStream_t stream);
 
 /* Keeps `sample_size` values of each image as its reference, or compares the image with those. */
 typedef struct {

@@ -181,8 +181,8 @@ extern "C" {
  * columns wide, or 96 for conv_patch_sm90.cu. */
 fg_columns fg_columns_of(const fg_conv *conv, bool for_patches);
 
-/* The same for conv_gemm_sm90.cu, whose blocks are 128, 160, 192 or 256 columns wide. */
-fg_columns fg_gemm_columns_of(const fg_conv *conv, bool is_gated);
+/* The same for conv_gemm_sm90.cu, whose blocks are FG_GEMM_COLUMNS wide. */
+fg_columns fg_gemm_columns_of(const fg_conv *conv);
 
 /* The time that a row's products take, in columns. */
 int fg_columns_cost(const fg_columns *columns);

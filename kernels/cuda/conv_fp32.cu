@@ -116,14 +116,17 @@ unsigned block_count(const fg_conv &conv, int count, int rows, int columns) {
 
 template <int Rows, int Columns>
 cudaError_t run(const fg_float_call &call, const fg_conv &conv, fg_launch launch) {
-    return launch_kernel(call.weight_type == FG_FLOAT32 ? conv_fp32<Rows, Columns, float> : conv_fp32<Rows, Columns, uint16_t>, block_count(conv, launch.count, Rows, Columns),
-                         thread_count, 0, launch.stream, call, conv, launch.count);
+    return launch_kernel(call.weight_type == FG_FLOAT32 ? conv_fp32<Rows, Columns, float>
+                                                        : conv_fp32<Rows, Columns, uint16_t>,
+                         block_count(conv, launch.count, Rows, Columns), thread_count, 0, launch.stream, call,
+                         conv, launch.count);
 }
 
 } // namespace
 
 cudaError_t fg_cuda_prepare_conv_fp32() {
-    return prepare_kernels(0, conv_fp32<wide_rows, wide_columns, float>, conv_fp32<short_rows, wide_columns, float>,
+    return prepare_kernels(0, conv_fp32<wide_rows, wide_columns, float>,
+                           conv_fp32<short_rows, wide_columns, float>,
                            conv_fp32<narrow_rows, narrow_columns, float>);
 }
 

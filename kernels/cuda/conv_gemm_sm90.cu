@@ -3,8 +3,8 @@
 // GEMM     columns.h's. The rows are the output pixels of all images in sequence, so no tile is partly empty.
 //          TMA's im2col mode gathers the input of each tap. A thread block multiplies 128 rows by one block
 //          of up to 192 columns, and one stays on each multiprocessor.
-// Warps    One thread of warpgroup 0 loads. The two other warpgroups take 64 rows each, and share the
-// weights. Clusters Two thread blocks with different rows share them too. Each loads half of them, into both.
+// Warps    One thread of warpgroup 0 loads. The two other warpgroups take 64 rows each.
+// Clusters Two thread blocks with different rows share the weights. Each loads half of them, into both.
 // Ring     A slot has 64 channels of one tap: the rows, swizzled, and the weights as they are packed. Its
 //          `empty` barrier takes one arrival from each consuming warp of the cluster.
 // Output   queued_epilogue.cuh finishes a tile while the tensor cores multiply the next.
@@ -95,8 +95,8 @@ __device__ __forceinline__ void multiply(float (&sums)[gemm_columns / 2], uint32
 
 // The same for a narrow last block, or the last 32 channels of a tap.
 template <int Groups = gemm_columns / 32>
-__device__ __forceinline__ void multiply_part(float (&sums)[gemm_columns / 2], uint32_t rows, uint32_t weights,
-                                              bool adds, int groups, bool is_short) {
+__device__ __forceinline__ void multiply_part(float (&sums)[gemm_columns / 2], uint32_t rows,
+                                              uint32_t weights, bool adds, int groups, bool is_short) {
     if (Groups == 1 || groups == Groups)
         is_short ? multiply<32 * Groups, 2>(sums, rows, weights, adds)
                  : multiply<32 * Groups, 4>(sums, rows, weights, adds);
@@ -117,9 +117,9 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
     Epilogue epilogue(p.call, p.output, epilogue_memory + consumer * Epilogue::shared_size);
     for_each_tile(p, [&](unsigned first_row, unsigned block) {
         const int first_column = block * gemm_columns;
-        const QueuedTile tile = {
-            first_row + (threadIdx.x - warpgroup_size) / warp_size * 16 + threadIdx.x % warp_size / 4,
-            first_column, min(columns.pitch - first_column, gemm_columns) / 32};
+        const QueuedTile tile = {first_row + (threadIdx.x - warpgroup_size) / warp_size * 16 +
+                                     threadIdx.x % warp_size / 4,
+                                 first_column, min(columns.pitch - first_column, gemm_columns) / 32};
         epilogue.prepare(tile);
         uint32_t held = 0;            // the `empty` barrier of the slot that the products in flight read
         float sums[gemm_columns / 2]; // the first product sets them
@@ -209,13 +209,22 @@ int tune(const char *name, int otherwise) {
 
 QueuedOutput output_of(const fg_tensor_call &call, fg_launch launch) {
     const bool is_gated = call.packed.columns.is_gated;
-    const fg_map &map = is_gated ? call.epilogue.fused_out : call.epilogue.out, &residual = call.epilogue.residual;
+    const fg_map &map = is_gated ? call.epilogue.fused_out : call.epilogue.out,
+                 &residual = call.epilogue.residual;
     const unsigned pixels = fg_shape_pixels(call.conv.out);
     const int channels = call.conv.out.channels / (is_gated ? 2 : 1);
-    auto columns_of = [&](const fg_map &own) { return fg_is_scheme(own.format) ? fg_pitch(channels) : channels; };
-    return {map, launch.flags, launch.count * pixels, Divisor::of(pixels), pixel_stride(map, channels),
-            pixel_stride(residual, channels), columns_of(map), columns_of(residual),
- call.epilogue.table.stride && pixels % consumer_rows};
+    auto columns_of = [&](const fg_map &own) {
+        return fg_is_scheme(own.format) ? fg_pitch(channels) : channels;
+    };
+    return {map,
+            launch.flags,
+            launch.count * pixels,
+            Divisor::of(pixels),
+            pixel_stride(map, channels),
+            pixel_stride(residual, channels),
+            columns_of(map),
+            columns_of(residual),
+            call.epilogue.table.stride && pixels % consumer_rows};
 }
 
 template <bool IsHalf>

@@ -59,8 +59,7 @@ struct WinogradLoop : Consumer<Columns> {
         constexpr int slot_size = Columns * chunk_channels;
         const int slots = p.call.packed.winograd.block_products / slot_products;
         for_each_item<Consumers>(p, [&](const Item &item) {
-            const uint16_t *from =
-                p.call.packed.weights + size_t{item.block_index} * slots * slot_size;
+            const uint16_t *from = p.call.packed.weights + size_t{item.block_index} * slots * slot_size;
 #pragma unroll 1
             for (int slot = 0; slot < slots; slot++, from += slot_size)
                 fill_weights(p, ring, from, slot_size * 2);
@@ -115,8 +114,8 @@ struct WinogradLoop : Consumer<Columns> {
                 UNROLLED_FOR (int i = 0; i < loads; i++)
                     ptx::load_matrices(loaded[step][i],
                                        patch_planes == 1 ? lines[i] ^ (slot * slot_steps + step) * step_bytes
-                                                   : (lines[i] ^ slot * step_bytes) +
-                                                         step * (p.patch_slot_bytes / 2));
+                                                         : (lines[i] ^ slot * step_bytes) +
+                                                               step * (p.patch_slot_bytes / 2));
         };
         load(0);
         int taps_left = across ? 1 : p.call.packed.columns.x[0].count;
@@ -231,8 +230,10 @@ cudaError_t fg_cuda_conv_winograd_sm90(const fg_tensor_call *call, fg_launch lau
     const fg_winograd_plan &plan = call->packed.winograd;
     const int columns = call->packed.columns.width;
     const fg_scheme scheme = call->in.format;
-    return launch_patches(call, plan.tiling, call->epilogue_kinds[0], launch,
-                          [&](bool, fg_epilogue_kind kind) {
-                              return (scheme == FG_SCHEME_HALF ? kernel_for<FG_SCHEME_HALF> : scheme == FG_SCHEME_PAIRED ? kernel_for<FG_SCHEME_PAIRED> : kernel_for<FG_SCHEME_SPLIT>)(columns, plan.taps, kind);
-                          });
+    return launch_patches(
+        call, plan.tiling, call->epilogue_kinds[0], launch, [&](bool, fg_epilogue_kind kind) {
+            return (scheme == FG_SCHEME_HALF     ? kernel_for<FG_SCHEME_HALF>
+                    : scheme == FG_SCHEME_PAIRED ? kernel_for<FG_SCHEME_PAIRED>
+                                                 : kernel_for<FG_SCHEME_SPLIT>)(columns, plan.taps, kind);
+        });
 }

@@ -30,8 +30,8 @@ __device__ __forceinline__ int access_slot(const fg_node &node, int slot) {
 
 // fg_access_position of some neighbouring indices at once, without a division.
 template <int Count>
-__device__ __forceinline__ void operand_positions(const Problem &p, int slot, unsigned image, unsigned first_index,
-                                                  unsigned (&positions)[Count]) {
+__device__ __forceinline__ void operand_positions(const Problem &p, int slot, unsigned image,
+                                                  unsigned first_index, unsigned (&positions)[Count]) {
     const fg_vector_operand &in = p.call.in[slot];
     const int own = access_slot(p.call.node, slot);
     unsigned indices[Count];
@@ -50,7 +50,8 @@ __device__ __forceinline__ void operand_positions(const Problem &p, int slot, un
     }
 }
 
-__device__ __forceinline__ unsigned operand_position(const Problem &p, int slot, unsigned image, unsigned index) {
+__device__ __forceinline__ unsigned operand_position(const Problem &p, int slot, unsigned image,
+                                                     unsigned index) {
     unsigned position[1];
     operand_positions(p, slot, image, index, position);
     return position[0];

@@ -151,7 +151,8 @@ __device__ __forceinline__ void flag_pixel(uint8_t *flags, unsigned pixel, unsig
 
 // Of two lanes `distance` apart, one gets the sum of their first values, and the other that of their second.
 __device__ __forceinline__ float exchange(bool keeps_second, float first, float second, int distance) {
-    return (keeps_second ? second : first) + __shfl_xor_sync(whole_warp, keeps_second ? first : second, distance);
+    return (keeps_second ? second : first) +
+           __shfl_xor_sync(whole_warp, keeps_second ? first : second, distance);
 }
 
 // The four lanes that share these pixels add up their channels, and each stores one pixel.

@@ -186,11 +186,12 @@ __global__ __launch_bounds__(thread_count) void add_moments(const GRID_CONSTANT 
     const int image = p.first_image + blockIdx.z, rows = p.pixels / FG_MOMENT_PIXELS;
     const int slab_units = p.slab / FG_MOMENT_CHANNELS, sharers = thread_count / slab_units,
               sharer = threadIdx.x / slab_units;
-    const float2 *from = p.call.moments + static_cast<size_t>(image) * rows * units + blockIdx.x * slab_units +
-                         threadIdx.x % slab_units;
+    const float2 *from = p.call.moments + static_cast<size_t>(image) * rows * units +
+                         blockIdx.x * slab_units + threadIdx.x % slab_units;
     Moments sum = {};
 #pragma unroll 4
-    for (int row = blockIdx.y * sharers + sharer; sharer < sharers && row < rows; row += gridDim.y * sharers) {
+    for (int row = blockIdx.y * sharers + sharer; sharer < sharers && row < rows;
+         row += gridDim.y * sharers) {
         const float2 part = __ldg(from + row * units);
         sum = {sum.x + part.x, sum.y + part.y};
     }
@@ -205,15 +206,17 @@ __global__ __launch_bounds__(thread_count) void add_moments(const GRID_CONSTANT 
             const Moments part = parts[i * slab_units + threadIdx.x * group_units + unit];
             sum = {sum.x + part.x, sum.y + part.y};
         }
-    static_cast<Moments *>(p.call.scratch)[(image * gridDim.y + blockIdx.y) * groups + blockIdx.x * slab_groups +
-                                           threadIdx.x] = sum;
+    static_cast<Moments *>(
+        p.call.scratch)[(image * gridDim.y + blockIdx.y) * groups + blockIdx.x * slab_groups + threadIdx.x] =
+        sum;
 }
 
 template <bool IsHalf, bool IsSilu>
 cudaError_t run(const Problem &p, dim3 blocks, cudaStream_t stream) {
     if (blocks.y == 1)
         return launch_kernel(group_norm<IsHalf, IsSilu, Pass::both>, blocks, thread_count, 0, stream, p);
-    CUDA_TRY(launch_kernel(p.call.moments ? add_moments : group_norm<IsHalf, false, Pass::measure>, blocks, thread_count, 0, stream, p));
+    CUDA_TRY(launch_kernel(p.call.moments ? add_moments : group_norm<IsHalf, false, Pass::measure>, blocks,
+                           thread_count, 0, stream, p));
     return launch_kernel(group_norm<IsHalf, IsSilu, Pass::apply>, blocks, thread_count, 0, stream, p);
 }
 

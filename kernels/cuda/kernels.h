@@ -125,8 +125,8 @@ typedef struct {
     fg_epilogue steps;     /* without a clamp, its gain is in the table */
     fg_map out, fused_out; /* either may be absent */
     float fused_slope;
-    bool pools;  /* there is only the fused output, with the largest of each 2 x 2 pixels */
-    float4 *rgb; /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
+    bool pools;      /* there is only the fused output, with the largest of each 2 x 2 pixels */
+    float4 *rgb;     /* [part][image][pixel]: each part's share of the 1x1 convolution; or NULL */
     float2 *moments; /* of `out`, as sizes.h describes; or NULL */
     const uint16_t *output_weights[2]; /* high and low parts; not NULL: its one output holds those blocks */
     bool out_is_scaled_first; /* the first rows of the table hold its scale, and FG_ROW_OUT is not read */

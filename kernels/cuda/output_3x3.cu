@@ -34,8 +34,7 @@ __device__ void stage_weights(const Problem &p, uint4 *weights) {
     for (int i = threadIdx.x; i < Planes * p.steps * step_vectors; i += thread_count) {
         const int at = OutputProducts::weights_at(i % step_vectors / warp_size, i % warp_size, packed.pitch);
         const int plane = i / step_vectors / p.steps, channel = i / step_vectors % p.steps * step_channels;
-        const uint16_t *from =
-            packed.weights + plane * fg_packed_plane_size(&packed) + at + channel;
+        const uint16_t *from = packed.weights + plane * fg_packed_plane_size(&packed) + at + channel;
         weights[i] = at >= 0 ? *reinterpret_cast<const uint4 *>(from) : uint4{};
     }
     __syncthreads();

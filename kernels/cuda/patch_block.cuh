@@ -287,8 +287,10 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             main_loop.multiply_tile(item.block);
             table.await();
             epilogue.moments_row =
-                (((item.first_tile + consumer) * p.phases_y + item.block.run_y) * p.phases_x + item.block.run_x) *
-                    warpgroup_warps + threadIdx.x % warpgroup_size / warp_size;
+                (((item.first_tile + consumer) * p.phases_y + item.block.run_y) * p.phases_x +
+                 item.block.run_x) *
+                    warpgroup_warps +
+                threadIdx.x % warpgroup_size / warp_size;
             epilogue.template finish<!Loop::in_strips>(
                 p.count, p.flags,
                 {offset_in_block(rings.shared) + p.tables_offset - p.output_bytes, p.output_plane_bytes});

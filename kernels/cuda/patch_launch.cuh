@@ -32,11 +32,11 @@ inline int divide_shared_memory(Problem &p, bool always_streams) {
 inline void place_tables(Problem &p, fg_epilogue_kind kind) {
     const fg_epilogue_call &own = p.call.epilogue;
     const int width = p.call.packed.columns.width;
-    const int last_row = own.rgb                    ? FG_ROW_COUNT - 1
-                         : own.fused_out.data       ? FG_ROW_FUSED_ADD
+    const int last_row = own.rgb                                   ? FG_ROW_COUNT - 1
+                         : own.fused_out.data                      ? FG_ROW_FUSED_ADD
                          : !own.out_is_scaled_first || own.moments ? FG_ROW_OUT
-                         : own.residual.data        ? FG_ROW_RESIDUAL
-                                                    : FG_ROW_ADD;
+                         : own.residual.data                       ? FG_ROW_RESIDUAL
+                                                                   : FG_ROW_ADD;
     p.table_rows = kind == FG_EPILOGUE_GENERAL ? 0 : last_row + 1;
     p.table_images = own.table.stride ? p.tiling.images : 1;
     p.table_bytes = FG_MAX(p.table_images * p.table_rows * width * static_cast<int>(sizeof(float)),

@@ -63,10 +63,6 @@ __device__ inline void prefetch(const void *from) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }
 
-__device__ inline void prefetch_to_l1(const void *from) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
-}
-
 // An fma that the compiler leaves in its branch.
 __device__ inline float fma_in_place(float x, float factor, float term) {
     asm volatile("fma.rn.f32 %0, %1, %2, %0;" : "+f"(term) : "f"(x), "f"(factor));
@@ -343,8 +339,8 @@ __device__ inline void wgmma_wait() {
     PTX_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define PTX_NAMES_128                                                                                        \
     PTX_NAMES_96                                                                                             \
-        ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "     \
-        "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "         \
+    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define PTX_WGMMA(n, count, operands, add_name, options, ...)                                                \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name ", 0;\n"                                   \
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" PTX_NAMES_##count                \

@@ -9,10 +9,11 @@
 #pragma once
 
 #include "cuda/divisor.cuh"
+#include "cuda/sizes.h"
 #include "cuda/sm90.cuh"
 #include "cuda/vectors.cuh"
 
-constexpr int gemm_columns = 192 /*FG_GEMM_COLUMNS*/, consumer_rows = 64;
+constexpr int gemm_columns = FG_GEMM_COLUMNS, consumer_rows = 64;
 
 // What the host works out for the epilogue. The rows are the pixels of all images, in sequence.
 struct QueuedOutput {
@@ -94,7 +95,8 @@ struct QueuedEpilogue {
                 const int row = i + thread / 64;
                 ptx::copy_16(ptx::shared_address(memory) + (table_bytes - table_offset) +
                                  (row * gemm_columns + column) * sizeof(float),
-                             from + (IsGated && row == FG_ROW_OUT ? FG_ROW_FUSED_MULTIPLY : row) * columns.pitch,
+                             from +
+                                 (IsGated && row == FG_ROW_OUT ? FG_ROW_FUSED_MULTIPLY : row) * columns.pitch,
                              true);
             }
         }
@@ -111,8 +113,7 @@ struct QueuedEpilogue {
     }
 
     __device__ uint4 *staged_residual(int row, int word) const {
-        return reinterpret_cast<uint4 *>(memory + 2 * table_bytes +
-                                         (row * words + word) * word_bytes) +
+        return reinterpret_cast<uint4 *>(memory + 2 * table_bytes + (row * words + word) * word_bytes) +
                threadIdx.x % warpgroup_size;
     }
 
@@ -177,8 +178,8 @@ struct QueuedEpilogue {
     __device__ __forceinline__ void copy_next(Group (&values)[2]) const {
         if constexpr (End - First == 1) {
             UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++)
-                values[i / group_channels][i % group_channels] =
-                    __uint_as_float(opaque(__float_as_uint(queue[First][i / group_channels][i % group_channels])));
+                values[i / group_channels][i % group_channels] = __uint_as_float(
+                    opaque(__float_as_uint(queue[First][i / group_channels][i % group_channels])));
         } else if (next < (First + End) / 2) {
             copy_next<First, (First + End) / 2>(values);
         } else {
@@ -202,7 +203,8 @@ struct QueuedEpilogue {
     }
 
     template <int Rows>
-    __device__ __forceinline__ void store(const Group (&values)[Rows], unsigned first_row, int channel) const {
+    __device__ __forceinline__ void store(const Group (&values)[Rows], unsigned first_row,
+                                          int channel) const {
         Peak peaks[Rows], all;
         UNROLLED_FOR (int i = 0; i < Rows; i++)
             store_vector<IsHalf>(out.map, (first_row + 8 * i) * out.stride + channel,

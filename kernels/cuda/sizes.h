@@ -30,6 +30,7 @@ FG_INLINE int fg_output_mma_shared_bytes(int planes, int kernel_rows, int pitch)
 
 enum {
     FG_GEMM_ITEM_ROWS = 256, /* that a cluster of two multiprocessors multiplies at once */
+    FG_GEMM_COLUMNS = 192,   /* of a block */
     FG_GEMM_MIN_COLUMNS = 128,
 };
 

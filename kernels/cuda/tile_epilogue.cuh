@@ -22,7 +22,7 @@ struct TileEpilogue {
     const float *const table; // in shared memory: the tile's columns of each row
     const int pitch, part;
     const bool repeats_residual;             // sites 2 and 3 have the pixels of sites 0 and 1
-    int moments_row = -1; // of this warp, if it leaves moments
+    int moments_row = -1;                    // of this warp, if it leaves moments
     int output_block;                        // within its part; negative if it has no pixel
     int pixels[site_count];                  // counted across images; negative where there is no pixel
     unsigned residuals[site_count] = {};     // in elements
@@ -232,8 +232,10 @@ struct TileEpilogue {
             }
         const int unit = threadIdx.x % warp_size / 4;
         ptx::store_if(pixels[0] >= 0,
-                      call.moments + (static_cast<size_t>(moments_row) * pitch + first_channel() + unit / 2 * 32) /
-                                         FG_MOMENT_CHANNELS + unit % 2,
+                      call.moments +
+                          (static_cast<size_t>(moments_row) * pitch + first_channel() + unit / 2 * 32) /
+                              FG_MOMENT_CHANNELS +
+                          unit % 2,
                       moments[0]);
     }
 

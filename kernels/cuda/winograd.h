@@ -11,8 +11,8 @@
  *
  * That is four products for six, or three for four. The taps along the width stay as they are.
  *
- * With two planes, each product is the two of `paired` or the three of `split`. What rounding takes from a sum
- * of high parts then joins the sum of their corrections.
+ * With two planes, each product is the two of `paired` or the three of `split`. What rounding takes from a
+ * sum of high parts then joins the sum of their corrections.
  *
  * A block's weights lie in the order in which they are multiplied: [chunk of input channels][inner or outer]
  * [tap along x][16 input channels][plane][product of two][input channel / 8][column][8]. A chunk is

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     size_t batch;
-    size_t weight_bytes; /* on a GPU */
+    size_t weight_bytes;   /* on a GPU */
     int timed_invocations; /* if they are fewer than the model's, the rates are extrapolated */
     fg_bench_rate device, host;
     double link_bytes_per_second; /* a bare copy from the device to the host; 0 on the CPU */

@@ -208,9 +208,13 @@ static cudaError_t launch_map(const context *c, cudaError_t (*kernel)(const fg_m
 
 static cudaError_t launch_norm(const context *c, cudaError_t (*kernel)(const fg_norm_call *, fg_launch)) {
     const fg_gpu_step *step = c->step;
-    fg_norm_call call = {node_of(c, step),     operand_map(c, FG_OPERAND_A),
-                         map_of(c, step->out), fg_cuda_scales(c->run, step->operands[FG_OPERAND_A]).scales,
-                         table_of(c),          map_of(c, step->scratch).data, map_of(c, step->moments).data};
+    fg_norm_call call = {node_of(c, step),
+                         operand_map(c, FG_OPERAND_A),
+                         map_of(c, step->out),
+                         fg_cuda_scales(c->run, step->operands[FG_OPERAND_A]).scales,
+                         table_of(c),
+                         map_of(c, step->scratch).data,
+                         map_of(c, step->moments).data};
     return kernel(&call, c->launch);
 }
 

@@ -62,7 +62,8 @@ static fg_status show_value(fg_device *device, const fg_gpu_run *run, int buffer
 
 static fg_status check_step(fg_device *device, const fg_gpu_run *run, const fg_gpu_step *step, char *before,
                             char *after, float *floats, fg_error *error) {
-    const int written[] = {step->out, step->fused_out, step->rgb_out, step->scratch, step->table, step->moments_out};
+    const int written[] = {step->out,     step->fused_out, step->rgb_out,
+                           step->scratch, step->table,     step->moments_out};
     region regions[2 * FG_LENGTH(written)];
     for (size_t i = 0; i < FG_LENGTH(regions); i++) {
         region own = regions[i] = region_of(device, run, written[i / 2], (int)(i % 2));

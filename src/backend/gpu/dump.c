@@ -42,7 +42,8 @@ static void dump_step(const fg_gpu_plan *plan, const fg_gpu_program *program, co
         fputs(" moments", stream);
     if (step->kernel == FG_KERNEL_CONV_PATCH_SM90 || step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90)
         fprintf(stream, " epilogue=%s", epilogues[step->epilogue_kinds[0]]);
-    const int written[] = {step->out, step->fused_out, step->rgb_out, step->scratch, step->table, step->moments_out};
+    const int written[] = {step->out,     step->fused_out, step->rgb_out,
+                           step->scratch, step->table,     step->moments_out};
     size_t bytes = 0;
     for (size_t i = 0; i < FG_LENGTH(written); i++)
         bytes += program->ranges[written[i]].bytes;

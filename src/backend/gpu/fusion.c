@@ -1,7 +1,6 @@
 #include "backend/gpu/fusion.h"
 
 #include "backend/gpu/gemm.h"
-#include <stdlib.h>
 
 static int producer_of_input(const fg_graph *graph, int index) {
     return graph->values[graph->nodes[index].operands[FG_OPERAND_A].value].producer;
@@ -134,7 +133,7 @@ static void fuse_gate(fg_gpu_plan *plan, int index) {
         return;
     fg_columns *columns = &own->layout.packed.columns;
     if (fg_gemm_can_take(plan, into))
-        fg_gemm_take(plan, into, true);
+        fg_gemm_take(plan, into);
     else if (own->kernel != FG_KERNEL_CONV_MMA || columns->width != FG_MAX_BLOCK_COLUMNS)
         return;
     columns->is_gated = true;
@@ -251,7 +250,6 @@ bool fg_can_leave_moments(const fg_gpu_plan *plan, const fg_gpu_program *program
     const fg_node *node = &step->node;
     const fg_packed *packed = &plan->nodes[step->index].layout.packed;
     const fg_patch_tiling *tiling = &packed->winograd.tiling;
-    if (getenv("NOMOM")) return false;
     if (step->kernel != FG_KERNEL_CONV_WINOGRAD_SM90 || program->format == FG_SCHEME_SPLIT)
         return false;
     size_t tiles = (size_t)tiling->tiles_y * (size_t)tiling->tiles_x * (size_t)packed->columns.runs_y *

@@ -30,12 +30,12 @@ bool fg_gemm_can_take(const fg_gpu_plan *plan, int index) {
            has_simple_epilogue(plan->graph, node);
 }
 
-void fg_gemm_take(fg_gpu_plan *plan, int index, bool is_gated) {
+void fg_gemm_take(fg_gpu_plan *plan, int index) {
     fg_gpu_node *own = &plan->nodes[index];
     fg_conv conv = fg_node_conv(&plan->graph->nodes[index]);
     own->kernel = FG_KERNEL_CONV_GEMM_SM90;
-    own->layout = (fg_kernel_layout){
-        .packed = {.layout = FG_LAYOUT_COLUMNS, .columns = fg_gemm_columns_of(&conv, is_gated)}};
+    own->layout =
+        (fg_kernel_layout){.packed = {.layout = FG_LAYOUT_COLUMNS, .columns = fg_gemm_columns_of(&conv)}};
     *own->declined = 0;
 }
 
@@ -53,14 +53,14 @@ static bool is_quicker(const fg_node *node, const fg_gpu_node *own) {
     if (own->kernel != FG_KERNEL_CONV_PATCH_SM90 || own->layout.packed.winograd.taps)
         return false;
     fg_conv conv = fg_node_conv(node);
-    fg_columns columns = fg_gemm_columns_of(&conv, false);
+    fg_columns columns = fg_gemm_columns_of(&conv);
     return patch_advantage * (columns.pitch + 32 * columns.block_count) <
            patch_rows(node, &own->layout.patches) * fg_columns_cost(&own->layout.packed.columns);
 }
 
 void fg_gemm_take_if_quicker(fg_gpu_plan *plan, int index) {
     if (fg_gemm_can_take(plan, index) && is_quicker(&plan->graph->nodes[index], &plan->nodes[index]))
-        fg_gemm_take(plan, index, false);
+        fg_gemm_take(plan, index);
 }
 
 void fg_cublas_take_if_large(fg_gpu_plan *plan, int index) {

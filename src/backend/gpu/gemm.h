@@ -6,7 +6,7 @@
 #include "backend/gpu/plan.h"
 
 bool fg_gemm_can_take(const fg_gpu_plan *plan, int index);
-void fg_gemm_take(fg_gpu_plan *plan, int index, bool is_gated);
+void fg_gemm_take(fg_gpu_plan *plan, int index);
 
 /* Takes the node if it can, and would compute it sooner. */
 void fg_gemm_take_if_quicker(fg_gpu_plan *plan, int index);

@@ -240,7 +240,8 @@ static void bind_moments(const compiler *c, fg_gpu_step *step) {
     if (fg_takes_moments(c->graph, step->kernel, node))
         step->moments = use(c, c->values[node->operands[FG_OPERAND_A].value].moments);
     if (c->plan->values[node->output].wants_moments && fg_can_leave_moments(c->plan, c->program, step))
-        step->moments_out = c->values[node->output].moments = add_scratch(c->program, fg_moments_bytes(node->out));
+        step->moments_out = c->values[node->output].moments =
+            add_scratch(c->program, fg_moments_bytes(node->out));
 }
 
 static void add_step(const compiler *c, int index) {

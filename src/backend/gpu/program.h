@@ -37,8 +37,8 @@ typedef struct {
     int operands[FG_OPERAND_COUNT], fused_operands[FG_OPERAND_COUNT], rgb_operands[FG_OPERAND_COUNT];
     int out, fused_out, rgb_out, scratch;
     int moments, moments_out; /* of its input and of its output; see sizes.h */
-    int table;           /* of an epilogue that differs between images */
-    size_t table_offset; /* of any other, among the program's tables */
+    int table;                /* of an epilogue that differs between images */
+    size_t table_offset;      /* of any other, among the program's tables */
 
     size_t weights_offset;    /* among the program's packed weights */
     fg_map_format packed_for; /* the scheme that those now hold; FG_FORMAT_FLOAT before they are packed */

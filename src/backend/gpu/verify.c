@@ -106,7 +106,8 @@ static const char *check_step(verifier *v, const fg_gpu_step *step) {
     for (size_t i = 0; i < FG_LENGTH(faults); i++)
         if (faults[i])
             return faults[i];
-    const int written[] = {step->out, step->fused_out, step->rgb_out, step->scratch, step->table, step->moments_out};
+    const int written[] = {step->out,     step->fused_out, step->rgb_out,
+                           step->scratch, step->table,     step->moments_out};
     const char *fault = NULL;
     for (size_t i = 0; !fault && i < FG_LENGTH(written); i++)
         fault = check_write(v, step, written[i] == step->fused_out && fused_node ? fused_node : &step->node,
