@@ -2,12 +2,13 @@
 
     python scripts/diffusion_cpu_benchmark.py [--model google/ddpm-cifar10-32] [--threads 2]
 
-The two take turns. A rate leaves out start-up, and is the best of the rounds. It is given by the clock, and
+The two take turns. A rate leaves out start-up, and is the median of the rounds. It is given by the clock, and
 by the processor time used, which other work on the machine disturbs less.
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -73,7 +74,7 @@ def main() -> None:
     ]
     evaluations = options.count * options.steps
     for name in runs:
-        clock, used = (min(costs[name][kind] for costs in rounds) for kind in range(2))
+        clock, used = (statistics.median(costs[name][kind] for costs in rounds) for kind in range(2))
         print(f"{name}: {evaluations / clock:.2f} evaluations/s, {evaluations / used:.2f} by processor time")
 
 

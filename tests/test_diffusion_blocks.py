@@ -195,7 +195,15 @@ def feed_forward(g, tokens, width, hidden, gate_is_first):
     return image_of(x + linear(gated, hidden, width), width)
 
 
+def conditioned(g, tokens, width, inputs, first_shift):
+    """As in DiT, one layer makes a norm's scales and shifts. The two may overlap."""
+    both = g.z.dense(LATENT, inputs).Tanh().dense(inputs, 2 * width).Unsqueeze([1])
+    x = tokens_of(g, tokens, width).LayerNormalization(np.ones(width))
+    return image_of(x * (both.part(2, 0, width) + 1) + both.part(2, first_shift, first_shift + width), width)
+
+
 BLOCKS = [
+    (conditioned, 5, 104, 768, 104),
     (chain, 64, 9),
     (chain, 21, 7),
     (rotary, 70, 2, 64, "halves"),
@@ -275,6 +283,14 @@ def test_pooling_follows_only_a_1x1_convolution_that_narrows_its_map(program, ou
 @pytest.mark.parametrize(("scales_too", "projections"), [(False, 1), (True, 2)])
 def test_projections_that_only_shift_are_one_layer(program, scales_too, projections):
     assert kinds(program, check(program, build(timed, 4, scales_too))).count("dense") == 2 + projections
+
+
+@pytest.mark.parametrize(("first_shift", "sums"), [(32, 0), (31, 1), (0, 1)])
+def test_a_term_joins_the_biases_only_of_outputs_that_nothing_else_reads(program, first_shift, sums):
+    assert (
+        kinds(program, check(program, build(conditioned, 5, 32, 16, first_shift))).count("elementwise")
+        == sums
+    )
 
 
 @pytest.mark.gpu

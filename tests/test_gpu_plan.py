@@ -14,6 +14,7 @@ from conftest import ROOT
 from onnx_models import onnx
 from onnx_tensors import Expressions
 from test_blocks import BLOCKS, build, name_of
+from test_diffusion_blocks import feed_forward
 
 EXPECTED = ROOT / "tests/gpu-plans.txt"
 SETTINGS = [(gpu, precision) for gpu in ("sm80", "sm90") for precision in ("exact", "fast")]
@@ -153,3 +154,12 @@ def test_a_step_between_products_keeps_exact_from_the_tensor_cores(program, ends
     onnx.save(graph.ending_in(image.Floor()).model(), program.folder / "model.onnx")
     plan = program("inspect", "--plan", "sm90", "--model", "model.onnx").stdout
     assert ("conv_patch_sm90" in plan) == ends_there
+
+
+@pytest.mark.parametrize(
+    ("gpu", "width", "products"), [("sm100", 256, 2), ("sm100", 128, 0), ("sm90", 256, 0)]
+)
+def test_only_blackwells_large_linear_layers_go_to_cublas(program, gpu, width, products):
+    onnx.save(build(feed_forward, 9, width, 512, True).model(), program.folder / "model.onnx")
+    first_program = program("inspect", "--plan", gpu, "--model", "model.onnx").stdout.split(" in split")[0]
+    assert first_program.count(" cublas ") == products

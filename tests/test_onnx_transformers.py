@@ -285,6 +285,5 @@ def test_block_of_a_diffusion_transformer_is_seven_nodes(program, device, batch)
         hidden = ACTIVATIONS["tanh of a power"](linear(modulated(x, *condition[3:5]), WIDTH, 4 * WIDTH))
         return x + condition[5] * linear(hidden, 4 * WIDTH)
 
-    on_vectors = ["dense", "elementwise", "elementwise"]
     on_maps = ["layer_norm", "conv", "attention", "conv", "layer_norm", "conv", "conv"]
-    assert sorted(layers_of(program, device, block, batch)) == sorted(on_vectors + on_maps)
+    assert sorted(layers_of(program, device, block, batch)) == sorted(["dense", *on_maps])

@@ -1,10 +1,13 @@
-"""The promises of `exact` and `fast` on a trained UNet, against PyTorch in float64 on the same GPU."""
+"""The promises of `exact` and `fast` on trained networks, against PyTorch in float64 on the same GPU."""
 
 import copy
+import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from conftest import ROOT
 from diffusers_models import diffusers, sample, torch
 from sampler_models import generate
 from test_diffusers_trained import UNET, download
@@ -82,3 +85,37 @@ def test_whole_trajectories_stay_near_float64(program, gpu, unet, truth, precisi
     bound = 2e-4 if precision == "exact" else median_error(trajectory(unet, torch.float16)[1])
     print(f"{precision}: median of the images' largest errors {error:.1e}, bound {bound:.1e}")
     assert error <= bound
+
+
+def test_no_image_of_an_ordinary_job_is_made_again(program, gpu):
+    """Its first evaluations are all noise and its last are images, and the probe must have seen both."""
+    words = ["--model", UNET, "--sampler", "ddim", "--steps", STEPS, "--count", 512, "--devices", gpu]
+    assert json.loads(program("generate", *words, "--discard", "--json").stdout)["images_remade"] == 0
+
+
+def crops_of_a_photograph(count, side):
+    """As DINOv2 takes them, with their channels first."""
+    random = np.random.default_rng(0)
+    with Image.open(pytest.importorskip("matplotlib.cbook").get_sample_data("grace_hopper.jpg")) as picture:
+        sizes = random.integers(side // 2, min(picture.size), count)
+        corners = [random.integers(np.subtract(picture.size, size)) for size in sizes]
+        boxes = [(*corner, *corner + size) for corner, size in zip(corners, sizes, strict=True)]
+        crops = np.stack([picture.resize((side, side), box=box) for box in boxes]) / 255
+    return np.float32((crops - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(0, 3, 1, 2).copy()
+
+
+def test_a_trained_transformer_keeps_the_promise(program, gpu, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    evaluations = pytest.importorskip("peers.evaluations")
+    network = evaluations.trained_dinov2(download("facebook/dinov2-small"))
+    evaluations.export(network, evaluations.inputs_for("dinov2-s", 1), program.folder / "model.onnx")
+    crops = crops_of_a_photograph(COUNT, 224)
+    np.save(program.folder / "crops.npy", crops)
+    found = generate(program, "model.onnx", "--latents", "crops.npy", count=COUNT, device=gpu)
+    expected = network.double()(torch.from_numpy(crops).double()).permute(0, 2, 3, 1).numpy()
+    error = np.abs(found - expected).max()
+    print(f"DINOv2-small: largest error {error:.1e} in values of up to {np.abs(expected).max():.1f}")
+    assert error <= 3e-4
+    inspected = program("inspect", "--model", "model.onnx", "--latents", "crops.npy", "--devices", gpu).stdout
+    assert "conv_fp32" not in inspected

@@ -108,15 +108,17 @@ struct Weights {
     fg_scheme scheme; // for which they are packed
 
     // `row` is tap * input channels + input channel.
-    __device__ float at(size_t row, int channel) const {
-        return weight_at(values.data, values.type, row * conv.out.channels + channel) /
+    __device__ float at(fg_element_type type, size_t row, int channel) const {
+        return weight_at(values.data, type, row * conv.out.channels + channel) /
                in.scales[static_cast<unsigned>(row) % in.channels];
     }
 };
 
 __global__ void weight_peaks(Weights weights, size_t rows, float *peaks) {
-    find_peak(rows, weights.conv.out.channels, peaks,
-              [&](size_t row, int channel) { return fabsf(weights.at(row, channel)); });
+    with_weight_type(weights.values.type, [&](fg_element_type type) {
+        find_peak(rows, weights.conv.out.channels, peaks,
+                  [&](size_t row, int channel) { return fabsf(weights.at(type, row, channel)); });
+    });
 }
 
 // Turns each output channel's peak into its weights' scale.
@@ -164,13 +166,14 @@ __device__ uint4 plane_of(fg_scheme scheme, int plane, const float (&weights)[pa
 __device__ void pack_group(const Weights &weights, const float *scales, Origin origin, int first,
                            const fg_packed &packed, size_t to) {
     float values[pack_channels] = {};
-    UNROLLED_FOR (int i = 0; i < pack_channels; i++)
-        if (origin.real && first + i < weights.conv.in.channels) {
-            values[i] = weights.at(static_cast<size_t>(origin.tap) * weights.conv.in.channels + first + i,
-                                   origin.channel) *
-                        scales[origin.channel];
-            values[i] = fmaf(values[i], origin.excess, values[i]);
-        }
+    const size_t row = static_cast<size_t>(origin.tap) * weights.conv.in.channels + first;
+    with_weight_type(weights.values.type, [&](fg_element_type type) {
+        UNROLLED_FOR (int i = 0; i < pack_channels; i++)
+            if (origin.real && first + i < weights.conv.in.channels) {
+                values[i] = weights.at(type, row + i, origin.channel) * scales[origin.channel];
+                values[i] = fmaf(values[i], origin.excess, values[i]);
+            }
+    });
     for (int plane = 0; plane < fg_scheme_planes(weights.scheme); plane++)
         *reinterpret_cast<uint4 *>(packed.weights + plane * fg_packed_plane_size(&packed) + to) =
             plane_of(weights.scheme, plane, values);
@@ -241,7 +244,8 @@ __global__ void pack_winograd(Weights weights, const float *scales, float whole_
             const size_t row = static_cast<size_t>(tap_y * conv.x.kernel + tap_x) * conv.in.channels + first;
             UNROLLED_FOR (int c = 0; c < pack_channels; c++)
                 if (tap_x >= 0 && channel < conv.out.channels && first + c < conv.in.channels)
-                    values[c] += product.shares[y] * (weights.at(row + c, channel) * scales[channel]);
+                    values[c] += product.shares[y] *
+                                 (weights.at(weights.values.type, row + c, channel) * scales[channel]);
         }
         // Both planes must start from the same value.
         const float excess =

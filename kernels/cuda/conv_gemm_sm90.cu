@@ -9,8 +9,6 @@
 //          `empty` barrier takes one arrival from each consuming warp of the cluster.
 // Output   queued_epilogue.cuh finishes a tile while the tensor cores multiply the next.
 
-#include <cstdlib>
-
 #include "cuda/queued_epilogue.cuh"
 #include "cuda/sm90.cuh"
 
@@ -30,7 +28,7 @@ struct Problem {
     fg_tensor_call call;
     QueuedOutput output;
     int item_count, tile_slots;
-    int first_due, due_step, due_lag; // the pieces that are due before the first slot, and in each
+    int due_step; // the pieces that become due in each slot, so that all are by the last but one
     Divisor by_blocks, by_clusters, by_width;
 };
 
@@ -126,7 +124,7 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
         // A warp's instructions for a slot take a good part of its products' time, so whole slots have a loop
         // of their own.
         auto multiply_tile = [&](auto is_whole) {
-            int due = consumer ? p.first_due : p.first_due - p.due_lag, channels_left = columns.depth;
+            int due = 1 << (due_shift - 1), channels_left = columns.depth;
 #pragma unroll 1
             for (int slot = 0; slot < p.tile_slots; slot++) {
                 const uint32_t rows = first_rows + ring.stage * (slot_bytes / 16),
@@ -203,10 +201,6 @@ cudaError_t map_plane(CUtensorMap &map, const fg_tensor_call &call, int plane, i
     return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 
-int tune(const char *name, int otherwise) {
-    return getenv(name) ? atoi(getenv(name)) : otherwise;
-}
-
 QueuedOutput output_of(const fg_tensor_call &call, fg_launch launch) {
     const bool is_gated = call.packed.columns.is_gated;
     const fg_map &map = is_gated ? call.epilogue.fused_out : call.epilogue.out,
@@ -233,14 +227,6 @@ auto kernel_for(const fg_tensor_call &call) {
                                         : conv_gemm<QueuedEpilogue<IsHalf, false>>;
 }
 
-// The consumers take turns at their pieces. Both have finished by the last slot but one.
-void spread_pieces(Problem &p) {
-    const int whole = 1 << due_shift, pieces = gemm_columns / 32;
-    p.due_lag = tune("LAG", 1) ? whole / 2 : 0;
-    p.first_due = whole / 2;
-    p.due_step = FG_CEIL_DIV(pieces * whole, FG_MAX(p.tile_slots - 1, 1)) * tune("HASTE", 1);
-}
-
 } // namespace
 
 cudaError_t fg_cuda_conv_gemm_sm90(const fg_tensor_call *call, fg_launch launch) {
@@ -253,7 +239,7 @@ cudaError_t fg_cuda_conv_gemm_sm90(const fg_tensor_call *call, fg_launch launch)
     p.item_count = FG_CEIL_DIV(p.output.rows, FG_GEMM_ITEM_ROWS) * columns.block_count;
     p.tile_slots = fg_scheme_products(call->in.format) * conv.y.kernel * conv.x.kernel *
                    FG_CEIL_DIV(columns.depth, slot_channels);
-    spread_pieces(p);
+    p.due_step = FG_CEIL_DIV(gemm_columns / 32 << due_shift, FG_MAX(p.tile_slots - 1, 1));
     const int clusters = FG_MIN(p.item_count, launch.multiprocessors / cluster_size);
     p.by_blocks = Divisor::of(columns.block_count);
     p.by_clusters = Divisor::of(clusters);

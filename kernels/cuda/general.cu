@@ -8,6 +8,7 @@
 namespace {
 
 constexpr int attention_columns = 4; // that one lane holds
+constexpr int concat_values = 4;     // of one thread
 constexpr int dense_images = 8, dense_warps = item_threads / warp_size, dense_inputs = 256, wide_images = 16;
 
 template <typename Value, typename Combine>
@@ -41,6 +42,20 @@ __global__ void general(const GRID_CONSTANT fg_small_calls all, int count) {
     const float value = fg_element(&call.node, Operands(call, image).at, index);
     call.out[item_index()] =
         fg_node_has_epilogue(&call.node) ? finish_element(call, image, index, value) : value;
+}
+
+// Apart from `general`, whose registers would leave too few loads in flight.
+__global__ void concat(const GRID_CONSTANT fg_float_call call, unsigned total) {
+    const unsigned size = fg_shape_size(call.node.out),
+                   first = blockIdx.x * concat_values * item_threads + threadIdx.x;
+    float values[concat_values];
+    UNROLLED_FOR (int i = 0; i < concat_values; i++) {
+        const unsigned item = min(first + i * item_threads, total - 1);
+        values[i] = fg_concat_element(&call.node, Operands(call, item / size).at, item % size);
+    }
+    UNROLLED_FOR (int i = 0; i < concat_values; i++)
+        if (first + i * item_threads < total)
+            call.out[first + i * item_threads] = values[i];
 }
 
 // For runs of at least a warp's size.
@@ -259,6 +274,9 @@ cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch) {
                              FG_CEIL_DIV(columns, attention_columns * warp_size));
     if (node.op == FG_OP_REDUCE && node.run.length >= warp_size)
         return warp_for_each(reduce, values, 1);
+    if (node.op == FG_OP_CONCAT)
+        return launch_kernel(concat, item_blocks(FG_CEIL_DIV(values, concat_values)), item_threads, 0,
+                             launch.stream, *call, values);
     const fg_small_calls alone = {1, {*call}};
     return fg_cuda_general_small(&alone, launch);
 }

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 enum {
-    PATH_ROOM = 64, /* what a hidden name may add to a path */
-    WRITEBACK_BYTES = 4 << 20,
+    PATH_ROOM = 64,             /* what a hidden name may add to a path */
+    WRITEBACK_BYTES = 64 << 20, /* shorter stretches make the disk slower */
 };
 
 static void remove_private(const fg_atomic_file *file, const char *role) {

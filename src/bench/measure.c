@@ -15,8 +15,8 @@ enum {
 };
 
 static const double warm_up_share = 0.25;
-static const double slow_run_seconds =
-    3; /* slow batches are timed as often as fit in this, and at least once */
+/* Slow batches are timed as often as fit in this, and at least once. A run of under a second shortens it. */
+static const double slow_run_seconds = 3;
 static const double checked_flops = 1e10; /* some seconds of the float64 reference */
 
 /* A device with a buffer for each lane, and the batches that are in flight on it. */
@@ -160,7 +160,7 @@ static fg_status choose_list(session *s, fg_error *error) {
 
 /* How many parts of this many batches there is time for; 0 if not even one. */
 static int affordable_parts(const session *s, uint64_t batches) {
-    double seconds = fmax(s->setup->seconds, slow_run_seconds);
+    double seconds = fmax(s->setup->seconds, slow_run_seconds * fmin(s->setup->seconds, 1));
     return (int)fmin(seconds / (s->batch_seconds * (double)batches), MAX_PARTS);
 }
 

@@ -43,7 +43,7 @@ static const fg_option other_options[] = {
 
     {"--graph", NULL, FG_FIELD(FLAG, graph), FG_FOR_INSPECT, .heading = "What is printed",
      .help = "print the graph, a line for each node, and nothing else"},
-    {"--plan", "sm80|sm90", FG_FIELD(TEXT, plan), FG_FOR_INSPECT,
+    {"--plan", "sm80|sm90|sm100", FG_FIELD(TEXT, plan), FG_FOR_INSPECT,
      .help = "print a GPU's steps, formats, fusions and bytes, without needing one"},
     {"--trace", "FILE.json", FG_FIELD(TEXT, job.trace), JOBS, .help = "write a timeline for Perfetto"},
     {"--quiet", NULL, FG_FIELD(FLAG, quiet), COMPUTING | FG_FOR_SCORE, .short_name = "-q",

@@ -9,9 +9,10 @@ static const char *const cpu_families[] = {"portable", "avx2", "avx512", NULL};
 static const char *const gpu_families[] = {"fp32", "mma", "cublas", "split", "sm90", NULL};
 
 enum {
-    CPU_FMA = 1, /* from this level on, CPU kernels give the same bytes */
-    GPU_MMA = 1, /* the one family of tensor kernels that several generations run; each rounds its sums its
-                    own way */
+    CPU_FMA = 1,    /* from this level on, CPU kernels give the same bytes */
+    GPU_MMA = 1,    /* the one family of tensor kernels that several generations run; each rounds its sums its
+                       own way */
+    GPU_CUBLAS = 2, /* it has mma's kernels for all but the large linear layers */
 };
 
 /* INT_MAX if it is not among them. */
@@ -71,10 +72,10 @@ static void choose_for_gpus(common gpus, fg_arithmetic *chosen, char *name, size
     int level = chosen->unlike_tensor_cores && !gpus.accepts_unlike_bytes ? 0 : gpus.level;
     if (!gpus.same_level || level != gpus.level)
         snprintf(chosen->gpu_family, sizeof chosen->gpu_family, "%s", gpu_families[level]);
-    if (level != GPU_MMA)
+    if (level != GPU_MMA && level != GPU_CUBLAS)
         snprintf(name, size, "gpu %s", gpu_families[level]);
     else if (gpus.same_generation)
-        snprintf(name, size, "gpu mma sm_%dx", gpus.generation);
+        snprintf(name, size, "gpu %s sm_%dx", gpu_families[level], gpus.generation);
     else
         snprintf(name, size, "gpu mma mixed");
 }

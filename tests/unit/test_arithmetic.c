@@ -31,6 +31,7 @@ int main(void) {
     const fg_device_info a100 = {.family = "mma", .architecture = 80};
     const fg_device_info l40 = {.family = "mma", .architecture = 89};
     const fg_device_info h100 = {.family = "sm90", .architecture = 90};
+    const fg_device_info b200 = {.family = "cublas", .architecture = 100};
     const fg_device_info avx512 = {.family = "avx512"};
     const fg_device_info avx2 = {.family = "avx2"};
     const fg_device_info portable = {.family = "portable"};
@@ -46,6 +47,9 @@ int main(void) {
         {{&a100, &h100}, {NULL, NULL}, "gpu fp32", "fp32", true},
         {{&a100, &h100}, {"sm90", "sm90"}, "gpu fp32", "fp32", true},
         {{&a100, &h100}, {"mma", "mma"}, "gpu mma mixed", "", true},
+        {{&b200, &b200}, {NULL, NULL}, "gpu cublas sm_10x", "", false},
+        {{&b200, &b200}, {"mma", "mma"}, "gpu mma sm_10x", "", false},
+        {{&b200, &h100}, {NULL, NULL}, "gpu fp32", "fp32", true},
         {{&h100, &v100}, {NULL, NULL}, "gpu fp32", "fp32", false},
         {{&avx512, &avx2}, {NULL, NULL}, "cpu fma", "", false},
         {{&avx512, &portable}, {NULL, NULL}, "cpu portable", "portable", false},

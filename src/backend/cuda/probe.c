@@ -273,6 +273,13 @@ fg_status fg_cuda_find_program(fg_device *device, int network, int *program, fg_
 fg_status fg_cuda_choose_programs(fg_device *device, fg_error *error) {
     const fg_model *model = device->model;
     const fg_invocation_list *list = fg_model_calibration(model);
+    /* The GPU is still making the reference, which hides this work. */
+    for (int i = 0; i < model->network_count; i++)
+        FG_TRY(fg_cuda_pack_program(device, &device->networks[i], device->networks[i].programs.at, error));
+    /* A list's networks read states, whose size its latent says little about. */
+    float squared_norm = fg_model_is_list(model) || model->normalizes_latent || model->latent_is_integer
+                             ? INFINITY
+                             : largest_squared_norm(device);
     FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
     for (int i = 0; i < list->count; i++) {
         float *magnitude = &device->networks[list->at[i].network].verdict.magnitude;
@@ -281,11 +288,7 @@ fg_status fg_cuda_choose_programs(fg_device *device, fg_error *error) {
     }
     for (int i = 0; i < model->network_count; i++)
         FG_TRY(fg_cuda_find_program(device, i, &device->networks[i].verdict.first_program, error));
-    /* A list's networks read states, whose size its latent says little about. */
     float spare = tolerance_of(device, 0, FG_SCHEME_PAIRED) / device->networks->verdict.errors[0];
-    device->probe.squared_norm_limit =
-        fg_model_is_list(model) || model->normalizes_latent || model->latent_is_integer
-            ? INFINITY
-            : fminf(fmaxf(spare, min_norm_margin), max_norm_margin) * largest_squared_norm(device);
+    device->probe.squared_norm_limit = fminf(fmaxf(spare, min_norm_margin), max_norm_margin) * squared_norm;
     return FG_OK;
 }

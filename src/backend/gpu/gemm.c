@@ -1,13 +1,13 @@
 #include "backend/gpu/gemm.h"
-#include <stdlib.h>
 
 enum {
     MIN_DEPTH = 64,
+    MIN_LONG_DEPTH = 768,
     MIN_CUBLAS_CHANNELS = 256, /* with fewer, the pass of the epilogue costs more than the library saves */
 };
 
-/* With the same columns, a patch's single load for all taps saves about this much. */
-static const double patch_advantage = 1.05;
+/* With the same columns and short sums, the patch kernel is about this much quicker. */
+static const double patch_advantage = 1.2;
 
 static bool has_simple_epilogue(const fg_graph *graph, const fg_node *node) {
     int residual = node->operands[FG_OPERAND_RESIDUAL].value;
@@ -20,9 +20,8 @@ bool fg_gemm_can_take(const fg_gpu_plan *plan, int index) {
     const fg_node *node = &plan->graph->nodes[index];
     const fg_gpu_node *own = &plan->nodes[index];
     fg_conv conv = fg_node_conv(node);
-    if (getenv("NOGEMM"))
-        return false;
-    return plan->abilities.family >= FG_FAMILY_SM90_SPLIT && node->op == FG_OP_CONV &&
+    bool is_flat = node->op == FG_OP_DENSE && fg_shape_pixels(node->in) * fg_shape_pixels(node->out) == 1;
+    return plan->abilities.family >= FG_FAMILY_SM90_SPLIT && (node->op == FG_OP_CONV || is_flat) &&
            fg_kernel_has(own->kernel, FG_PACKS_WEIGHTS) && !fg_fuses_any(&own->fused) &&
            node->output != plan->graph->output && node->in.channels >= MIN_DEPTH &&
            node->out.channels >= FG_GEMM_MIN_COLUMNS && node->out.channels % FG_GROUP_CHANNELS == 0 &&
@@ -47,12 +46,15 @@ static double patch_rows(const fg_node *node, const fg_patch_plan *patches) {
     return rows / (double)fg_shape_pixels(node->out);
 }
 
+/* The queued epilogue pays where the sums are long, and plain rows where a patch's are mostly padding. */
 static bool is_quicker(const fg_node *node, const fg_gpu_node *own) {
-    if (own->kernel == FG_KERNEL_CONV_MMA || node->y.kernel * node->x.kernel == 1)
+    if (own->kernel == FG_KERNEL_CONV_MMA)
         return true;
     if (own->kernel != FG_KERNEL_CONV_PATCH_SM90 || own->layout.packed.winograd.taps)
         return false;
     fg_conv conv = fg_node_conv(node);
+    if (conv.y.kernel * conv.x.kernel == 1 && conv.in.channels >= MIN_LONG_DEPTH)
+        return true;
     fg_columns columns = fg_gemm_columns_of(&conv);
     return patch_advantage * (columns.pitch + 32 * columns.block_count) <
            patch_rows(node, &own->layout.patches) * fg_columns_cost(&own->layout.packed.columns);

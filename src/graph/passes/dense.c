@@ -149,6 +149,56 @@ void fg_fold_into_dense(fg_builder *builder, int index) {
     }
 }
 
+/* Whether an operand may read any of `count` values from `first` on. */
+static bool may_read(const fg_node *reader, fg_operand_slot slot, int first, int count) {
+    int64_t offset = reader->operands[slot].offset, length;
+    if (slot == FG_OPERAND_IMAGE_SCALE || slot == FG_OPERAND_IMAGE_SHIFT)
+        length = fg_node_epilogue_shape(reader).channels;
+    else if (reader->op == FG_OP_ELEMENTWISE && fg_access_is_contiguous(&reader->accesses[slot]))
+        length = fg_access_size(&reader->accesses[slot]);
+    else
+        return true;
+    return offset < first + count && first < offset + length;
+}
+
+/* Whether only `sum` reads its run of the dense layer's outputs, and its own readers only scale by it. */
+static bool makes_scales_alone(const fg_graph *graph, const fg_node *sum, fg_operand run) {
+    int scalings = 0, overlaps = 0, count = (int)fg_shape_size(sum->out);
+    for (const fg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        scalings += node->operands[FG_OPERAND_IMAGE_SCALE].value == sum->output;
+        for (fg_operand_slot slot = FG_OPERAND_A; slot < FG_OPERAND_COUNT; slot++)
+            overlaps += node->operands[slot].value == run.value && may_read(node, slot, run.offset, count);
+    }
+    return overlaps == 1 && scalings > 0 && scalings == graph->values[sum->output].readers;
+}
+
+/* One dense layer makes all of a DiT block's scales and shifts. The 1 that is added to the scales goes into
+ * their biases. */
+void fg_fold_term_into_bias(fg_builder *builder, int index) {
+    fg_graph *graph = &builder->graph;
+    const fg_node *sum = &graph->nodes[index];
+    bool term_is_first = fg_value_is_constant(graph, sum->operands[FG_OPERAND_A].value);
+    fg_operand_slot term = term_is_first ? FG_OPERAND_A : FG_OPERAND_B,
+                    slot = term_is_first ? FG_OPERAND_B : FG_OPERAND_A;
+    fg_node *dense = fg_operand_from(builder, sum, slot, FG_OP_DENSE);
+    fg_operand run = sum->operands[slot];
+    if (sum->op != FG_OP_ELEMENTWISE || sum->function.kind != FG_FUNCTION_ADD || !dense ||
+        !is_dense(builder, dense) || !fg_has_linear_epilogue(dense) ||
+        !fg_value_is_constant(graph, sum->operands[term].value) ||
+        !fg_access_is_contiguous(&sum->accesses[slot]) || !makes_scales_alone(graph, sum, run))
+        return;
+    float *bias =
+        fg_builder_writable(builder, &dense->operands[FG_OPERAND_BIAS], fg_shape_size(dense->out), 0);
+    fg_array terms = fg_builder_array(builder, sum->operands[term]);
+    for (unsigned i = 0; bias && i < fg_shape_size(sum->out); i++)
+        bias[run.offset + i] += (float)fg_array_at(terms, fg_access_position(&sum->accesses[term], i));
+    for (fg_node *reader = graph->nodes; reader < graph->nodes + graph->node_count; reader++) {
+        fg_operand *scale = &reader->operands[FG_OPERAND_IMAGE_SCALE];
+        if (scale->value == sum->output)
+            *scale = (fg_operand){run.value, run.offset + scale->offset};
+    }
+}
+
 /* A dense layer's output gets the shape in which it is read as a map, which lets kernels keep one layout. */
 void fg_shape_dense_output(fg_builder *builder, int index) {
     const fg_node *node = &builder->graph.nodes[index];

@@ -34,6 +34,7 @@ static const struct {
     PASS(fg_fuse_epilogue),
     PASS(fg_fold_into_dense),
     PASS(fg_shape_dense_output),
+    PASS(fg_fold_term_into_bias),
 
     PASS(fg_keep_map_sides),
     PASS(fg_enlarge_residual),

@@ -25,7 +25,8 @@ void fg_match_epilogue_steps(fg_builder *builder);
 /* epilogue.c */
 fg_pass fg_fuse_epilogue, fg_enlarge_residual;
 /* dense.c */
-fg_pass fg_make_dense, fg_permute_dense_outputs, fg_fold_into_dense, fg_shape_dense_output;
+fg_pass fg_make_dense, fg_permute_dense_outputs, fg_fold_into_dense, fg_fold_term_into_bias,
+    fg_shape_dense_output;
 /* resize.c */
 fg_pass fg_match_resize, fg_compose_resizes, fg_match_fir, fg_match_pairs;
 /* Makes an average pooling a sum and a division, so that the mean of nine ones is 1. It runs only ahead of a
