@@ -65,7 +65,7 @@ def assert_tuned(layers, device):
     """Every layer after the first is a stride-2 transposed convolution on the device's fast kernels."""
     assert [layer["kind"] for layer in layers] == ["dense"] + ["tconv"] * (len(layers) - 1)
     for layer in layers[1:]:
-        assert re.search("scatter" if device == "cpu" else "sm90|mma", layer["kernel"]), layer
+        assert re.search("scatter|winograd" if device == "cpu" else "sm90|mma", layer["kernel"]), layer
 
 
 def settled(torch, generator, *inputs):

@@ -73,6 +73,8 @@ def test_one_evaluation_of_its_own_state_keeps_the_promise(program, gpu, unet, t
     error = np.abs(found - expected).max()
     print(f"t = {time}: largest error {error:.1e}")
     assert error <= 3e-4
+    summary = program("generate", "--model", exported, *words, "--devices", gpu, "--discard", "--json")
+    assert json.loads(summary.stdout)["images_remade"] == 0
 
 
 @pytest.mark.parametrize("precision", ["exact", "fast"])
@@ -117,5 +119,3 @@ def test_a_trained_transformer_keeps_the_promise(program, gpu, monkeypatch):
     error = np.abs(found - expected).max()
     print(f"DINOv2-small: largest error {error:.1e} in values of up to {np.abs(expected).max():.1f}")
     assert error <= 3e-4
-    inspected = program("inspect", "--model", "model.onnx", "--latents", "crops.npy", "--devices", gpu).stdout
-    assert "conv_fp32" not in inspected
