@@ -4,6 +4,11 @@ enum {
     /* With fewer, it was measured to be no faster. */
     MIN_COLUMNS = 96,
     MIN_DEPTH = 2 * FG_PATCH_CHANNELS, /* of all planes */
+
+    /* Sums this long err more in Winograd's form, and later layers magnify that. On a map this small, the
+     * direct form costs less than the other layers would in a more exact scheme. */
+    LONG_SUM_CHANNELS = 1024,
+    SMALL_MAP_PIXELS = 16,
 };
 
 /* A product takes so much longer than one of the direct kernel, which shares its weights between two. */
@@ -36,7 +41,9 @@ fg_winograd_plan fg_winograd_plan_of(const fg_conv *conv, const fg_columns *colu
                                              {.images = 8, .height = 4, .width = 4, .pixel_stride = 8}};
     fg_winograd_plan plan = {.planes = planes};
     int depth = planes * columns->depth;
-    if (!suits(columns, depth))
+    bool errs_too_much = planes == 2 && conv->in.channels >= LONG_SUM_CHANNELS &&
+                         fg_shape_pixels(conv->in) <= SMALL_MAP_PIXELS;
+    if (!suits(columns, depth) || errs_too_much)
         return plan;
     int taps = columns->y[0].count, taps_x = columns->x[0].count;
     double fewest = 0;
