@@ -2,12 +2,11 @@
 
     python scripts/diffusion_cpu_benchmark.py [--model google/ddpm-cifar10-32] [--threads 2]
 
-The two take turns. A rate leaves out start-up, and is the median of the rounds. It is given by the clock, and
-by the processor time used, which other work on the machine disturbs less.
+The two take turns. A rate leaves out start-up, and is the median of the rounds.
 """
 
 import argparse
-import os
+import json
 import statistics
 import subprocess
 import time
@@ -17,16 +16,6 @@ from typing import Any
 
 import diffusers
 import torch
-
-
-def measure(run: Callable[[int], Any], steps: int) -> tuple[float, float]:
-    """The seconds on the clock and of the processors that `steps` more steps take."""
-    costs = []
-    for count in (1, 1 + steps):
-        clock, used = time.perf_counter(), sum(os.times()[:4])
-        run(count)
-        costs.append((time.perf_counter() - clock, sum(os.times()[:4]) - used))
-    return costs[1][0] - costs[0][0], costs[1][1] - costs[0][1]
 
 
 def main() -> None:
@@ -43,39 +32,28 @@ def main() -> None:
     pipeline = library.DDIMPipeline.from_pretrained(options.model, use_safetensors=True)
     pipeline.set_progress_bar_config(disable=True)
 
-    def run_facegen(steps: int) -> None:
-        words = [
-            "generate",
-            "--model",
-            options.model,
-            "--sampler",
-            "ddim",
-            "--steps",
-            steps,
-            "--devices",
-            "cpu",
-        ]
-        words += ["--count", options.count, "--threads", options.threads, "--discard", "--quiet"]
-        subprocess.run([options.program, *map(str, words)], check=True)
+    def facegen_rate() -> float:
+        words = [options.program, "generate", "--model", options.model, "--sampler", "ddim"]
+        words += ["--steps", options.steps, "--count", options.count, "--threads", options.threads]
+        words += ["--devices", "cpu", "--discard", "--quiet", "--json"]
+        summary = subprocess.run(list(map(str, words)), check=True, stdout=subprocess.PIPE).stdout
+        return float(json.loads(summary)["images_per_second"])
 
-    def run_diffusers(layout: Any, steps: int) -> None:
+    def diffusers_rate(layout: Any) -> float:
         pipeline.unet.to(memory_format=layout)
-        pipeline(batch_size=options.count, num_inference_steps=steps, output_type="np")
+        pipeline(batch_size=options.count, num_inference_steps=1)
+        began = time.perf_counter()
+        pipeline(batch_size=options.count, num_inference_steps=options.steps, output_type="np")
+        return float(options.count / (time.perf_counter() - began))
 
-    runs: dict[str, Callable[[int], Any]] = {
-        "facegen": run_facegen,
-        "diffusers": partial(run_diffusers, torch.contiguous_format),
-        "diffusers, channels last": partial(run_diffusers, torch.channels_last),
+    rates: dict[str, Callable[[], float]] = {
+        "facegen": facegen_rate,
+        "diffusers": partial(diffusers_rate, torch.contiguous_format),
+        "diffusers, channels last": partial(diffusers_rate, torch.channels_last),
     }
-    for run in runs.values():
-        run(1)
-    rounds = [
-        {name: measure(run, options.steps) for name, run in runs.items()} for _ in range(options.rounds)
-    ]
-    evaluations = options.count * options.steps
-    for name in runs:
-        clock, used = (statistics.median(costs[name][kind] for costs in rounds) for kind in range(2))
-        print(f"{name}: {evaluations / clock:.2f} evaluations/s, {evaluations / used:.2f} by processor time")
+    rounds = [{name: rate() for name, rate in rates.items()} for _ in range(options.rounds)]
+    for name in rates:
+        print(f"{name}: {options.steps * statistics.median(own[name] for own in rounds):.1f} evaluations/s")
 
 
 if __name__ == "__main__":
