@@ -327,7 +327,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
     parser.add_argument("--program", type=Path, default=ROOT / "build" / "facegen")
-    parser.add_argument("--plot", type=Path, default=ROOT / "docs" / "images" / "batch.png")
+    parser.add_argument("--plot", type=Path, default=Path("batch.png"), help="of sweep")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"unknown section {unknown.pop()}")
