@@ -19,8 +19,8 @@ struct Problem {
     fg_map out;
     uint8_t *flags;
     int count, pitch, groups, strips_x, strips_y;
-    int in_step,
-        out_step; // between pixels, in 16 bytes and in elements; either map may be part of a wider one
+    // Between pixels, in 16 bytes and in elements. Either map may be part of a wider one.
+    int in_step, out_step;
 };
 
 // Outside the map it reads the nearest pixel with a weight of zero, so that no load waits for a branch.

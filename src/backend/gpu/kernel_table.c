@@ -350,8 +350,8 @@ bool fg_kernel_writes_scheme(fg_kernel_id kernel, const fg_node *node, fg_shape 
         return false;
     if (node->op == FG_OP_ELEMENTWISE || node->op == FG_OP_GATHER)
         return !fg_kernel_has(kernel, FG_READS_VECTORS) || !has_padding(stored);
-    if (node->op ==
-        FG_OP_ATTENTION) { /* its kernels store eight columns at a time, and pad only a lone head */
+    if (node->op == FG_OP_ATTENTION) {
+        /* Its kernels store eight columns at a time, and pad only a lone head. */
         fg_shape heads = fg_product_shape(node);
         if (node->product.interleaves_heads && heads.height > 1)
             return stored.channels == heads.height * heads.channels && !has_padding(stored) &&

@@ -33,8 +33,7 @@ typedef enum {
     FG_KERNEL_GENERAL, /* takes every node that is left */
 
     /* These are never tried. A program or a fusion puts them in another's place. */
-    FG_KERNEL_CONV_WINOGRAD_SM90, /* for conv_patch_sm90, where the input has the planes of Winograd's plan
-                                   */
+    FG_KERNEL_CONV_WINOGRAD_SM90, /* for conv_patch_sm90, where the input has its plan's planes */
     FG_KERNEL_CONV_GEMM_SM90,     /* for a wide convolution that it computes sooner; see gemm.c */
     FG_KERNEL_CUBLAS,             /* for a large 1x1 convolution: its sums as floats, and then `affine` */
     FG_KERNEL_RGB,                /* what is left of a 1x1 convolution whose sums another epilogue makes */
