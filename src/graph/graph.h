@@ -10,6 +10,7 @@
 #include "shared/node.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum {
     FG_MAX_LAYERS = 1 << 14,        /* nodes of a finished graph */
@@ -52,6 +53,13 @@ static inline fg_shape fg_value_shape(const fg_graph *graph, int value) {
 
 static inline bool fg_node_has_constant_weights(const fg_graph *graph, const fg_node *node) {
     return fg_node_has_weights(node) && fg_value_is_constant(graph, node->operands[FG_OPERAND_B].value);
+}
+
+/* Whether each pixel of a convolution's output comes from the same pixel of its input. */
+static inline bool fg_node_is_pointwise(const fg_node *node) {
+    const fg_window single = {1, 1, 1, 0};
+    return memcmp(&node->y, &single, sizeof single) == 0 && memcmp(&node->x, &single, sizeof single) == 0 &&
+           node->out.height == node->in.height && node->out.width == node->in.width;
 }
 
 /* A node of this operation with no operands, and an epilogue that changes nothing. */

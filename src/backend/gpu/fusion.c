@@ -48,8 +48,9 @@ static void fuse_rgb(fg_gpu_plan *plan, int index) {
     const fg_graph *graph = plan->graph;
     const fg_node *node = &graph->nodes[index];
     int input = producer_of_input(graph, index), into = input;
-    if (!fg_node_is_pointwise(node) || !fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) ||
-        input == FG_NO_NODE || node->out.channels > FG_RGB_CHANNELS)
+    if (node->op != FG_OP_CONV || !fg_node_is_pointwise(node) ||
+        !fg_kernel_has(plan->nodes[index].kernel, FG_PACKS_WEIGHTS) || input == FG_NO_NODE ||
+        node->out.channels > FG_RGB_CHANNELS)
         return;
     const fg_node *scaling = fg_rgb_scaling(graph, index);
     if (scaling) {

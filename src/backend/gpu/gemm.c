@@ -69,7 +69,7 @@ void fg_cublas_take_if_large(fg_gpu_plan *plan, int index) {
     const fg_node *node = &plan->graph->nodes[index];
     fg_gpu_node *own = &plan->nodes[index];
     if (plan->abilities.family != FG_FAMILY_CUBLAS || own->kernel != FG_KERNEL_CONV_MMA ||
-        !fg_node_is_pointwise(node) || fg_fuses(&own->fused, FG_FUSION_RGB) ||
+        node->op != FG_OP_CONV || !fg_node_is_pointwise(node) || fg_fuses(&own->fused, FG_FUSION_RGB) ||
         FG_MIN(node->in.channels, node->out.channels) < MIN_CUBLAS_CHANNELS ||
         node->out.channels % FG_GROUP_CHANNELS)
         return;

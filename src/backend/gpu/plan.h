@@ -92,14 +92,6 @@ static inline int fg_fused_output(const fg_fusions *fused) {
                                                           : FG_FUSION_AFFINE];
 }
 
-/* Whether a node is a 1x1 convolution that keeps its pixels. */
-static inline bool fg_node_is_pointwise(const fg_node *node) {
-    const fg_window single = {1, 1, 1, 0};
-    return node->op == FG_OP_CONV && memcmp(&node->y, &single, sizeof single) == 0 &&
-           memcmp(&node->x, &single, sizeof single) == 0 && node->out.height == node->in.height &&
-           node->out.width == node->in.width;
-}
-
 /* The AFFINE node that scales the input of a fused 1x1 convolution, or NULL. */
 static inline const fg_node *fg_rgb_scaling(const fg_graph *graph, int rgb) {
     const fg_node *before = fg_value_producer(graph, graph->nodes[rgb].operands[FG_OPERAND_A].value);

@@ -230,11 +230,8 @@ void fg_interleave_heads(fg_builder *builder, int index) {
 
 /* Whether the node computes the same however its pixels are arranged in rows. */
 static bool ignores_sides(const fg_node *node) {
-    const fg_window single = {1, 1, 1, 0};
     if (node->op == FG_OP_CONV)
-        return memcmp(&node->y, &single, sizeof single) == 0 &&
-               memcmp(&node->x, &single, sizeof single) == 0 && node->in.height == node->out.height &&
-               node->in.width == node->out.width;
+        return fg_node_is_pointwise(node);
     return node->op == FG_OP_ELEMENTWISE || node->op == FG_OP_LAYER_NORM || node->op == FG_OP_GROUP_NORM ||
            (node->op == FG_OP_ATTENTION && node->product.interleaves_heads);
 }

@@ -67,18 +67,11 @@ static bool keeps_constant_maps(const fg_builder *builder, const fg_node *resize
     return true;
 }
 
-/* Whether each pixel of the convolution's output comes from the same pixel of its input. */
-static bool is_pointwise(const fg_node *node) {
-    const fg_window single = {1, 1, 1, 0};
-    return memcmp(&node->y, &single, sizeof single) == 0 && memcmp(&node->x, &single, sizeof single) == 0 &&
-           node->out.height == node->in.height && node->out.width == node->in.width;
-}
-
 /* A 1x1 convolution gives the same before an enlargement as after it, and has fewer pixels there. */
 void fg_convolve_before_resize(fg_builder *builder, int index) {
     fg_node node = builder->graph.nodes[index];
     const fg_node *before = resize_before(builder, &node);
-    if (!before || !is_pointwise(&node) || !fg_has_linear_epilogue(&node) ||
+    if (!before || !fg_node_is_pointwise(&node) || !fg_has_linear_epilogue(&node) ||
         fg_shape_pixels(before->in) >= fg_shape_pixels(before->out) ||
         FG_MAX(before->in.height, before->in.width) > FG_MAX(node.in.height, node.in.width) ||
         !keeps_constant_maps(builder, before))
@@ -98,7 +91,7 @@ void fg_convolve_before_resize(fg_builder *builder, int index) {
 void fg_convolve_before_filter(fg_builder *builder, int index) {
     const fg_node node = builder->graph.nodes[index];
     const fg_node *before = resize_before(builder, &node);
-    if (!before || !is_pointwise(&node) || !fg_has_one_reader(builder, before) ||
+    if (!before || !fg_node_is_pointwise(&node) || !fg_has_one_reader(builder, before) ||
         !fg_shape_equal(before->in, before->out) || node.out.channels >= node.in.channels)
         return;
     fg_node filter = *before, conv = fg_node_of(node.op, node.out);
