@@ -7,7 +7,7 @@ import pytest
 
 from onnx_models import check, kinds, onnx
 from test_blocks import LATENT, build, name_of, per_channel
-from test_gpu import run_kernel_test
+from test_gpu import run_kernel_test, run_sanitizer
 from test_onnx_transformers import ROTARY
 
 
@@ -76,6 +76,17 @@ def transformer(g, tokens, heads, size, activation, gated=False):
     return image_of(layer_norm(g, x + linear(hidden, 256, width), width), width)
 
 
+def class_token(g, tokens, width, *indices):
+    """Only some tokens of the last block are read."""
+    x = tokens_of(g, tokens, width)
+    x = x + attend(x, x, width // 32, 32, (width, width))
+    x = x + linear(linear(layer_norm(g, x, width), width, 256).Gelu(), 256, width)
+    x = x + g.normal(tokens, width)
+    x = layer_norm(g, x, width)
+    first, *others = (x.Gather(np.int64(index), axis=1) for index in indices)
+    return sum(others, first).Reshape([-1, 1, width // 8, 8])
+
+
 def outliers(g, tokens, width):
     """A few channels of the residual stream are 10,000 times as large as the rest."""
     sizes = np.where(np.arange(width) % 50 == 7, 1e4, 1)
@@ -126,6 +137,7 @@ def large_maps(g, channels, height, width):
     x = group_norm(g, g.z.dense(LATENT, 8, height, width).conv(8, channels), channels)
     x = x.conv(channels, channels)
     x = x + group_norm(g, x, channels).conv(channels, channels)
+    x = group_norm(g, x.conv(channels, channels, 1), channels).conv(channels, channels)
     x = x.Resize("", [1.0, 1.0, 2.0, 2.0], mode="nearest").conv(channels, 128)
     return group_norm(g, x, 128, 8).conv(128, 3)
 
@@ -195,6 +207,12 @@ def feed_forward(g, tokens, width, hidden, gate_is_first):
     return image_of(x + linear(gated, hidden, width), width)
 
 
+def scaled_units(g, activation, size):
+    """The hidden values lie outside the range of float16, and the last tile has 224 columns."""
+    hidden = ACTIVATIONS[activation](linear(tokens_of(g, 40, 768), 768, 480) * size)
+    return image_of(hidden / size, 480)
+
+
 def conditioned(g, tokens, width, inputs, first_shift):
     """As in DiT, one layer makes a norm's scales and shifts. The two may overlap."""
     both = g.z.dense(LATENT, inputs).Tanh().dense(inputs, 2 * width).Unsqueeze([1])
@@ -215,6 +233,8 @@ BLOCKS = [
     (wide_layer, 288, 512, 17, 17, 1),
     (feed_forward, 257, 320, 480, False),
     (feed_forward, 9, 256, 512, True),
+    (scaled_units, "gelu", 1e5),
+    (scaled_units, "silu", 1e-6),
     (patches, 3, 21, 3, 2),
     (patches, 4, 16, 2, 2),
     (patches, 1, 28, 7, 7),
@@ -236,8 +256,14 @@ BLOCKS = [
     (transformer, 128, 4, 32, "gelu"),
     (transformer, 50, 4, 72, "tanh"),
     (transformer, 17, 2, 48, "silu"),
+    (transformer, 64, 12, 64, "gelu"),
+    (transformer, 21, 13, 64, "tanh"),
+    (transformer, 9, 12, 72, "silu"),
     (transformer, 40, 2, 32, "gelu", True),
     (transformer, 128, 2, 32, "silu", True),
+    (class_token, 17, 768, 0),
+    (class_token, 40, 64, 11, 7),
+    (class_token, 9, 32, 8),
     (outliers, 20, 128),
     (norm, 37, 8),
     (norm, 37, 72, True),
@@ -251,6 +277,7 @@ BLOCKS = [
     (unet, 32, 64, 45, 47),
     (timed, 4),
     (large_maps, 128, 48, 24),
+    (large_maps, 256, 24, 48),
     (inception, 17),
     (pooled_branches, 35, 1),
     (pooled_branches, 8, 0),
@@ -308,3 +335,13 @@ def test_each_node_meets_the_reference(tmp_path, family, precision):
     # Falling back would hide a broken kernel. On mma.sync, the probe does give the outliers to float32.
     fell_back = [line for line in text.splitlines() if "fell back" in line]
     assert [line for line in fell_back if family == "sm90" or "/outliers-" not in line] == []
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize(("tool", "precision"), list(product(["memcheck", "racecheck"], ["exact", "fast"])))
+def test_the_sanitizer_finds_nothing_in_the_gemm(tmp_path, tool, precision):
+    onnx.save(build(feed_forward, 9, 256, 768, True).model(), tmp_path / "small.onnx")
+    text = run_sanitizer(tool, "sm90", precision, "--models", tmp_path / "small.onnx", only="conv_gemm")
+    assert "conv_gemm_sm90" in text
+    assert "0 errors" in text

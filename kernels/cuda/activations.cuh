@@ -46,6 +46,27 @@ struct Gelu {
     }
 };
 
+// The gate by which GELU or SiLU multiplies x, as (1 + tanh(x p(x^2))) / 2, for results that are rounded to
+// float16. For GELU by erf, p is a minimax fit whose results err by 2.5e-5.
+struct QuickGate {
+    float c[3];
+
+    __device__ __forceinline__ explicit QuickGate(fg_function_kind kind) {
+        constexpr float by_erf[] = {0.797507884f, 0.0370056462f, -0.000351516809f},
+                        by_tanh[] = {0.797884561f, 0.0356774081f, 0}, of_silu[] = {0.5f, 0, 0};
+#pragma unroll
+        for (int i = 0; i < 3; i++)
+            c[i] = kind == FG_FUNCTION_GELU        ? by_erf[i]
+                   : kind == FG_FUNCTION_GELU_TANH ? by_tanh[i]
+                                                   : of_silu[i];
+    }
+
+    __device__ __forceinline__ float operator()(float x) const {
+        const float square = fminf(x * x, 36);
+        return fmaf(ptx::tanh_quick(x * fmaf(fmaf(c[2], square, c[1]), square, c[0])), 0.5f, 0.5f);
+    }
+};
+
 #define ACTIVATION_CASE(name, text, arithmetic)                                                              \
     case FG_FUNCTION_##name:                                                                                 \
         return arithmetic;

@@ -29,8 +29,13 @@ __device__ inline int row(int own_row) {
     return 8 * own_row + threadIdx.x % warp_size / 4;
 }
 
+// From a lane's element 0 to its element `k`.
+__device__ constexpr int column_step(int k) {
+    return k / 2 * 8 + k % 2;
+}
+
 __device__ inline int column(int k) {
-    return k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2;
+    return threadIdx.x % 4 * 2 + column_step(k);
 }
 
 // Word i of a row's lane j changes places with word j of its lane i.
@@ -109,10 +114,12 @@ struct Softmax {
     __device__ __forceinline__ void take(float (&scores)[8 * Tiles], float scale, int keys, bool are_first,
                                          Operand<Planes> (&probabilities)[Tiles]) {
         constexpr float sum_limit = 1 << 15;
-        if (keys < 16 * Tiles)
+        if (keys < 16 * Tiles) {
+            const int keys_from_own = keys - accumulator::column(0);
             UNROLLED_FOR (int i = 0; i < 8 * Tiles; i++)
-                if (accumulator::column(i / 2) >= keys)
+                if (accumulator::column_step(i / 2) >= keys_from_own)
                     scores[accumulator::index(i % 2, i / 2)] = -INFINITY;
+        }
         float added[2];
         bool seeks = are_first;
 #pragma unroll 1
@@ -180,13 +187,16 @@ struct Softmax {
         const fg_scheme scheme = Planes == 1                      ? FG_SCHEME_HALF
                                  : map.format == FG_SCHEME_PAIRED ? FG_SCHEME_PAIRED
                                                                   : FG_SCHEME_SPLIT;
-        const int lane = threadIdx.x % 4;
+        const int lane = threadIdx.x % 4, channels_from_own = channels - accumulator::column(0);
+        const float *own_scales = opaque(scales + accumulator::column(0));
         Peak peak;
         UNROLLED_FOR (int first = 0; first < groups; first += 4) {
             const int width = FG_MIN(groups - first, 4);
             float column_scales[8];
-            UNROLLED_FOR (int k = 0; k < 2 * width; k++)
-                column_scales[k] = __ldg(scales + min(accumulator::column(2 * first + k), channels - 1));
+            UNROLLED_FOR (int k = 0; k < 2 * width; k++) {
+                const int step = accumulator::column_step(2 * first + k);
+                column_scales[k] = step < channels_from_own ? __ldg(own_scales + step) : 0;
+            }
             UNROLLED_FOR (int first_row = 0; first_row < 2; first_row += 4 / width) {
                 uint32_t planes[2][4];
                 UNROLLED_FOR (int i = 0; i < 4; i++) {

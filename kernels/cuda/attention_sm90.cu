@@ -218,8 +218,8 @@ __device__ void consume(const Problem &p, uint32_t shared, int group) {
             take_tile(tile, std::true_type{});
         take_tile(p.key_tiles - 1, std::false_type{});
         const Item item(p, opaque(index));
-        rows.store(p.call, own_queries(item), item.column_block * T::columns, 1 / scale_of(FG_OPERAND_C),
-                   p.flags);
+        rows.store(p.call, own_queries(item), item.column_block * T::columns,
+                   inverse_of_scale(scale_of(FG_OPERAND_C)), p.flags);
     }
 }
 
@@ -311,7 +311,7 @@ cudaError_t choose_tiling(Problem &p, int depth, int columns, fg_launch launch) 
     if (size <= 80)
         return run<Tiling<Planes, 80, 80, half ? 48 : 64, half ? 4 : 2>>(p, columns, launch);
     if (depth <= 32 && columns <= 96)
-        return run<Tiling<Planes, 32, 96, half ? 128 : 64, 3>>(p, columns, launch);
+        return run<Tiling<Planes, 32, 96, half ? 96 : 64, 3>>(p, columns, launch);
     if (size <= 128)
         return run<Tiling<Planes, 128, 128, half ? 128 : 64, 2>>(p, columns, launch);
     if (size <= 160)

@@ -1,7 +1,5 @@
 #include "cuda/columns.h"
 
-#include "cuda/sizes.h"
-
 /* A phase that no tap reaches gets one offset, whose weights are zeros. */
 static fg_tap_run run_of_phase(fg_axis axis, int phase) {
     fg_tap_run run = {0, 1, 0, 0};
@@ -77,7 +75,7 @@ fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
 }
 
 fg_columns fg_gemm_columns_of(const fg_conv *conv) {
-    return columns_of(conv, (int[]){FG_GEMM_COLUMNS, 0});
+    return columns_of(conv, (int[]){fg_pitch(conv->out.channels), 0});
 }
 
 enum {

@@ -181,7 +181,7 @@ extern "C" {
  * columns wide, or 96 for conv_patch_sm90.cu. */
 fg_columns fg_columns_of(const fg_conv *conv, bool for_patches);
 
-/* The same for conv_gemm_sm90.cu, whose blocks are FG_GEMM_COLUMNS wide. */
+/* The same for conv_gemm_sm90.cu, which has one block of all columns, and cuts its own tiles from that. */
 fg_columns fg_gemm_columns_of(const fg_conv *conv);
 
 /* The time that a row's products take, in columns. */

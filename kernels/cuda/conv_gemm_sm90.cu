@@ -1,11 +1,11 @@
 // Convolutions as one plain GEMM on Hopper: a transformer's linear layers, and strided or small convolutions.
 //
 // GEMM     columns.h's. The rows are the output pixels of all images in sequence, so no tile is partly empty.
-//          TMA's im2col mode gathers the input of each tap. A thread block multiplies 128 rows by one block
-//          of up to 192 columns, and one stays on each multiprocessor.
+//          TMA's im2col mode gathers the input of each tap. A thread block multiplies a tile of 128 rows
+//          by up to 192 or 256 columns, and one stays on each multiprocessor.
 // Warps    One thread of warpgroup 0 loads. The two other warpgroups take 64 rows each.
 // Clusters Two thread blocks with different rows share the weights. Each loads half of them, into both.
-// Ring     A slot has 64 channels of one tap: the rows, swizzled, and the weights as they are packed. Its
+// Ring     A slot has 64 channels of one tap: the rows, swizzled, and the tile's columns of the weights. Its
 //          `empty` barrier takes one arrival from each consuming warp of the cluster.
 // Output   queued_epilogue.cuh finishes a tile while the tensor cores multiply the next.
 
@@ -15,8 +15,10 @@
 namespace {
 
 constexpr int consumers = 2, cluster_size = 2, tile_rows = consumers * consumer_rows;
-constexpr int slot_channels = column_bytes / 2, rows_bytes = tile_rows * column_bytes,
-              slot_bytes = rows_bytes + gemm_columns * column_bytes;
+constexpr int slot_channels = column_bytes / 2, rows_bytes = tile_rows * column_bytes;
+
+template <int Columns>
+constexpr int slot_bytes = rows_bytes + (Columns * column_bytes);
 
 // A tile's pieces are spread over the slots of the next. Their count has this many bits after the point.
 constexpr int due_shift = 20;
@@ -27,49 +29,54 @@ struct Problem {
     CUtensorMap planes[2];
     fg_tensor_call call;
     QueuedOutput output;
-    int item_count, tile_slots;
+    int blocks, item_count, tile_slots;
     int due_step; // the pieces that become due in each slot, so that all are by the last but one
     Divisor by_blocks, by_clusters, by_width;
 };
 
 // Neighbouring clusters have the same rows, which then come from the L2 cache. The order of the blocks turns
 // with each round, so that no cluster always gets the narrow last one.
-template <typename Visit>
+template <int Columns, typename Visit>
 __device__ __forceinline__ void for_each_tile(const Problem &p, Visit visit) {
-    const unsigned blocks = p.call.packed.columns.block_count;
+    const unsigned blocks = p.blocks;
 #pragma unroll 1
     for (unsigned item = blockIdx.x / cluster_size; item < p.item_count; item += gridDim.x / cluster_size) {
         const unsigned group = item / p.by_blocks, turned = item + group * blocks / p.by_clusters;
-        visit((group * cluster_size + blockIdx.x % cluster_size) * tile_rows,
-              turned - turned / p.by_blocks * blocks);
+        const int first_column = (turned - turned / p.by_blocks * blocks) * Columns;
+        visit((group * cluster_size + blockIdx.x % cluster_size) * tile_rows, first_column,
+              min(p.call.packed.columns.pitch - first_column, Columns));
     }
 }
 
+template <int Columns>
 __device__ void produce(const Problem &p, Ring ring) {
     const fg_conv &conv = p.call.conv;
     const fg_columns &columns = p.call.packed.columns;
-    for_each_tile(p, [&](unsigned first_row, unsigned block) {
+    for_each_tile<Columns>(p, [&](unsigned first_row, int first_column, int width) {
         const unsigned row = min(first_row, p.output.rows - 1), image = row / p.output.by_pixels;
         const unsigned pixel = row - image * fg_shape_pixels(conv.out), line = pixel / p.by_width;
         const int y = line * conv.y.stride - conv.y.pad,
                   x = (pixel - line * conv.out.width) * conv.x.stride - conv.x.pad;
         for_each_pass(p.call.in.format, [&](int plane, int weight_plane) {
-            const uint16_t *weights = p.call.packed.weights + weight_plane * columns.plane_size +
-                                      fg_column_block_of(&columns, 0, 0, block).weights;
+            const uint16_t *weights =
+                p.call.packed.weights + weight_plane * columns.plane_size + first_column * group_channels;
 #pragma unroll 1
             for (int down = 0; down < conv.y.kernel * conv.y.dilation; down += conv.y.dilation)
 #pragma unroll 1
                 for (int right = 0; right < conv.x.kernel * conv.x.dilation; right += conv.x.dilation)
 #pragma unroll 1
                     for (int channel = 0; channel < columns.depth; channel += slot_channels) {
-                        const int count = min(columns.depth - channel, slot_channels) * gemm_columns;
-                        const int skipped = blockIdx.x % cluster_size * count / cluster_size;
-                        ring.expect(rows_bytes + 2 * count);
+                        const int count = min(columns.depth - channel, slot_channels);
+                        ring.expect(rows_bytes + 2 * count * width);
                         ptx::tma_load_im2col(ring.slot(), p.planes[plane], ring.full(), channel, x, y, image,
                                              right, down);
-                        ptx::bulk_multicast(ring.slot() + rows_bytes + 2 * skipped, weights + skipped,
-                                            2 * count / cluster_size, ring.full(), 0b11);
-                        weights += count;
+#pragma unroll 1
+                        for (int first = blockIdx.x % cluster_size * group_channels; first < count;
+                             first += cluster_size * group_channels)
+                            ptx::bulk_multicast(ring.slot() + rows_bytes + 2 * first * Columns,
+                                                weights + first * columns.pitch, 2 * group_channels * width,
+                                                ring.full(), 0b11);
+                        weights += count * columns.pitch;
                         ring.advance();
                     }
         });
@@ -79,22 +86,21 @@ __device__ void produce(const Problem &p, Ring ring) {
 
 // Starts the products of a slot's first `Steps` times 16 channels, for the block's first `Columns` columns.
 // `rows` and `weights` are the low words of the operands' descriptors, in which an address counts 16 bytes.
-template <int Columns, int Steps>
-__device__ __forceinline__ void multiply(float (&sums)[gemm_columns / 2], uint32_t rows, uint32_t weights,
-                                         bool adds) {
+template <int Columns, int Steps, int Count>
+__device__ __forceinline__ void multiply(float (&sums)[Count], uint32_t rows, uint32_t weights, bool adds) {
     ptx::wgmma_fence();
     UNROLLED_FOR (uint32_t step = 0; step < Steps; step++)
         ptx::wgmma(reinterpret_cast<float(&)[Columns / 2]>(sums),
                    ptx::wgmma_operand(0) | (rows + step * step_bytes / 16),
-                   ptx::wgmma_unswizzled_operand(0, 0) | (weights + step * gemm_columns * step_bytes / 16),
+                   ptx::wgmma_unswizzled_operand(0, 0) | (weights + step * 2 * Count * step_bytes / 16),
                    adds || step > 0);
     ptx::wgmma_commit();
 }
 
 // The same for a narrow last block, or the last 32 channels of a tap.
-template <int Groups = gemm_columns / 32>
-__device__ __forceinline__ void multiply_part(float (&sums)[gemm_columns / 2], uint32_t rows,
-                                              uint32_t weights, bool adds, int groups, bool is_short) {
+template <int Groups, int Count>
+__device__ __forceinline__ void multiply_part(float (&sums)[Count], uint32_t rows, uint32_t weights,
+                                              bool adds, int groups, bool is_short) {
     if (Groups == 1 || groups == Groups)
         is_short ? multiply<32 * Groups, 2>(sums, rows, weights, adds)
                  : multiply<32 * Groups, 4>(sums, rows, weights, adds);
@@ -104,6 +110,7 @@ __device__ __forceinline__ void multiply_part(float (&sums)[gemm_columns / 2], u
 
 template <typename Epilogue>
 __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, int consumer) {
+    constexpr int Columns = Epilogue::columns;
     const fg_columns &columns = p.call.packed.columns;
     // From a barrier of this thread block to the same one of the block that this lane tells.
     const uint32_t to_block =
@@ -111,29 +118,29 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
     const bool tells = opaque(threadIdx.x % warp_size) < cluster_size;
     const uint32_t first_rows = offset_in_block(ring.slots + consumer * consumer_rows * column_bytes) / 16;
     const uint32_t first_weights =
-        ptx::wgmma_unswizzled_operand(offset_in_block(ring.slots + rows_bytes), gemm_columns);
+        ptx::wgmma_unswizzled_operand(offset_in_block(ring.slots + rows_bytes), Columns);
     Epilogue epilogue(p.call, p.output, epilogue_memory + consumer * Epilogue::shared_size);
-    for_each_tile(p, [&](unsigned first_row, unsigned block) {
-        const int first_column = block * gemm_columns;
+    for_each_tile<Columns>(p, [&](unsigned first_row, int first_column, int width) {
         const QueuedTile tile = {first_row + (threadIdx.x - warpgroup_size) / warp_size * 16 +
                                      threadIdx.x % warp_size / 4,
-                                 first_column, min(columns.pitch - first_column, gemm_columns) / 32};
+                                 first_column, width / 32};
         epilogue.prepare(tile);
-        uint32_t held = 0;            // the `empty` barrier of the slot that the products in flight read
-        float sums[gemm_columns / 2]; // the first product sets them
+        uint32_t held = 0;       // the `empty` barrier of the slot that the products in flight read
+        float sums[Columns / 2]; // the first product sets them
         // A warp's instructions for a slot take a good part of its products' time, so whole slots have a loop
         // of their own.
         auto multiply_tile = [&](auto is_whole) {
             int due = 1 << (due_shift - 1), channels_left = columns.depth;
 #pragma unroll 1
             for (int slot = 0; slot < p.tile_slots; slot++) {
-                const uint32_t rows = first_rows + ring.stage * (slot_bytes / 16),
-                               weights = first_weights + ring.stage * (slot_bytes / 16);
+                const uint32_t rows = first_rows + ring.stage * (slot_bytes<Columns> / 16),
+                               weights = first_weights + ring.stage * (slot_bytes<Columns> / 16);
                 ring.await();
                 if (is_whole.value)
-                    multiply<gemm_columns, 4>(sums, rows, weights, slot > 0);
+                    multiply<Columns, 4>(sums, rows, weights, slot > 0);
                 else
-                    multiply_part(sums, rows, weights, slot > 0, tile.groups, channels_left < slot_channels);
+                    multiply_part<Columns / 32>(sums, rows, weights, slot > 0, tile.groups,
+                                                channels_left < slot_channels);
                 channels_left = channels_left > slot_channels ? channels_left - slot_channels : columns.depth;
                 ptx::wgmma_wait<1>();
                 if (tells && slot > 0)
@@ -144,9 +151,8 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
                 epilogue.finish(due >> due_shift);
             }
         };
-        tile.groups == gemm_columns / 32 && columns.depth % slot_channels == 0
-            ? multiply_tile(std::true_type{})
-            : multiply_tile(std::false_type{});
+        tile.groups == Columns / 32 && columns.depth % slot_channels == 0 ? multiply_tile(std::true_type{})
+                                                                          : multiply_tile(std::false_type{});
         epilogue.take(sums, tile, 1 + consumer, [&] {
             ptx::wgmma_wait<0>();
             if (tells)
@@ -160,9 +166,11 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
 template <typename Epilogue>
 __global__ __launch_bounds__((1 + consumers) * warpgroup_size,
                              1) void conv_gemm(const __grid_constant__ Problem p) {
+    constexpr int Columns = Epilogue::columns;
     constexpr int epilogue_offset = barriers_offset - consumers * Epilogue::shared_size;
     extern __shared__ __align__(swizzle_bytes) uint8_t memory[];
-    const Ring ring = ring_at(ptx::shared_address(memory), 0, 0, slot_bytes, epilogue_offset / slot_bytes);
+    const Ring ring = ring_at(ptx::shared_address(memory), 0, 0, slot_bytes<Columns>,
+                              epilogue_offset / slot_bytes<Columns>);
     const int warp = warp_index();
     if (threadIdx.x == 0) {
         ring.init(1, cluster_size * consumers * warpgroup_warps);
@@ -173,7 +181,7 @@ __global__ __launch_bounds__((1 + consumers) * warpgroup_size,
     if (warp < warpgroup_warps) {
         ptx::registers_lower<24>();
         if (threadIdx.x == 0)
-            produce(p, ring);
+            produce<Columns>(p, ring);
     } else {
         ptx::registers_raise<240>();
         consume<Epilogue>(p, ring, memory + epilogue_offset, warp / warpgroup_warps - 1);
@@ -221,35 +229,41 @@ QueuedOutput output_of(const fg_tensor_call &call, fg_launch launch) {
             call.epilogue.table.stride && pixels % consumer_rows};
 }
 
-template <bool IsHalf>
-auto kernel_for(const fg_tensor_call &call) {
-    return call.packed.columns.is_gated ? conv_gemm<QueuedEpilogue<IsHalf, true>>
-                                        : conv_gemm<QueuedEpilogue<IsHalf, false>>;
+template <int Columns, bool IsHalf, bool IsGated>
+cudaError_t run(const fg_tensor_call *call, fg_launch launch) {
+    const fg_conv &conv = call->conv;
+    const fg_columns &columns = call->packed.columns;
+    Problem p = {};
+    p.call = *call;
+    p.output = output_of(*call, launch);
+    p.blocks = FG_CEIL_DIV(columns.pitch, Columns);
+    p.item_count = FG_CEIL_DIV(p.output.rows, FG_GEMM_ITEM_ROWS) * p.blocks;
+    p.tile_slots = fg_scheme_products(call->in.format) * conv.y.kernel * conv.x.kernel *
+                   FG_CEIL_DIV(columns.depth, slot_channels);
+    p.due_step = FG_CEIL_DIV(Columns / 32 << due_shift, FG_MAX(p.tile_slots - 1, 1));
+    const int clusters = FG_MIN(p.item_count, launch.multiprocessors / cluster_size);
+    p.by_blocks = Divisor::of(p.blocks);
+    p.by_clusters = Divisor::of(clusters);
+    p.by_width = Divisor::of(conv.out.width);
+    for (int plane = 0; plane < fg_scheme_planes(call->in.format); plane++)
+        CUDA_TRY(map_plane(p.planes[plane], *call, plane, launch.count));
+    auto kernel = conv_gemm<QueuedEpilogue<Columns, IsHalf, IsGated>>;
+    CUDA_TRY(prepare_kernels(shared_bytes, kernel));
+    return launch_clusters(kernel, cluster_size, clusters * cluster_size, (1 + consumers) * warpgroup_size,
+                           shared_bytes, launch.stream, p);
 }
 
 } // namespace
 
 cudaError_t fg_cuda_conv_gemm_sm90(const fg_tensor_call *call, fg_launch launch) {
-    const fg_conv &conv = call->conv;
-    const fg_columns &columns = call->packed.columns;
-    const fg_map &residual = call->epilogue.residual;
-    Problem p = {};
-    p.call = *call;
-    p.output = output_of(*call, launch);
-    p.item_count = FG_CEIL_DIV(p.output.rows, FG_GEMM_ITEM_ROWS) * columns.block_count;
-    p.tile_slots = fg_scheme_products(call->in.format) * conv.y.kernel * conv.x.kernel *
-                   FG_CEIL_DIV(columns.depth, slot_channels);
-    p.due_step = FG_CEIL_DIV(gemm_columns / 32 << due_shift, FG_MAX(p.tile_slots - 1, 1));
-    const int clusters = FG_MIN(p.item_count, launch.multiprocessors / cluster_size);
-    p.by_blocks = Divisor::of(columns.block_count);
-    p.by_clusters = Divisor::of(clusters);
-    p.by_width = Divisor::of(conv.out.width);
-    for (int plane = 0; plane < fg_scheme_planes(call->in.format); plane++)
-        CUDA_TRY(map_plane(p.planes[plane], *call, plane, launch.count));
-    const bool is_half =
-        p.output.map.format == FG_SCHEME_HALF && (!residual.data || residual.format == FG_SCHEME_HALF);
-    auto kernel = is_half ? kernel_for<true>(*call) : kernel_for<false>(*call);
-    CUDA_TRY(prepare_kernels(shared_bytes, kernel));
-    return launch_clusters(kernel, cluster_size, clusters * cluster_size, (1 + consumers) * warpgroup_size,
-                           shared_bytes, launch.stream, p);
+    const fg_epilogue_call &own = call->epilogue;
+    if (call->packed.columns.is_gated)
+        return (own.fused_out.format == FG_SCHEME_HALF ? run<FG_GEMM_COLUMNS, true, true>
+                                                       : run<FG_GEMM_COLUMNS, false, true>)(call, launch);
+    if (own.out.format != FG_SCHEME_HALF || !own.out_is_scaled_first ||
+        (own.residual.data && own.residual.format != FG_SCHEME_HALF))
+        return run<FG_GEMM_COLUMNS, false, false>(call, launch);
+    return (fg_gemm_half_columns(call->packed.columns.pitch) == FG_GEMM_WIDE_COLUMNS
+                ? run<FG_GEMM_WIDE_COLUMNS, true, false>
+                : run<FG_GEMM_COLUMNS, true, false>)(call, launch);
 }

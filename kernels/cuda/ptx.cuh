@@ -23,6 +23,12 @@ __device__ inline float logistic_quick(float x) {
     return reciprocal;
 }
 
+// Within 2^-11 of its value, which suffices for results that are rounded to float16. From sm_75 on.
+__device__ inline float tanh_quick(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 // Stores without a branch, which keeps the compiler from moving the values' arithmetic into one.
 __device__ inline void store_if(bool wanted, float2 *to, float2 pair) {
     asm volatile(
@@ -322,7 +328,8 @@ __device__ inline void wgmma_wait() {
 #define PTX_SUMS_64(d) PTX_SUMS_48(d), PTX_16(d, 48)
 #define PTX_SUMS_80(d) PTX_SUMS_64(d), PTX_16(d, 64)
 #define PTX_SUMS_96(d) PTX_SUMS_80(d), PTX_16(d, 80)
-#define PTX_SUMS_128(d) PTX_SUMS_96(d), PTX_16(d, 96), PTX_16(d, 112)
+#define PTX_SUMS_112(d) PTX_SUMS_96(d), PTX_16(d, 96)
+#define PTX_SUMS_128(d) PTX_SUMS_112(d), PTX_16(d, 112)
 #define PTX_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define PTX_NAMES_20 PTX_NAMES_16 ", %16, %17, %18, %19"
 #define PTX_NAMES_24 PTX_NAMES_20 ", %20, %21, %22, %23"
@@ -337,10 +344,12 @@ __device__ inline void wgmma_wait() {
     PTX_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define PTX_NAMES_96                                                                                         \
     PTX_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define PTX_NAMES_128                                                                                        \
+#define PTX_NAMES_112                                                                                        \
     PTX_NAMES_96                                                                                             \
-    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "         \
-    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define PTX_NAMES_128                                                                                        \
+    PTX_NAMES_112                                                                                            \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define PTX_WGMMA(n, count, operands, add_name, options, ...)                                                \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_name ", 0;\n"                                   \
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" PTX_NAMES_##count                \
@@ -374,6 +383,7 @@ PTX_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
 PTX_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
 PTX_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85)
 PTX_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101)
+PTX_DEFINE_WGMMA(224, 112, 113, 114, 115, 116, 117)
 PTX_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133)
 
 // Keeps the compiler from moving uses of the sums across a wait or a fence.

@@ -2,7 +2,8 @@
 //
 // A thread scales and shifts its sums into other registers, and finishes them one *piece* at a time: eight
 // channels of its two rows, or eight values and their gates in one row. The code of one piece serves all. It
-// has a residual or a gate, and a slope or a gated unit.
+// has a residual or a gate, and a slope or a gated unit. Without a gate, values for a map in `half` wait as
+// float16, which is a rounding that frameworks make too. That leaves registers for wider tiles.
 //
 // A load from global memory waits behind the operands that TMA has asked for, which takes longer than a
 // slot's products. So the table and the residual are copied to shared memory well before they are needed.
@@ -13,7 +14,7 @@
 #include "cuda/sm90.cuh"
 #include "cuda/vectors.cuh"
 
-constexpr int gemm_columns = FG_GEMM_COLUMNS, consumer_rows = 64;
+constexpr int consumer_rows = 64;
 
 // What the host works out for the epilogue. The rows are the pixels of all images, in sequence.
 struct QueuedOutput {
@@ -32,21 +33,23 @@ struct QueuedTile {
     int first_column, groups;
 };
 
-// `IsHalf` says that the output and the residual are in `half`.
-template <bool IsHalf, bool IsGated>
+// `IsHalf` says that the output and the residual are in `half`, and without a gate that the output is
+// scaled first.
+template <int Columns, bool IsHalf, bool IsGated>
 struct QueuedEpilogue {
-    static constexpr int pieces = gemm_columns / 32;
-    static constexpr int table_rows = FG_ROW_OUT + 1, table_bytes = table_rows * gemm_columns * sizeof(float);
+    static constexpr int columns = Columns, pieces = Columns / 32;
+    static constexpr bool queues_halves = IsHalf && !IsGated;
+    static constexpr int table_rows = FG_ROW_OUT + 1, table_bytes = table_rows * Columns * sizeof(float);
     static constexpr int words = IsHalf ? 1 : 2, word_bytes = warpgroup_size * sizeof(uint4);
     // Of one warpgroup: the tables of two tiles, and each thread's residual for its next piece.
     static constexpr int shared_size = 2 * table_bytes + (IsGated ? 0 : 2 * words * word_bytes);
 
-    using Sums = float[gemm_columns / 2];
+    using Sums = float[Columns / 2];
 
     const fg_tensor_call &call;
     const QueuedOutput &out;
     uint8_t *const memory;
-    Group queue[pieces][2] = {};
+    uint32_t queue[pieces][2][queues_halves ? group_channels / 2 : group_channels] = {};
     QueuedTile tile = {};
     int next = 0; // the first piece that is not finished
     int table_offset = 0;
@@ -69,7 +72,7 @@ struct QueuedEpilogue {
 
     __device__ void load_staged_row(int row, int group, Group &to) const {
         const float4 *from = reinterpret_cast<const float4 *>(memory + table_offset) +
-                             (row * gemm_columns + 32 * group + own_column()) / 4;
+                             (row * Columns + 32 * group + own_column()) / 4;
         unpack(from[0], from[1], to);
     }
 
@@ -86,18 +89,17 @@ struct QueuedEpilogue {
 
     // Before a tile's products: sends for its table, and brings its residual into the L2 cache.
     __device__ __forceinline__ void prepare(QueuedTile coming) const {
-        const fg_columns &columns = call.packed.columns;
+        const fg_columns &packed = call.packed.columns;
         const int thread = threadIdx.x % warpgroup_size, column = thread % 64 * 4;
         if (column < 32 * coming.groups) {
             const float *from = global_table(coming.row / consumer_rows * consumer_rows) +
-                                fg_gated_channel(&columns, coming.first_column + column);
+                                fg_gated_channel(&packed, coming.first_column + column);
             UNROLLED_FOR (int i = 0; i < table_rows; i += 2) {
                 const int row = i + thread / 64;
-                ptx::copy_16(ptx::shared_address(memory) + (table_bytes - table_offset) +
-                                 (row * gemm_columns + column) * sizeof(float),
-                             from +
-                                 (IsGated && row == FG_ROW_OUT ? FG_ROW_FUSED_MULTIPLY : row) * columns.pitch,
-                             true);
+                ptx::copy_16(
+                    ptx::shared_address(memory) + (table_bytes - table_offset) +
+                        (row * Columns + column) * sizeof(float),
+                    from + (IsGated && row == FG_ROW_OUT ? FG_ROW_FUSED_MULTIPLY : row) * packed.pitch, true);
             }
         }
         const fg_map_format format = call.epilogue.residual.format;
@@ -145,9 +147,11 @@ struct QueuedEpilogue {
         if (has_residual())
             fetch_residual(0);
         auto enqueue = [&](int group, int row, const Group &factors, const Group &terms) {
-            Group &to = IsGated ? queue[group / 2 * 2 + row][group % 2] : queue[group][row];
-            UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                to[c] = fmaf(sum_at(sums, sums, group, row, c), factors[c], terms[c]);
+            auto &to = IsGated ? queue[group / 2 * 2 + row][group % 2] : queue[group][row];
+            auto value = [&](int c) { return fmaf(sum_at(sums, sums, group, row, c), factors[c], terms[c]); };
+            UNROLLED_FOR (int i = 0; i < FG_LENGTH(to); i++)
+                to[i] = queues_halves ? bits_of(__floats2half2_rn(value(2 * i), value(2 * i + 1)))
+                                      : __float_as_uint(value(i));
         };
         if (!IsGated && out.rows_differ) {
             finish_products();
@@ -163,23 +167,36 @@ struct QueuedEpilogue {
             }
             return;
         }
-        Group factors[pieces], terms[pieces]; // they have the registers of the empty queue
-        UNROLLED_FOR (int group = 0; group < pieces; group++) {
+        constexpr int ahead = pieces / 2; // groups, whose rows have the registers of the empty queue
+        Group factors[pieces], terms[pieces];
+        auto load_rows = [&](int group) {
             load_staged_row(FG_ROW_MULTIPLY, group, factors[group]);
             load_staged_row(FG_ROW_ADD, group, terms[group]);
-        }
+        };
+        UNROLLED_FOR (int group = 0; group < ahead; group++)
+            load_rows(group);
         finish_products();
-        UNROLLED_FOR (int i = 0; i < 2 * pieces; i++)
-            enqueue(i / 2, i % 2, factors[i / 2], terms[i / 2]);
+        UNROLLED_FOR (int group = 0; group < pieces; group++) {
+            enqueue(group, 0, factors[group], terms[group]);
+            enqueue(group, 1, factors[group], terms[group]);
+            if (group + ahead < pieces)
+                load_rows(group + ahead);
+        }
     }
 
     // A tree of branches. With a variable index the queue would leave the registers.
     template <int First = 0, int End = pieces>
     __device__ __forceinline__ void copy_next(Group (&values)[2]) const {
         if constexpr (End - First == 1) {
-            UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++)
-                values[i / group_channels][i % group_channels] = __uint_as_float(
-                    opaque(__float_as_uint(queue[First][i / group_channels][i % group_channels])));
+            UNROLLED_FOR (int i = 0; i < 2; i++) {
+                const auto &from = queue[First][i];
+                if constexpr (queues_halves)
+                    unpack_halves({opaque(from[0]), opaque(from[1]), opaque(from[2]), opaque(from[3])},
+                                  values[i]);
+                else
+                    UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                        values[i][c] = __uint_as_float(opaque(from[c]));
+            }
         } else if (next < (First + End) / 2) {
             copy_next<First, (First + End) / 2>(values);
         } else {
@@ -187,14 +204,17 @@ struct QueuedEpilogue {
         }
     }
 
+    // With a queue of halves, only a slope comes here.
     template <int Rows>
     __device__ __forceinline__ void activate(Group (&values)[Rows]) const {
         const fg_function &activation = call.epilogue.steps.activation;
-        if (activation.kind == FG_FUNCTION_GELU)
+        if (IsHalf && IsGated)
+            apply(values, [gate = QuickGate(activation.kind)](float x) { return x * gate(x); });
+        else if (!IsHalf && activation.kind == FG_FUNCTION_GELU)
             apply(values, Gelu(FG_FUNCTION_GELU));
-        else if (activation.kind == FG_FUNCTION_GELU_TANH)
+        else if (!IsHalf && activation.kind == FG_FUNCTION_GELU_TANH)
             apply(values, Gelu(FG_FUNCTION_GELU_TANH));
-        else if (IsGated || activation.kind == FG_FUNCTION_SILU)
+        else if (!IsHalf && (IsGated || activation.kind == FG_FUNCTION_SILU))
             apply(values, [](float x) { return silu(x); });
         else if (activation.kind == FG_FUNCTION_RELU)
             apply(values, [](float x) { return larger(x, 0); });
@@ -250,13 +270,29 @@ struct QueuedEpilogue {
         } else {
             copy_next(values);
         }
-        if (!own.out_is_scaled_first)
+        auto multiply_by = [&](auto factor_of) {
+            UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++) {
+                float &value = values[i / group_channels][i % group_channels];
+                value *= factor_of(value, factors[i % group_channels]);
+            }
+        };
+        const fg_function &activation = own.steps.activation;
+        const bool is_unit = fg_is_gated_unit(activation),
+                   scales = is_unit || (!IsHalf && !own.out_is_scaled_first);
+        if (scales)
             load_staged_row(FG_ROW_OUT, next, factors);
-        if (own.steps.activation.kind != FG_FUNCTION_NONE)
-            activate(values);
-        if (!own.out_is_scaled_first)
-            UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++)
-                values[i / group_channels][i % group_channels] *= factors[i % group_channels];
+        if (IsHalf && is_unit) {
+            multiply_by([gate = QuickGate(activation.kind)](float x, float scale) {
+                return gate(x * inverse_of_scale(scale));
+            });
+        } else {
+            if (is_unit && own.out_is_scaled_first)
+                multiply_by([](float, float scale) { return inverse_of_scale(scale); });
+            if (activation.kind != FG_FUNCTION_NONE)
+                activate(values);
+            if (scales)
+                multiply_by([](float, float scale) { return scale; });
+        }
         store(values, tile.row, tile.first_column + 32 * next + own_column());
     }
 

@@ -29,10 +29,18 @@ FG_INLINE int fg_output_mma_shared_bytes(int planes, int kernel_rows, int pitch)
 /* ---- conv_gemm_sm90.cu ---- */
 
 enum {
-    FG_GEMM_ITEM_ROWS = 256, /* that a cluster of two multiprocessors multiplies at once */
-    FG_GEMM_COLUMNS = 192,   /* of a block */
+    FG_GEMM_ITEM_ROWS = 256,    /* that a cluster of two multiprocessors multiplies at once */
+    FG_GEMM_COLUMNS = 192,      /* of a tile whose epilogue queues its values as float32 */
+    FG_GEMM_WIDE_COLUMNS = 256, /* and as float16 */
     FG_GEMM_MIN_COLUMNS = 128,
 };
+
+/* The columns of a tile whose values can be queued as float16. Reading its rows is like 32 columns more. */
+FG_INLINE int fg_gemm_half_columns(int pitch) {
+    int narrow = FG_CEIL_DIV(pitch, FG_GEMM_COLUMNS) * (FG_GEMM_COLUMNS + 32),
+        wide = FG_CEIL_DIV(pitch, FG_GEMM_WIDE_COLUMNS) * (FG_GEMM_WIDE_COLUMNS + 32);
+    return wide < narrow ? FG_GEMM_WIDE_COLUMNS : FG_GEMM_COLUMNS;
+}
 
 /* How far past the input's last pixel the first tap of the last output lies. */
 FG_INLINE int fg_gemm_box_end(fg_axis axis) {

@@ -373,7 +373,7 @@ struct TileEpilogue {
             apply([&](float x) { return clamped(call.steps, x); });
         if (Kind == FG_EPILOGUE_TILE && IsDirect && call.pools)
             pool();
-        if constexpr (Kind == FG_EPILOGUE_TILE && !IsDirect && Columns == FG_MAX_BLOCK_COLUMNS)
+        if constexpr (Kind == FG_EPILOGUE_TILE && Columns == FG_MAX_BLOCK_COLUMNS)
             if (call.moments)
                 store_moments();
         if (Kind == FG_EPILOGUE_TILE && call.rgb) {

@@ -8,8 +8,8 @@ enum {
     ITEM_TILES = 4, /* that a cluster of two multiprocessors multiplies at once in a patch kernel */
 };
 
-/* The work of one run of a network on a batch: under a tenth of a second in `fast` on an H100. */
-static const double batch_flops = 3.4e13;
+/* The work of one run of a network on a batch: about a tenth of a second in `fast` on an H100. */
+static const double batch_flops = 6.4e13;
 
 /* The time of Hopper's convolutions for a batch, in FLOPs, counting the multiprocessors that idle in their
  * last round of tiles. */
@@ -22,8 +22,11 @@ static double padded_flops(const fg_gpu_plan *plan, size_t batch) {
             layout->packed.winograd.taps ? &layout->packed.winograd.tiling : layout->patches.tilings;
         double images = (double)batch;
         if (plan->nodes[i].kernel == FG_KERNEL_CONV_GEMM_SM90) {
+            const fg_columns *columns = &layout->packed.columns;
+            int width =
+                plan->is_fast && !columns->is_gated ? fg_gemm_half_columns(columns->pitch) : FG_GEMM_COLUMNS;
             size_t pixels = fg_shape_pixels(plan->graph->nodes[i].out),
-                   blocks = (size_t)layout->packed.columns.block_count;
+                   blocks = (size_t)FG_CEIL_DIV(columns->pitch, width);
             size_t items = FG_CEIL_DIV(batch * pixels, FG_GEMM_ITEM_ROWS) * blocks;
             size_t whole_waves = FG_ROUND_UP(items, clusters);
             images = (double)whole_waves * FG_GEMM_ITEM_ROWS / (double)(pixels * blocks);

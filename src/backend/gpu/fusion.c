@@ -203,17 +203,23 @@ void fg_gpu_find_views(fg_gpu_plan *plan) {
     }
 }
 
+/* NULL unless the step is one launch of a patch kernel. */
+static const fg_patch_tiling *only_tiling(const fg_gpu_plan *plan, const fg_gpu_step *step) {
+    const fg_kernel_layout *layout = &plan->nodes[step->index].layout;
+    if (step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90)
+        return &layout->packed.winograd.tiling;
+    return step->kernel == FG_KERNEL_CONV_PATCH_SM90 && layout->patches.count == 1 ? layout->patches.tilings
+                                                                                   : NULL;
+}
+
 static bool can_make_output_conv(const fg_gpu_plan *plan, const fg_gpu_program *program,
                                  const fg_gpu_step *step) {
     const fg_kernel_layout *layout = &plan->nodes[step->index].layout;
-    const fg_patch_tiling *tiling = NULL;
-    if (step->kernel == FG_KERNEL_CONV_WINOGRAD_SM90 && layout->packed.winograd.taps == 3)
-        tiling = &layout->packed.winograd.tiling;
-    else if (step->kernel == FG_KERNEL_CONV_PATCH_SM90 && layout->patches.count == 1)
-        tiling = layout->patches.tilings;
+    const fg_patch_tiling *tiling = only_tiling(plan, step);
     fg_epilogue_needs needs = fg_gpu_step_needs(program, step);
     needs.makes_output_conv = true;
     return step->node.op == FG_OP_CONV && tiling &&
+           (!tiling->in_strips || layout->packed.winograd.taps == 3) &&
            fg_epilogue_kind_of(&step->node, &layout->packed.columns, tiling, needs) ==
                FG_EPILOGUE_OUTPUT_CONV;
 }
@@ -250,14 +256,15 @@ bool fg_takes_moments(const fg_graph *graph, fg_kernel_id kernel, const fg_node 
 bool fg_can_leave_moments(const fg_gpu_plan *plan, const fg_gpu_program *program, const fg_gpu_step *step) {
     const fg_node *node = &step->node;
     const fg_packed *packed = &plan->nodes[step->index].layout.packed;
-    const fg_patch_tiling *tiling = &packed->winograd.tiling;
-    if (step->kernel != FG_KERNEL_CONV_WINOGRAD_SM90 || program->format == FG_SCHEME_SPLIT)
+    const fg_patch_tiling *tiling = only_tiling(plan, step);
+    if (!tiling || program->format == FG_SCHEME_SPLIT)
         return false;
     size_t tiles = (size_t)tiling->tiles_y * (size_t)tiling->tiles_x * (size_t)packed->columns.runs_y *
                    (size_t)packed->columns.runs_x;
-    return tiling->images == 1 && tiles * FG_PATCH_ROWS == fg_shape_pixels(node->out) &&
-           packed->columns.width == FG_MAX_BLOCK_COLUMNS && node->out.channels % FG_MAX_BLOCK_COLUMNS == 0 &&
-           fg_gpu_step_scales_first(step) &&
+    return tiling->images == 1 && tiling->height * tiling->width == FG_PATCH_ROWS &&
+           tiles * FG_PATCH_ROWS == fg_shape_pixels(node->out) && !packed->columns.merged &&
+           !fg_fuses(&step->fused, FG_FUSION_POOL) && packed->columns.width == FG_MAX_BLOCK_COLUMNS &&
+           node->out.channels % FG_MAX_BLOCK_COLUMNS == 0 && fg_gpu_step_scales_first(step) &&
            fg_epilogue_kind_of(node, &packed->columns, tiling, fg_gpu_step_needs(program, step)) ==
                FG_EPILOGUE_TILE;
 }

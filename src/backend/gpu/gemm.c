@@ -55,8 +55,8 @@ static bool is_quicker(const fg_node *node, const fg_gpu_node *own) {
     fg_conv conv = fg_node_conv(node);
     if (conv.y.kernel * conv.x.kernel == 1 && conv.in.channels >= MIN_LONG_DEPTH)
         return true;
-    fg_columns columns = fg_gemm_columns_of(&conv);
-    return patch_advantage * (columns.pitch + 32 * columns.block_count) <
+    int pitch = fg_pitch(conv.out.channels);
+    return patch_advantage * (pitch + 32 * FG_CEIL_DIV(pitch, FG_GEMM_COLUMNS)) <
            patch_rows(node, &own->layout.patches) * fg_columns_cost(&own->layout.packed.columns);
 }
 

@@ -190,7 +190,11 @@ static const char *general_small_declines(const fg_candidate *c) {
     const fg_node *node = c->node;
     bool is_light =
         node->op == FG_OP_ELEMENTWISE || (fg_op_has(node->op, FG_TRAIT_COPIES) && node->op != FG_OP_MAX_POOL);
-    return is_light && fg_shape_pixels(node->out) == 1 ? NULL : "";
+    /* It reads floats, so a whole map would be converted for the few values that it takes. */
+    bool picks_from_map = node->op == FG_OP_GATHER &&
+                          !fg_value_is_constant(c->graph, node->operands[FG_OPERAND_A].value) &&
+                          fg_shape_pixels(fg_value_shape(c->graph, node->operands[FG_OPERAND_A].value)) > 1;
+    return is_light && fg_shape_pixels(node->out) == 1 && !picks_from_map ? NULL : "";
 }
 
 /* Whether each eight indices from a multiple of eight on are eight aligned neighbours, or one value. */

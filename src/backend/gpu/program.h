@@ -96,12 +96,15 @@ static inline fg_map_format fg_gpu_step_scheme(const fg_gpu_program *program, co
                : FG_FORMAT_FLOAT;
 }
 
-/* Whether the output's scale can pass the activation, and so join the first row of the table. */
+/* Whether the output's scale can pass the activation, and so join the first row of the table. The GEMM's
+ * epilogue takes it out again for GELU and SiLU, so that what it queues is in the range of float16. */
 static inline bool fg_gpu_step_scales_first(const fg_gpu_step *step) {
     const fg_node *node = &step->node;
-    return fg_is_slope(node->epilogue.activation) && node->epilogue.gain == 1 &&
-           !fg_epilogue_clamps(&node->epilogue) && !fg_node_has(node, FG_OPERAND_NOISE) &&
-           !fg_kernel_has(step->kernel, FG_NORMALIZES) && !fg_fuses(&step->fused, FG_FUSION_GATE);
+    fg_function activation = node->epilogue.activation;
+    return (fg_is_slope(activation) || step->kernel == FG_KERNEL_CONV_GEMM_SM90) &&
+           node->epilogue.gain == 1 && !fg_epilogue_clamps(&node->epilogue) &&
+           !fg_node_has(node, FG_OPERAND_NOISE) && !fg_kernel_has(step->kernel, FG_NORMALIZES) &&
+           !fg_fuses(&step->fused, FG_FUSION_GATE);
 }
 
 static inline fg_epilogue_needs fg_gpu_step_needs(const fg_gpu_program *program, const fg_gpu_step *step) {

@@ -46,6 +46,7 @@ static const struct {
     PASS(fg_split_projections),
     PASS(fg_join_shifts),
     PASS(fg_unfold_patches),
+    {.name = "fg_drop_unread_pixels", .for_graph = fg_drop_unread_pixels},
 
     /* No other pass can read a chain. */
     {.name = "fg_merge_chains", .for_graph = fg_merge_chains},

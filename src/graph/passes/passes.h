@@ -43,6 +43,8 @@ fg_pass fg_match_attention, fg_interleave_heads, fg_keep_map_sides;
 fg_pass fg_match_turned_pairs;
 /* projections.c */
 fg_pass fg_join_projections, fg_join_shifts, fg_split_projections;
+/* unread_pixels.c: called once, for the whole graph. */
+void fg_drop_unread_pixels(fg_builder *builder);
 /* chains.c: called once, for the whole graph. It needs no other pass before it. */
 void fg_merge_chains(fg_builder *builder);
 
