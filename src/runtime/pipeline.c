@@ -26,6 +26,7 @@ typedef struct {
     fg_error *error;
 
     pthread_t writer;
+    bool has_writer;
     fg_semaphore inbox;
     _Atomic uint64_t passed, delivered;
     atomic_bool quitting, abandoned;
@@ -150,7 +151,7 @@ static bool may_defer(const pipeline *run) {
 static void pass_arrivals(pipeline *run) {
     run->deferring = run->deferring && may_defer(run);
     for (; !run->deferring && run->passed < run->arrived; run->passed++) {
-        if (run->work->deliver) {
+        if (run->has_writer) {
             fg_semaphore_post(&run->inbox);
         } else {
             run->delivered++;
@@ -183,6 +184,15 @@ static void wait_for_event(pipeline *run, double *busy_at) {
     run->remote->idle(*busy_at);
 }
 
+/* After the first chunks are submitted, so that the devices need not wait for it. */
+static void start_writer(pipeline *run) {
+    if (!run->work->deliver || run->has_writer || run->status != FG_OK)
+        return;
+    fg_error error;
+    note_failure(run, fg_thread_start(&run->writer, deliver_chunks, run, &error), &error);
+    run->has_writer = run->status == FG_OK;
+}
+
 static void schedule(pipeline *run) {
     const fg_workload *work = run->work;
     for (double busy_at = fg_clock_seconds();; wait_for_event(run, &busy_at)) {
@@ -192,6 +202,7 @@ static void schedule(pipeline *run) {
         if (work->report)
             note_failure(run, work->report(work->context, work_done(run), &error), &error);
         submit_chunks(run);
+        start_writer(run);
         pass_arrivals(run);
         if (run->ended && run->released == run->submitted)
             return;
@@ -213,12 +224,10 @@ static fg_status list_queues(pipeline *run, fg_error *error) {
     return FG_OK;
 }
 
-static fg_status schedule_with_writer(pipeline *run, fg_error *error) {
+static fg_status schedule_with_writer(pipeline *run) {
     fg_semaphore_init(&run->inbox);
-    if (run->work->deliver)
-        FG_TRY(fg_thread_start(&run->writer, deliver_chunks, run, error));
     schedule(run);
-    if (run->work->deliver) {
+    if (run->has_writer) {
         run->quitting = true;
         fg_semaphore_post(&run->inbox);
         pthread_join(run->writer, NULL); /* cannot fail on a thread that was started and not yet joined */
@@ -239,7 +248,7 @@ fg_status fg_pipeline_run(fg_engine *engine, const fg_remote *remote, const fg_w
     *result = (fg_pipeline_result){.arrived_at = fg_clock_seconds()};
     fg_status status = list_queues(&run, error);
     if (status == FG_OK)
-        status = schedule_with_writer(&run, error);
+        status = schedule_with_writer(&run);
     fg_error reported;
     (void)fg_engine_await(engine, &reported); /* a failed chunk has been noted; the next job starts afresh */
     free(run.queues);
