@@ -1,5 +1,6 @@
 """Blocks of transformers, UNets and Inception, at the sizes where a GPU's kernels take another path."""
 
+import json
 from itertools import product
 
 import numpy as np
@@ -318,6 +319,18 @@ def test_a_term_joins_the_biases_only_of_outputs_that_nothing_else_reads(program
         kinds(program, check(program, build(conditioned, 5, 32, 16, first_shift))).count("elementwise")
         == sums
     )
+
+
+def test_fast_keeps_images_whose_embedding_is_larger_than_the_probes(program, gpu):
+    def block(g):
+        hidden = g.z.dense(LATENT, 256)
+        return (hidden * hidden.Sigmoid()).dense(256, 32, 16, 16).conv(32, 32).conv(32, 3)
+
+    path = build(block).save(program.folder)
+    np.save(program.folder / "wide.npy", 12 * np.random.default_rng(0).standard_normal((200, LATENT), "f"))
+    words = ["--model", path, "--latents", "wide.npy", "--precision", "fast", "--devices", gpu]
+    summary = program("generate", *words, "--discard", "--json")
+    assert json.loads(summary.stdout)["images_remade"] == 0
 
 
 @pytest.mark.gpu

@@ -66,7 +66,7 @@ __global__ void activation_peaks(float *values, size_t rows, fg_scales peaks, fg
 }
 
 // One block. A channel that stayed zero gets the scale of a typical one: the geometric mean of the others.
-__global__ void activation_scales(fg_scales map, fg_scaling scaling) {
+__global__ void activation_scales(fg_scales map, fg_scaling scaling, int exponent) {
     __shared__ int exponent_sums[scale_threads], counts[scale_threads], largest;
     const int thread = threadIdx.x, channels = map.channels;
     exponent_sums[thread] = counts[thread] = 0;
@@ -95,7 +95,7 @@ __global__ void activation_scales(fg_scales map, fg_scaling scaling) {
         if (scaling != FG_SCALING_BY_CHANNEL)
             peak =
                 fmaxf(peak, scaling == FG_SCALING_SPARSE ? sparse_floor * typical : __int_as_float(largest));
-        map.scales[channel] = scale_for(peak, activation_exponent);
+        map.scales[channel] = scale_for(peak, exponent);
     }
 }
 
@@ -306,8 +306,11 @@ cudaError_t fg_cuda_measure(float *values, size_t image_size, fg_scales peaks, f
                          launch.stream, values, rows, peaks, activation);
 }
 
-cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, cudaStream_t stream) {
-    return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, scaling);
+cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, bool flags_late, cudaStream_t stream) {
+    const int spare_bits =
+        lrintf(log2f(activation_limit(FG_SCHEME_HALF) / activation_limit(FG_SCHEME_PAIRED)));
+    return launch_kernel(activation_scales, 1, scale_threads, 0, stream, peaks, scaling,
+                         activation_exponent - (flags_late ? spare_bits : 0));
 }
 
 cudaError_t fg_cuda_pack(const fg_conv *conv, fg_scheme scheme, float whole_loss, fg_array values,

@@ -21,8 +21,9 @@ typedef enum {
     FG_SCALING_UNIFORM, /* all channels get the scale of the largest */
 } fg_scaling;
 
-/* Turns peaks into scales. */
-cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, cudaStream_t stream);
+/* Turns peaks into scales. With `flags_late`, a map in `paired` flags its image only where one in another
+ * scheme would. */
+cudaError_t fg_cuda_choose_scales(fg_scales peaks, fg_scaling scaling, bool flags_late, cudaStream_t stream);
 
 /* Truncation takes the share `loss` from the first product of an output's sum. `bias` may be NULL. `scratch`
  * takes a float for each output channel. */

@@ -225,29 +225,28 @@ QueuedOutput output_of(const fg_tensor_call &call, fg_launch launch) {
             pixel_stride(map, channels),
             pixel_stride(residual, channels),
             columns_of(map),
-            columns_of(residual),
-            call.epilogue.table.stride && pixels % consumer_rows};
+            columns_of(residual)};
 }
 
-template <int Columns, bool IsHalf, bool IsGated>
+template <typename Epilogue>
 cudaError_t run(const fg_tensor_call *call, fg_launch launch) {
     const fg_conv &conv = call->conv;
     const fg_columns &columns = call->packed.columns;
     Problem p = {};
     p.call = *call;
     p.output = output_of(*call, launch);
-    p.blocks = FG_CEIL_DIV(columns.pitch, Columns);
+    p.blocks = FG_CEIL_DIV(columns.pitch, Epilogue::columns);
     p.item_count = FG_CEIL_DIV(p.output.rows, FG_GEMM_ITEM_ROWS) * p.blocks;
     p.tile_slots = fg_scheme_products(call->in.format) * conv.y.kernel * conv.x.kernel *
                    FG_CEIL_DIV(columns.depth, slot_channels);
-    p.due_step = FG_CEIL_DIV(Columns / 32 << due_shift, FG_MAX(p.tile_slots - 1, 1));
+    p.due_step = FG_CEIL_DIV(Epilogue::pieces << due_shift, FG_MAX(p.tile_slots - 1, 1));
     const int clusters = FG_MIN(p.item_count, launch.multiprocessors / cluster_size);
     p.by_blocks = Divisor::of(p.blocks);
     p.by_clusters = Divisor::of(clusters);
     p.by_width = Divisor::of(conv.out.width);
     for (int plane = 0; plane < fg_scheme_planes(call->in.format); plane++)
         CUDA_TRY(map_plane(p.planes[plane], *call, plane, launch.count));
-    auto kernel = conv_gemm<QueuedEpilogue<Columns, IsHalf, IsGated>>;
+    auto kernel = conv_gemm<Epilogue>;
     CUDA_TRY(prepare_kernels(shared_bytes, kernel));
     return launch_clusters(kernel, cluster_size, clusters * cluster_size, (1 + consumers) * warpgroup_size,
                            shared_bytes, launch.stream, p);
@@ -256,14 +255,18 @@ cudaError_t run(const fg_tensor_call *call, fg_launch launch) {
 } // namespace
 
 cudaError_t fg_cuda_conv_gemm_sm90(const fg_tensor_call *call, fg_launch launch) {
+    constexpr int narrow = FG_GEMM_COLUMNS, wide = FG_GEMM_WIDE_COLUMNS;
     const fg_epilogue_call &own = call->epilogue;
     if (call->packed.columns.is_gated)
-        return (own.fused_out.format == FG_SCHEME_HALF ? run<FG_GEMM_COLUMNS, true, true>
-                                                       : run<FG_GEMM_COLUMNS, false, true>)(call, launch);
+        return own.fused_out.format == FG_SCHEME_HALF
+                   ? run<QueuedEpilogue<narrow, true, true>>(call, launch)
+                   : run<QueuedEpilogue<narrow, false, true>>(call, launch);
+    if (own.table.stride && fg_shape_pixels(call->conv.out) % consumer_rows)
+        return run<QueuedEpilogue<narrow, false, false, true>>(call, launch);
     if (own.out.format != FG_SCHEME_HALF || !own.out_is_scaled_first ||
         (own.residual.data && own.residual.format != FG_SCHEME_HALF))
-        return run<FG_GEMM_COLUMNS, false, false>(call, launch);
-    return (fg_gemm_half_columns(call->packed.columns.pitch) == FG_GEMM_WIDE_COLUMNS
-                ? run<FG_GEMM_WIDE_COLUMNS, true, false>
-                : run<FG_GEMM_COLUMNS, true, false>)(call, launch);
+        return run<QueuedEpilogue<narrow, false, false>>(call, launch);
+    return fg_gemm_half_columns(call->packed.columns.pitch) == wide
+               ? run<QueuedEpilogue<wide, true, false>>(call, launch)
+               : run<QueuedEpilogue<narrow, true, false>>(call, launch);
 }

@@ -184,6 +184,7 @@ struct WinogradLoop : Consumer<Columns> {
             multiply_patch<Outer>();
             if (half % 2) {
                 ptx::fence_async(); // TMA refills the slot that ldmatrix has read
+                __syncwarp();
                 arrive_for_warp(patches.empty());
                 patches.advance();
             }

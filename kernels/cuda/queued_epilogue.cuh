@@ -24,7 +24,6 @@ struct QueuedOutput {
     Divisor by_pixels;
     int stride, residual_stride;   // from one row to the next
     int columns, residual_columns; // that the maps hold
-    bool rows_differ;              // a warpgroup's rows belong to images with different tables
 };
 
 // A thread's part of a tile.
@@ -34,8 +33,8 @@ struct QueuedTile {
 };
 
 // `IsHalf` says that the output and the residual are in `half`, and without a gate that the output is
-// scaled first.
-template <int Columns, bool IsHalf, bool IsGated>
+// scaled first. `RowsDiffer` says that a warpgroup's rows belong to images with different tables.
+template <int Columns, bool IsHalf, bool IsGated, bool RowsDiffer = false>
 struct QueuedEpilogue {
     static constexpr int columns = Columns, pieces = Columns / 32;
     static constexpr bool queues_halves = IsHalf && !IsGated;
@@ -153,7 +152,7 @@ struct QueuedEpilogue {
                 to[i] = queues_halves ? bits_of(__floats2half2_rn(value(2 * i), value(2 * i + 1)))
                                       : __float_as_uint(value(i));
         };
-        if (!IsGated && out.rows_differ) {
+        if (RowsDiffer) {
             finish_products();
             UNROLLED_FOR (int row = 0; row < 2; row++) {
                 const float *table = global_table(tile.row + 8 * row) + tile.first_column + own_column();

@@ -76,7 +76,8 @@ typedef struct {
     float *images; /* room for as many outputs as a program makes at once */
     uint8_t *flags;
     int32_t *labels;          /* pinned */
-    float *differences;       /* pinned: [invocation][image] */
+    float *magnitudes;        /* pinned: [invocation][image], each output's largest value */
+    float *differences;       /* the same for a program's errors */
     float squared_norm_limit; /* `paired` is trusted up to this sum of squares of a latent */
 } fg_probe;
 

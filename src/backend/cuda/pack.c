@@ -21,8 +21,11 @@ fg_status fg_cuda_scale_maps(fg_device *device, const fg_gpu_plan *plan, fg_erro
         fg_scaling scaling = value->has_uniform_scale           ? FG_SCALING_UNIFORM
                              : fg_cuda_measures_linear(plan, i) ? FG_SCALING_BY_CHANNEL
                                                                 : FG_SCALING_SPARSE;
+        /* The input of a dense layer is in `paired` even in `fast`. The probe sees few values of each of its
+         * channels, so that scheme's narrow limit would flag ordinary images. */
+        bool flags_late = plan->is_fast && value->feeds_dense && plan->graph->nodes[i].op != FG_OP_LATENT;
         if (value->scales.channels > 0 && value->root == output)
-            FG_CUDA_TRY(fg_cuda_choose_scales(value->scales, scaling, device->compute));
+            FG_CUDA_TRY(fg_cuda_choose_scales(value->scales, scaling, flags_late, device->compute));
     }
     return FG_OK;
 }

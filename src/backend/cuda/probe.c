@@ -13,7 +13,8 @@ enum {
     FEWEST_IMAGES = 4,
     USUAL_IMAGES = 32,
     MOST_IMAGES = 1024,
-    SAMPLED_VALUES = 1 << 21, /* of one invocation's outputs for all images */
+    COMPARED_VALUES = 1 << 21, /* of one invocation's outputs for all images */
+    SAMPLED_VALUES = 1 << 20,  /* that stand for them where there are more */
     MIN_SAMPLE_SIZE = 1 << 12,
     BISECTION_ROUNDS = 4,
 };
@@ -59,6 +60,11 @@ static int output_size(const fg_device *device, const fg_invocation *invocation)
     return (int)fg_shape_size(fg_network_output(&device->model->networks[invocation->network]));
 }
 
+static int sample_size(int size, int images) {
+    return size <= COMPARED_VALUES / images ? size
+                                            : FG_MIN(size, FG_MAX(SAMPLED_VALUES / images, MIN_SAMPLE_SIZE));
+}
+
 bool fg_cuda_size_probe(fg_device *device) {
     const fg_model *model = device->model;
     const fg_invocation_list *list = fg_model_calibration(model);
@@ -77,8 +83,7 @@ bool fg_cuda_size_probe(fg_device *device) {
     probe->outputs = calloc((size_t)list->count, sizeof *probe->outputs);
     for (int i = 0; probe->outputs && i < list->count; i++)
         if (device->networks[list->at[i].network].plan.uses_tensor_cores)
-            probe->outputs[i].sample_size = FG_MIN(output_size(device, &list->at[i]),
-                                                   FG_MAX(SAMPLED_VALUES / probe->count, MIN_SAMPLE_SIZE));
+            probe->outputs[i].sample_size = sample_size(output_size(device, &list->at[i]), probe->count);
     return probe->outputs != NULL;
 }
 
@@ -148,7 +153,8 @@ static fg_status run_invocation(fg_device *device, int index, fg_gpu_program *pr
         fg_sampling sampling = {.reference = kept->sample + (size_t)done * (size_t)kept->sample_size,
                                 .image_size = size,
                                 .sample_size = kept->sample_size,
-                                .differences = probe->differences + (ptrdiff_t)index * probe->count + done,
+                                .differences = (is_reference ? probe->magnitudes : probe->differences) +
+                                               (ptrdiff_t)index * probe->count + done,
                                 .keeps = is_reference,
                                 .averages =
                                     !is_reference && !invocation->output && device->model->rounds_output};
@@ -173,10 +179,10 @@ fg_status fg_cuda_run_reference(fg_device *device, fg_error *error) {
 }
 
 /* Of the images of one invocation. Infinity if any is. */
-static float largest_of(const fg_probe *probe, int index) {
+static float largest_of(const fg_probe *probe, const float *found, int index) {
     float largest = 0;
     for (int i = 0; i < probe->count; i++)
-        largest = FG_MAX(largest, probe->differences[index * probe->count + i]);
+        largest = FG_MAX(largest, found[index * probe->count + i]);
     return largest;
 }
 
@@ -190,7 +196,8 @@ static float forecast_of(const fg_probe *probe, int index) {
     }
     double variance = (squares - sum * sum / probe->count) / (probe->count - 1);
     float forecast = (float)(sum / probe->count + forecast_deviations * sqrt(fmax(variance, 0)));
-    return fmaxf(forecast, largest_of(probe, index) * (probe->count < USUAL_IMAGES ? few_images_margin : 1));
+    return fmaxf(forecast, largest_of(probe, probe->differences, index) *
+                               (probe->count < USUAL_IMAGES ? few_images_margin : 1));
 }
 
 static fg_status try_program(fg_device *device, int network, int program, fg_error *error) {
@@ -205,8 +212,9 @@ static fg_status try_program(fg_device *device, int network, int program, fg_err
     for (int i = 0; i < list->count; i++) {
         if (list->at[i].network != network)
             continue;
-        float found = own->programs.at[program].format == FG_SCHEME_PAIRED ? forecast_of(probe, i)
-                                                                           : largest_of(probe, i);
+        float found = own->programs.at[program].format == FG_SCHEME_PAIRED
+                          ? forecast_of(probe, i)
+                          : largest_of(probe, probe->differences, i);
         if (!list->at[i].output && device->model->rounds_output)
             found *= largest_over_mean;
         else if (probe->outputs[i].sample_size < output_size(device, &list->at[i]))
@@ -258,21 +266,32 @@ static fg_status narrow_paired(fg_device *device, int network, int index, fg_err
 fg_status fg_cuda_find_program(fg_device *device, int network, int *program, fg_error *error) {
     const fg_cuda_network *own = &device->networks[network];
     for (; own->programs.at[*program].format != FG_FORMAT_FLOAT; ++*program) {
-        if (!own->verdict.tried[*program]) {
+        if (!own->verdict.tried[*program])
             FG_TRY(try_program(device, network, *program, error));
-            if (own->programs.at[*program].format == FG_SCHEME_PAIRED &&
-                !is_accepted(device, network, *program))
-                FG_TRY(narrow_paired(device, network, *program, error));
-        }
         if (is_accepted(device, network, *program))
             break;
     }
     return FG_OK;
 }
 
+/* Only a network's first program can be in `paired`. Trying it also waits for the reference. */
+static fg_status choose_first_program(fg_device *device, int network, fg_error *error) {
+    const fg_invocation_list *list = fg_model_calibration(device->model);
+    fg_cuda_network *own = &device->networks[network];
+    FG_TRY(try_program(device, network, 0, error));
+    for (int i = 0; i < list->count; i++) {
+        float largest =
+            list->at[i].network == network ? largest_of(&device->probe, device->probe.magnitudes, i) : 0;
+        if (isfinite(largest))
+            own->verdict.magnitude = fmaxf(own->verdict.magnitude, largest);
+    }
+    if (own->programs.at[0].format == FG_SCHEME_PAIRED && !is_accepted(device, network, 0))
+        FG_TRY(narrow_paired(device, network, 0, error));
+    return fg_cuda_find_program(device, network, &own->verdict.first_program, error);
+}
+
 fg_status fg_cuda_choose_programs(fg_device *device, fg_error *error) {
     const fg_model *model = device->model;
-    const fg_invocation_list *list = fg_model_calibration(model);
     /* The GPU is still making the reference, which hides this work. */
     for (int i = 0; i < model->network_count; i++)
         FG_TRY(fg_cuda_pack_program(device, &device->networks[i], device->networks[i].programs.at, error));
@@ -280,14 +299,9 @@ fg_status fg_cuda_choose_programs(fg_device *device, fg_error *error) {
     float squared_norm = fg_model_is_list(model) || model->normalizes_latent || model->latent_is_integer
                              ? INFINITY
                              : largest_squared_norm(device);
-    FG_CUDA_TRY(cudaStreamSynchronize(device->compute));
-    for (int i = 0; i < list->count; i++) {
-        float *magnitude = &device->networks[list->at[i].network].verdict.magnitude;
-        if (device->probe.outputs[i].sample_size > 0 && isfinite(largest_of(&device->probe, i)))
-            *magnitude = fmaxf(*magnitude, largest_of(&device->probe, i));
-    }
     for (int i = 0; i < model->network_count; i++)
-        FG_TRY(fg_cuda_find_program(device, i, &device->networks[i].verdict.first_program, error));
+        if (device->networks[i].plan.uses_tensor_cores)
+            FG_TRY(choose_first_program(device, i, error));
     float spare = tolerance_of(device, 0, FG_SCHEME_PAIRED) / device->networks->verdict.errors[0];
     device->probe.squared_norm_limit = fminf(fmaxf(spare, min_norm_margin), max_norm_margin) * squared_norm;
     return FG_OK;

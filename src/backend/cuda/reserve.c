@@ -170,8 +170,9 @@ static size_t lay_out_work(fg_device *device, const fg_tile_plan *tiles, block w
 
 static size_t lay_out_pinned(fg_device *device, block pinned) {
     size_t batch = device->batch;
-    device->probe.differences = carve_floats(&pinned, (size_t)device->probe.count *
-                                                          (size_t)fg_model_calibration(device->model)->count);
+    size_t probed = (size_t)device->probe.count * (size_t)fg_model_calibration(device->model)->count;
+    device->probe.magnitudes = carve_floats(&pinned, probed);
+    device->probe.differences = carve_floats(&pinned, probed);
     device->probe.labels = carve(&pinned, (size_t)device->probe.count * sizeof *device->probe.labels);
     device->checksums = carve(&pinned, 2 * sizeof *device->checksums);
     for (size_t i = 0; i < FG_LENGTH(device->stages); i++)
@@ -277,6 +278,8 @@ static fg_status reserve_work(fg_device *device, fg_tile_plan *tiles, fg_error *
                                   device->batch == 1 ? "a batch of one image needs" : "a batch needs",
                                   error));
     lay_out_work(device, tiles, (block){device->work_block, 0});
+    if (device->options.observer) /* it copies the whole arena, with the parts that no step writes */
+        FG_CUDA_TRY(cudaMemsetAsync(device->arena, 0, device->arena_bytes, device->compute));
     own = tiles;
     for (const fg_cuda_network *network = device->networks; network < end; network++)
         for (int i = 0; i < network->plan.graph->node_count; i++, own++)
