@@ -181,8 +181,9 @@ def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["exact", "fast"])
-def test_the_winograd_kernel_has_no_race(tmp_path, precision):
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_finds_nothing_in_the_winograd_kernel(tmp_path, tool, precision):
     onnx.save(build(decoder, 128, 16, 8, 3, 2).model(), tmp_path / "small.onnx")
-    text = run_sanitizer("racecheck", "sm90", precision, "--models", tmp_path / "small.onnx", only="winograd")
+    text = run_sanitizer(tool, "sm90", precision, "--models", tmp_path / "small.onnx", only="winograd")
     assert "conv_winograd_sm90" in text
     assert "0 errors" in text

@@ -4,26 +4,32 @@
 #include <omp.h>
 
 enum {
-    COPY_THREADS = 4, /* more are no faster */
+    MAX_COPY_THREADS = 8,
     PIECE_BYTES = 64 << 10,
 };
 
-static void copy_in_parallel(char *to, const char *from, size_t bytes, int threads) {
+static void copy_in_parallel(const fg_device *device, char *to, const char *from, size_t bytes) {
+    int threads = FG_MIN(device->options.threads > 0 ? device->options.threads : omp_get_max_threads(),
+                         MAX_COPY_THREADS);
 #pragma omp parallel for num_threads(threads)
     for (size_t at = 0; at < bytes; at += PIECE_BYTES)
         memcpy(to + at, from + at, FG_MIN(PIECE_BYTES, bytes - at));
 }
 
+/* A first copy starts the threads, which would otherwise delay the upload. */
+void fg_cuda_prepare_upload(const fg_device *device) {
+    copy_in_parallel(device, device->stages[0], device->stages[1],
+                     FG_MIN(FG_STAGE_BYTES, fg_model_constant_bytes(device->model)));
+}
+
 /* The driver would stage pageable memory on one thread, at a fifth of the link's rate. */
 static fg_status upload(fg_device *device, const fg_cuda_network *network, fg_error *error) {
     size_t bytes = network->plan.network->constant_bytes;
-    int threads =
-        FG_MIN(device->options.threads > 0 ? device->options.threads : omp_get_max_threads(), COPY_THREADS);
     FG_CUDA_TRY(cudaStreamSynchronize(device->compute)); /* frees both stages */
     for (size_t at = 0; at < bytes; at += FG_STAGE_BYTES) {
         char *stage = device->stages[at / FG_STAGE_BYTES % FG_LENGTH(device->stages)];
         size_t size = FG_MIN(FG_STAGE_BYTES, bytes - at);
-        copy_in_parallel(stage, (const char *)network->plan.network->constants + at, size, threads);
+        copy_in_parallel(device, stage, (const char *)network->plan.network->constants + at, size);
         FG_CUDA_TRY(cudaStreamSynchronize(device->compute)); /* frees the other stage */
         FG_CUDA_TRY(
             cudaMemcpyAsync(network->constants + at, stage, size, cudaMemcpyHostToDevice, device->compute));

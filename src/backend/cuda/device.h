@@ -168,6 +168,7 @@ fg_status fg_cuda_allocate_block(const fg_device *device, void **memory, size_t 
                                  fg_error *error);
 
 /* constants.c. Holding does nothing if the network has its copy, and releasing nothing if it is small. */
+void fg_cuda_prepare_upload(const fg_device *device);
 fg_status fg_cuda_upload_constants(fg_device *device, fg_cuda_network *network, fg_error *error);
 fg_status fg_cuda_hold_constants(fg_device *device, fg_cuda_network *network, fg_error *error);
 fg_status fg_cuda_release_constants(fg_device *device, fg_cuda_network *network, fg_error *error);

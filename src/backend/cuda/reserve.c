@@ -338,5 +338,6 @@ fg_status fg_cuda_reserve(fg_device *device, size_t batch, fg_error *error) {
     for (int64_t i = 0, count = device->probe.count; i < count && model->class_count > 0; i++)
         device->probe.labels[i] =
             (int32_t)(model->class_count > count ? i * model->class_count / count : i % model->class_count);
+    fg_cuda_prepare_upload(device);
     return create_events(device, error);
 }
