@@ -38,11 +38,13 @@ class Job:
 
 def seeded_dit(name: str) -> Any:
     """Its noise points along the sample, as a trained network's does. With plain random weights the state
-    would grow 150-fold over the steps."""
+    would grow 150-fold over the steps. All blocks have the same embeddings, as in the published model."""
     width, depth, heads = evaluations.TRANSFORMERS[name]
     dit = LIBRARY.DiTTransformer2DModel(
         num_attention_heads=heads, attention_head_dim=width // heads, num_layers=depth, out_channels=8
     )
+    for block in dit.transformer_blocks[1:]:
+        block.norm1.emb.load_state_dict(dit.transformer_blocks[0].norm1.emb.state_dict())
     patches = dit.pos_embed.proj.weight.normal_(std=1 / 4).permute(0, 2, 3, 1).reshape(width, 16)
     dit.proj_out_2.weight.view(4, 8, width)[:, :4] = 2 * 16 / width * patches.T.reshape(4, 4, width)
     return dit
@@ -138,7 +140,7 @@ def main() -> None:
     add("--device", default="0", help="a GPU's number (default: 0), or cpu to try the script")
     add("--dit", choices=["dit-xl", "dit-b"], default="dit-xl", help="default: %(default)s")
     add("--cifar-model", type=Path, help="a pipeline's folder, in place of seeded weights")
-    for name, steps, count, batch in (("dit", 250, 64, 32), ("cifar", 50, 3000, 512)):
+    for name, steps, count, batch in (("dit", 250, 132, 32), ("cifar", 50, 3000, 512)):
         add(f"--{name}-steps", type=int, default=steps, help="default: %(default)s")
         add(f"--{name}-count", type=int, default=count, help="facegen's images (default: %(default)s)")
         add(f"--{name}-peer-batch", type=int, default=batch, help="the peer's images (default: %(default)s)")
