@@ -160,6 +160,13 @@ def test_the_inputs_are_never_replaced_or_added_to(program, negate, tmp_path, ou
     assert read_tree(tmp_path) == before
 
 
+def test_no_shard_replaces_the_folder_of_the_inputs(program, negate, tmp_path):
+    store(tmp_path / "s0", FILES)
+    before = read_tree(tmp_path)
+    assert "overlaps" in program.fails(*negate, "--images", "s0", "--shard-size", 99, "-o", "s%d/")
+    assert read_tree(tmp_path) == before
+
+
 def test_an_input_archive_is_not_replaced_and_a_damaged_picture_shows_first(program, negate, tmp_path):
     assert "set.zip" in program.fails(
         *negate, "--images", store(tmp_path / "set.zip", FILES), "-o", "set.zip"

@@ -113,10 +113,16 @@ def test_after_a_kill(program, generate, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--count 9 -o real.npy", "is the reference"),
-        ("--count 9 -o a.npz --save-stats ./a.npz", "also an input or an output"),
-        ("--latents z.npy --save-features z.npy", "also an input or an output"),
-        ("--count 9 --save-features real.npy", "is an input"),
+        ("--count 9 -o real.npy", "would replace the input real.npy"),
+        ("--count 9 --save-latents real.npy", "would replace the input real.npy"),
+        ("--count 9 --save-features real.npy", "would replace the input real.npy"),
+        ("--count 9 --trace real.npy", "would replace the input real.npy"),
+        ("--count 9 --trace f.onnx", "would replace the input f.onnx"),
+        ("--count 9 -o r%d.npy --shard-size 9 --reference r0.npy", "would replace the input r0.npy"),
+        ("--latents z.npy --save-features z.npy", "would replace the input z.npy"),
+        ("--count 9 -o a.npz --save-stats ./a.npz", "named as an output twice"),
+        ("--count 9 -o a%d.npz --shard-size 5 --save-stats a1.npz", "named as an output twice"),
+        ("--count 9 --save-stats a.npz --trace a.npz", "named as an output twice"),
         ("--count 9 -o s%d.tar --shard-size 5 --encoding jpeg --resume", "reads the finished shards back"),
         ("--indices 5,1,2,3 --save-features a.npy", "cannot be used with --indices"),
         ("--count 3 -o a.npy", "needs 4 images or more"),
@@ -125,9 +131,44 @@ def test_after_a_kill(program, generate, tmp_path):
 )
 def test_refusals_leave_all_files_as_they_were(program, generate, tmp_path, words, message):
     np.save(tmp_path / "z.npy", np.random.default_rng(0).normal(size=(9, 32)))
+    np.save(tmp_path / "r0.npy", random_images(9))
     before = read_tree(tmp_path)
     assert message in program.fails(*(generate[:-2] if "--reference" in words else generate), *words.split())
     assert read_tree(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "output",
+    ["real/0/", "real/0/fake/", "real/0/fake.png", "real/0/%d/", "real/%d/", "real/", "link/fake/"],
+)
+def test_no_picture_joins_or_replaces_those_of_the_reference(program, generate, tmp_path, output):
+    """A second run would take the first one's samples for real images."""
+    program(*generate[:3], "--count", 9, "--seed", 1, "-o", "real/0/")
+    (tmp_path / "link").symlink_to("real/0")
+    before = read_tree(tmp_path)
+    words = [*generate[:-1], "real/0", "--count", 9]
+    assert "overlaps real/0" in program.fails(*words, "-o", output, *["--shard-size", 9] * ("%" in output))
+    assert read_tree(tmp_path) == before
+    assert scores_of(program, *words, "-o", "real/0/fake.tar", "-o", "real/fake/")["reference_count"] == 9
+
+
+@pytest.mark.parametrize(("option", "ending"), [("--save-stats", "npz"), ("--save-features", "npy")])
+def test_no_file_of_scores_replaces_a_shard(program, generate, tmp_path, option, ending):
+    program(*generate[:3], "--count", 9, "--shard-size", 5, "-o", f"s%d.{ending}")
+    before = read_tree(tmp_path)
+    for command in [*generate, "--count", 9], ["score", "real.npy", "--features", "f.onnx"]:
+        assert "a shard of" in program.fails(*command, option, f"s1.{ending}")
+    assert read_tree(tmp_path) == before
+
+
+def test_a_set_within_the_others_folder_is_refused(program, generate):
+    program(*generate[:3], "--count", 9, "-o", "all/")
+    program(*generate[:3], "--count", 7, "--seed", 1, "-o", "all/some/")
+    for sets in ("all", "all/some"), ("all/some/", "./all"):
+        assert "count in both sets" in program.fails("score", *sets, "--features", "f.onnx")
+    program("score", "all", "--features", "f.onnx", "--save-stats", "all.npz")
+    assert scores_of(program, "score", "all/some", "all.npz", "--features", "f.onnx")["reference_count"] == 16
+    assert scores_of(program, "score", "all", "all/", "--features", "f.onnx")["fid"] == 0
 
 
 def test_the_options_need_a_network(program):

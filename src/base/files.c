@@ -222,3 +222,20 @@ bool fg_path_is_same(const char *one, const char *other) {
     struct stat found[2];
     return stat(one, &found[0]) == 0 && stat(other, &found[1]) == 0 && fg_is_same_file(&found[0], &found[1]);
 }
+
+bool fg_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool fg_path_lies_within(const char *path, const char *folder) {
+    char existing[PATH_MAX], real[PATH_MAX];
+    snprintf(existing, sizeof existing, "%s%s", *path == '/' ? "" : "./", path);
+    for (char *slash; !realpath(existing, real); *slash = '\0')
+        if (!(slash = strrchr(existing, '/')))
+            return false;
+    for (char *slash; !fg_path_is_same(real, folder); *slash = '\0')
+        if (!(slash = strrchr(real, '/')))
+            return false;
+    return true;
+}

@@ -62,4 +62,9 @@ static inline bool fg_is_same_file(const struct stat *one, const struct stat *ot
 /* Whether both paths lead to one existing file or folder. */
 bool fg_path_is_same(const char *one, const char *other);
 
+bool fg_is_folder(const char *path);
+
+/* Whether the path, which need not exist yet, is the folder or lies within it. */
+bool fg_path_lies_within(const char *path, const char *folder);
+
 #endif

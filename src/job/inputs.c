@@ -67,18 +67,6 @@ static fg_status make_latent_options(fg_job *job, fg_error *error) {
     return match_inputs(&settings->inputs, &job->model, job->inputs.options.inputs, error);
 }
 
-void fg_inputs_list_files(const fg_job *job, const char *paths[FG_MAX_INPUT_FILES]) {
-    const fg_latent_options *options = &job->inputs.options;
-    *paths++ = job->inputs.model_path;
-    *paths++ = job->settings->input.sampler.scheduler;
-    *paths++ = job->settings->input.sampler.guide_model;
-    *paths++ = job->settings->input.sampler.decoder;
-    *paths++ = options->path;
-    *paths++ = options->labels_path;
-    for (int i = 0; i < FG_MAX_INPUTS; i++)
-        *paths++ = options->inputs[i].path;
-}
-
 static fg_status set_probe_rows(fg_job *job, fg_error *error) {
     size_t count = FG_PROBE_ROWS;
     float *rows;
@@ -147,13 +135,12 @@ fg_status fg_inputs_share_names(fg_job *job, fg_error *error) {
 }
 
 fg_status fg_inputs_open_without_files(fg_job *job, fg_error *error) {
-    const char *paths[FG_MAX_INPUT_FILES];
+    const fg_latent_options *options = &job->inputs.options;
     FG_TRY(make_latent_options(job, error));
-    fg_inputs_list_files(job, paths);
-    for (int i = FG_MODEL_FILES; i < FG_MAX_INPUT_FILES; i++) /* this rank has been sent the model */
-        if (paths[i])
-            return FG_OK;
-    return fg_latents_open(&job->inputs.options, &job->model, &job->inputs.latents, error);
+    bool needs_file = options->path || options->labels_path;
+    for (int i = 0; i < FG_MAX_INPUTS; i++)
+        needs_file |= options->inputs[i].path != NULL;
+    return needs_file ? FG_OK : fg_latents_open(options, &job->model, &job->inputs.latents, error);
 }
 
 void fg_inputs_describe(const fg_job *job, fg_settings *settings) {

@@ -62,14 +62,6 @@ fg_status fg_inputs_read_model(const fg_input_settings *settings, fg_model *mode
 fg_status fg_inputs_assemble_model(const fg_input_settings *settings, fg_model *model, char path[PATH_MAX],
                                    double *scaling_factor, fg_error *error);
 
-enum {
-    FG_MODEL_FILES = 4, /* the model, the scheduler, the guide and the decoder */
-    FG_MAX_INPUT_FILES = FG_MODEL_FILES + 2 + FG_MAX_INPUTS,
-};
-
-/* The files that the job reads, which no output may replace. Unused places are NULL. */
-void fg_inputs_list_files(const fg_job *job, const char *paths[FG_MAX_INPUT_FILES]);
-
 /* On rank 0: reads job->model, opens the latents and labels, and confirms a range that is only a guess. */
 fg_status fg_inputs_open(fg_job *job, fg_error *error);
 

@@ -2,41 +2,17 @@
 
 #include "base/threads.h"
 
-#include <stdlib.h>
-
-/* Whether the path, which need not exist yet, is the folder or lies within it. */
-static bool lies_within(const char *path, const char *folder) {
-    char existing[PATH_MAX], real[PATH_MAX];
-    snprintf(existing, sizeof existing, "%s%s", *path == '/' ? "" : "./", path);
-    for (char *slash; !realpath(existing, real); *slash = '\0')
-        if (!(slash = strrchr(existing, '/')))
-            return false;
-    for (char *slash; !fg_path_is_same(real, folder); *slash = '\0')
-        if (!(slash = strrchr(real, '/')))
-            return false;
-    return true;
-}
-
-/* Pictures written there would replace the inputs, or be inputs of the next run. */
-static fg_status check_outputs(const fg_job *job, const char *source, fg_error *error) {
+static fg_status check_outputs(const fg_job *job, fg_error *error) {
     const fg_output_options *options = &job->outputs.options;
-    bool is_folder = job->inputs.images.set.parts->kind == FG_PART_FOLDER;
-    bool is_image = fg_model_image(&job->model).channels <= FG_MAX_IMAGE_CHANNELS;
-    for (int i = 0; i < options->names.count; i++) {
-        const char *name = options->names.words[i];
-        unsigned traits = job->outputs.needs.traits[i];
-        if (traits & (FG_FORMAT_IS_FOLDER | FG_FORMAT_IS_SHEET) &&
-            (lies_within(name, source) ||
-             (traits & FG_FORMAT_IS_FOLDER && is_folder && lies_within(source, name))))
-            return FG_FAIL(error, FG_BAD_INPUT,
-                           "%s: overlaps %s, so its pictures would be mixed with the inputs", name, source);
-        if (!is_image && !(traits & FG_FORMAT_IS_ARRAY && options->dtype == FG_DTYPE_FLOAT32))
+    if (fg_model_image(&job->model).channels <= FG_MAX_IMAGE_CHANNELS)
+        return FG_OK;
+    for (int i = 0; i < options->names.count; i++)
+        if (!(job->outputs.needs.traits[i] & FG_FORMAT_IS_ARRAY && options->dtype == FG_DTYPE_FLOAT32))
             return FG_FAIL(error, FG_BAD_INPUT,
                            "%s: the model's output is no image (use an .npy with --dtype float32, or state "
                            "--image-shape)",
-                           name);
-    }
-    return is_image || !job->settings->scoring
+                           options->names.words[i]);
+    return !job->settings->scoring
                ? FG_OK
                : FG_FAIL(error, FG_BAD_INPUT, "--features: the model's output is no image");
 }
@@ -77,7 +53,7 @@ fg_status fg_inputs_open_images(fg_job *job, fg_input_settings settings, fg_erro
     FG_TRY(read_model(job, settings, error));
     if (fg_model_is_list(model))
         return FG_FAIL(error, FG_BAD_INPUT, "--images: a sampler starts from noise, and takes no images");
-    FG_TRY(check_outputs(job, settings.images, error));
+    FG_TRY(check_outputs(job, error));
     static const double bytes[] = {0, UINT8_MAX}, centred[] = {-1, 1};
     const double *range = settings.input_range;
     bool is_stated = range[0] < range[1];

@@ -34,14 +34,16 @@ static void widen_root(fg_job *job) {
 
 static fg_status open_files(void *context, fg_error *error) {
     fg_job *job = context;
+    const fg_job_scoring *scoring = job->settings->scoring;
     FG_TRY(fg_inputs_open(job, error));
     FG_TRY(fg_job_describe_outputs(job, fg_latents_count(job->inputs.latents), error));
+    if (scoring)
+        FG_TRY(scoring->open_inputs(scoring->features.context, job, error));
     FG_TRY(fg_job_open_outputs(job, error));
     job->plan = *fg_outputs_plan(job->outputs.files);
     job->image_count = fg_shard_plan_steps(&job->plan);
     if (job->settings->trace)
         FG_TRY(fg_atomic_file_open(job->settings->trace, &job->trace_file, error));
-    const fg_job_scoring *scoring = job->settings->scoring;
     return scoring ? scoring->extend_model(scoring->features.context, job, error) : FG_OK;
 }
 

@@ -8,11 +8,15 @@
 #include "job/devices.h"
 #include "job/inputs.h"
 #include "job/outputs.h"
+#include "metrics/options.h"
 
 /* What scores a job's images while they are made. Each function gets the context of `features`. */
 typedef struct {
     fg_feature_sink features;
-    /* On rank 0, once the files are open: adds the feature network to the job's model. */
+    const fg_score_options *options;
+    /* On rank 0. The first reads the reference and the feature network, before the outputs are opened, so
+     * that none replaces them. The second then adds that network to the job's model. */
+    fg_status (*open_inputs)(void *context, fg_job *job, fg_error *error);
     fg_status (*extend_model)(void *context, fg_job *job, fg_error *error);
     /* On every rank, before the first image and after the last. Each gives all ranks the same status. */
     fg_status (*begin)(void *context, fg_job *job, fg_error *error);

@@ -114,10 +114,15 @@ static void note_dropped_labels(const fg_job *job) {
 
 fg_status fg_job_open_outputs(fg_job *job, fg_error *error) {
     fg_job_outputs *outputs = &job->outputs;
+    const fg_job_settings *settings = job->settings;
+    fg_score_options scores = settings->scoring ? *settings->scoring->options : (fg_score_options){0};
+    outputs->others[0] = settings->trace;
+    outputs->others[1] = scores.save_stats;
+    outputs->others[2] = scores.save_features;
     fg_output_owner owner = {.fast_source = job->resources.job_gpus > 0,
-
-                             .others = &job->settings->trace,
-                             .other_count = 1,
+                             .others = outputs->others,
+                             .other_count = FG_LENGTH(outputs->others),
+                             .image_sources = {settings->input.images, scores.reference},
                              .version = facegen_version(),
                              .arithmetic = job->resources.arithmetic.name,
                              .context = job,

@@ -9,6 +9,7 @@ typedef struct {
     fg_output_needs needs;
     fg_pixel_format pixels; /* in which images leave the devices */
     fg_outputs *files;      /* on rank 0 */
+    const char *others[3];  /* the trace, and the files of the scores */
 } fg_job_outputs;
 
 typedef struct fg_job fg_job;

@@ -1,6 +1,7 @@
 #include "job/scored_run.h"
 
 #include "base/allocate.h"
+#include "base/opened_files.h"
 #include "cluster/cluster.h"
 #include "job/log.h"
 #include "metrics/feature_model.h"
@@ -48,65 +49,33 @@ static fg_status check_settings(fg_scored_run *run, const fg_score_options *opti
             error, FG_BAD_INPUT,
             "--save-features cannot be used with --indices, --seeds or --every-class (write the images, "
             "and give them to facegen score)");
-    for (int i = 0; i <= output->names.count; i++) {
-        const char *name = i < output->names.count ? output->names.words[i] : output->save_latents;
-        if (name && options->reference && fg_path_is_same(name, options->reference))
-            return FG_FAIL(error, FG_BAD_INPUT, "%s: is the reference, and cannot be an output too", name);
-    }
     if (output->encoding.kind == FG_ENCODING_JPEG)
         fg_log_note("the scores are those of the images before they become JPEGs");
     return FG_OK;
 }
 
-static bool is_same_place(const char *one, const char *other) {
-    char folders[2][PATH_MAX];
-    fg_path_folder(one, folders[0]);
-    fg_path_folder(other, folders[1]);
-    return fg_path_is_same(one, other) ||
-           (strcmp(fg_path_name(one), fg_path_name(other)) == 0 && fg_path_is_same(folders[0], folders[1]));
-}
-
-static fg_status check_saved_file(const fg_job *job, const fg_output_config *config, const char *path,
-                                  fg_error *error) {
-    const char *inputs[FG_MAX_INPUT_FILES];
-    fg_inputs_list_files(job, inputs);
-    const char *latents = job->settings->output.save_latents;
-    bool is_taken = latents && is_same_place(path, latents);
-    for (int i = 0; i < FG_MAX_INPUT_FILES; i++)
-        is_taken |= inputs[i] && fg_path_is_same(path, inputs[i]);
-    for (const fg_target *target = config->targets; target < config->targets + config->target_count; target++)
-        is_taken |= target->digits ? fg_target_has_shard(target, path, fg_shard_plan_total_shards(&job->plan))
-                                   : is_same_place(path, target->name);
-    return is_taken ? FG_FAIL(error, FG_BAD_INPUT, "%s: is also an input or an output of this run", path)
-                    : FG_OK;
-}
-
-static fg_status check_saved_files(const fg_scorer *scorer, const fg_job *job, fg_error *error) {
-    const char *paths[] = {scorer->options.save_stats, scorer->options.save_features};
-    fg_output_config *config;
-    FG_TRY(FG_ALLOCATE(config, 1, "the outputs", error));
-    fg_status status = fg_output_config_make(&job->outputs.options, config, error);
-    for (size_t i = 0; i < FG_LENGTH(paths) && status == FG_OK; i++)
-        status = paths[i] ? check_saved_file(job, config, paths[i], error) : FG_OK;
-    fg_output_config_free(config);
-    free(config);
-    return status;
+static fg_status open_inputs(void *context, fg_job *job, fg_error *error) {
+    fg_scored_run *run = context;
+    fg_scorer *scorer = &run->scoring.scorer;
+    fg_scoring_set_devices(&run->scoring, &job->settings->device, &job->resources);
+    if (scorer->options.reference)
+        FG_TRY(fg_scorer_add_path(scorer, FG_REFERENCE, scorer->options.reference, error));
+    scorer->sets[FG_SAMPLES].count = job->outputs.options.image_count;
+    run->first_index = fg_latents_index_at(job->inputs.latents, 0).first;
+    fg_shape image = fg_model_image(&job->model);
+    image.channels = FG_RGB;
+    return fg_scorer_read_network(scorer, image, &run->network, error);
 }
 
 static fg_status extend_model(void *context, fg_job *job, fg_error *error) {
     fg_scored_run *run = context;
-    fg_scorer *scorer = &run->scoring.scorer;
-    FG_TRY(check_saved_files(scorer, job, error));
-    scorer->sets[FG_SAMPLES].count = job->plan.image_count;
-    run->first_index = fg_latents_index_at(job->inputs.latents, 0).first;
-    fg_shape image = fg_model_image(&job->model);
-    image.channels = FG_RGB;
-    fg_network network = {0};
-    fg_status status = fg_scorer_read_network(scorer, image, &network, error);
-    if (status == FG_OK)
-        status = fg_feature_model_append(&job->model, &network, job->outputs.pixels.quantizer, error);
-    fg_network_free(&network);
-    return status;
+    return fg_feature_model_append(&job->model, &run->network, job->outputs.pixels.quantizer, error);
+}
+
+/* Rank 0 has listed it already. */
+static fg_status list_reference(void *context, fg_side side, fg_error *error) {
+    fg_scorer *scorer = context;
+    return is_root() ? FG_OK : fg_scorer_add_path(scorer, side, scorer->options.reference, error);
 }
 
 static fg_status add_finished_shards(const fg_scored_run *run, const fg_target *target, fg_image_set *images,
@@ -166,8 +135,7 @@ static fg_status begin(void *context, fg_job *job, fg_error *error) {
     fg_cluster_broadcast(&scorer->network, sizeof scorer->network);
     fg_scoring_set_devices(scoring, &job->settings->device, &job->resources);
     if (scorer->options.reference)
-        FG_TRY(fg_scoring_add_path(scoring, FG_REFERENCE, scorer->options.reference, &parts[FG_REFERENCE],
-                                   error));
+        FG_TRY(fg_scoring_list(scoring, FG_REFERENCE, list_reference, scorer, &parts[FG_REFERENCE], error));
     if (job->image_count < job->plan.image_count)
         FG_TRY(find_finished_shards(run, &parts[FG_SAMPLES], error));
     FG_TRY(fg_scoring_check(scoring, error));
@@ -209,14 +177,18 @@ static void write_json(void *context, fg_json *json) {
 
 fg_status fg_scored_run_open(fg_scored_run *run, const fg_score_options *options,
                              const fg_job_settings *settings, fg_error *error) {
-    run->hooks = (fg_job_scoring){{run, take_features}, extend_model, begin, finish, write_json};
+    run->hooks =
+        (fg_job_scoring){{run, take_features}, options, open_inputs, extend_model, begin, finish, write_json};
     run->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     run->scoring.scorer.sets[FG_SAMPLES].name = "this run";
     FG_TRY(fg_cluster_agree(check_settings(run, options, settings, error), error));
+    if (is_root())
+        fg_opened_files_begin();
     return fg_scoring_open(&run->scoring, options, options->reference != NULL, error);
 }
 
 void fg_scored_run_close(fg_scored_run *run) {
     fg_scorer_close(&run->scoring.scorer);
+    fg_network_free(&run->network);
     free(run->is_finished);
 }

@@ -11,6 +11,7 @@
 typedef struct {
     fg_scoring scoring;
     fg_job_scoring hooks; /* for the job's settings */
+    fg_network network;   /* on rank 0, until the job's model takes it over */
 
     pthread_mutex_t lock; /* of the samples' features, which each device's thread adds to */
     uint64_t first_index; /* of the run's first image */

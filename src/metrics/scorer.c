@@ -3,6 +3,7 @@
 
 #include "import/onnx/onnx.h"
 #include "metrics/lapack.h"
+#include "output/other_runs.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -173,6 +174,7 @@ static fg_status open_file(const fg_scorer *scorer, const char *path, const char
         return FG_FAIL(error, FG_BAD_INPUT, "%s: the name must end in %s", path, ending);
     if (is_source(scorer, path))
         return FG_FAIL(error, FG_BAD_INPUT, "%s: is an input, and would be replaced", path);
+    FG_TRY(fg_check_not_in_a_manifest(path, error));
     FG_TRY(fg_atomic_file_open(path, file, error));
     file->flush = true;
     return FG_OK;
@@ -218,11 +220,26 @@ static fg_status check_count(const fg_scorer *scorer, fg_side side, fg_error *er
     return FG_OK;
 }
 
+/* A folder is read with all that lies below it, so one set would hold the other's pictures. */
+static fg_status check_apart(const fg_scored_set *inner, const fg_scored_set *outer, fg_error *error) {
+    if (!inner->images.count || !outer->images.count)
+        return FG_OK;
+    const fg_image_part *within = inner->images.parts, *around = outer->images.parts;
+    if (within->kind != FG_PART_FOLDER || around->kind != FG_PART_FOLDER ||
+        fg_path_is_same(within->path, around->path) || !fg_path_lies_within(within->path, around->path))
+        return FG_OK;
+    return FG_FAIL(error, FG_BAD_INPUT,
+                   "%s: lies within %s, so its pictures would count in both sets (move it out; if that is "
+                   "meant, name the file that --save-stats or --save-features makes of one set)",
+                   inner->name, outer->name);
+}
+
 fg_status fg_scorer_check(fg_scorer *scorer, fg_error *error) {
     int sizes[FG_FEATURE_OUTPUTS];
     memcpy(sizes, scorer->sizes, sizeof sizes);
     for (fg_side side = 0; side < FG_SIDES; side++) {
         const fg_scored_set *set = &scorer->sets[side];
+        FG_TRY(check_apart(set, &scorer->sets[!side], error));
         FG_TRY(check_count(scorer, side, error));
         FG_TRY(check_network(scorer, set, error));
         for (int i = 0; i < FG_FEATURE_OUTPUTS; i++) {

@@ -70,14 +70,14 @@ fg_status fg_scorer_find_network(fg_scorer *scorer, fg_error *error);
 /* Reads a file of statistics or features, or lists images. */
 fg_status fg_scorer_add_path(fg_scorer *scorer, fg_side side, const char *path, fg_error *error);
 
-/* Opens the files that the options ask to save, unless one would replace a source. */
+/* Opens the files that the options ask to save, unless one would replace a source or a manifest's shard. */
 fg_status fg_scorer_open_files(fg_scorer *scorer, fg_error *error);
 
 /* Reads the network for RGB images of this size, and checks the statistics against it. The caller frees the
  * network, also on failure. */
 fg_status fg_scorer_read_network(fg_scorer *scorer, fg_shape image, fg_network *network, fg_error *error);
 
-/* Refuses sets that are too small, or whose statistics do not belong together. */
+/* Refuses sets that are too small or lie within each other, or whose statistics do not belong together. */
 fg_status fg_scorer_check(fg_scorer *scorer, fg_error *error);
 
 /* Adds the features of part `part` of `parts` of the set's images. */

@@ -16,6 +16,7 @@ typedef struct {
     bool fast_source;          /* images come faster than one file takes them: there is a GPU */
     const char *const *others; /* written by the caller, such as the trace: only checked; NULL is skipped */
     size_t other_count;
+    const char *image_sources[2]; /* that the run reads, and whose folders get no pictures; NULL is skipped */
 
     /* For manifests, and for the records of folders. */
     const char *version;  /* of the program */

@@ -1,6 +1,7 @@
 #include "output/preflight.h"
 
 #include "base/allocate.h"
+#include "base/files.h"
 #include "base/opened_files.h"
 
 #include <errno.h>
@@ -108,6 +109,24 @@ static fg_status check_and_lock(path_checker *checker, const char *path, const c
                         error);
 }
 
+/* Pictures written into a folder that the run reads would replace its own, or be read by the next run. */
+static fg_status check_apart_from_sources(const fg_output_owner *owner, const fg_target *target,
+                                          const char *path, fg_error *error) {
+    bool is_folder = fg_target_is(target, FG_FORMAT_IS_FOLDER);
+    if (!is_folder && !(fg_target_is(target, FG_FORMAT_IS_SHEET) && !fg_path_is_stream(path)))
+        return FG_OK;
+    for (size_t i = 0; i < FG_LENGTH(owner->image_sources); i++) {
+        const char *source = owner->image_sources[i];
+        if (source && fg_is_folder(source) &&
+            (fg_path_lies_within(path, source) || (is_folder && fg_path_lies_within(source, path))))
+            return FG_FAIL(error, FG_BAD_INPUT,
+                           "%s: overlaps %s, which this run reads, so their pictures would be mixed (choose "
+                           "another folder)",
+                           target->name, source);
+    }
+    return FG_OK;
+}
+
 /* A sharded output is locked by its manifest. */
 static fg_status check_target(path_checker *checker, size_t index, fg_error *error) {
     const fg_target *target = &checker->config->targets[index];
@@ -117,11 +136,14 @@ static fg_status check_target(path_checker *checker, size_t index, fg_error *err
         return FG_FAIL(error, FG_BAD_INPUT,
                        "%s: is a pipe, and %s is not written from start to end (use .npy, .tar or .png)",
                        target->name, target->format->ending);
-    if (!target->digits)
+    if (!target->digits) {
+        FG_TRY(check_apart_from_sources(checker->owner, target, target->before, error));
         return check_and_lock(checker, target->before, target->name, folder, error);
+    }
     char path[PATH_MAX];
     for (uint64_t shard = 0; shard < checker->shard_count; shard++) {
         fg_target_path(target, shard, path);
+        FG_TRY(check_apart_from_sources(checker->owner, target, path, error));
         FG_TRY(check_existing(checker, path, folder, error));
         FG_TRY(check_not_a_shard(checker, path, index, error));
         if (fg_path_is_stream(path))

@@ -20,11 +20,6 @@ fg_path fg_path_join(const char *folder, const char *name) {
     return path;
 }
 
-bool fg_is_folder(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-}
-
 bool fg_folder_has(const char *folder, const char *name) {
     struct stat info;
     return lstat(fg_path_join(folder, name).text, &info) == 0;

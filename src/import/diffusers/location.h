@@ -2,7 +2,7 @@
 #ifndef FG_IMPORT_DIFFUSERS_LOCATION_H
 #define FG_IMPORT_DIFFUSERS_LOCATION_H
 
-#include "base/error.h"
+#include "base/files.h"
 
 #include <limits.h>
 #include <stdbool.h>
@@ -13,7 +13,6 @@ typedef struct {
 } fg_path;
 
 fg_path fg_path_join(const char *folder, const char *name);
-bool fg_is_folder(const char *path);
 bool fg_folder_has(const char *folder, const char *name);
 
 /* A name such as google/ddpm-cifar10-32 that is no path becomes its folder in the cache. Any other name stays
