@@ -1,5 +1,6 @@
 """generate --features: the scores of a run are those of its files, however it was made."""
 
+import json
 import signal
 
 import numpy as np
@@ -14,6 +15,7 @@ from feature_networks import (
     scores_of,
     to_nine_digits,
 )
+from onnx_tensors import Expressions
 from sampler_models import Denoiser, save_decoder
 from small_models import read_tree, save_model
 from waiting import wait_for_file
@@ -53,6 +55,28 @@ def test_a_samplers_images_are_scored_after_its_decoder(program, tmp_path, devic
     images = np.load(tmp_path / "plain.npy")
     assert images.std() > 10
     np.testing.assert_array_equal(np.load(tmp_path / "seen.npy"), images.reshape(9, -1))
+
+
+@pytest.mark.parametrize("truncate", [1, 4, 0.001])
+def test_scoring_changes_no_image(program, tmp_path, device, truncate):
+    """Large latents need a GPU's more exact scheme. Faint images make the feature network outgrow its own."""
+    g = Expressions(32)
+    x = g.z.MatMul(g.normal(32, 32 * 16 * 16, terms=32)).Reshape([-1, 32, 16, 16])
+    for channels in 32, 3:
+        x = x.Conv(g.normal(channels, 32, 3, 3, terms=9 * 32), pads=[1] * 4).Tanh()
+    g.ending_in(x).save(tmp_path).rename(tmp_path / "g.onnx")
+    f = Expressions(3, 16, 16)
+    contrast = (f.z - 127.5).Abs().ReduceMean([1, 2, 3])
+    f.ending_in((f.z / contrast).conv(3, 32).Relu().conv(32, 32).ReduceMean([2, 3], keepdims=0)).save(
+        tmp_path
+    )
+    words = ["generate", "--model", "g.onnx", "--count", 40, "--truncate", truncate, "--devices", device]
+    program(*words, "--dtype", "float32", "-o", "plain.npy")
+    scoring = ["--features", "model.onnx", "--save-stats", "s.npz", "--json"]
+    summary = json.loads(program(*words, "--dtype", "float32", "-o", "scored.npy", *scoring).stdout)
+    assert (tmp_path / "scored.npy").read_bytes() == (tmp_path / "plain.npy").read_bytes()
+    if truncate < 1 and summary["arithmetic"] not in ("gpu fp32", "cpu fma", "cpu portable"):
+        assert summary["images_remade"] > 0
 
 
 def test_a_guessed_range_is_confirmed_also_without_an_output(program, generate, tmp_path):

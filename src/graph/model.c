@@ -68,7 +68,8 @@ bool fg_model_wants_probe_rows(const fg_model *model) {
     int long_sides = 0;
     for (int axis = 0; axis < model->latent_rank; axis++)
         long_sides += model->latent_sides[axis] > 1;
-    return model->input_count > 0 || model->latent_is_integer || (long_sides > 1 && !fg_model_is_list(model));
+    return model->input_count > 0 || model->latent_is_integer ||
+           (long_sides > 1 && !fg_model_is_sampler(model));
 }
 
 fg_status fg_model_set_probe_rows(fg_model *model, const float *rows, int count, fg_error *error) {

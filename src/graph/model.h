@@ -82,6 +82,7 @@ typedef struct {
     size_t variable_sizes[FG_MAX_VARIABLES + 1]; /* by their numbers, from 1 */
     fg_invocation_list invocations;
     int features; /* a variable that is delivered beside the image, to a batch that asks for it; 0: none */
+    int scoring_networks; /* the last so many only score the image, and each list ends with one run of each */
 
     /* A short list that gives every network the kinds of input that the whole list does, for a GPU's probe.
      * Empty: the probe runs the whole list. */
@@ -157,6 +158,15 @@ size_t fg_model_constant_bytes(const fg_model *model);
 /* Whether an image takes more than one run of a network. */
 static inline bool fg_model_is_list(const fg_model *model) {
     return model->invocations.count > 1;
+}
+
+/* How many invocations of one of the model's lists make the image, without scoring it. */
+static inline int fg_model_image_invocations(const fg_model *model, const fg_invocation_list *list) {
+    return list->count - model->scoring_networks;
+}
+
+static inline bool fg_model_is_sampler(const fg_model *model) {
+    return fg_model_image_invocations(model, &model->invocations) > 1;
 }
 
 static inline const fg_invocation_list *fg_model_calibration(const fg_model *model) {

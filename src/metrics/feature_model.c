@@ -109,6 +109,7 @@ fg_status fg_feature_model_append(fg_model *model, fg_network *network, fg_quant
     copy.inputs[0] = quantize.inputs[0];
     extract.inputs[0] = quantize.output;
     model->features = extract.output;
+    model->scoring_networks = model->network_count - extract.network;
     fg_invocation_list *lists[] = {&model->invocations, &model->calibration};
     for (size_t i = 0; i < FG_LENGTH(lists) && lists[i]->count > 0; i++) {
         lists[i]->at[lists[i]->count - 1].output = quantize.inputs[0];

@@ -1,6 +1,9 @@
 /* Decides which programs make each image. Attempt 0 takes each network's first accepted program. An image
  * that is flagged goes through the whole list again, with each network on its next accepted program. An
- * image's attempts follow from its own inputs, never from its neighbours'. */
+ * image's attempts follow from its own inputs, never from its neighbours'.
+ *
+ * A flag does not tell which network set it, and scoring must not change an image. So where images are
+ * scored, each choice of the other networks' programs has two attempts, and the second scores in float32. */
 #include "backend/cuda/device.h"
 
 /* `paired` was accepted on seeded inputs, which say too little about the rows that such a batch brings. */
@@ -8,13 +11,23 @@ static bool has_unprobed_rows(const fg_device *device, const fg_batch *batch) {
     return batch->latents && !device->model->probe_row_count && fg_model_wants_probe_rows(device->model);
 }
 
+static int attempts_per_choice(const fg_model *model) {
+    return model->scoring_networks ? 2 : 1;
+}
+
 static fg_status choose_programs(fg_device *device, const fg_lane *lane, int attempt, int *programs,
                                  fg_error *error) {
-    for (int i = 0; i < device->model->network_count; i++) {
+    const fg_model *model = device->model;
+    for (int i = 0; i < model->network_count; i++) {
         const fg_cuda_network *network = &device->networks[i];
         programs[i] = network->verdict.first_program;
-        int moves = attempt + (network->programs.at[programs[i]].format == FG_SCHEME_PAIRED &&
-                               has_unprobed_rows(device, &lane->batch));
+        if (i >= model->network_count - model->scoring_networks) {
+            programs[i] = attempt % 2 ? network->programs.count - 1 : programs[i];
+            continue;
+        }
+        int moves = attempt / attempts_per_choice(model) +
+                    (network->programs.at[programs[i]].format == FG_SCHEME_PAIRED &&
+                     has_unprobed_rows(device, &lane->batch));
         for (; moves > 0 && programs[i] < network->programs.count - 1; moves--) {
             programs[i]++;
             FG_TRY(fg_cuda_find_program(device, i, &programs[i], error));
@@ -82,9 +95,9 @@ static fg_status make_picked(fg_device *device, const fg_lane *lane, const fg_li
     return deliver_features(device, &lane->batch, picks, count, error);
 }
 
-/* Starts at attempt 1 with the latents that attempt 0 would flag for their size alone, so that their images
- * are made only once. Seeded latents of the probe's own distribution hardly ever are such, and are not worth
- * the wait. */
+/* Starts at the second choice with the latents that attempt 0 would flag for their size alone, so that their
+ * images are made only once. Seeded latents of the probe's own distribution hardly ever are such, and are not
+ * worth the wait. */
 static fg_status sort_latents(fg_device *device, fg_lane *lane, const fg_list_run *list, fg_error *error) {
     const fg_batch *batch = &lane->batch;
     fg_gpu_run run = {.invocation = device->model->invocations.at,
@@ -101,6 +114,8 @@ static fg_status sort_latents(fg_device *device, fg_lane *lane, const fg_list_ru
         .stream = fg_cuda_stream_for(device, device->upload), .count = list->count, .flags = lane->attempts};
     FG_CUDA_TRY(fg_cuda_source_node(&source, &latent, NULL, launch));
     FG_CUDA_TRY(cudaStreamSynchronize(launch.stream));
+    for (size_t i = 0; i < batch->count; i++)
+        lane->attempts[i] *= attempts_per_choice(device->model);
     return FG_OK;
 }
 
@@ -151,6 +166,13 @@ static fg_status refuse_image(fg_device *device, const fg_lane *lane, fg_list_ru
                                (size_t)lane->picks[0], error);
 }
 
+static bool is_all_float32(const fg_device *device, const fg_list_run *list) {
+    for (int i = 0; i < device->model->network_count; i++)
+        if (list->programs[i] < device->networks[i].programs.count - 1)
+            return false;
+    return true;
+}
+
 fg_status fg_cuda_repair_images(fg_device *device, fg_lane *lane, fg_error *error) {
     for (int attempt = 0; memchr(lane->host_flags, 1, lane->batch.count); attempt++) {
         int count = 0;
@@ -163,9 +185,9 @@ fg_status fg_cuda_repair_images(fg_device *device, fg_lane *lane, fg_error *erro
             continue;
         fg_list_run last, next;
         FG_TRY(describe_run(device, lane, attempt, &last, error));
-        FG_TRY(describe_run(device, lane, attempt + 1, &next, error));
-        if (memcmp(last.programs, next.programs, sizeof last.programs) == 0)
+        if (is_all_float32(device, &last))
             return refuse_image(device, lane, last, error);
+        FG_TRY(describe_run(device, lane, attempt + 1, &next, error));
         FG_TRY(remake(device, lane, next, count, error));
     }
     return FG_OK;

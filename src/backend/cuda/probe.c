@@ -1,7 +1,7 @@
 /* The probe. Fixed inputs go through the model's calibration list in float32. That sets the scales, and it is
  * the reference that a program must meet before it makes any image: each invocation is repeated on float32's
  * inputs, and its output compared. So scales and programs follow from the model and its probe rows, never
- * from a batch. */
+ * from a batch, and those that make the image are the same whether or not it is scored. */
 #include "backend/cuda/device.h"
 
 #include "cuda/calibration.h"
@@ -60,6 +60,12 @@ static int output_size(const fg_device *device, const fg_invocation *invocation)
     return (int)fg_shape_size(fg_network_output(&device->model->networks[invocation->network]));
 }
 
+/* Whether this invocation of the calibration list gives an image that is rounded to whole numbers. */
+static bool gives_rounded_image(const fg_model *model, int index) {
+    return model->rounds_output &&
+           index == fg_model_image_invocations(model, fg_model_calibration(model)) - 1;
+}
+
 static int sample_size(int size, int images) {
     return size <= COMPARED_VALUES / images ? size
                                             : FG_MIN(size, FG_MAX(SAMPLED_VALUES / images, MIN_SAMPLE_SIZE));
@@ -71,10 +77,10 @@ bool fg_cuda_size_probe(fg_device *device) {
     fg_probe *probe = &device->probe;
     double flops = 1;
     bool is_needed = false;
-    for (int i = 0; i < model->network_count; i++) {
-        flops += fg_invocations_of(list, i) * fg_network_flops(&model->networks[i]);
+    for (int i = 0; i < fg_model_image_invocations(model, list); i++)
+        flops += fg_network_flops(&model->networks[list->at[i].network]);
+    for (int i = 0; i < model->network_count; i++)
         is_needed |= device->networks[i].plan.uses_tensor_cores;
-    }
     if (!is_needed)
         return true;
     probe->count = FG_MAX((int)fmin(usual_flops / flops, USUAL_IMAGES), FEWEST_IMAGES);
@@ -156,8 +162,7 @@ static fg_status run_invocation(fg_device *device, int index, fg_gpu_program *pr
                                 .differences = (is_reference ? probe->magnitudes : probe->differences) +
                                                (ptrdiff_t)index * probe->count + done,
                                 .keeps = is_reference,
-                                .averages =
-                                    !is_reference && !invocation->output && device->model->rounds_output};
+                                .averages = !is_reference && gives_rounded_image(device->model, index)};
         if (kept->sample_size > 0)
             FG_CUDA_TRY(fg_cuda_sample(run.output, sampling,
                                        (fg_launch){.stream = device->compute, .count = run.count}));
@@ -215,7 +220,7 @@ static fg_status try_program(fg_device *device, int network, int program, fg_err
         float found = own->programs.at[program].format == FG_SCHEME_PAIRED
                           ? forecast_of(probe, i)
                           : largest_of(probe, probe->differences, i);
-        if (!list->at[i].output && device->model->rounds_output)
+        if (gives_rounded_image(device->model, i))
             found *= largest_over_mean;
         else if (probe->outputs[i].sample_size < output_size(device, &list->at[i]))
             found *= sampling_margin;
@@ -231,7 +236,8 @@ static fg_status try_program(fg_device *device, int network, int program, fg_err
  * as it stands. */
 static float tolerance_of(const fg_device *device, int network, fg_scheme scheme) {
     const fg_invocation_list *list = &device->model->invocations;
-    float magnitude = list->at[list->count - 1].network == network ? device->model->magnitude : 0;
+    int last = fg_model_image_invocations(device->model, list) - 1;
+    float magnitude = list->at[last].network == network ? device->model->magnitude : 0;
     if (magnitude == 0 && scheme != FG_SCHEME_PAIRED)
         magnitude = device->networks[network].verdict.magnitude;
     return tolerances[scheme] * FG_MAX(magnitude / (scheme == FG_SCHEME_HALF ? 1 : 10), 1);
@@ -295,8 +301,8 @@ fg_status fg_cuda_choose_programs(fg_device *device, fg_error *error) {
     /* The GPU is still making the reference, which hides this work. */
     for (int i = 0; i < model->network_count; i++)
         FG_TRY(fg_cuda_pack_program(device, &device->networks[i], device->networks[i].programs.at, error));
-    /* A list's networks read states, whose size its latent says little about. */
-    float squared_norm = fg_model_is_list(model) || model->normalizes_latent || model->latent_is_integer
+    /* A sampler's networks read states, whose size its latent says little about. */
+    float squared_norm = fg_model_is_sampler(model) || model->normalizes_latent || model->latent_is_integer
                              ? INFINITY
                              : largest_squared_norm(device);
     for (int i = 0; i < model->network_count; i++)
