@@ -1,5 +1,6 @@
 """A batch in Python: its labels, its sheet for a notebook, its files, and the progress of a long call."""
 
+import copy
 import io
 import pickle
 import sys
@@ -32,7 +33,8 @@ def test_labels_follow_their_images(small):
         np.testing.assert_array_equal(chosen, small(small.latents(7, first=3)[key], chosen.labels))
     assert small.sample(seeds=[85, 9]).labels.tolist() == [0, 4]
     assert small.sample(2, labels=1).labels.tolist() == [1, 1]
-    assert pickle.loads(pickle.dumps(images.copy())).labels.tolist() == images.labels.tolist()
+    for copied in pickle.loads(pickle.dumps(images.copy())), copy.copy(images), copy.deepcopy(images):
+        assert copied.labels.tolist() == images.labels.tolist()
     assert facegen.Generator(devices="cpu").sample(1).labels is None
     assert {type(value) for value in (images[0], images[:, ::2], images + 1, images.mean(0))} == {np.ndarray}
     assert np.isscalar(images.max())

@@ -43,6 +43,12 @@ class Images(np.ndarray[Any, Any]):
         labels = None if self.labels is None else self.labels.copy()
         return with_labels(np.asarray(self).copy(order), labels, self.class_count, self.class_names)
 
+    def __copy__(self) -> "Images":
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> "Images":
+        return self.copy("K")
+
     def save(self, path: str | os.PathLike[str], first: int = 0) -> None:
         """Writes them as `facegen generate -o path` does. Files in a folder or archive count from `first`."""
         if self.ndim != 4 or str(self.dtype) not in PIXEL_TYPES:
