@@ -113,6 +113,20 @@ def test_resuming_names_a_setting_that_changed(program, tmp_path, change):
     assert f"sampler.{change[0][2:]}" in program.fails(*words, "--count", 4, *change)
 
 
+@pytest.mark.parametrize("source", ["--seeds", "--latents"])
+def test_resuming_names_a_changed_seed_that_draws_only_labels(program, tmp_path, source):
+    words = (
+        "generate --model net.onnx --preset dit --classes 6 --sampler ddim --steps 2 --dtype float32".split()
+    )
+    program(*words, "--count", 4, "--save-latents", "latents.npy", "-o", "all.npy")
+    words += [source, "0-3" if source == "--seeds" else "latents.npy"]
+    words += ["--shard-size", 2, "--resume", "-o", "out/%d.npz"]
+    program(*words, "--seed", 1)
+    max(tmp_path.glob("out/*.npz")).unlink()
+    assert "seed" in program.fails(*words, "--seed", 2)
+    assert json.loads(program(*words, "--seed", 1, "--json").stdout)["images"] == 2
+
+
 @pytest.mark.parametrize("order", ["balanced", "random"])
 def test_the_null_class_is_never_sampled(program, tmp_path, order):
     program(

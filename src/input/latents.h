@@ -42,7 +42,7 @@ typedef struct {
     bool has_label;
     int label; /* one of the model's classes */
 
-    bool random_labels; /* those that are not given: see fg_default_label */
+    bool random_labels; /* no label is given, and the seed draws them: see fg_default_label */
 
     fg_named_input inputs[FG_MAX_INPUTS]; /* in the model's order */
 } fg_latent_options;

@@ -219,7 +219,7 @@ static void describe_sources(const fg_latents *latents, fg_settings *settings) {
     bool from_sequence = !options->path && !options->numpy_seeds;
     if (options->path)
         describe_table(&latents->file, options->source ? "images" : "latents", settings);
-    if (from_sequence || latents->model->draws_noise)
+    if (from_sequence || latents->model->draws_noise || options->random_labels)
         fg_settings_add(settings, "seed", "%" PRIu64, options->seeding.seed);
     if (from_sequence)
         fg_settings_add(settings, "distribution", "%s", distributions[options->seeding.distribution]);

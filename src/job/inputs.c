@@ -11,6 +11,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+static bool draws_labels(const fg_input_settings *settings, const fg_model *model) {
+    return model->class_count > 0 && !settings->labels && !settings->every_class &&
+           settings->label == FG_NOT_GIVEN && fg_sampler_draws_labels(&settings->sampler);
+}
+
 static fg_status check_settings(const fg_input_settings *settings, const fg_model *model, fg_error *error) {
     const char *labelling = settings->labels ? "--labels" : settings->every_class ? "--every-class" : NULL;
     if ((labelling || settings->label != FG_NOT_GIVEN) && model->class_count == 0)
@@ -19,10 +24,8 @@ static fg_status check_settings(const fg_input_settings *settings, const fg_mode
     if (settings->label >= model->class_count)
         return FG_FAIL(error, FG_BAD_INPUT, "--label: found %d (expected a class from 0 to %d)",
                        settings->label, model->class_count - 1);
-    bool draws_labels = model->class_count > 0 && !labelling && settings->label == FG_NOT_GIVEN &&
-                        fg_sampler_draws_labels(&settings->sampler);
     if (settings->seed && (settings->latents || settings->images || settings->numpy_seeds) &&
-        !model->draws_noise && !draws_labels)
+        !model->draws_noise && !draws_labels(settings, model))
         return FG_FAIL(error, FG_BAD_INPUT, "--seed cannot be used with %s, unless the model draws noise",
                        settings->latents  ? "--latents"
                        : settings->images ? "--images"
@@ -62,7 +65,7 @@ static fg_status make_latent_options(fg_job *job, fg_error *error) {
         .every_class = settings->every_class,
         .has_label = settings->label != FG_NOT_GIVEN,
         .label = settings->label,
-        .random_labels = job->model.class_count > 0 && fg_sampler_draws_labels(&settings->sampler),
+        .random_labels = draws_labels(settings, &job->model),
     };
     return match_inputs(&settings->inputs, &job->model, job->inputs.options.inputs, error);
 }
