@@ -2,7 +2,8 @@
 
 Both earlier releases call themselves 1.0.0. They wrote the fixtures, which must never be made again. The
 first, with manifests of version 1, was stopped by a failed rename. The second, in `second`, was killed while
-it named its third shard, on a file system without extended attributes.
+it named its third shard, on a file system without extended attributes. Its run in `flat` is whole,
+and has each shard's attribute in the hidden file for such a file system.
 """
 
 import json
@@ -169,6 +170,18 @@ def test_the_second_releases_runs_resume_whole(program, tmp_path, name):
     program(*run)
     assert all(each["shard_versions"] == [own] for each in manifests())
     assert read_tree(tmp_path).keys() == after.keys()
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_the_order_of_a_flat_output_is_found_from_the_images(program, tmp_path, has_manifest):
+    shutil.copytree(ROOT / "tests/stopped-runs/second/flat", tmp_path, dirs_exist_ok=True)
+    if not has_manifest:
+        (tmp_path / "npy.manifest.json").unlink()
+    run = ["generate", "--devices", "cpu", "--kernels", "portable", "--model", "model.onnx", "--json"]
+    run += ["--count", 6, "--shard-size", 2, "--resume", "-o", "%d.npy", "--image-shape"]
+    assert "image 0 differs" in program.fails(*run, "5,6,3")
+    assert json.loads(program(*run, "3,5,6").stdout)["images_skipped"] == 4
+    assert "flat-output channels first" in program.fails(*run, "5,6,3")
 
 
 @pytest.mark.parametrize(

@@ -250,6 +250,16 @@ def test_flat_output_takes_the_stated_shape(program, device, shape):
     assert kinds(program, path, *option) == ["dense"]
 
 
+@pytest.mark.parametrize("shapes", [("5,6,3", "3,5,6"), ("3,5,6", "5,6,3")])
+def test_resuming_refuses_the_other_order_of_a_flat_output(program, tmp_path, shapes):
+    path = Graph(6).dense(6, 90).add("Tanh").save(tmp_path)
+    run = ["generate", "--model", path, "--shard-size", 2, "--resume", "-o", "%d.npy", "--image-shape"]
+    program(*run, shapes[0], "--count", 2)
+    assert "flat-output" in program.fails(*run, shapes[1], "--count", 4)
+    (tmp_path / "npy.manifest.json").unlink()
+    assert "other settings" in program.fails(*run, shapes[1], "--count", 4)
+
+
 def test_flat_output_needs_a_shape_that_fits(program):
     path = Graph(6).dense(6, 150).save(program.folder)
     assert "--image-shape" in program.fails("generate", "--model", path, "--count", 1, "-o", "a.npy")

@@ -151,6 +151,8 @@ void fg_inputs_describe(const fg_job *job, fg_settings *settings) {
     if (given->model_output)
         fg_settings_add(settings, "model-output", "crc32 %08" PRIx32,
                         fg_crc32(0, given->model_output, strlen(given->model_output)));
+    if (given->image_shape[2] > FG_MAX_IMAGE_CHANNELS)
+        fg_settings_add(settings, FG_FLAT_OUTPUT_SETTING, "channels first");
     if (given->class_count)
         fg_settings_add(settings, "classes", "%d", given->class_count);
     if (given->latent_shape[0]) {

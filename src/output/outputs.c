@@ -1,6 +1,7 @@
 #include "output/outputs.h"
 
 #include "base/allocate.h"
+#include "base/words.h"
 #include "output/data_set_card.h"
 #include "output/leftovers.h"
 #include "output/manifest_saver.h"
@@ -167,23 +168,23 @@ static fg_status check_paths(fg_outputs *outputs, const fg_output_owner *owner, 
     return FG_OK;
 }
 
-/* The jobs of an array differ in which images they make, and perhaps in their labels. */
-static uint32_t checksum_for_folders(const fg_settings *settings) {
-    static const char *const varying[] = {"first", "indices", "seeds", "label", "labels"};
-    fg_settings common = {0};
-    for (const fg_setting *each = settings->items; each < settings->items + settings->count; each++) {
-        bool varies = false;
-        for (size_t i = 0; i < FG_LENGTH(varying); i++)
-            varies |= strcmp(each->name, varying[i]) == 0;
-        if (!varies)
-            common.items[common.count++] = *each;
-    }
-    return fg_settings_crc32(0, &common);
+/* `names` are separated by bars. */
+static uint32_t checksum_without(const fg_settings *settings, const char *names) {
+    fg_settings others = {0};
+    for (const fg_setting *each = settings->items; each < settings->items + settings->count; each++)
+        if (fg_word_position(names, each->name) < 0)
+            others.items[others.count++] = *each;
+    return fg_settings_crc32(0, &others);
 }
 
+/* The jobs of an array that share a folder differ in which images they make, and perhaps in their labels. */
 static fg_provenance provenance_of(const fg_output_owner *owner, bool sharded) {
-    fg_provenance provenance = {.settings_crc = sharded ? fg_settings_crc32(0, &owner->settings)
-                                                        : checksum_for_folders(&owner->settings)};
+    const fg_settings *settings = &owner->settings;
+    fg_provenance provenance = {
+        .settings_crc = sharded ? fg_settings_crc32(0, settings)
+                                : checksum_without(settings, "first|indices|seeds|label|labels"),
+        .first_release_crc = checksum_without(settings, FG_FLAT_OUTPUT_SETTING),
+    };
     snprintf(provenance.arithmetic, sizeof provenance.arithmetic, "%s", owner->arithmetic);
     snprintf(provenance.release, sizeof provenance.release, "%s", owner->version);
     return provenance;

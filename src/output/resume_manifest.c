@@ -7,17 +7,23 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static bool is_of_first_release(const fg_stored_manifest *stored) {
+    return stored->version == 1 ||
+           (stored->releases.count == 1 && fg_releases_has(&stored->releases, FG_FIRST_RELEASE));
+}
+
 /* The settings that are compared in their own ways. */
-static bool is_special(const fg_resume *resume, const char *name) {
+static bool is_special(const fg_stored_manifest *stored, const char *name) {
     return strcmp(name, "count") == 0 || strcmp(name, "device") == 0 || strcmp(name, "arithmetic") == 0 ||
-           (strcmp(name, "model") == 0 && resume->earlier == FG_MANIFEST_OF_VERSION_1);
+           (strcmp(name, "model") == 0 && stored->version == 1) ||
+           (strcmp(name, FG_FLAT_OUTPUT_SETTING) == 0 && is_of_first_release(stored));
 }
 
 /* The name of a setting of `some` that `others` lacks or has otherwise, or NULL. */
-static const char *first_difference(const fg_resume *resume, const fg_settings *some,
+static const char *first_difference(const fg_stored_manifest *stored, const fg_settings *some,
                                     const fg_settings *others) {
     for (const fg_setting *each = some->items; each < some->items + some->count; each++)
-        if (!fg_settings_has(others, each->name, each->value) && !is_special(resume, each->name))
+        if (!fg_settings_has(others, each->name, each->value) && !is_special(stored, each->name))
             return each->name;
     return NULL;
 }
@@ -41,8 +47,8 @@ static bool count_fits(const fg_resume *resume, const fg_settings *earlier) {
 static fg_status compare_settings(const fg_resume *resume, const char *path, const fg_stored_manifest *stored,
                                   fg_error *error) {
     const fg_settings *own = &resume->manifest->settings, *earlier = &stored->settings;
-    const char *name = first_difference(resume, own, earlier);
-    name = name ? name : first_difference(resume, earlier, own);
+    const char *name = first_difference(stored, own, earlier);
+    name = name ? name : first_difference(stored, earlier, own);
     if (!name && count_fits(resume, earlier))
         return FG_OK;
     fg_error advice;
@@ -143,8 +149,7 @@ static fg_status take_over(fg_resume *resume, const char *path, const fg_stored_
     if (!resumes && resume->earlier == FG_MANIFEST_CURRENT && !rounds_alike)
         return FG_OK;
     resume->manifest->releases = *releases;
-    resume->needs_comparing = resume->earlier == FG_MANIFEST_OF_VERSION_1 ||
-                              (releases->count == 1 && fg_releases_has(releases, FG_FIRST_RELEASE));
+    resume->needs_comparing = is_of_first_release(earlier);
     /* A last shard that was short is made again when the run grows. */
     for (const fg_manifest_entry *entry = earlier->entries;
          entry && entry < earlier->entries + earlier->entry_count; entry++)

@@ -82,7 +82,9 @@ static fg_status check_unlisted(const shard_checker *checker, uint64_t shard, co
     if (!fg_shard_metadata_read(path, current_path, metadata))
         return refuse_unless_planned(resume, path, current_path, "nothing tells which run made this shard",
                                      error);
-    if (metadata->provenance.settings_crc != checker->provenance.settings_crc)
+    bool is_of_first_release = strcmp(metadata->provenance.release, FG_FIRST_RELEASE) == 0;
+    if (metadata->provenance.settings_crc !=
+        (is_of_first_release ? checker->provenance.first_release_crc : checker->provenance.settings_crc))
         return refuse_unless_planned(resume, path, current_path, "the earlier run had other settings", error);
     if (metadata->positions.first != positions.first || metadata->positions.count > positions.count)
         return refuse_unless_planned(resume, path, current_path, "the earlier run had more images", error);

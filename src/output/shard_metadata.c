@@ -25,6 +25,7 @@ fg_provenance fg_shard_provenance(const fg_output_config *config, const fg_targe
     fg_settings settings = {0};
     fg_output_describe(config, target, &settings);
     run.settings_crc = fg_settings_crc32(run.settings_crc, &settings);
+    run.first_release_crc = fg_settings_crc32(run.first_release_crc, &settings);
     return run;
 }
 

@@ -16,12 +16,18 @@ enum {
 
 #define FG_FIRST_RELEASE "1.0.0"
 
+/* That release did not record this setting. Its shards are compared with this run's images instead. */
+#define FG_FLAT_OUTPUT_SETTING "flat-output"
+
 /* What decides a run's bytes, in brief. Each shard keeps a copy. */
 typedef struct {
     uint32_t settings_crc;
     char arithmetic[100];
     char release[FG_RELEASE_BYTES];
-    bool continues_first_release; /* the run keeps shards of it; this field is not stored */
+
+    /* These two are not stored. */
+    uint32_t first_release_crc;   /* of the settings that it recorded */
+    bool continues_first_release; /* the run keeps shards of it */
 } fg_provenance;
 
 /* Plain data but for `shards`. A run without shards is one shard. */
