@@ -51,7 +51,8 @@ static fg_columns columns_of(const fg_conv *conv, const int *widths) {
     columns.merged = phases > 1 && columns.pitch <= 32 && phases * columns.pitch <= FG_MAX_BLOCK_COLUMNS &&
                      conv->y.dilation == 1 && conv->x.dilation == 1;
     int count = columns.merged ? phases * columns.pitch : columns.pitch;
-    for (columns.width = *widths; *widths; widths++)
+    columns.width = *widths;
+    while (*++widths)
         if (cost_of(count, *widths) < cost_of(count, columns.width))
             columns.width = *widths;
     columns.chunk = columns.depth;

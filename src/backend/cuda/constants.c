@@ -8,10 +8,13 @@ enum {
     PIECE_BYTES = 64 << 10,
 };
 
+static int copy_threads(const fg_device *device) {
+    return FG_MIN(device->options.threads > 0 ? device->options.threads : omp_get_max_threads(),
+                  MAX_COPY_THREADS);
+}
+
 static void copy_in_parallel(const fg_device *device, char *to, const char *from, size_t bytes) {
-    int threads = FG_MIN(device->options.threads > 0 ? device->options.threads : omp_get_max_threads(),
-                         MAX_COPY_THREADS);
-#pragma omp parallel for num_threads(threads)
+#pragma omp parallel for num_threads(copy_threads(device))
     for (size_t at = 0; at < bytes; at += PIECE_BYTES)
         memcpy(to + at, from + at, FG_MIN(PIECE_BYTES, bytes - at));
 }

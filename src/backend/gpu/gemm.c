@@ -55,8 +55,8 @@ static bool is_quicker(const fg_node *node, const fg_gpu_node *own) {
     fg_conv conv = fg_node_conv(node);
     if (conv.y.kernel * conv.x.kernel == 1 && conv.in.channels >= MIN_LONG_DEPTH)
         return true;
-    int pitch = fg_pitch(conv.out.channels);
-    return patch_advantage * (pitch + 32 * FG_CEIL_DIV(pitch, FG_GEMM_COLUMNS)) <
+    int pitch = fg_pitch(conv.out.channels), blocks = FG_CEIL_DIV(pitch, FG_GEMM_COLUMNS);
+    return patch_advantage * (pitch + 32 * blocks) <
            patch_rows(node, &own->layout.patches) * fg_columns_cost(&own->layout.packed.columns);
 }
 
