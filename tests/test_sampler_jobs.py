@@ -115,9 +115,8 @@ def test_resuming_names_a_setting_that_changed(program, tmp_path, change):
 
 @pytest.mark.parametrize("source", ["--seeds", "--latents"])
 def test_resuming_names_a_changed_seed_that_draws_only_labels(program, tmp_path, source):
-    words = (
-        "generate --model net.onnx --preset dit --classes 6 --sampler ddim --steps 2 --dtype float32".split()
-    )
+    words = ["generate", "--model", "net.onnx", "--preset", "dit", "--classes", 6]
+    words += ["--sampler", "ddim", "--steps", 2, "--dtype", "float32"]
     program(*words, "--count", 4, "--save-latents", "latents.npy", "-o", "all.npy")
     words += [source, "0-3" if source == "--seeds" else "latents.npy"]
     words += ["--shard-size", 2, "--resume", "-o", "out/%d.npz"]

@@ -189,12 +189,13 @@ struct QueuedEpilogue {
         if constexpr (End - First == 1) {
             UNROLLED_FOR (int i = 0; i < 2; i++) {
                 const auto &from = queue[First][i];
-                if constexpr (queues_halves)
+                if constexpr (queues_halves) {
                     unpack_halves({opaque(from[0]), opaque(from[1]), opaque(from[2]), opaque(from[3])},
                                   values[i]);
-                else
+                } else {
                     UNROLLED_FOR (int c = 0; c < group_channels; c++)
                         values[i][c] = __uint_as_float(opaque(from[c]));
+                }
             }
         } else if (next < (First + End) / 2) {
             copy_next<First, (First + End) / 2>(values);
