@@ -1,5 +1,7 @@
 #include "cuda/columns.h"
 
+#include "cuda/sizes.h"
+
 /* A phase that no tap reaches gets one offset, whose weights are zeros. */
 static fg_tap_run run_of_phase(fg_axis axis, int phase) {
     fg_tap_run run = {0, 1, 0, 0};
@@ -77,6 +79,11 @@ fg_columns fg_columns_of(const fg_conv *conv, bool for_patches) {
 
 fg_columns fg_gemm_columns_of(const fg_conv *conv) {
     return columns_of(conv, (int[]){fg_pitch(conv->out.channels), 0});
+}
+
+int fg_gemm_half_columns(int pitch) {
+    return cost_of(pitch, FG_GEMM_WIDE_COLUMNS) < cost_of(pitch, FG_GEMM_COLUMNS) ? FG_GEMM_WIDE_COLUMNS
+                                                                                  : FG_GEMM_COLUMNS;
 }
 
 enum {

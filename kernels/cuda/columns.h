@@ -184,6 +184,9 @@ fg_columns fg_columns_of(const fg_conv *conv, bool for_patches);
 /* The same for conv_gemm_sm90.cu, which has one block of all columns, and cuts its own tiles from that. */
 fg_columns fg_gemm_columns_of(const fg_conv *conv);
 
+/* The columns of such a tile, where its values can be queued as float16. */
+int fg_gemm_half_columns(int pitch);
+
 /* The time that a row's products take, in columns. */
 int fg_columns_cost(const fg_columns *columns);
 

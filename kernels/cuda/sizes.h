@@ -35,13 +35,6 @@ enum {
     FG_GEMM_MIN_COLUMNS = 128,
 };
 
-/* The columns of a tile whose values can be queued as float16. Reading its rows is like 32 columns more. */
-FG_INLINE int fg_gemm_half_columns(int pitch) {
-    int narrow = FG_CEIL_DIV(pitch, FG_GEMM_COLUMNS) * (FG_GEMM_COLUMNS + 32),
-        wide = FG_CEIL_DIV(pitch, FG_GEMM_WIDE_COLUMNS) * (FG_GEMM_WIDE_COLUMNS + 32);
-    return wide < narrow ? FG_GEMM_WIDE_COLUMNS : FG_GEMM_COLUMNS;
-}
-
 /* How far past the input's last pixel the first tap of the last output lies. */
 FG_INLINE int fg_gemm_box_end(fg_axis axis) {
     return (axis.out - 1) * axis.window.stride - axis.window.pad - (axis.in - 1);
