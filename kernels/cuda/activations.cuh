@@ -20,6 +20,16 @@ __device__ __forceinline__ float silu(float x) {
     return x * ptx::logistic_quick(-log2_e * x);
 }
 
+// For results that are rounded to float16. It needs one special function instead of two.
+__device__ __forceinline__ float quick_silu(float x) {
+#if __CUDA_ARCH__ >= 800
+    const float half_x = 0.5f * x;
+    return fmaf(ptx::tanh_quick(half_x), half_x, half_x);
+#else
+    return silu(x);
+#endif
+}
+
 // Both forms of GELU are max(x, 0) - |x| Q(|x|), where Q is the tail of the normal distribution or of its
 // approximation by tanh. A polynomial for log2(Q) needs one special function instead of two. The coefficients
 // are minimax fits on [0, 6], where the results err by 5e-8 and 6e-7; beyond, Q is under 2e-9.

@@ -169,7 +169,10 @@ __global__ __launch_bounds__(thread_count, 2) void group_norm(const GRID_CONSTAN
                 loaded[i].unpack_to(call.in, values);
                 UNROLLED_FOR (int c = 0; c < group_channels; c++) {
                     const float x = fmaf(values[c], line[0][c], line[1][c]);
-                    values[c] = (IsSilu ? silu(x) : larger(x, slope * x)) * line[2][c];
+                    values[c] = (!IsSilu  ? larger(x, slope * x)
+                                 : IsHalf ? quick_silu(x)
+                                          : silu(x)) *
+                                line[2][c];
                 }
                 store_vector<IsHalf>(call.out, start + i * rows * out_stride, true, values, peak);
             }

@@ -8,8 +8,8 @@ enum {
     ITEM_TILES = 4, /* that a cluster of two multiprocessors multiplies at once in a patch kernel */
 };
 
-/* The work of one run of a network on a batch: about a tenth of a second in `fast` on an H100. */
-static const double batch_flops = 6.4e13;
+/* The work of one run of a network on a batch. Each is about a quarter of a second on an H100. */
+static const double exact_batch_flops = 6.4e13, fast_batch_flops = 1.28e14;
 
 /* The time of Hopper's convolutions for a batch, in FLOPs, counting the multiprocessors that idle in their
  * last round of tiles. */
@@ -46,7 +46,8 @@ static double padded_flops(const fg_gpu_plan *plan, size_t batch) {
 size_t fg_gpu_fastest_batch(const fg_gpu_plan *plan, size_t image_bytes) {
     size_t fitting = FG_MIN(
         FG_MIN(BATCH_BYTES / image_bytes, FG_MAX(BATCH_VALUES / plan->largest_map, MIN_BATCH)), MAX_BATCH);
-    double affordable = batch_flops / FG_MAX(fg_network_flops(plan->network), 1);
+    double flops = plan->is_fast && plan->uses_tensor_cores ? fast_batch_flops : exact_batch_flops;
+    double affordable = flops / FG_MAX(fg_network_flops(plan->network), 1);
     if (affordable >= (double)fitting)
         return FG_MAX(fitting, 1);
     /* A batch that work limits has few rounds of tiles, so it matters how full the last one is. */
