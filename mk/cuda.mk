@@ -55,7 +55,7 @@ GENCODE = $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(a
 $(BUILD)/obj/kernels/cuda/%_sm90.cu.o: GENCODE = -gencode=arch=compute_90a,code=sm_90a
 
 # The float32 kernels give the same bytes on every GPU, so they fuse a product and a sum only where they say so.
-FLOAT32_KERNELS := general conv_fp32 maps fir norm group_norm layer_norm elementwise epilogue_table sources
+FLOAT32_KERNELS := general conv_fp32 attention_fp32 maps fir norm group_norm layer_norm elementwise epilogue_table sources
 $(FLOAT32_KERNELS:%=$(BUILD)/obj/kernels/cuda/%.cu.o): FMAD = -fmad=false
 
 SETTINGS_cuda := $(call located,$(NVCC)) $(CUDA_VERSION) $(GENCODE) $(NVCCFLAGS) $(WERROR)

@@ -39,12 +39,6 @@ __device__ inline unsigned lower_lanes() {
     return (1u << lane_index()) - 1;
 }
 
-__device__ inline unsigned warp_sum(unsigned value) {
-    for (int distance = warp_size / 2; distance > 0; distance /= 2)
-        value += __shfl_xor_sync(whole_warp, value, distance);
-    return value;
-}
-
 // The sum over this lane and the lower ones.
 __device__ inline unsigned warp_inclusive_sum(unsigned value) {
     for (int distance = 1; distance < warp_size; distance *= 2) {

@@ -122,7 +122,8 @@ __device__ void filter_strip(const Job &job) {
         byte_sum += sum;
         weighted_sum += static_cast<uint64_t>(job.filtered_bytes - index * word_bytes) * sum - moment;
     }
-    const unsigned sums[] = {warp_sum(byte_sum % adler_modulus), warp_sum(weighted_sum % adler_modulus)};
+    const unsigned sums[] = {warp_sum<unsigned>(byte_sum % adler_modulus),
+                             warp_sum<unsigned>(weighted_sum % adler_modulus)};
     if (lane_index() == 0) {
         job.strip(blockIdx.y).byte_sum = sums[0];
         job.strip(blockIdx.y).weighted_sum = sums[1];

@@ -3,28 +3,10 @@
 
 #include "cuda/float_call.cuh"
 
-#include <cfloat>
-
 namespace {
 
-constexpr int attention_columns = 4; // that one lane holds
-constexpr int concat_values = 4;     // of one thread
+constexpr int concat_values = 4; // of one thread
 constexpr int dense_images = 8, dense_warps = item_threads / warp_size, dense_inputs = 256, wide_images = 16;
-
-template <typename Value, typename Combine>
-__device__ Value across_warp(Value value, Combine combine) {
-    for (int distance = warp_size / 2; distance > 0; distance /= 2)
-        value = combine(value, __shfl_xor_sync(whole_warp, value, distance));
-    return value;
-}
-
-__device__ float warp_max(float value) {
-    return across_warp(value, [](float a, float b) { return fmaxf(a, b); });
-}
-
-__device__ float warp_sum(float value) {
-    return across_warp(value, [](float a, float b) { return a + b; });
-}
 
 __device__ size_t warp_item() {
     return static_cast<size_t>(blockIdx.x) * (item_threads / warp_size) + threadIdx.x / warp_size;
@@ -99,7 +81,7 @@ __global__ void layer_norm(const GRID_CONSTANT fg_float_call call, unsigned tota
         double sum = 0;
         for (unsigned c = threadIdx.x % warp_size; c < channels; c += warp_size)
             sum += term(in[c]);
-        return static_cast<float>(across_warp(sum, [](double a, double b) { return a + b; }) / channels);
+        return static_cast<float>(warp_sum(sum) / channels);
     };
     const float mean = call.node.norm.is_rms ? 0 : mean_of([](float x) { return x; });
     const float scale =
@@ -107,44 +89,6 @@ __global__ void layer_norm(const GRID_CONSTANT fg_float_call call, unsigned tota
     for (unsigned c = threadIdx.x % warp_size; c < channels; c += warp_size)
         call.out[item * channels + c] =
             finish_element(call, item / pixels, item % pixels * channels + c, (in[c] - mean) * scale);
-}
-
-// A warp takes one query and 128 columns of the values. Each lane scores one of 32 keys, and the output is
-// rescaled whenever a larger score is found, so that no score is stored.
-__global__ void attention(const GRID_CONSTANT fg_float_call call, unsigned total) {
-    const fg_node &node = call.node;
-    const fg_shape shape = fg_product_shape(&node);
-    const unsigned queries = fg_shape_pixels(shape), item = warp_item(), lane = threadIdx.x % warp_size;
-    if (item >= total)
-        return;
-    const Operands operands(call, item / queries);
-    const int head = item % queries / shape.width, query = item % shape.width, keys = node.product.keys;
-    const int first_column = blockIdx.y * attention_columns * warp_size + lane;
-    float row_max = -FLT_MAX, row_sum = 0, output[attention_columns] = {};
-    for (int first = 0; first < keys; first += warp_size) {
-        const int key = first + lane;
-        const float score = key < keys ? fg_attention_score(&node, operands.at, head, query, key) : -INFINITY;
-        const float new_max = fmaxf(row_max, warp_max(score));
-        const float rescale = expf(row_max - new_max), own = expf(score - new_max);
-        row_max = new_max;
-        row_sum = fmaf(row_sum, rescale, warp_sum(own));
-        float added[attention_columns] = {};
-        for (int i = 0; i < min(warp_size, keys - first); i++) {
-            const float probability = __shfl_sync(whole_warp, own, i);
-            UNROLLED_FOR (int c = 0; c < attention_columns; c++)
-                if (int column = first_column + c * warp_size; column < shape.channels)
-                    added[c] = fmaf(probability,
-                                    operands.at[FG_OPERAND_C][fg_matrix_position(&node.accesses[FG_OPERAND_C],
-                                                                                 head, first + i, column)],
-                                    added[c]);
-        }
-        UNROLLED_FOR (int c = 0; c < attention_columns; c++)
-            output[c] = fmaf(output[c], rescale, added[c]);
-    }
-    float *out = call.out + item / queries * fg_shape_size(shape) + fg_product_position(&node, head, query);
-    UNROLLED_FOR (int c = 0; c < attention_columns; c++)
-        if (int column = first_column + c * warp_size; column < shape.channels)
-            out[column] = output[c] / row_sum;
 }
 
 // Layers with many outputs and short sums, such as those of a conditional batch norm.
@@ -261,19 +205,16 @@ cudaError_t fg_cuda_prepare_general() {
 cudaError_t fg_cuda_general(const fg_float_call *call, fg_launch launch) {
     const fg_node &node = call->node;
     const size_t values = launch.count * fg_shape_size(node.out);
-    auto warp_for_each = [&](auto kernel, size_t items, unsigned column_blocks) {
-        return launch_kernel(kernel, dim3(item_blocks(items * warp_size), column_blocks), item_threads, 0,
-                             launch.stream, *call, items);
+    auto warp_for_each = [&](auto kernel, size_t items) {
+        return launch_kernel(kernel, item_blocks(items * warp_size), item_threads, 0, launch.stream, *call,
+                             items);
     };
     if (node.op == FG_OP_SOFTMAX)
-        return warp_for_each(softmax, values / node.run.length, 1);
+        return warp_for_each(softmax, values / node.run.length);
     if (node.op == FG_OP_LAYER_NORM)
-        return warp_for_each(layer_norm, values / node.out.channels, 1);
-    if (const int columns = fg_product_shape(&node).channels; node.op == FG_OP_ATTENTION)
-        return warp_for_each(attention, values / columns,
-                             FG_CEIL_DIV(columns, attention_columns * warp_size));
+        return warp_for_each(layer_norm, values / node.out.channels);
     if (node.op == FG_OP_REDUCE && node.run.length >= warp_size)
-        return warp_for_each(reduce, values, 1);
+        return warp_for_each(reduce, values);
     if (node.op == FG_OP_CONCAT)
         return launch_kernel(concat, item_blocks(FG_CEIL_DIV(values, concat_values)), item_threads, 0,
                              launch.stream, *call, values);

@@ -79,8 +79,9 @@ typedef struct {
 } fg_float_call;
 
 cudaError_t fg_cuda_general(const fg_float_call *call,
-                            fg_launch launch); /* any node but a source or GROUP_NORM */
+                            fg_launch launch); /* any node but a source, GROUP_NORM or ATTENTION */
 cudaError_t fg_cuda_conv_fp32(const fg_float_call *call, fg_launch launch); /* a node with constant weights */
+cudaError_t fg_cuda_attention_fp32(const fg_float_call *call, fg_launch launch);
 
 typedef struct {
     int count;

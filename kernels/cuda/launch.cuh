@@ -27,6 +27,23 @@ __device__ inline int warp_index() {
     return __shfl_sync(whole_warp, threadIdx.x / warp_size, 0);
 }
 
+// Every lane gets the same result, combined in the same order.
+template <typename Value, typename Combine>
+__device__ Value across_warp(Value value, Combine combine) {
+    for (int distance = warp_size / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(whole_warp, value, distance));
+    return value;
+}
+
+__device__ inline float warp_max(float value) {
+    return across_warp(value, [](float a, float b) { return fmaxf(a, b); });
+}
+
+template <typename Value>
+__device__ Value warp_sum(Value value) {
+    return across_warp(value, [](Value a, Value b) { return a + b; });
+}
+
 // For kernels with one thread per item.
 constexpr int item_threads = 256;
 

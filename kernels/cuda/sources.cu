@@ -47,8 +47,7 @@ __global__ __launch_bounds__(FG_MAX(Threads, item_threads)) void latent(
                 squared_norm = fmaf(values[i], values[i], squared_norm);
             }
     }
-    for (int distance = warp_size / 2; distance > 0; distance /= 2)
-        squared_norm += __shfl_xor_sync(whole_warp, squared_norm, distance);
+    squared_norm = warp_sum(squared_norm);
     if constexpr (Threads > warp_size) {
         if (lane % warp_size == 0)
             warp_sums[lane / warp_size] = squared_norm;

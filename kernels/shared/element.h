@@ -95,9 +95,10 @@ FG_INLINE real fg_product_element(const fg_node *node, const source *operands, i
     return sum;
 }
 
-/* One score of ATTENTION, before the softmax. */
-FG_INLINE real fg_attention_score(const fg_node *node, const source *operands, int head, int query, int key) {
-    real score = node->product.scale * fg_product_element(node, operands, head, query, key);
+/* One score of ATTENTION, before the softmax, from its fg_product_element. */
+FG_INLINE real fg_attention_score(const fg_node *node, const source *operands, int head, int query, int key,
+                                  real product) {
+    real score = node->product.scale * product;
     return fg_node_has(node, FG_OPERAND_MASK)
                ? score + load(operands[FG_OPERAND_MASK], fg_mask_position(node, head, query, key))
                : score;

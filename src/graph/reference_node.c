@@ -28,7 +28,8 @@ static bool attend(const fg_node *node, const fg_array *operands, double *out) {
         int head = i / shape.width, query = i % shape.width;
         double *row = out + fg_product_position(node, head, query);
         for (int key = 0; key < keys; key++)
-            probabilities[key] = fg_attention_score(node, operands, head, query, key);
+            probabilities[key] = fg_attention_score(node, operands, head, query, key,
+                                                    fg_product_element(node, operands, head, query, key));
         softmax(probabilities, keys);
         memset(row, 0, (size_t)shape.channels * sizeof *row);
         for (int key = 0; key < keys; key++)

@@ -273,6 +273,7 @@ static cudaError_t launch_kernel(const context *c) {
     case FG_KERNEL_SOURCE:             return launch_source(c);
     case FG_KERNEL_GENERAL:            return launch_floats(c, fg_cuda_general);
     case FG_KERNEL_CONV_FP32:          return launch_floats(c, fg_cuda_conv_fp32);
+    case FG_KERNEL_ATTENTION_FP32:     return launch_floats(c, fg_cuda_attention_fp32);
     case FG_KERNEL_GENERAL_SMALL:      return launch_small(c, fg_cuda_general_small);
     case FG_KERNEL_DENSE_SMALL:        return launch_small(c, fg_cuda_dense_small);
     case FG_KERNEL_ELEMENTWISE:        return launch_elementwise(c, fg_cuda_elementwise);

@@ -114,6 +114,10 @@ static const char *conv_fp32_declines(const fg_candidate *c) {
                                           : "";
 }
 
+static const char *attention_fp32_declines(const fg_candidate *c) {
+    return c->node->op == FG_OP_ATTENTION ? NULL : "";
+}
+
 static const char *attention_declines(const fg_candidate *c) {
     return c->node->op == FG_OP_ATTENTION && fg_product_shape(c->node).channels <= MAX_ATTENTION_COLUMNS
                ? NULL
@@ -287,6 +291,7 @@ const fg_gpu_kernel fg_gpu_kernels[FG_KERNEL_COUNT] = {
                                   .traits = ATTENTION | FG_READS_PLANES},
     [FG_KERNEL_ATTENTION_MMA] = {"attention_mma", FG_FAMILY_MMA, attention_declines, ATTENTION,
                                  .scratch_bytes = fg_attention_mma_scratch_bytes},
+    [FG_KERNEL_ATTENTION_FP32] = {"attention_fp32", FG_FAMILY_FP32, .declines = attention_fp32_declines},
     [FG_KERNEL_SOURCE] = {"source", FG_FAMILY_FP32, .declines = source_declines},
     [FG_KERNEL_GENERAL_SMALL] = {"general", FG_FAMILY_FP32, general_small_declines, .traits = FG_SHARES_LAUNCH},
     [FG_KERNEL_ELEMENTWISE] = {"elementwise", FG_FAMILY_FP32, elementwise_declines,
