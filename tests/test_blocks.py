@@ -144,6 +144,13 @@ def name_of(case):
     return "-".join(map(str, [case[0].__name__, *case[1:]]))
 
 
+def save_blocks(folder, cases):
+    paths = [folder / f"{name_of(case)}.onnx" for case in cases]
+    for case, path in zip(cases, paths, strict=True):
+        onnx.save(build(*case).model(), path)
+    return paths
+
+
 @pytest.mark.parametrize("case", BLOCKS, ids=name_of)
 def test_block_meets_onnx_runtime(program, case):
     check(program, build(*case))
@@ -165,10 +172,7 @@ def test_projections_of_one_map_share_a_convolution(program, case):
     [("sm90", ["conv_patch_sm90", "attention_sm90", "output_sums"]), ("mma", ["conv_mma"])],
 )
 def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
-    paths = [tmp_path / f"{name_of(case)}.onnx" for case in BLOCKS]
-    for case, path in zip(BLOCKS, paths, strict=True):
-        onnx.save(build(*case).model(), path)
-    text = run_kernel_test(family, precision, "--models", *paths)
+    text = run_kernel_test(family, precision, "--models", *save_blocks(tmp_path, BLOCKS))
     assert [name for name in [*kernels, "attention_mma", "output_3x3", "fir"] if name not in text] == []
     assert "conv_fp32" not in text
     assert ("conv_winograd_sm90" in text) == (family == "sm90")
@@ -179,11 +183,30 @@ def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
 
 
 @pytest.mark.gpu
+def test_attention_in_float32_meets_the_reference(tmp_path):
+    paths = save_blocks(tmp_path, [case for case in BLOCKS if case[0] in (attention, self_attention)])
+    assert run_kernel_test("fp32", "fp32", "--models", *paths).count("attention_fp32") == len(paths)
+
+
+NARROW, WIDE = (decoder, 128, 16, 8, 3, 2), (residual, 128, 256, 7, 11, 4)
+# The cause is not known. It happens with 128 output channels, whatever the taps, the map and the epilogue.
+ABORTS = pytest.mark.xfail(reason="racecheck 2025.3 ends with an internal error", strict=True)
+
+
+@pytest.mark.gpu
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["exact", "fast"])
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_the_sanitizer_finds_nothing_in_the_winograd_kernel(tmp_path, tool, precision):
-    onnx.save(build(decoder, 128, 16, 8, 3, 2).model(), tmp_path / "small.onnx")
-    text = run_sanitizer(tool, "sm90", precision, "--models", tmp_path / "small.onnx", only="winograd")
+@pytest.mark.parametrize(
+    ("tool", "precision", "case"),
+    [
+        ("memcheck", "exact", NARROW),
+        ("memcheck", "fast", NARROW),
+        ("synccheck", "exact", NARROW),
+        ("racecheck", "fast", NARROW),
+        ("racecheck", "exact", WIDE),
+        pytest.param("racecheck", "exact", NARROW, marks=ABORTS),
+    ],
+)
+def test_the_sanitizer_finds_nothing_in_the_winograd_kernel(tmp_path, tool, precision, case):
+    text = run_sanitizer(tool, "sm90", precision, "--models", *save_blocks(tmp_path, [case]), only="winograd")
     assert "conv_winograd_sm90" in text
     assert "0 errors" in text
