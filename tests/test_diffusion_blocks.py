@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from onnx_models import check, kinds, onnx
-from test_blocks import LATENT, build, name_of, per_channel
+from onnx_models import check, kinds
+from test_blocks import LATENT, build, name_of, per_channel, save_blocks
 from test_gpu import run_kernel_test, run_sanitizer
 from test_onnx_transformers import ROTARY
 
@@ -338,10 +338,7 @@ def test_fast_keeps_images_whose_embedding_is_larger_than_the_probes(program, gp
     ("family", "precision"), [*product(["sm90", "cublas", "mma"], ["exact", "fast"]), ("split", "exact")]
 )
 def test_each_node_meets_the_reference(tmp_path, family, precision):
-    paths = [tmp_path / f"{name_of(case)}.onnx" for case in BLOCKS]
-    for case, path in zip(BLOCKS, paths, strict=True):
-        onnx.save(build(*case).model(), path)
-    text = run_kernel_test(family, precision, "--models", *paths)
+    text = run_kernel_test(family, precision, "--models", *save_blocks(tmp_path, BLOCKS))
     own = {"mma": ["attention_mma"], "cublas": ["cublas"]}.get(family, ["attention_sm90", "conv_gemm_sm90"])
     kernels = [*own, "layer_norm", "group_norm", "elementwise", "strided", "fused"]
     assert [name for name in kernels if name not in text] == []
@@ -354,7 +351,7 @@ def test_each_node_meets_the_reference(tmp_path, family, precision):
 @pytest.mark.slow
 @pytest.mark.parametrize(("tool", "precision"), list(product(["memcheck", "racecheck"], ["exact", "fast"])))
 def test_the_sanitizer_finds_nothing_in_the_gemm(tmp_path, tool, precision):
-    onnx.save(build(feed_forward, 9, 256, 768, True).model(), tmp_path / "small.onnx")
-    text = run_sanitizer(tool, "sm90", precision, "--models", tmp_path / "small.onnx", only="conv_gemm")
+    paths = save_blocks(tmp_path, [(feed_forward, 9, 256, 768, True)])
+    text = run_sanitizer(tool, "sm90", precision, "--models", *paths, only="conv_gemm")
     assert "conv_gemm_sm90" in text
     assert "0 errors" in text
