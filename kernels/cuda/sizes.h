@@ -86,8 +86,11 @@ FG_INLINE fg_group_norm_blocks fg_group_norm_blocks_of(const fg_node *node) {
     return blocks;
 }
 
+/* Each chunk's sums, and with several chunks a factor and a term for each channel. */
 FG_INLINE size_t fg_group_norm_scratch_bytes(const fg_node *node) {
-    return (size_t)fg_group_norm_blocks_of(node).chunks * (size_t)node->groups * 2 * sizeof(double);
+    size_t chunks = (size_t)fg_group_norm_blocks_of(node).chunks;
+    return 2 * (chunks * (size_t)node->groups * sizeof(double) +
+                (chunks > 1 ? (size_t)node->in.channels * sizeof(float) : 0));
 }
 
 /* The convolution before a group norm may leave its *moments*: the sum and the sum of squares of each four
