@@ -4,6 +4,8 @@
 #include "cuda/kernels.h"
 #include "cuda/ptx.cuh"
 
+#include <cuda_fp16.h>
+
 constexpr float log2_e = 1.4426950408889634f;
 
 // NaN if the first is.
@@ -73,7 +75,21 @@ struct QuickGate {
 
     __device__ __forceinline__ float operator()(float x) const {
         const float square = fminf(x * x, 36);
-        return fmaf(ptx::tanh_quick(x * fmaf(fmaf(c[2], square, c[1]), square, c[0])), 0.5f, 0.5f);
+        return of_tanh(x * fmaf(fmaf(c[2], square, c[1]), square, c[0]));
+    }
+
+    // The same for two values, in two thirds of the instructions. The tanh stays in float32, since a small
+    // gate is its distance from -1.
+    __device__ __forceinline__ __half2 operator()(__half2 x) const {
+        auto both = [](float value) { return __float2half2_rn(value); };
+        const __half2 square = __hmin2(x * x, both(36));
+        const float2 argument =
+            __half22float2(x * __hfma2(__hfma2(both(c[2]), square, both(c[1])), square, both(c[0])));
+        return __floats2half2_rn(of_tanh(argument.x), of_tanh(argument.y));
+    }
+
+    __device__ __forceinline__ static float of_tanh(float argument) {
+        return fmaf(ptx::tanh_quick(argument), 0.5f, 0.5f);
     }
 };
 

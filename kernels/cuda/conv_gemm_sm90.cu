@@ -130,7 +130,8 @@ __device__ void consume(const Problem &p, Ring ring, uint8_t *epilogue_memory, i
         // A warp's instructions for a slot take a good part of its products' time, so whole slots have a loop
         // of their own.
         auto multiply_tile = [&](auto is_whole) {
-            int due = 1 << (due_shift - 1), channels_left = columns.depth;
+            // The warpgroups' pieces fall due in different slots, so that one goes on multiplying.
+            int due = (1 + 2 * consumer) << (due_shift - 2), channels_left = columns.depth;
 #pragma unroll 1
             for (int slot = 0; slot < p.tile_slots; slot++) {
                 const uint32_t rows = first_rows + ring.stage * (slot_bytes<Columns> / 16),

@@ -43,12 +43,15 @@ struct QueuedEpilogue {
     // Of one warpgroup: the tables of two tiles, and each thread's residual for its next piece.
     static constexpr int shared_size = 2 * table_bytes + (IsGated ? 0 : 2 * words * word_bytes);
 
+    static constexpr int row_words = queues_halves ? group_channels / 2 : group_channels; // of a piece
+
     using Sums = float[Columns / 2];
+    using Piece = uint32_t[2][row_words];
 
     const fg_tensor_call &call;
     const QueuedOutput &out;
     uint8_t *const memory;
-    uint32_t queue[pieces][2][queues_halves ? group_channels / 2 : group_channels] = {};
+    Piece queue[pieces] = {};
     QueuedTile tile = {};
     int next = 0; // the first piece that is not finished
     int table_offset = 0;
@@ -185,36 +188,56 @@ struct QueuedEpilogue {
 
     // A tree of branches. With a variable index the queue would leave the registers.
     template <int First = 0, int End = pieces>
-    __device__ __forceinline__ void copy_next(Group (&values)[2]) const {
+    __device__ __forceinline__ void copy_next(Piece &to) const {
         if constexpr (End - First == 1) {
-            UNROLLED_FOR (int i = 0; i < 2; i++) {
-                const auto &from = queue[First][i];
-                if constexpr (queues_halves) {
-                    unpack_halves({opaque(from[0]), opaque(from[1]), opaque(from[2]), opaque(from[3])},
-                                  values[i]);
-                } else {
-                    UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                        values[i][c] = __uint_as_float(opaque(from[c]));
-                }
-            }
+            UNROLLED_FOR (int i = 0; i < 2 * row_words; i++)
+                to[i / row_words][i % row_words] = opaque(queue[First][i / row_words][i % row_words]);
         } else if (next < (First + End) / 2) {
-            copy_next<First, (First + End) / 2>(values);
+            copy_next<First, (First + End) / 2>(to);
         } else {
-            copy_next<(First + End) / 2, End>(values);
+            copy_next<(First + End) / 2, End>(to);
         }
     }
 
-    // With a queue of halves, only a slope comes here.
+    __device__ __forceinline__ void unpack_next(Group (&values)[2]) const {
+        Piece piece;
+        copy_next(piece);
+        UNROLLED_FOR (int i = 0; i < 2; i++)
+            if constexpr (queues_halves)
+                unpack_halves({piece[i][0], piece[i][1], piece[i][2], piece[i][3]}, values[i]);
+            else
+                UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                    values[i][c] = __uint_as_float(piece[i][c]);
+    }
+
+    // Shared memory is busy with the products, so its loads come first.
+    __device__ __forceinline__ void unpack_next_with_residual(Group (&values)[2]) {
+        Group factors;
+        ptx::copy_wait<0>();
+        load_staged_row(FG_ROW_RESIDUAL, next, factors);
+        Vector<IsHalf> residuals[2];
+        UNROLLED_FOR (int i = 0; i < 2 * words; i++)
+            residuals[i / words].words[i % words] = *staged_residual(i / words, i % words);
+        unpack_next(values);
+        UNROLLED_FOR (int row = 0; row < 2; row++) {
+            Group terms;
+            residuals[row].unpack_to(call.epilogue.residual, terms);
+            UNROLLED_FOR (int c = 0; c < group_channels; c++)
+                values[row][c] = ptx::fma_in_place(terms[c], factors[c], values[row][c]);
+        }
+        fetch_residual(next + 1);
+    }
+
     template <int Rows>
     __device__ __forceinline__ void activate(Group (&values)[Rows]) const {
         const fg_function &activation = call.epilogue.steps.activation;
-        if (IsHalf && IsGated)
+        if (IsHalf)
             apply(values, [gate = QuickGate(activation.kind)](float x) { return x * gate(x); });
-        else if (!IsHalf && activation.kind == FG_FUNCTION_GELU)
+        else if (activation.kind == FG_FUNCTION_GELU)
             apply(values, Gelu(FG_FUNCTION_GELU));
-        else if (!IsHalf && activation.kind == FG_FUNCTION_GELU_TANH)
+        else if (activation.kind == FG_FUNCTION_GELU_TANH)
             apply(values, Gelu(FG_FUNCTION_GELU_TANH));
-        else if (!IsHalf && (IsGated || activation.kind == FG_FUNCTION_SILU))
+        else if (IsGated || activation.kind == FG_FUNCTION_SILU)
             apply(values, [](float x) { return silu(x); });
         else if (activation.kind == FG_FUNCTION_RELU)
             apply(values, [](float x) { return larger(x, 0); });
@@ -223,14 +246,9 @@ struct QueuedEpilogue {
     }
 
     template <int Rows>
-    __device__ __forceinline__ void store(const Group (&values)[Rows], unsigned first_row,
-                                          int channel) const {
-        Peak peaks[Rows], all;
-        UNROLLED_FOR (int i = 0; i < Rows; i++)
-            store_vector<IsHalf>(out.map, (first_row + 8 * i) * out.stride + channel,
-                                 first_row + 8 * i < out.rows && (IsHalf || channel < out.columns), values[i],
-                                 peaks[i]);
+    __device__ __forceinline__ void flag(const Peak (&peaks)[Rows], unsigned first_row) const {
         const fg_map_format format = IsHalf ? FG_SCHEME_HALF : out.map.format;
+        Peak all;
         all.add(peaks[0].pair, peaks[Rows - 1].pair);
         if (__builtin_expect(all.exceeds(format), false))
             UNROLLED_FOR (int i = 0; i < Rows; i++)
@@ -238,10 +256,21 @@ struct QueuedEpilogue {
                     out.flags[(first_row + 8 * i) / out.by_pixels] = 1;
     }
 
+    template <int Rows>
+    __device__ __forceinline__ void store(const Group (&values)[Rows], unsigned first_row,
+                                          int channel) const {
+        Peak peaks[Rows];
+        UNROLLED_FOR (int i = 0; i < Rows; i++)
+            store_vector<IsHalf>(out.map, (first_row + 8 * i) * out.stride + channel,
+                                 first_row + 8 * i < out.rows && (IsHalf || channel < out.columns), values[i],
+                                 peaks[i]);
+        flag(peaks, first_row);
+    }
+
     __device__ __forceinline__ void finish_gated() {
         Group values[2], factors;
         load_staged_row(FG_ROW_OUT, next / 2 * 2, factors);
-        copy_next(values);
+        unpack_next(values);
         auto &gates = reinterpret_cast<Group(&)[1]>(values[1]);
         activate(gates);
         UNROLLED_FOR (int c = 0; c < group_channels; c++)
@@ -249,58 +278,81 @@ struct QueuedEpilogue {
         store(gates, tile.row + next % 2 * 8, tile.first_column / 2 + next / 2 * 32 + own_column());
     }
 
-    // Shared memory is busy with the products, so its loads come first.
-    __device__ __forceinline__ void finish_plain() {
+    __device__ __forceinline__ void finish_floats() {
         const fg_epilogue_call &own = call.epilogue;
         Group values[2], factors;
-        if (has_residual()) {
-            ptx::copy_wait<0>();
-            load_staged_row(FG_ROW_RESIDUAL, next, factors);
-            Vector<IsHalf> residuals[2];
-            UNROLLED_FOR (int i = 0; i < 2 * words; i++)
-                residuals[i / words].words[i % words] = *staged_residual(i / words, i % words);
-            copy_next(values);
-            UNROLLED_FOR (int row = 0; row < 2; row++) {
-                Group terms;
-                residuals[row].unpack_to(own.residual, terms);
-                UNROLLED_FOR (int c = 0; c < group_channels; c++)
-                    values[row][c] = ptx::fma_in_place(terms[c], factors[c], values[row][c]);
-            }
-            fetch_residual(next + 1);
-        } else {
-            copy_next(values);
-        }
+        has_residual() ? unpack_next_with_residual(values) : unpack_next(values);
         auto multiply_by = [&](auto factor_of) {
-            UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++) {
-                float &value = values[i / group_channels][i % group_channels];
-                value *= factor_of(value, factors[i % group_channels]);
-            }
+            UNROLLED_FOR (int i = 0; i < 2 * group_channels; i++)
+                values[i / group_channels][i % group_channels] *= factor_of(factors[i % group_channels]);
         };
-        const fg_function &activation = own.steps.activation;
-        const bool is_unit = fg_is_gated_unit(activation),
-                   scales = is_unit || (!IsHalf && !own.out_is_scaled_first);
+        const bool is_unit = fg_is_gated_unit(own.steps.activation),
+                   scales = is_unit || !own.out_is_scaled_first;
         if (scales)
             load_staged_row(FG_ROW_OUT, next, factors);
-        if (IsHalf && is_unit) {
-            multiply_by([gate = QuickGate(activation.kind)](float x, float scale) {
-                return gate(x * inverse_of_scale(scale));
+        if (is_unit && own.out_is_scaled_first)
+            multiply_by([](float scale) { return inverse_of_scale(scale); });
+        if (own.steps.activation.kind != FG_FUNCTION_NONE)
+            activate(values);
+        if (scales)
+            multiply_by([](float scale) { return scale; });
+        store(values, tile.row, tile.first_column + 32 * next + own_column());
+    }
+
+    // Long pieces hold up the products, so the values stay in pairs where they can.
+    __device__ __forceinline__ void finish_halves() {
+        Piece piece;
+        auto set_pairs = [&](auto pair_at) {
+            UNROLLED_FOR (int i = 0; i < 2 * row_words; i++)
+                piece[i % 2][i / 2] = bits_of(pair_at(i % 2, i / 2));
+        };
+        if (has_residual()) {
+            Group values[2];
+            unpack_next_with_residual(values);
+            set_pairs([&](int row, int i) {
+                return __floats2half2_rn(values[row][2 * i], values[row][2 * i + 1]);
             });
         } else {
-            if (is_unit && own.out_is_scaled_first)
-                multiply_by([](float, float scale) { return inverse_of_scale(scale); });
-            if (activation.kind != FG_FUNCTION_NONE)
-                activate(values);
-            if (scales)
-                multiply_by([](float, float scale) { return scale; });
+            copy_next(piece);
         }
-        store(values, tile.row, tile.first_column + 32 * next + own_column());
+        const fg_function &activation = call.epilogue.steps.activation;
+        if (fg_is_gated_unit(activation)) {
+            Group scales;
+            load_staged_row(FG_ROW_OUT, next, scales);
+            set_pairs([&, gate = QuickGate(activation.kind)](int row, int i) {
+                // Where the inverse of a scale is too large for float16, the gate is 0 or 1 anyway.
+                const __half2 pair = halves_of(piece[row][i]),
+                              unscale = __floats2half2_rn(inverse_of_scale(scales[2 * i]),
+                                                          inverse_of_scale(scales[2 * i + 1]));
+                return pair * gate(pair * __hmin2(unscale, __float2half2_rn(half_largest)));
+            });
+        } else if (activation.kind == FG_FUNCTION_RELU) {
+            set_pairs([&](int row, int i) { return __hmax2_nan(halves_of(piece[row][i]), halves_of(0)); });
+        } else if (activation.kind != FG_FUNCTION_NONE) {
+            set_pairs([&](int row, int i) {
+                const float2 x = __half22float2(halves_of(piece[row][i]));
+                return __floats2half2_rn(larger(x.x, activation.a * x.x), larger(x.y, activation.a * x.y));
+            });
+        }
+        Peak peaks[2];
+        UNROLLED_FOR (int i = 0; i < 2; i++) {
+            const unsigned row = tile.row + 8 * i, column = tile.first_column + 32 * next + own_column();
+            peaks[i].add(piece[i][0], piece[i][1]);
+            peaks[i].add(piece[i][2], piece[i][3]);
+            ptx::store_if(row < out.rows, elements_of<FG_SCHEME_HALF>(out.map) + (row * out.stride + column),
+                          piece[i]);
+        }
+        flag(peaks, tile.row);
     }
 
     // Finishes the pieces before number `end`.
     __device__ __forceinline__ void finish(int end) {
 #pragma unroll 1
         for (; next < min(end, tile.groups); next++) {
-            IsGated ? finish_gated() : finish_plain();
+            if constexpr (queues_halves)
+                finish_halves();
+            else
+                IsGated ? finish_gated() : finish_floats();
             __syncwarp();
         }
     }
