@@ -58,6 +58,15 @@ def decoder(g, channels, height, width, colours=3, kernel=3):
     return (x.conv(channels, channels, kernel, pads=pads) + x).Relu().conv(channels, colours)
 
 
+def staged(g, channels, height, width):
+    """In `fast`, TMA brings the residuals, and stores whole maps, parts of a joined map, and phases."""
+    x = g.z.dense(LATENT, 8, height, width).conv(8, channels)
+    x = x + x.conv(channels, channels).Relu().conv(channels, channels)
+    x = x.Concat(x + x.conv(channels, channels), axis=1)
+    x = x.Resize("", [1.0, 1.0, 2.0, 2.0], mode="nearest").conv(2 * channels, 128) * per_channel(g, 128)
+    return x.Relu().conv(128, 8, 1).Relu().conv(8, 3) / 8
+
+
 def reshaped(g, channels, height, width):
     """The last layer reads the same values as a map of other sides."""
     x = g.z.dense(LATENT, 8, height, width).conv(8, channels).Relu()
@@ -119,6 +128,11 @@ BLOCKS = [
     (decoder, 192, 32, 7),
     (decoder, 128, 16, 8, 3, 2),
     (decoder, 160, 30, 8, 4),
+    (staged, 128, 4, 4),
+    (staged, 128, 8, 8),
+    (staged, 192, 15, 7),
+    (staged, 256, 7, 31),
+    (staged, 320, 32, 16),
     (reshaped, 64, 32, 16),
     (pooled, 24, 16, 16),
     (pooled, 160, 47, 23),
@@ -177,8 +191,7 @@ def test_each_node_meets_the_reference(tmp_path, family, kernels, precision):
     assert "conv_fp32" not in text
     assert ("conv_winograd_sm90" in text) == (family == "sm90")
     # Either would hide a broken kernel.
-    assert "fell back" not in text
-    assert "kept split" not in text
+    assert [line for line in text.splitlines() if "fell back" in line or "kept split" in line] == []
     assert precision == "fast" or all(" paired" in line for line in text.splitlines() if "/residual-" in line)
 
 
@@ -188,7 +201,7 @@ def test_attention_in_float32_meets_the_reference(tmp_path):
     assert run_kernel_test("fp32", "fp32", "--models", *paths).count("attention_fp32") == len(paths)
 
 
-NARROW, WIDE = (decoder, 128, 16, 8, 3, 2), (residual, 128, 256, 7, 11, 4)
+NARROW, WIDE, STAGED = (decoder, 128, 16, 8, 3, 2), (residual, 128, 256, 7, 11, 4), (staged, 128, 8, 8)
 # The cause is not known. It happens with 128 output channels, whatever the taps, the map and the epilogue.
 ABORTS = pytest.mark.xfail(reason="racecheck 2025.3 ends with an internal error", strict=True)
 
@@ -200,8 +213,10 @@ ABORTS = pytest.mark.xfail(reason="racecheck 2025.3 ends with an internal error"
     [
         ("memcheck", "exact", NARROW),
         ("memcheck", "fast", NARROW),
+        ("memcheck", "fast", STAGED),
         ("synccheck", "exact", NARROW),
         ("racecheck", "fast", NARROW),
+        ("racecheck", "fast", STAGED),
         ("racecheck", "exact", WIDE),
         pytest.param("racecheck", "exact", NARROW, marks=ABORTS),
     ],

@@ -13,7 +13,8 @@
 //          warp that reads it, once that warp's products on the slot have finished.
 // Turns    Each consumer begins its tile some slots after the one before it, so that one multiplies while
 //          another runs its epilogue.
-// Output   Straight from registers: tile_epilogue.cuh where it suits, and otherwise epilogue.cuh.
+// Output   By tile_epilogue.cuh where it suits, and otherwise by epilogue.cuh. It goes straight from the
+//          registers, or through staged_tile.cuh.
 #pragma once
 
 #include "cuda/divisor.cuh"
@@ -53,6 +54,7 @@ static_assert(consumers_for(32, true) * min_patch_stages * FG_MAX_PATCH_PIXELS *
 
 struct Problem {
     CUtensorMap in, table;
+    Staging staging;
     fg_tensor_call call;
     fg_patch_tiling tiling;
     uint8_t *flags;
@@ -61,7 +63,7 @@ struct Problem {
     int clusters, position_step;
     bool has_strips, repeats_residual;
     Divisor by_blocks, by_tiles_x, by_tiles_y, by_runs_x, by_runs_y;
-    int patch_bytes, patch_slot_bytes, patch_stages;
+    int patch_bytes, patch_slot_bytes, patch_stages, patch_ring_bytes;
     int patch_planes;
     int tile_patches;  // of all passes
     int cluster_shift; // a cluster has 2^this thread blocks
@@ -117,22 +119,44 @@ struct Rings {
     uint32_t shared;
 
     __device__ Ring patches(int consumer) const {
-        return ring_at(shared, consumer, consumer * p.patch_stages * p.patch_slot_bytes, p.patch_slot_bytes,
-                       p.patch_stages);
+        return ring_at(shared, consumer, consumer * p.patch_ring_bytes, p.patch_slot_bytes, p.patch_stages);
     }
     __device__ Ring table(int consumer) const {
         return {shared + p.tables_offset + consumer * p.table_bytes,
                 patches(consumer).barriers + max_patch_stages * slot_barrier_bytes, 0, 1};
     }
     __device__ Ring weights() const {
-        return ring_at(shared, Consumers, Consumers * p.patch_stages * p.patch_slot_bytes,
+        return ring_at(shared, Consumers, Consumers * p.patch_ring_bytes,
                        p.call.packed.columns.width * column_bytes, max(p.weight_stages, 1));
     }
 };
 
-template <int Consumers, int Planes>
+// Calls visit(address, coordinates in a staged map) for each 32 channels of the tile in the ring's slot.
+template <typename Visit>
+__device__ __forceinline__ void for_each_staged_group(const Problem &p, const Ring &ring, const Item &item,
+                                                      int consumer, Visit visit) {
+    const fg_position origin = origin_of(p, item.first_tile + consumer);
+    const bool across = p.tiling.pixel_stride > 1;
+    const int width = p.call.packed.columns.width,
+              phase = item.block.run_y * p.call.conv.out.width + item.block.run_x;
+#pragma unroll 1
+    for (int group = 0; group < width / staged_channels; group++)
+        visit(p.staging.tile_in(ring) + group * staged_group_bytes,
+              item.block.part * width + group * staged_channels, across ? origin.image : origin.x,
+              across ? origin.x : origin.y, across ? origin.y : origin.image, phase);
+}
+
+template <int Consumers, int Planes, bool CanStage>
 __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int consumer) {
     const fg_columns &columns = p.call.packed.columns;
+    Item staged = {-1}; // whose output is not stored yet
+    auto store_staged = [&] {
+        ptx::barrier_wait(ring.empty(), ring.lap ^ 1);
+        for_each_staged_group(p, ring, staged, consumer, [&](uint32_t from, auto... at) {
+            ptx::tma_store(from, p.staging.output, at...);
+        });
+        ptx::tma_wait_read<0>();
+    };
     for_each_item<Consumers>(p, [&](const Item &item) {
         const fg_position origin = origin_of(p, item.first_tile + consumer);
         const int y = origin.y + columns.y[item.block.run_y].first,
@@ -142,20 +166,35 @@ __device__ void produce_patches(const Problem &p, Ring ring, Ring table, int con
         auto load_pass = [&](int first_plane, int) {
             for (int channel = 0; channel < p.call.conv.in.channels;
                  channel += chunk_channels / Planes, ring.advance()) {
+                if (CanStage && channel == chunk_channels && staged.first_tile >= 0)
+                    store_staged();
                 ring.expect(p.patch_bytes);
                 UNROLLED_FOR (int plane = 0; plane < Planes; plane++)
                     ptx::tma_load(ring.slot() + plane * (ring.slot_bytes / Planes), p.in, ring.full(),
                                   channel, at[0], at[1], at[2], first_plane + plane);
             }
         };
-        Planes > 1 ? load_pass(0, 0) : for_each_pass(p.call.in.format, load_pass);
+        Planes > 1 || CanStage ? load_pass(0, 0) : for_each_pass(p.call.in.format, load_pass);
         if (p.table_rows > 0) {
             table.expect(p.table_images * p.table_rows * columns.width * sizeof(float));
             ptx::tma_load(table.slot(), p.table, table.full(), item.block.part * columns.width, 0,
                           p.call.epilogue.table.stride ? origin.image : 0, 0, 0);
             table.advance();
         }
+        if (CanStage && p.staging.has_output) {
+            ring.expect(p.staging.has_residual ? columns.width / staged_channels * staged_group_bytes : 0);
+            if (p.staging.has_residual)
+                for_each_staged_group(p, ring, item, consumer, [&](uint32_t to, auto... own) {
+                    ptx::tma_load(to, p.staging.residual, ring.full(), own...);
+                });
+            ring.advance();
+            staged = item;
+        }
     });
+    if (CanStage && staged.first_tile >= 0) {
+        ring.advance();
+        store_staged();
+    }
 }
 
 // Loads the next slot of streamed weights.
@@ -225,9 +264,15 @@ __device__ inline uint32_t packed_row(const fg_patch_tiling &tiling, int row) {
     return at.image < 0 ? ~0u : at.image << 16 | at.y << 8 | at.x;
 }
 
+__device__ inline fg_position unpacked_row(uint32_t row) {
+    return {static_cast<int>(row >> 16), static_cast<int>(row >> 8 & 0xff), static_cast<int>(row & 0xff)};
+}
+
+template <typename Loop>
+constexpr int strip_planes = Loop::in_strips ? Loop::patch_planes : 0;
+
 template <typename Loop, fg_epilogue_kind Kind, int Consumers>
-__device__ void consume(const Problem &p, const Rings<Consumers> &rings, const uint8_t *memory,
-                        int consumer) {
+__device__ void consume(const Problem &p, const Rings<Consumers> &rings, uint8_t *memory, int consumer) {
     constexpr int Columns = Loop::columns;
     constexpr bool only_strips = Loop::in_strips || Kind == FG_EPILOGUE_OUTPUT_CONV;
     uint32_t rows[only_strips ? 1 : site_count];
@@ -248,10 +293,10 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
         const fg_position origin = origin_of(p, item.first_tile + consumer);
         auto position_of = [&](uint32_t &row) {
             row = opaque(row);
-            const int image = origin.image + (row >> 16);
-            return fg_position{row != ~0u && image < p.count ? image : -1,
-                               origin.y + static_cast<int>(row >> 8 & 0xff),
-                               origin.x + static_cast<int>(row & 0xff)};
+            const fg_position own = unpacked_row(row);
+            const int image = origin.image + own.image;
+            return fg_position{row != ~0u && image < p.count ? image : -1, origin.y + own.y,
+                               origin.x + own.x};
         };
         fg_position top;
         auto strip_row_at = [&](int site) {
@@ -272,9 +317,10 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             TileEpilogue<Columns, Kind,
                          Loop::early_groups -
                              (Kind == FG_EPILOGUE_OUTPUT_CONV && Columns == FG_MAX_BLOCK_COLUMNS),
-                         Loop::in_strips ? Loop::patch_planes : 0>
+                         strip_planes<Loop>>
                 epilogue(p.call.epilogue, main_loop.first, main_loop.second, staged_table,
-                         p.call.packed.columns.pitch, item.block.part, p.repeats_residual);
+                         p.call.packed.columns.pitch, item.block.part, p.repeats_residual, p.staging);
+            const bool stages = epilogue.can_stage && p.staging.has_output;
             auto start = [&](auto rows_at) {
                 epilogue.start([&](int site) {
                     const fg_position row = rows_at(site);
@@ -286,6 +332,12 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             only_strips || p.has_strips ? start(strip_row_at) : start(row_at);
             main_loop.multiply_tile(item.block);
             table.await();
+            if (stages) {
+                epilogue.staged =
+                    StagedTile::of_strip(memory + (p.staging.tile_in(main_loop.patches) - rings.shared),
+                                         p.tiling, unpacked_row(opaque(rows[0])));
+                main_loop.patches.await();
+            }
             epilogue.moments_row =
                 (((item.first_tile + consumer) * p.phases_y + item.block.run_y) * p.phases_x +
                  item.block.run_x) *
@@ -294,10 +346,14 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, const u
             epilogue.template finish<!Loop::in_strips>(
                 p.count, p.flags,
                 {offset_in_block(rings.shared) + p.tables_offset - p.output_bytes, p.output_plane_bytes});
-            ptx::fence_async(); // TMA refills the table that ordinary loads have read
+            ptx::fence_async(); // TMA refills the table, and reads a staged tile
             __syncwarp();
             arrive_for_warp(table.empty());
             table.advance();
+            if (stages) {
+                arrive_for_warp(main_loop.patches.empty());
+                main_loop.patches.advance();
+            }
         }
     });
 }
@@ -332,7 +388,8 @@ __global__ __launch_bounds__((1 + Consumers) * warpgroup_size,
         if (warp == weight_warp)
             Loop::template produce_weights<Consumers>(p, rings.weights());
         if (warp < Consumers)
-            produce_patches<Consumers, Loop::patch_planes>(p, rings.patches(warp), rings.table(warp), warp);
+            produce_patches<Consumers, Loop::patch_planes, can_stage_tiles(Kind, strip_planes<Loop>)>(
+                p, rings.patches(warp), rings.table(warp), warp);
     } else {
         ptx::registers_raise<Consumers == 2 ? 240 : Consumers == 3 ? 160 : 112>();
         consume<Loop, Kind>(p, rings, memory, warp / warpgroup_warps - 1);

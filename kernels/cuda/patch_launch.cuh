@@ -7,6 +7,11 @@
 
 namespace {
 
+inline int weight_stages_beside(const Problem &p, int consumers, int patch_ring_bytes) {
+    const int room = p.tables_offset - p.output_bytes - consumers * patch_ring_bytes;
+    return FG_MIN(room / (p.call.packed.columns.width * column_bytes), max_weight_stages);
+}
+
 // Weights get the shared memory that the fewest patches leave. Of what they do not need, patches get more.
 // Returns the number of consumers.
 inline int divide_shared_memory(Problem &p, bool always_streams) {
@@ -22,9 +27,8 @@ inline int divide_shared_memory(Problem &p, bool always_streams) {
     const int weight_bytes = streams ? min_streamed_bytes : static_cast<int>(all_weights);
     p.patch_stages = FG_MAX(FG_MIN((room - weight_bytes) / patch_bytes, max_patch_stages),
                             streams ? min_patch_stages : fewest);
-    p.weight_stages = streams ? FG_MIN((room - p.patch_stages * patch_bytes) / (columns.width * column_bytes),
-                                       max_weight_stages)
-                              : 0;
+    p.patch_ring_bytes = p.patch_stages * p.patch_slot_bytes;
+    p.weight_stages = streams ? weight_stages_beside(p, consumers, p.patch_ring_bytes) : 0;
     return consumers;
 }
 
@@ -39,8 +43,7 @@ inline void place_tables(Problem &p, fg_epilogue_kind kind) {
                                                                    : FG_ROW_ADD;
     p.table_rows = kind == FG_EPILOGUE_GENERAL ? 0 : last_row + 1;
     p.table_images = own.table.stride ? p.tiling.images : 1;
-    p.table_bytes = FG_MAX(p.table_images * p.table_rows * width * static_cast<int>(sizeof(float)),
-                           largest_table_bytes(width));
+    p.table_bytes = p.table_images * p.table_rows * width * sizeof(float);
     p.tables_offset = barriers_offset - consumers_for(width, false) * p.table_bytes;
 }
 
@@ -78,6 +81,46 @@ inline cudaError_t map_patches(Problem &p) {
                : encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, x, y, images, planes});
 }
 
+// The last coordinate is the pixel at which a phase begins.
+inline cudaError_t map_staged(const Problem &p, CUtensorMap &map, const fg_map &own) {
+    const fg_shape out = p.call.conv.out;
+    const size_t pitch = own.pitch;
+    const Dimension channels = {p.call.packed.columns.pitch, 1, staged_channels},
+                    x = {out.width / p.phases_x, p.phases_x * pitch, p.tiling.width},
+                    y = {out.height / p.phases_y, p.phases_y * out.width * pitch, p.tiling.height},
+                    images = {p.count, fg_shape_pixels(out) * pitch, p.tiling.images},
+                    phases = {(p.phases_y - 1) * out.width + p.phases_x, pitch};
+    return p.tiling.pixel_stride > 1
+               ? encode_map(map, own.data, sizeof(uint16_t), {channels, images, x, y, phases})
+               : encode_map(map, own.data, sizeof(uint16_t), {channels, x, y, images, phases});
+}
+
+// Stages the last output if it is in `half`, and then also a residual of its shape. With few slots of
+// weights, their consumers would wait for each other for longer than staging saves.
+inline cudaError_t stage_tiles(Problem &p, int consumers) {
+    constexpr int min_weight_stages = 5;
+    const fg_epilogue_call &own = p.call.epilogue;
+    const fg_map &last = own.fused_out.data ? own.fused_out : own.out;
+    const fg_shape out = p.call.conv.out;
+    const int patch_bytes = p.patch_slot_bytes,
+              tile_bytes =
+                  FG_MAX(p.call.packed.columns.width / staged_channels * staged_group_bytes, patch_bytes),
+              weight_stages = weight_stages_beside(p, consumers, tile_bytes + patch_bytes);
+    if (!last.data || last.format != FG_SCHEME_HALF || out.height % p.phases_y || out.width % p.phases_x ||
+        weight_stages < min_weight_stages)
+        return cudaSuccess;
+    p.patch_stages = 2;
+    p.patch_slot_bytes = tile_bytes;
+    p.patch_ring_bytes = tile_bytes + patch_bytes;
+    p.weight_stages = weight_stages;
+    p.staging.second_offset = patch_bytes;
+    p.staging.has_output = true;
+    p.staging.has_residual = own.residual.data && own.residual_pixels && own.steps.residual_shift == 0;
+    if (p.staging.has_residual)
+        CUDA_TRY(map_staged(p, p.staging.residual, own.residual));
+    return map_staged(p, p.staging.output, last);
+}
+
 // kernel_for(whether the weights stream, the epilogue's kind) gives an instance of convolve_patches.
 template <typename KernelFor>
 cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &tiling, fg_epilogue_kind kind,
@@ -106,6 +149,8 @@ cudaError_t launch_patches(const fg_tensor_call *call, const fg_patch_tiling &ti
     // Wide weights seldom fit, so the rarer kernels exist only in the form that streams them.
     const int consumers =
         divide_shared_memory(p, tiling.in_strips || (makes_output_conv && call->packed.columns.width > 64));
+    if (tiling.in_strips && can_stage_tiles(kind, p.patch_planes))
+        CUDA_TRY(stage_tiles(p, consumers));
     p.cluster_shift = p.weight_stages > 0 && p.tile_count > consumers;
     p.item_count = FG_CEIL_DIV(p.tile_count, consumers << p.cluster_shift) * call->packed.columns.block_count;
     p.lead = lead_of(p, consumers);

@@ -7,13 +7,15 @@
 #pragma once
 
 #include "cuda/fused_output_conv.cuh"
+#include "cuda/staged_tile.cuh"
 
 // The residual of the first `EarlyGroups` times 32 columns has registers during the products. If `Planes` is
-// not 0, the residual and a output convolution's input have so many.
+// not 0, the residual and an output convolution's input have so many.
 template <int Columns, fg_epilogue_kind Kind, int EarlyGroups, int Planes>
 struct TileEpilogue {
     static constexpr bool merged = Kind == FG_EPILOGUE_MERGED,
                           makes_output_conv = Kind == FG_EPILOGUE_OUTPUT_CONV;
+    static constexpr bool can_stage = can_stage_tiles(Kind, Planes);
     static constexpr int groups = Columns / 32;
     using Sums = float[Columns / 2];
 
@@ -21,7 +23,9 @@ struct TileEpilogue {
     Sums &first, &second;
     const float *const table; // in shared memory: the tile's columns of each row
     const int pitch, part;
-    const bool repeats_residual;             // sites 2 and 3 have the pixels of sites 0 and 1
+    const bool repeats_residual; // sites 2 and 3 have the pixels of sites 0 and 1
+    const Staging &staging;
+    StagedTile staged = {};
     int moments_row = -1;                    // of this warp, if it leaves moments
     int output_block;                        // within its part; negative if it has no pixel
     int pixels[site_count];                  // counted across images; negative where there is no pixel
@@ -29,9 +33,9 @@ struct TileEpilogue {
     uint4 residual[groups][site_count] = {}; // or the noise, as there is no room for both
 
     __device__ TileEpilogue(const fg_epilogue_call &call, Sums &first, Sums &second, const float *table,
-                            int pitch, int part, bool repeats_residual)
+                            int pitch, int part, bool repeats_residual, const Staging &staging)
         : call(call), first(first), second(second), table(table + threadIdx.x % 4 * group_channels),
-          pitch(pitch), part(part), repeats_residual(repeats_residual) {}
+          pitch(pitch), part(part), repeats_residual(repeats_residual), staging(staging) {}
 
     __device__ static constexpr int channel_step(int group) {
         return merged ? 0 : 32 * group;
@@ -141,7 +145,7 @@ struct TileEpilogue {
                     residual[group][site].x =
                         __float_as_uint(__ldg(call.noise.data + (own + pixel_step(group))));
             }
-        } else if (!merged && call.residual.data) {
+        } else if (!merged && call.residual.data && !(can_stage && staging.has_residual)) {
             UNROLLED_FOR (int site = 0; site < site_count; site++)
                 residuals[site] =
                     pixels[site] < 0
@@ -185,7 +189,13 @@ struct TileEpilogue {
 
     __device__ __forceinline__ void add_residual() {
         const float share = Planes == 1 ? 1 : fg_high_share(call.residual.format);
-        load_residual<EarlyGroups>(0);
+        if (can_stage && staging.has_residual) {
+            UNROLLED_FOR (int i = 0; i < groups * site_count; i++)
+                residual[i / site_count][i % site_count] =
+                    staged.at(i / site_count, place_in_strip(i % site_count));
+        } else {
+            load_residual<EarlyGroups>(0);
+        }
         Planes == 2 ? add_both_planes<0>(share) : add_plane(share);
         if (!has_second_round())
             return;
@@ -290,11 +300,16 @@ struct TileEpilogue {
     // The branch to the flags lies between the rounding and the stores. Without it the assembler passes all
     // stores through the same registers, and each waits for the one before.
     template <fg_scheme Scheme, bool Relu = false>
-    __device__ __forceinline__ void store_scheme(const fg_map &map, uint8_t *flags) const {
+    __device__ __forceinline__ void store_scheme(const fg_map &map, bool is_last, uint8_t *flags) const {
         constexpr int planes = Scheme == FG_SCHEME_HALF ? 1 : 2, sites = site_count / planes;
         UNROLLED_FOR (int first_site = 0; first_site < site_count; first_site += sites) {
             uint4 parts[planes][groups][sites];
             round_sites<Scheme, Relu>(first_site, parts, flags);
+            if (can_stage && planes == 1 && staging.has_output && is_last) {
+                UNROLLED_FOR (int i = 0; i < groups * sites; i++)
+                    staged.at(i / sites, place_in_strip(i % sites)) = parts[0][i / sites][i % sites];
+                return;
+            }
             UNROLLED_FOR (int site = 0; site < sites; site++) {
                 uint16_t *to = place_of(elements_of<Scheme>(map), first_site + site, map.pitch);
                 UNROLLED_FOR (int plane = 0; plane < planes; plane++)
@@ -404,16 +419,17 @@ struct TileEpilogue {
 #pragma unroll 1
         for (int is_fused = !call.out.data; is_fused <= (call.fused_out.data != nullptr); is_fused++) {
             const fg_map &map = is_fused ? call.fused_out : call.out;
+            const bool is_last = is_fused || !call.fused_out.data;
             needs_relu = scale_for(is_fused);
             if constexpr (makes_output_conv)
                 continue;
             else if (needs_relu)
-                store_scheme<FG_SCHEME_HALF, true>(map, flags);
+                store_scheme<FG_SCHEME_HALF, true>(map, is_last, flags);
             else if (map.format == FG_FORMAT_FLOAT)
                 store_floats(map);
             else
                 with_constant<0, FG_SCHEME_COUNT>(map.format, [&](auto scheme) {
-                    store_scheme<static_cast<fg_scheme>(scheme.value)>(map, flags);
+                    store_scheme<static_cast<fg_scheme>(scheme.value)>(map, is_last, flags);
                 });
         }
         if constexpr (makes_output_conv) {
