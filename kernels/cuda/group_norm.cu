@@ -57,8 +57,7 @@ __device__ void fold_moments(const Problem &p, int image, Moments total, float u
 }
 
 // `line` has the factors, the terms and the output's scales. `IsHalf` says that both maps are in `half`. Each
-// choice is a template parameter, because a thread's code for all that it holds must fit the instruction
-// cache.
+// choice is a template parameter, because a thread's unrolled code must fit the instruction cache.
 template <bool IsHalf, bool IsSilu>
 __device__ __forceinline__ void store_normalised(const fg_norm_call &call, const Vector<IsHalf> &loaded,
                                                  const Group (&line)[3], unsigned index, Peak &peak) {
