@@ -337,6 +337,8 @@ __device__ void consume(const Problem &p, const Rings<Consumers> &rings, uint8_t
                     StagedTile::of_strip(memory + (p.staging.tile_in(main_loop.patches) - rings.shared),
                                          p.tiling, unpacked_row(opaque(rows[0])));
                 main_loop.patches.await();
+                // The producer has waited for the slot's other readers, but racecheck does not follow that.
+                ptx::warpgroup_sync(1 + Consumers + consumer);
             }
             epilogue.moments_row =
                 (((item.first_tile + consumer) * p.phases_y + item.block.run_y) * p.phases_x +
