@@ -150,7 +150,7 @@ def test_too_little_memory_shrinks_the_batch_or_is_named(program, gpu):
         summary = json.loads(program("generate", *options).stdout)
         assert summary["images"] == 8192
         assert summary["devices"][0]["batch"] < 2048
-        huge = ["--devices", gpu, "--layers", "8,64x64x64,k4:2048,k4:3"]
+        huge = ["--devices", gpu, "--layers", "8,64x64x64,k4:64,k4:64,k4:2048,k4:3"]
         assert "too little memory" in program.fails("bench", *huge, status=3)
 
 
