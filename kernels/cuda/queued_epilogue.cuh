@@ -203,11 +203,12 @@ struct QueuedEpilogue {
         Piece piece;
         copy_next(piece);
         UNROLLED_FOR (int i = 0; i < 2; i++)
-            if constexpr (queues_halves)
+            if constexpr (queues_halves) {
                 unpack_halves({piece[i][0], piece[i][1], piece[i][2], piece[i][3]}, values[i]);
-            else
+            } else {
                 UNROLLED_FOR (int c = 0; c < group_channels; c++)
                     values[i][c] = __uint_as_float(piece[i][c]);
+            }
     }
 
     // Shared memory is busy with the products, so its loads come first.
