@@ -68,6 +68,14 @@ inline int lead_of(const Problem &p, int consumers) {
     return consumers > 2 || p.call.packed.columns.taps_x == 1 ? 1 : INT32_MAX;
 }
 
+// A map whose boxes have a patch's order of pixels.
+inline cudaError_t encode_as_patches(const Problem &p, CUtensorMap &map, void *data, Dimension channels,
+                                     Dimension x, Dimension y, Dimension images, Dimension last) {
+    return p.tiling.pixel_stride > 1
+               ? encode_map(map, data, sizeof(uint16_t), {channels, images, x, y, last})
+               : encode_map(map, data, sizeof(uint16_t), {channels, x, y, images, last});
+}
+
 inline cudaError_t map_patches(Problem &p) {
     const fg_shape in = p.call.conv.in;
     const size_t pitch = p.call.in.pitch;
@@ -76,9 +84,7 @@ inline cudaError_t map_patches(Problem &p) {
                     y = {in.height, in.width * pitch, p.tiling.patch_height},
                     images = {p.count, fg_shape_pixels(in) * pitch, p.tiling.images},
                     planes = {2, p.call.in.plane_size};
-    return p.tiling.pixel_stride > 1
-               ? encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, images, x, y, planes})
-               : encode_map(p.in, p.call.in.data, sizeof(uint16_t), {channels, x, y, images, planes});
+    return encode_as_patches(p, p.in, p.call.in.data, channels, x, y, images, planes);
 }
 
 // The last coordinate is the pixel at which a phase begins.
@@ -90,9 +96,7 @@ inline cudaError_t map_staged(const Problem &p, CUtensorMap &map, const fg_map &
                     y = {out.height / p.phases_y, p.phases_y * out.width * pitch, p.tiling.height},
                     images = {p.count, fg_shape_pixels(out) * pitch, p.tiling.images},
                     phases = {(p.phases_y - 1) * out.width + p.phases_x, pitch};
-    return p.tiling.pixel_stride > 1
-               ? encode_map(map, own.data, sizeof(uint16_t), {channels, images, x, y, phases})
-               : encode_map(map, own.data, sizeof(uint16_t), {channels, x, y, images, phases});
+    return encode_as_patches(p, map, own.data, channels, x, y, images, phases);
 }
 
 // Stages the last output if it is in `half`, and then also a residual of its shape. With few slots of

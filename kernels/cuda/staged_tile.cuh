@@ -3,8 +3,7 @@
 //
 // Layout  [32 channels][position], swizzled as rows of 64 bytes. The positions have the order of a patch's.
 // Ring    The tile has the turn after its last patch, in that ring of two slots. It is larger than a patch,
-// so
-//         the slots lie apart, and it also takes the gap between them. TMA has read it before the next
+//         so the slots lie apart, and it also takes the gap between them. TMA has read it before the next
 //         tile's second patch comes, and so before the gap is needed again.
 #pragma once
 
